@@ -1,0 +1,71 @@
+//! Every metric that the runtime emits. No label holds a key, a tenant or a payload.
+
+#![cfg_attr(not(feature = "metrics"), allow(unused_variables))]
+
+use tokio::time::Instant;
+use tonic::Code;
+
+/// Something that happened to a method's call, and that an operator wants counted.
+#[derive(Clone, Copy)]
+pub(crate) enum Event {
+    LeaseLost,
+    CompletionFailed,
+    StoreError,
+    ResponseNotStored,
+}
+
+pub(crate) fn count(event: Event, method: &'static str) {
+    #[cfg(feature = "metrics")]
+    {
+        let name = match event {
+            Event::LeaseLost => "onceward_leases_lost_total",
+            Event::CompletionFailed => "onceward_completions_failed_total",
+            Event::StoreError => "onceward_store_errors_total",
+            Event::ResponseNotStored => "onceward_responses_not_stored_total",
+        };
+        metrics::counter!(name, "method" => method).increment(1);
+    }
+}
+
+pub(crate) fn call_ended(method: &'static str, outcome: &'static str, code: Code, started: Instant) {
+    #[cfg(feature = "metrics")]
+    {
+        let code = code_name(code);
+        metrics::counter!("onceward_calls_total", "method" => method, "outcome" => outcome, "code" => code)
+            .increment(1);
+        metrics::histogram!("onceward_call_duration_seconds", "method" => method).record(started.elapsed());
+    }
+}
+
+pub(crate) fn records_swept(count: u64) {
+    #[cfg(feature = "metrics")]
+    metrics::counter!("onceward_records_swept_total").increment(count);
+}
+
+pub(crate) fn circuit_changed(name: &'static str, state: &'static str) {
+    #[cfg(feature = "metrics")]
+    metrics::counter!("onceward_circuit_changes_total", "circuit" => name, "state" => state).increment(1);
+}
+
+/// The name that the gRPC specification gives a code.
+pub(crate) fn code_name(code: Code) -> &'static str {
+    match code {
+        Code::Ok => "OK",
+        Code::Cancelled => "CANCELLED",
+        Code::Unknown => "UNKNOWN",
+        Code::InvalidArgument => "INVALID_ARGUMENT",
+        Code::DeadlineExceeded => "DEADLINE_EXCEEDED",
+        Code::NotFound => "NOT_FOUND",
+        Code::AlreadyExists => "ALREADY_EXISTS",
+        Code::PermissionDenied => "PERMISSION_DENIED",
+        Code::ResourceExhausted => "RESOURCE_EXHAUSTED",
+        Code::FailedPrecondition => "FAILED_PRECONDITION",
+        Code::Aborted => "ABORTED",
+        Code::OutOfRange => "OUT_OF_RANGE",
+        Code::Unimplemented => "UNIMPLEMENTED",
+        Code::Internal => "INTERNAL",
+        Code::Unavailable => "UNAVAILABLE",
+        Code::DataLoss => "DATA_LOSS",
+        Code::Unauthenticated => "UNAUTHENTICATED",
+    }
+}

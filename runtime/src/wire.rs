@@ -1,0 +1,135 @@
+//! Protobuf as bytes: a message that is its own encoding, and a reader of fields.
+//!
+//! Dedup works on what the caller sent and on what the handler answered, not on decoded structs,
+//! which forget unknown fields and reorder maps.
+
+use bytes::{Buf, BufMut, Bytes};
+use prost::{
+    DecodeError, Message,
+    encoding::{self, DecodeContext, WireType},
+};
+
+/// A message that keeps the bytes it was decoded from, and encodes to them.
+#[derive(Clone, Debug, Default)]
+pub struct Wire(pub(crate) Bytes);
+
+impl Message for Wire {
+    fn encode_raw(&self, buf: &mut impl BufMut) {
+        buf.put_slice(&self.0);
+    }
+
+    fn merge(&mut self, mut buf: impl Buf) -> Result<(), DecodeError> {
+        let more = buf.copy_to_bytes(buf.remaining());
+        self.0 = if self.0.is_empty() { more } else { [&*self.0, &*more].concat().into() };
+        Ok(())
+    }
+
+    /// Reached only by a codec that decodes field by field, which would lose the bytes.
+    fn merge_field(&mut self, _: u32, _: WireType, _: &mut impl Buf, _: DecodeContext) -> Result<(), DecodeError> {
+        // prost has no public constructor for its error.
+        encoding::check_wire_type(WireType::LengthDelimited, WireType::EndGroup)
+    }
+
+    fn encoded_len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn clear(&mut self) {
+        self.0.clear();
+    }
+}
+
+/// The bytes are not a protobuf message, or nest deeper than prost would decode.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Malformed;
+
+impl From<DecodeError> for Malformed {
+    fn from(_: DecodeError) -> Self {
+        Self
+    }
+}
+
+/// One occurrence of a field.
+#[derive(Clone, Copy)]
+pub(crate) struct Item<'a> {
+    pub(crate) number: u32,
+    pub(crate) wire_type: WireType,
+    /// The value alone: no tag, no length, no end of group.
+    pub(crate) value: &'a [u8],
+    /// The tag and all that follows it.
+    pub(crate) bytes: &'a [u8],
+}
+
+impl Item<'_> {
+    pub(crate) fn is_nested(&self) -> bool {
+        matches!(self.wire_type, WireType::LengthDelimited | WireType::StartGroup)
+    }
+
+    /// Whether this is the value that an encoder may leave out: zero, false or empty.
+    pub(crate) fn is_default(&self) -> bool {
+        match self.wire_type {
+            WireType::Varint => self.value.iter().all(|byte| matches!(byte, 0 | 0x80)),
+            WireType::ThirtyTwoBit | WireType::SixtyFourBit => self.value.iter().all(|byte| *byte == 0),
+            _ => self.value.is_empty(),
+        }
+    }
+}
+
+/// Takes the next field off the front of `message`.
+#[inline]
+pub(crate) fn next<'a>(message: &mut &'a [u8]) -> Result<Option<Item<'a>>, Malformed> {
+    if message.is_empty() {
+        return Ok(None);
+    }
+    let start = *message;
+    let (number, wire_type) = encoding::decode_key(message)?;
+    let value = match wire_type {
+        WireType::LengthDelimited => {
+            let length = usize::try_from(encoding::decode_varint(message)?).or(Err(Malformed))?;
+            message.split_off(..length).ok_or(Malformed)?
+        }
+        WireType::StartGroup => group(number, message)?,
+        _ => {
+            let value = *message;
+            encoding::skip_field(wire_type, number, message, DecodeContext::default())?;
+            consumed(value, message)
+        }
+    };
+    Ok(Some(Item { number, wire_type, value, bytes: consumed(start, message) }))
+}
+
+/// Takes a group's fields and its end off the front of `message`. prost bounds the nesting.
+#[cold]
+fn group<'a>(number: u32, message: &mut &'a [u8]) -> Result<&'a [u8], Malformed> {
+    let start = *message;
+    loop {
+        let fields = consumed(start, message);
+        match encoding::decode_key(message)? {
+            (end, WireType::EndGroup) if end == number => return Ok(fields),
+            (inner, wire_type) => encoding::skip_field(wire_type, inner, message, DecodeContext::default())?,
+        }
+    }
+}
+
+fn consumed<'a>(start: &'a [u8], rest: &[u8]) -> &'a [u8] {
+    &start[..start.len() - rest.len()]
+}
+
+/// The field at the end of `path`, as a decoder would see it: the last occurrence wins.
+pub(crate) fn find<'a>(mut message: &'a [u8], path: &[u32]) -> Result<Option<Item<'a>>, Malformed> {
+    let Some((&number, below)) = path.split_first() else {
+        return Ok(None);
+    };
+    let mut found = None;
+    while let Some(item) = next(&mut message)? {
+        if item.number != number {
+            continue;
+        }
+        if below.is_empty() {
+            found = Some(item);
+        } else if item.is_nested() {
+            found = find(item.value, below)?.or(found);
+        }
+    }
+    Ok(found)
+}
