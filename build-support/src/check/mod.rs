@@ -1,0 +1,157 @@
+//! Checks that each method's options make sense together, and builds the model.
+//!
+//! An option that cannot apply to a method is passed over if the method inherits it, and is an
+//! error if it is written on the method. The model is complete only when no error was reported.
+
+mod dedup;
+mod path;
+mod resilience;
+mod shape;
+
+use std::time::Duration;
+
+use prost_reflect::{FileDescriptor, MethodDescriptor};
+use prost_types::method_options::IdempotencyLevel;
+
+use self::path::Inherited;
+use self::shape::{MapHolders, Shapes};
+use crate::diagnostic::{Diagnostics, Place};
+use crate::load::Protos;
+use crate::model::{Method, Service, Switch};
+use crate::resolve::{Declared, Policy, Setting};
+use crate::value::Value;
+
+pub(crate) fn services(
+    protos: &Protos,
+    declared: &[Declared],
+    diagnostics: &mut Diagnostics,
+) -> Vec<Service> {
+    let map_holders = MapHolders::of(&protos.pool);
+    let services: Vec<_> =
+        declared.iter().map(|declared| service(protos, declared, &map_holders, diagnostics)).collect();
+    resilience::shared_buckets(&services, diagnostics);
+    services
+}
+
+/// Keys and fingerprints are read from the request's protobuf bytes, and replies are stored as such.
+pub(crate) fn codec(services: &[Service], codec: &str, diagnostics: &mut Diagnostics) {
+    let mut methods = services.iter().flat_map(|service| &service.methods);
+    if !matches!(codec.trim_start_matches("::"), "" | "tonic_prost::ProstCodec")
+        && let Some(method) = methods.find(|method| method.dedup.is_some())
+    {
+        let name = &method.name;
+        diagnostics.add(
+            &method.place,
+            format!("`{name}` is idempotent, which needs protobuf on the wire, but `codec_path` is `{codec}`"),
+            "drop `codec_path` or, if that codec does encode through `prost::Message`, say so with `.protobuf_codec()`",
+        );
+    }
+}
+
+fn service(
+    protos: &Protos,
+    declared: &Declared,
+    map_holders: &MapHolders,
+    diagnostics: &mut Diagnostics,
+) -> Service {
+    let file = declared.descriptor.parent_file();
+    let mut shapes = Shapes::new(map_holders);
+    let mut inherited = Inherited::default();
+    let methods = declared.methods.iter().map(|(method, policy)| {
+        let place = protos.place(&file, method.path());
+        let mut check = Check { method, place: &place, policy, diagnostics };
+        let dedup = check.dedup(&mut shapes, &mut inherited);
+        Method {
+            name: method.name().to_owned(),
+            written_at: written_at(&file, &place),
+            streams: check.streams(),
+            safe_to_retry: check.level() != IdempotencyLevel::IdempotencyUnknown,
+            timeout: check.timeout(dedup.is_some()),
+            rate_limit: check.switch("rate_limit", Check::rate_limit),
+            circuit_breaker: check.switch("circuit_breaker", Check::circuit_breaker),
+            retry: check.retry(),
+            dedup,
+            place,
+        }
+    });
+    let methods = methods.collect();
+    inherited.report(diagnostics);
+    Service {
+        name: declared.descriptor.full_name().to_owned(),
+        written_at: written_at(&file, &protos.place(&file, declared.descriptor.path())),
+        methods,
+        shapes: shapes.finish(),
+    }
+}
+
+fn written_at(file: &FileDescriptor, place: &Place) -> String {
+    match place.position {
+        Some((line, _)) => format!("{}:{line}", file.name()),
+        None => file.name().to_owned(),
+    }
+}
+
+/// The checks of one method.
+struct Check<'a> {
+    method: &'a MethodDescriptor,
+    place: &'a Place,
+    policy: &'a Policy,
+    diagnostics: &'a mut Diagnostics,
+}
+
+impl Check<'_> {
+    fn streams(&self) -> bool {
+        self.method.is_client_streaming() || self.method.is_server_streaming()
+    }
+
+    fn level(&self) -> IdempotencyLevel {
+        let options = self.method.method_descriptor_proto().options.as_ref();
+        options.map_or_else(Default::default, prost_types::MethodOptions::idempotency_level)
+    }
+
+    /// Rules out a setting that cannot apply because of the field `cause`. That is no mistake when
+    /// it is inherited, or when a nearer layer set `cause` and so undid it on purpose.
+    fn rule_out(&mut self, setting: Option<Setting>, cause: &str, why: &str, fix: &str) {
+        let Some(setting) = setting.filter(|setting| setting.on_method) else {
+            return;
+        };
+        let excused = |cause: Setting| cause.distance < setting.distance || cause.is_invalid();
+        if !setting.is_invalid() && !self.policy.get(cause).is_some_and(excused) {
+            let (name, method) = (setting.name, self.method.name());
+            let message = format!("`{name}` has no effect on `{method}`: {why}");
+            self.diagnostics.add(setting.place, message, fix);
+        }
+    }
+
+    fn timeout(&mut self, idempotent: bool) -> Option<Switch<Duration>> {
+        let policy = self.policy;
+        for setting in policy.all("timeout") {
+            match setting.value {
+                _ if self.streams() && !setting.on_method => break,
+                &Value::Duration(timeout) => return Some(Switch::On(timeout)),
+                Value::Unlimited if !idempotent => return Some(Switch::Off),
+                Value::Unlimited => self.rule_out(
+                    Some(setting),
+                    "idempotent",
+                    r#"an idempotent method cannot have "none", or a stuck call would hold its key for ever"#,
+                    r#"give it a generous one, such as "10m""#,
+                ),
+                _ => break,
+            }
+        }
+        None
+    }
+
+    /// A group of options that takes `enabled = false`.
+    fn switch<T>(&mut self, group: &str, check: impl FnOnce(&mut Self) -> Option<T>) -> Option<Switch<T>> {
+        let (policy, enabled) = (self.policy, format!("{group}.enabled"));
+        if policy.flag(&enabled)? {
+            return check(self).map(Switch::On);
+        }
+        for setting in policy.under(group).filter(|s| s.name != enabled) {
+            let why = format!("`{enabled}` is false");
+            self.rule_out(Some(setting), &enabled, &why, "remove one of the two");
+        }
+        Some(Switch::Off)
+    }
+}

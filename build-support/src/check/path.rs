@@ -1,0 +1,116 @@
+//! Follows a dotted path, such as `header.token`, through a request.
+
+use std::collections::BTreeMap;
+
+use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
+
+use crate::diagnostic::{Diagnostics, Place, closest};
+
+pub(super) type Found = Result<Vec<FieldDescriptor>, Miss>;
+
+#[derive(Clone)]
+pub(super) struct Miss {
+    pub why: String,
+    pub fix: String,
+    /// The path names no field here, as opposed to a field of the wrong sort.
+    absent: bool,
+}
+
+impl Miss {
+    fn unfit(field: &FieldDescriptor, what: &str, fix: &str) -> Self {
+        Self { why: format!("`{}` {what}", field.full_name()), fix: fix.to_owned(), absent: false }
+    }
+}
+
+/// A call has one key, so the way to it holds nothing repeated.
+pub(super) fn key(request: &MessageDescriptor, text: &str) -> Found {
+    const FIX: &str = "name a singular string or bytes field, reached through singular messages";
+    let path = follow(request, text, |field| {
+        if field.is_map() {
+            Err(Miss::unfit(field, "is a map", FIX))
+        } else if field.is_list() {
+            Err(Miss::unfit(field, "is repeated", FIX))
+        } else {
+            Ok(())
+        }
+    })?;
+    match path.last() {
+        Some(last) if last.is_map() => Err(Miss::unfit(last, "is a map", FIX)),
+        Some(last) if last.is_list() => Err(Miss::unfit(last, "is repeated", FIX)),
+        Some(last) if !matches!(last.kind(), Kind::String | Kind::Bytes) => {
+            Err(Miss::unfit(last, "is neither a string nor bytes", FIX))
+        }
+        _ => Ok(path),
+    }
+}
+
+pub(super) fn ignored(request: &MessageDescriptor, text: &str) -> Found {
+    follow(request, text, |field| {
+        if field.is_map() {
+            Err(Miss::unfit(field, "is a map", "end the path at the map, to ignore all of it"))
+        } else {
+            Ok(())
+        }
+    })
+}
+
+fn follow(
+    request: &MessageDescriptor,
+    text: &str,
+    may_enter: impl Fn(&FieldDescriptor) -> Result<(), Miss>,
+) -> Found {
+    let mut path: Vec<FieldDescriptor> = Vec::new();
+    for name in text.split('.') {
+        let message = match path.last() {
+            None => request.clone(),
+            Some(parent) => {
+                may_enter(parent)?;
+                let Kind::Message(message) = parent.kind() else {
+                    return Err(Miss::unfit(parent, "is not a message", "end the path there"));
+                };
+                message
+            }
+        };
+        path.push(message.get_field_by_name(name).ok_or_else(|| {
+            let names = message.fields().map(|field| field.name().to_owned());
+            Miss {
+                why: format!("`{}` has no field `{name}`", message.full_name()),
+                fix: match closest(name, names) {
+                    Some(name) => format!("did you mean `{name}`?"),
+                    None => {
+                        "write one path of field names as the proto spells them, joined by dots".to_owned()
+                    }
+                },
+                absent: true,
+            }
+        })?);
+    }
+    Ok(path)
+}
+
+/// The paths that a service sets for all its methods. One passes over a request that lacks the
+/// field. But a path that no request has is a typo, and a field that is there and cannot serve is a
+/// mistake: either would leave calls unguarded.
+#[derive(Default)]
+pub(super) struct Inherited(BTreeMap<(Place, String), Vec<Option<Miss>>>);
+
+impl Inherited {
+    pub fn note(&mut self, place: &Place, subject: String, found: &Found) {
+        let outcomes = self.0.entry((place.clone(), subject)).or_default();
+        outcomes.push(found.as_ref().err().cloned());
+    }
+
+    pub fn report(self, diagnostics: &mut Diagnostics) {
+        for ((place, subject), outcomes) in self.0 {
+            let mut misses = outcomes.iter().flatten();
+            if let Some(miss) = misses.clone().find(|miss| !miss.absent) {
+                diagnostics.add(&place, format!("{subject}, but {}", miss.why), &miss.fix);
+            } else if outcomes.iter().all(Option::is_some)
+                && let Some(miss) = misses.next()
+            {
+                let message = format!("{subject}, which no idempotent method has: {}", miss.why);
+                diagnostics.add(&place, message, &miss.fix);
+            }
+        }
+    }
+}

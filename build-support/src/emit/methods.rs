@@ -1,0 +1,186 @@
+//! `{service}_methods`: the policies as constant data, and a constant that names each rpc.
+//!
+//! Only what a layer sets is written out. The defaults belong to the runtime.
+
+use std::time::Duration;
+
+use proc_macro2::{Ident, Literal, TokenStream};
+use quote::{format_ident, quote};
+
+use super::names::Names;
+use crate::model::{Choice, CircuitBreaker, Dedup, Field, Method, Mode, RateLimit, Retry, Shape, Switch};
+
+pub(super) fn module(names: &Names) -> TokenStream {
+    let (module, service) = (names.module("methods"), &names.model.name);
+    let docs = format!(" The methods of `{service}`, for overriding their policies at run time.");
+    let constants = names.rpcs.iter().enumerate().map(|(index, rpc)| {
+        let (constant, index) = (&rpc.constant, Literal::usize_unsuffixed(index));
+        let docs = format!(" `{service}.{}`", rpc.model.name);
+        quote! {
+            #[doc = #docs]
+            pub const #constant: ::onceward::Method = __::method(&__SERVICE, #index);
+        }
+    });
+    let specs = names.model.methods.iter().map(|method| spec(service, method));
+    let shapes = names.model.shapes.iter().map(shape);
+    quote! {
+        #[doc = #docs]
+        pub mod #module {
+            #![allow(dead_code, clippy::unreadable_literal)]
+            use ::onceward::__private as __;
+
+            #(#constants)*
+
+            static __SERVICE: __::ServiceSpec =
+                __::ServiceSpec::new(#service, &[#(#specs),*], &[#(#shapes),*]);
+        }
+    }
+}
+
+fn spec(service: &str, method: &Method) -> TokenStream {
+    let name = format!("{service}.{}", method.name);
+    let start = if method.streams {
+        quote!(__::MethodSpec::stream(#name))
+    } else {
+        quote!(__::MethodSpec::unary(#name))
+    };
+    Chain(start)
+        .switch("timeout", method.timeout.as_ref(), |&timeout| duration(timeout))
+        .flag("safe_to_retry", method.safe_to_retry)
+        .set("dedup", method.dedup.as_ref().map(dedup))
+        .switch("rate_limit", method.rate_limit.as_ref(), rate_limit)
+        .switch("circuit_breaker", method.circuit_breaker.as_ref(), circuit_breaker)
+        .switch("retry", method.retry.as_ref(), retry)
+        .0
+}
+
+fn dedup(dedup: &Dedup) -> TokenStream {
+    let mode = match dedup.mode {
+        Mode::Transactional => quote!(Transactional),
+        Mode::Reserve => quote!(Reserve),
+        Mode::BestEffort => quote!(BestEffort),
+    };
+    let shape = Literal::usize_unsuffixed(dedup.shape);
+    let key_field = dedup.key_field.as_ref().map(|path| {
+        let numbers = path.iter().copied().map(integer);
+        quote!(&[#(#numbers),*])
+    });
+    let isolation = dedup.isolation.as_ref().map(variant);
+    let in_flight = dedup.in_flight.as_ref().map(variant);
+    Chain(quote!(__::DedupSpec::new(__::Mode::#mode, #shape)))
+        .set("isolation", isolation.map(|it| quote!(__::Isolation::#it)))
+        .set("key_field", key_field)
+        .set("validate_only", dedup.validate_only.map(integer))
+        .flag("require_key", dedup.require_key)
+        .set("ttl", dedup.ttl.map(duration))
+        .set("lease", dedup.lease.map(duration))
+        .set("in_flight", in_flight.map(|it| quote!(__::InFlight::#it)))
+        .flag("no_fingerprint", !dedup.fingerprint)
+        .flag("record_errors", dedup.record_errors)
+        .set("max_response_bytes", dedup.max_response_bytes.map(integer))
+        .0
+}
+
+fn rate_limit(limit: &RateLimit) -> TokenStream {
+    let (requests, per) = (integer(limit.requests), duration(limit.per));
+    let algorithm = limit.algorithm.as_ref().map(variant);
+    Chain(quote!(::onceward::RateLimit::new(#requests, #per)))
+        .set("burst", limit.burst.map(integer))
+        .set("algorithm", algorithm.map(|it| quote!(::onceward::Algorithm::#it)))
+        .set("per_tenant", limit.per_tenant.then(|| quote!(true)))
+        .set("bucket", limit.bucket.as_ref().map(|name| quote!(#name)))
+        .0
+}
+
+fn circuit_breaker(breaker: &CircuitBreaker) -> TokenStream {
+    Chain(quote!(::onceward::CircuitBreaker::new()))
+        .set("consecutive_failures", breaker.consecutive_failures.map(integer))
+        .set("failure_rate", breaker.failure_rate.map(float))
+        .set("window", breaker.window.map(duration))
+        .set("minimum_calls", breaker.minimum_calls.map(integer))
+        .set("open_for", breaker.open_for.map(duration))
+        .set("half_open_calls", breaker.half_open_calls.map(integer))
+        .set("codes", codes(&breaker.codes))
+        .0
+}
+
+fn retry(retry: &Retry) -> TokenStream {
+    Chain(quote!(::onceward::Retry::new()))
+        .set("max_attempts", retry.max_attempts.map(integer))
+        .set("initial_backoff", retry.initial_backoff.map(duration))
+        .set("max_backoff", retry.max_backoff.map(duration))
+        .set("multiplier", retry.multiplier.map(float))
+        .set("jitter", retry.jitter.map(float))
+        .set("attempt_timeout", retry.attempt_timeout.map(duration))
+        .set("codes", codes(&retry.codes))
+        .0
+}
+
+fn shape(shape: &Shape) -> TokenStream {
+    let fields = shape.iter().map(|&(number, field)| {
+        let (number, index) = (integer(number), Literal::usize_unsuffixed);
+        let (variant, inside) = match field {
+            Field::Excluded => return quote!((#number, __::Field::Excluded)),
+            Field::Map(None) => return quote!((#number, __::Field::Map(None))),
+            Field::Map(Some(value)) => {
+                let value = index(value);
+                return quote!((#number, __::Field::Map(Some(#value))));
+            }
+            Field::Parent(shape) => (quote!(Parent), index(shape)),
+            Field::Message(shape) => (quote!(Message), index(shape)),
+        };
+        quote!((#number, __::Field::#variant(#inside)))
+    });
+    quote!(&[#(#fields),*])
+}
+
+/// A constructor and the setters called on it.
+struct Chain(TokenStream);
+
+impl Chain {
+    fn set(mut self, setter: &str, argument: Option<TokenStream>) -> Self {
+        if let Some(argument) = argument {
+            let setter = format_ident!("{setter}");
+            self.0.extend(quote!(.#setter(#argument)));
+        }
+        self
+    }
+
+    fn flag(self, setter: &str, on: bool) -> Self {
+        self.set(setter, on.then(TokenStream::new))
+    }
+
+    fn switch<T>(self, name: &str, switch: Option<&Switch<T>>, on: fn(&T) -> TokenStream) -> Self {
+        match switch {
+            Some(Switch::On(value)) => self.set(name, Some(on(value))),
+            Some(Switch::Off) => self.flag(&format!("no_{name}"), true),
+            None => self,
+        }
+    }
+}
+
+fn integer(number: impl Into<u64>) -> TokenStream {
+    let number = Literal::u64_unsuffixed(number.into());
+    quote!(#number)
+}
+
+fn float(number: f64) -> TokenStream {
+    let number = Literal::f64_unsuffixed(number);
+    quote!(#number)
+}
+
+fn duration(duration: Duration) -> TokenStream {
+    let (seconds, nanos) = (integer(duration.as_secs()), integer(duration.subsec_nanos()));
+    quote!(__::Duration::new(#seconds, #nanos))
+}
+
+fn codes(codes: &[Choice]) -> Option<TokenStream> {
+    let variants = codes.iter().map(variant);
+    (!codes.is_empty()).then(|| quote!(&[#(__::Code::#variants),*]))
+}
+
+/// `READ_COMMITTED` is the runtime's `ReadCommitted`.
+fn variant(Choice(name): &Choice) -> Ident {
+    let words = name.split('_').map(|word| word[..1].to_owned() + &word[1..].to_lowercase());
+    format_ident!("{}", words.collect::<String>())
+}

@@ -1,0 +1,68 @@
+//! Generates Rust from the model, around what the user's tonic builder generates. Nothing here fails.
+//!
+//! For a service `Ledger` with a policy:
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | `ledger_methods` | a constant for each rpc, and the table of policies behind them |
+//! | `ledger_client` | tonic's client, and the retrying client around it |
+//! | `ledger_server` | the handler trait, and the glue from tonic's trait to it |
+//! | `__ledger_server` | tonic's server, hidden so that nobody implements its trait unguarded |
+
+mod client;
+mod handlers;
+mod methods;
+mod names;
+mod probe;
+mod server;
+mod service_config;
+
+use std::collections::{HashMap, HashSet};
+
+use prost_build::ServiceGenerator;
+use tonic_prost_build::Builder as Tonic;
+
+use self::names::Names;
+use self::probe::Probe;
+pub(crate) use self::probe::codec;
+pub(crate) use self::service_config::service_config;
+use crate::model::Service;
+
+pub(crate) struct Generator {
+    pub tonic: Tonic,
+    /// The services that have a policy, by full name.
+    pub services: HashMap<String, Service>,
+    pub uncommented: HashSet<String>,
+    pub plain_servers: bool,
+}
+
+impl ServiceGenerator for Generator {
+    fn generate(&mut self, prost: prost_build::Service, buf: &mut String) {
+        let name = format!("{}.{}", prost.package, prost.proto_name);
+        let Some(service) = self.services.get(name.trim_start_matches('.')) else {
+            return buf.push_str(&generate(self.tonic.clone(), prost));
+        };
+        let Some(probe) = Probe::run(&self.tonic, &prost) else {
+            return;
+        };
+        let names = Names::new(service, &prost, &probe.proto_path, &self.uncommented);
+
+        buf.push_str(&methods::module(&names).to_string());
+        if probe.client {
+            buf.push_str(&client::module(&self.tonic, &prost, &names));
+        }
+        if let Some(style) = &probe.server {
+            buf.push_str(&server::modules(&self.tonic, &prost, &names, style));
+            if self.plain_servers {
+                buf.push_str(&server::plain(&self.tonic, &prost, &names));
+            }
+        }
+    }
+}
+
+/// What tonic generates for a service.
+fn generate(tonic: Tonic, service: prost_build::Service) -> String {
+    let mut code = String::new();
+    tonic.service_generator().generate(service, &mut code);
+    code
+}

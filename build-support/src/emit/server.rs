@@ -1,0 +1,167 @@
+//! `{service}_server`: the handler trait, and tonic's trait implemented for a wrapped handler.
+//!
+//! tonic's own server goes in a hidden module. There an idempotent method takes and gives raw bytes,
+//! which the runtime fingerprints and replays.
+
+use proc_macro2::{Ident, TokenStream};
+use quote::{format_ident, quote};
+
+use super::names::{Names, Rpc};
+use super::probe::ServerStyle;
+use super::{Tonic, generate, handlers};
+use crate::model::Mode;
+
+pub(super) fn modules(
+    tonic: &Tonic,
+    prost: &prost_build::Service,
+    names: &Names,
+    style: &ServerStyle,
+) -> String {
+    let (service, module) = (&names.service, names.module("server"));
+    let (hidden, server) = (format_ident!("__{module}"), format_ident!("{service}Server"));
+    let attributes = &style.attributes;
+    let handlers = handlers::items(names, style);
+    let (markers, bounds) = connection_checks(names);
+    let methods = names.rpcs.iter().map(|rpc| method(names, rpc, style));
+    let public = quote! {
+        /// Generated server implementations.
+        #(#attributes)*
+        pub mod #module {
+            #![allow(dead_code, missing_docs, non_camel_case_types, unused_imports, unused_variables)]
+            use ::onceward::__private as __;
+            pub use super::#hidden::{#server, SERVICE_NAME};
+
+            #handlers
+            #(#markers)*
+
+            #[__::async_trait]
+            impl<T: self::#service, C: 'static> super::#hidden::#service for ::onceward::Wrapped<T, C>
+            where
+                #(#bounds,)*
+            {
+                #(#methods)*
+            }
+        }
+    };
+    public.to_string() + &hidden_module(tonic, prost, names, &hidden)
+}
+
+pub(super) fn plain(tonic: &Tonic, prost: &prost_build::Service, names: &Names) -> String {
+    renamed(tonic.clone(), prost.clone(), names, &names.module("plain_server"))
+}
+
+fn hidden_module(tonic: &Tonic, prost: &prost_build::Service, names: &Names, module: &Ident) -> String {
+    let mut prost = prost.clone();
+    for (method, rpc) in prost.methods.iter_mut().zip(&names.rpcs) {
+        method.comments = prost_build::Comments::default();
+        if rpc.model.dedup.is_some() {
+            "::onceward::__private::Wire".clone_into(&mut method.input_type);
+            method.output_type.clone_from(&method.input_type);
+        }
+    }
+    let (service, name) = (&names.service, &names.model.name);
+    let message = format!(
+        "`{{Self}}` cannot serve `{name}` ({}) without the runtime that enforces its policy",
+        escape(&names.model.written_at)
+    );
+    let note = format!("serve `{service}Server::new(runtime.wrap(handlers))`");
+    let unwrapped = quote! {
+        #[diagnostic::on_unimplemented(message = #message, label = "not wrapped", note = #note)]
+    };
+    let tonic = tonic
+        .clone()
+        .use_arc_self(false)
+        .generate_default_stubs(false)
+        .trait_attribute(".", unwrapped.to_string())
+        .server_mod_attribute(".", "#[doc(hidden)]");
+    renamed(tonic, prost, names, module)
+}
+
+fn renamed(tonic: Tonic, prost: prost_build::Service, names: &Names, module: &Ident) -> String {
+    let theirs = format!("\npub mod {} {{", names.module("server"));
+    generate(tonic.build_client(false), prost).replacen(&theirs, &format!("\npub mod {module} {{"), 1)
+}
+
+/// For each connection type that handlers name, a bound that it is the runtime's, through a trait
+/// of its own so that the error can name the rpc.
+fn connection_checks(names: &Names) -> (Vec<TokenStream>, Vec<TokenStream>) {
+    let mut seen = std::collections::HashSet::new();
+    let checks = names.rpcs.iter().filter_map(|rpc| {
+        let connection = handlers::connection(rpc).filter(|name| seen.insert(name.clone()))?;
+        let marker = format_ident!("{connection}Fits");
+        let message = format!(
+            "the handler of rpc `{}` ({}) takes `{{Self}}`, but the runtime has `{{C}}`",
+            rpc.model.name,
+            escape(&rpc.model.written_at)
+        );
+        let definition = quote! {
+            #[doc(hidden)]
+            #[diagnostic::on_unimplemented(
+                message = #message,
+                label = "this runtime has another database, or none",
+                note = "build the runtime with `.database(pool)`, from a pool of the connection type that the handler takes"
+            )]
+            pub trait #marker<C>: __::Fits<C> {}
+            #[diagnostic::do_not_recommend]
+            impl<H: __::Fits<C>, C> #marker<C> for H {}
+        };
+        Some((definition, quote!(T::#connection: #marker<C>)))
+    });
+    checks.unzip()
+}
+
+/// Braces in an `on_unimplemented` message name type parameters.
+fn escape(text: &str) -> String {
+    text.replace('{', "{{").replace('}', "}}")
+}
+
+fn method(names: &Names, rpc: &Rpc, style: &ServerStyle) -> TokenStream {
+    let (function, method) = (&rpc.function, names.method(rpc));
+    let handlers = if style.arc_self { quote!(__::Arc::clone(handlers)) } else { quote!(handlers) };
+    let Some(mode) = rpc.model.mode() else {
+        return typed_method(rpc, &method, &handlers);
+    };
+    let (serve, extra) = match mode {
+        Mode::Transactional => (quote!(transactional), quote!(tx)),
+        Mode::Reserve => (quote!(reserve), quote!(reservation)),
+        Mode::BestEffort => (quote!(best_effort), quote!()),
+    };
+    quote! {
+        async fn #function(&self, request: ::tonic::Request<__::Wire>)
+            -> ::core::result::Result<::tonic::Response<__::Wire>, ::tonic::Status>
+        {
+            __::#serve(self, #method, request, |handlers, request, #extra| {
+                __::boxed(T::#function(#handlers, request, #extra))
+            })
+            .await
+        }
+    }
+}
+
+fn typed_method(rpc: &Rpc, method: &TokenStream, handlers: &TokenStream) -> TokenStream {
+    let Rpc { function, response, .. } = rpc;
+    let incoming = rpc.incoming();
+    let serve = match (rpc.prost.client_streaming, rpc.prost.server_streaming) {
+        (false, false) => quote!(unary),
+        (true, false) => quote!(client_streaming),
+        (false, true) => quote!(server_streaming),
+        (true, true) => quote!(streaming),
+    };
+    let (stream_type, reply) = if rpc.prost.server_streaming {
+        let stream = rpc.stream_type();
+        (quote!(type #stream = ::tonic::codegen::BoxStream<#response>;), quote!(Self::#stream))
+    } else {
+        (quote!(), response.clone())
+    };
+    quote! {
+        #stream_type
+        async fn #function(&self, request: ::tonic::Request<#incoming>)
+            -> ::core::result::Result<::tonic::Response<#reply>, ::tonic::Status>
+        {
+            __::#serve(self, #method, request, |handlers, request| {
+                __::boxed(T::#function(#handlers, request))
+            })
+            .await
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Checked policies: what the emitters take. `None` is a field that no layer sets, which leaves it
+//! to the runtime's default.
+
+use std::time::Duration;
+
+use crate::diagnostic::Place;
+
+pub(crate) struct Service {
+    /// `package.Service`.
+    pub name: String,
+    /// `file.proto:line`, for compile errors.
+    pub written_at: String,
+    /// In the proto's order.
+    pub methods: Vec<Method>,
+    pub shapes: Vec<Shape>,
+}
+
+pub(crate) struct Method {
+    /// As the proto spells it, without the service.
+    pub name: String,
+    pub place: Place,
+    /// `file.proto:line`, for compile errors. It holds no path of this machine.
+    pub written_at: String,
+    pub streams: bool,
+    /// Its `idempotency_level` allows a retry.
+    pub safe_to_retry: bool,
+    pub timeout: Option<Switch<Duration>>,
+    pub dedup: Option<Dedup>,
+    pub rate_limit: Option<Switch<RateLimit>>,
+    pub circuit_breaker: Option<Switch<CircuitBreaker>>,
+    pub retry: Option<Switch<Retry>>,
+}
+
+impl Method {
+    pub fn mode(&self) -> Option<Mode> {
+        self.dedup.as_ref().map(|dedup| dedup.mode)
+    }
+}
+
+/// `Off` differs from unset: it also overrides the runtime's default.
+pub(crate) enum Switch<T> {
+    On(T),
+    Off,
+}
+
+/// A value of one of our proto enums, without its prefix: `READ_COMMITTED`.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Choice(pub String);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Mode {
+    Transactional,
+    Reserve,
+    BestEffort,
+}
+
+pub(crate) struct Dedup {
+    pub mode: Mode,
+    /// The request's index in the service's shapes.
+    pub shape: usize,
+    pub isolation: Option<Choice>,
+    /// Field numbers from the request down to the key.
+    pub key_field: Option<Vec<u32>>,
+    pub validate_only: Option<u32>,
+    pub require_key: bool,
+    pub ttl: Option<Duration>,
+    pub lease: Option<Duration>,
+    pub in_flight: Option<Choice>,
+    pub fingerprint: bool,
+    pub record_errors: bool,
+    pub max_response_bytes: Option<u64>,
+}
+
+/// The fields of a message whose bytes cannot be fingerprinted as they come, by ascending number.
+pub(crate) type Shape = Vec<(u32, Field)>;
+
+/// The numbers are indices of other shapes.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Field {
+    /// The key, or an ignored field.
+    Excluded,
+    /// A singular message on the way to an excluded field.
+    Parent(usize),
+    /// Any other message with something special inside.
+    Message(usize),
+    Map(Option<usize>),
+}
+
+pub(crate) struct RateLimit {
+    pub requests: u32,
+    pub per: Duration,
+    pub burst: Option<u32>,
+    pub algorithm: Option<Choice>,
+    pub per_tenant: bool,
+    pub bucket: Option<String>,
+}
+
+pub(crate) struct CircuitBreaker {
+    pub consecutive_failures: Option<u32>,
+    pub failure_rate: Option<f64>,
+    pub window: Option<Duration>,
+    pub minimum_calls: Option<u32>,
+    pub open_for: Option<Duration>,
+    pub half_open_calls: Option<u32>,
+    pub codes: Vec<Choice>,
+}
+
+#[derive(Default)]
+pub(crate) struct Retry {
+    pub max_attempts: Option<u32>,
+    pub initial_backoff: Option<Duration>,
+    pub max_backoff: Option<Duration>,
+    pub multiplier: Option<f64>,
+    pub jitter: Option<f64>,
+    pub attempt_timeout: Option<Duration>,
+    pub codes: Vec<Choice>,
+}
+
+/// The runtime's defaults, which the checks and the service config have to know.
+impl Retry {
+    pub const MAX_ATTEMPTS: u32 = 5;
+    pub const INITIAL_BACKOFF: Duration = Duration::from_millis(100);
+    pub const MAX_BACKOFF: Duration = Duration::from_secs(5);
+    pub const MULTIPLIER: f64 = 2.0;
+}

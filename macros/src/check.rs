@@ -1,0 +1,102 @@
+//! Checks one handler's parameters against its rpc.
+//!
+//! A faulty signature is patched to fit the trait, so that one mistake is one error and the body is
+//! still checked.
+
+use quote::ToTokens;
+use syn::{Error, FnArg, ImplItemFn, Type, parse_quote};
+
+use crate::table::{Kind, Rpc};
+
+/// `self` and the request.
+const COMMON: usize = 2;
+
+/// Returns the type behind the handler's `tx` or `reservation` reference, if its rpc calls for one.
+pub(crate) fn handler(rpc: &Rpc, handler: &mut ImplItemFn) -> Result<Option<Type>, Error> {
+    let inputs = &handler.sig.inputs;
+    let extra: Vec<_> = inputs.iter().skip(COMMON).collect();
+    let found = match (rpc.kind, &*extra) {
+        (Kind::Unary | Kind::Stream | Kind::BestEffort, []) => return Ok(None),
+        (Kind::Transactional, [only]) => referent(only, true),
+        (Kind::Reserve, [only]) => referent(only, false),
+        _ => None,
+    };
+    if found.is_some() {
+        return Ok(found);
+    }
+
+    let culprit = match extra.last() {
+        Some(parameter) => parameter.to_token_stream(),
+        None => handler.sig.ident.to_token_stream(),
+    };
+    let error = Error::new_spanned(culprit, mismatch(rpc, extra.is_empty()));
+    patch(rpc, handler);
+    Err(error)
+}
+
+/// What a parameter's type refers to, if it is that sort of reference.
+fn referent(parameter: &FnArg, mutable: bool) -> Option<Type> {
+    let FnArg::Typed(parameter) = parameter else {
+        return None;
+    };
+    let mut ty = &*parameter.ty;
+    loop {
+        ty = match ty {
+            // A type that came through a `macro_rules!` is in an invisible group.
+            Type::Group(group) => &group.elem,
+            Type::Paren(paren) => &paren.elem,
+            Type::Reference(reference) if reference.mutability.is_some() == mutable => {
+                return Some((*reference.elem).clone());
+            }
+            _ => return None,
+        };
+    }
+}
+
+fn mismatch(rpc: &Rpc, absent: bool) -> String {
+    let verb = if absent { "add" } else { "take only" };
+    match rpc.kind {
+        Kind::Transactional => format!(
+            "{rpc} is transactional, so its handler takes the transaction that its writes commit in\n\
+             fix: {verb} `tx: &mut YourConnection` after the request"
+        ),
+        Kind::Reserve => format!(
+            "{rpc} is in MODE_RESERVE, so its handler takes the reservation\n\
+             fix: {verb} `reservation: &Reservation` after the request, or `&Reservation<YourConnection>` to run steps"
+        ),
+        Kind::BestEffort => format!(
+            "{rpc} is in MODE_BEST_EFFORT, so its handler gets no transaction and no reservation\n\
+             fix: remove this parameter, or choose another `mode` in the proto"
+        ),
+        Kind::Unary => format!(
+            "{rpc} is not idempotent, so its handler gets no transaction and no reservation\n\
+             fix: remove this parameter, or add `option (onceward.v1.method).idempotent = true;` to the rpc"
+        ),
+        Kind::Stream => format!(
+            "{rpc} streams, so its handler gets no transaction and no reservation\n\
+             fix: remove this parameter"
+        ),
+    }
+}
+
+/// Turns the parameters after the request into locals, and adds the one that the trait expects.
+fn patch(rpc: &Rpc, handler: &mut ImplItemFn) {
+    let inputs = &mut handler.sig.inputs;
+    let mut kept: Vec<_> = std::mem::take(inputs).into_iter().collect();
+    for parameter in kept.split_off(COMMON.min(kept.len())) {
+        if let FnArg::Typed(syn::PatType { pat, ty, .. }) = parameter {
+            let local = parse_quote! {
+                #[allow(unused_variables)]
+                let #pat: #ty = ::core::option::Option::None.unwrap();
+            };
+            handler.block.stmts.insert(0, local);
+        }
+    }
+    inputs.extend(kept);
+    let connection = rpc.connection();
+    match rpc.kind {
+        Kind::Transactional => inputs.push(parse_quote!(_: &mut Self::#connection)),
+        Kind::Reserve => inputs.push(parse_quote!(_: &::onceward::Reservation<Self::#connection>)),
+        Kind::Unary | Kind::Stream | Kind::BestEffort => {}
+    }
+}
