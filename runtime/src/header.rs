@@ -2,12 +2,20 @@
 
 use std::time::Duration;
 
-use tonic::metadata::MetadataMap;
+use tonic::{Response, metadata::MetadataMap};
 
 pub(crate) const KEY: &str = "idempotency-key";
 pub(crate) const REPLAYED: &str = "idempotent-replayed";
 pub(crate) const PUSHBACK: &str = "grpc-retry-pushback-ms";
 pub(crate) const TIMEOUT: &str = "grpc-timeout";
+
+/// Removes the replay marker from a reply that a handler passes on: it spoke of another call.
+pub(crate) fn disown<T>(mut response: Response<T>) -> Response<T> {
+    if !response.metadata().is_empty() {
+        response.metadata_mut().remove(REPLAYED);
+    }
+    response
+}
 
 /// The caller's `grpc-timeout`. A malformed one is ignored, as tonic ignores it.
 pub(crate) fn timeout(metadata: &MetadataMap) -> Option<Duration> {

@@ -1,0 +1,77 @@
+//! Makes tonic services safe to retry: a keyed call's database effect happens exactly once, and
+//! every retry gets the first reply, across crashes and replicas.
+//!
+//! The policy of each method is written in its proto and compiled by `onceward-build`. This crate
+//! applies it:
+//!
+//! - [`#[onceward::service]`](service) goes on the impl, and checks each handler against its rpc.
+//! - A [`Runtime`] holds the database and the tenant rule, and [wraps](Runtime::wrap) the impl.
+//! - A [`Reservation`] is what a handler with a remote effect gets in place of a transaction.
+//! - A [`Client`] wraps tonic's client, and retries only when that is safe.
+//! - A [`Refusal`] is an answer of ours, with a [`Reason`] and an [`Effect`].
+//!
+//! # Features
+//!
+//! None is on by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `sqlite`, `postgres`, `mysql`, `mariadb` | that engine's diesel-async connection as a [`Connection`] |
+//! | `deadpool`, `bb8` | that diesel-async pool as a [`Pool`] |
+//! | `redis` | rate limits shared between replicas, and a [`Store`](store::Store) |
+//! | `metrics` | counters and a histogram, through the `metrics` crate |
+
+mod breaker;
+mod client;
+mod codes;
+mod deadline;
+mod dedup;
+mod dispose;
+mod error;
+mod fault;
+mod header;
+mod invalid;
+mod lending;
+mod limit;
+mod plan;
+mod reason;
+#[cfg(feature = "redis")]
+mod redis_link;
+mod refusal;
+mod retry;
+mod server;
+mod spec;
+pub mod store;
+mod supervise;
+mod telemetry;
+pub mod testing;
+mod trial;
+mod wire;
+
+#[doc(hidden)]
+#[path = "private.rs"]
+pub mod __private;
+
+pub use async_trait::async_trait;
+pub use onceward_macros::service;
+
+#[cfg(feature = "redis")]
+pub use self::limit::{Fallback, RedisLimiter};
+pub use self::{
+    breaker::{Breaker, Circuit, CircuitBreaker, Verdict},
+    client::{CallError, Client, ClientBuilder, ResponseExt, with_key},
+    dedup::reservation::Reservation,
+    limit::{Admission, Algorithm, LimitRequest, Limiter, RateLimit, RateLimiter},
+    retry::{Retrier, Retry, RetryError},
+    error::{Error, Result},
+    invalid::InvalidSetting,
+    reason::{Effect, Reason},
+    refusal::Refusal,
+    server::{
+        builder::{BuildError, RuntimeBuilder},
+        call::{Call, RequestExt},
+        runtime::{Runtime, Wrapped},
+    },
+    spec::Method,
+    store::sql::{Connection, NoDatabase, Pool, migrations},
+};

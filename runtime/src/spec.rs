@@ -80,6 +80,10 @@ pub(crate) enum Setting<T> {
 }
 
 impl<T> Setting<T> {
+    pub(crate) fn value(self) -> Option<T> {
+        self.over(None, |own, _| own)
+    }
+
     /// This layer's word, or the `inherited` one. Where both have a value, `merge` joins them.
     pub(crate) fn over(self, inherited: Option<T>, merge: impl FnOnce(T, T) -> T) -> Option<T> {
         match (self, inherited) {

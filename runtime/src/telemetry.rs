@@ -47,6 +47,12 @@ pub(crate) fn circuit_changed(name: &'static str, state: &'static str) {
     metrics::counter!("onceward_circuit_changes_total", "circuit" => name, "state" => state).increment(1);
 }
 
+#[cfg(feature = "redis")]
+pub(crate) fn redis_failed(purpose: &'static str) {
+    #[cfg(feature = "metrics")]
+    metrics::counter!("onceward_redis_errors_total", "purpose" => purpose).increment(1);
+}
+
 /// The name that the gRPC specification gives a code.
 pub(crate) fn code_name(code: Code) -> &'static str {
     match code {

@@ -25,7 +25,13 @@ impl Message for Wire {
     }
 
     /// Reached only by a codec that decodes field by field, which would lose the bytes.
-    fn merge_field(&mut self, _: u32, _: WireType, _: &mut impl Buf, _: DecodeContext) -> Result<(), DecodeError> {
+    fn merge_field(
+        &mut self,
+        _: u32,
+        _: WireType,
+        _: &mut impl Buf,
+        _: DecodeContext,
+    ) -> Result<(), DecodeError> {
         // prost has no public constructor for its error.
         encoding::check_wire_type(WireType::LengthDelimited, WireType::EndGroup)
     }

@@ -7,6 +7,8 @@ mod circuit;
 mod config;
 mod machine;
 mod tally;
+#[cfg(test)]
+mod tests;
 
 use std::{
     fmt,

@@ -71,7 +71,8 @@ impl CallError {
 
     /// Whether this is the recorded error of an earlier call or attempt with the same key.
     pub fn is_replay(&self) -> bool {
-        self.status.metadata().contains_key(header::REPLAYED)
+        // A replayed reply that breaks off leaves its headers on tonic's own error.
+        self.status.source().is_none() && self.status.metadata().contains_key(header::REPLAYED)
     }
 }
 
@@ -90,8 +91,13 @@ impl Error for CallError {
     }
 }
 
+/// The status of the last attempt. If that is a refusal, it now states the effect of the whole call,
+/// so that a gateway which passes it on does not tell its own caller that nothing happened.
 impl From<CallError> for Status {
     fn from(error: CallError) -> Self {
-        error.status
+        match Refusal::from_status(&error.status) {
+            Some(refusal) if refusal.effect() != error.effect => refusal.with_effect(error.effect).into(),
+            _ => error.status,
+        }
     }
 }

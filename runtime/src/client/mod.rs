@@ -9,6 +9,8 @@ mod builder;
 mod calls;
 mod error;
 mod key;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::HashMap,

@@ -96,7 +96,7 @@ impl Bucket {
 
     #[inline]
     pub(super) fn take(&self, tenant: Option<&str>, now: Instant, deadline: Option<Instant>) -> Turn {
-        let tenant = tenant.map(|name| self.hasher.hash_one(name));
+        let tenant = self.rule.per_tenant.then(|| self.hasher.hash_one(tenant));
         let since_origin = (now - self.origin).as_nanos();
         let count = &mut *self.count.lock().unwrap_or_else(PoisonError::into_inner);
         count.latest = count.latest.max(since_origin);

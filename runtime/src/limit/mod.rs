@@ -7,10 +7,16 @@ mod bucket;
 mod config;
 mod limiter;
 mod meter;
+#[cfg(feature = "redis")]
+mod redis;
 mod shared;
 mod tenants;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use bucket::{Bucket, Buckets};
 pub use config::{Algorithm, RateLimit};
 pub use limiter::Limiter;
+#[cfg(feature = "redis")]
+pub use redis::{Fallback, RedisLimiter};
 pub use shared::{Admission, LimitRequest, RateLimiter};

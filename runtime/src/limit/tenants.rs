@@ -16,7 +16,7 @@ const SWEEP_EVERY: Duration = Duration::from_millis(100);
 pub(super) struct Tenants {
     /// By a keyed hash of the name, so that a long name costs no more than a short one.
     own: HashMap<u64, Meter>,
-    /// For calls with no tenant, and for tenants with no room.
+    /// For a limit that is not per tenant, and for tenants with no room.
     common: Meter,
     capacity: usize,
     next_sweep: u128,

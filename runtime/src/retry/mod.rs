@@ -8,6 +8,8 @@ mod config;
 mod failure;
 mod retrier;
 mod schedule;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use budget::Budget;
 pub use config::Retry;

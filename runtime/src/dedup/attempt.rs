@@ -1,0 +1,130 @@
+//! One call of an idempotent method, with its types erased, and the parts of it that both protocols
+//! share.
+
+use std::{future::poll_fn, pin::Pin, sync::Arc, task::Poll, time::Duration};
+
+use bytes::Bytes;
+use tokio::time::Instant;
+use tonic::{Response, Status};
+
+use super::{
+    load::Permit,
+    outcome::{Outcome, is_client_fault},
+    turns::Turns,
+};
+use crate::{
+    Refusal, Result,
+    deadline::Deadline,
+    error::store_unavailable,
+    plan::Plan,
+    spec::DedupSpec,
+    store::{Claim, Record, State},
+    supervise::Progress,
+    telemetry::{self, Event},
+    trial::Trial,
+    wire::Wire,
+};
+
+pub(crate) struct Attempt {
+    pub(crate) plan: Arc<Plan>,
+    pub(crate) spec: &'static DedupSpec,
+    pub(crate) deadline: Deadline,
+    /// When the method's timeout ends the attempt.
+    pub(crate) timeout: Instant,
+    pub(crate) progress: Progress,
+    /// Empty for a single tenant, and for a call that needs none.
+    pub(crate) tenant: Arc<str>,
+    pub(crate) key: Option<Vec<u8>>,
+    /// Present if there is a key and the call is for real.
+    pub(crate) claim: Option<Arc<Claim>>,
+    pub(crate) validate_only: bool,
+    pub(crate) turns: Arc<Turns>,
+    pub(crate) permit: Arc<Permit>,
+}
+
+/// An answer that is not a refusal.
+pub(crate) struct Answer<T = Wire> {
+    pub(crate) served: Served,
+    pub(crate) result: Result<Response<T>, Status>,
+}
+
+impl<T> Answer<T> {
+    pub(crate) fn rejected(status: Status) -> Self {
+        Self { served: Served::Rejected, result: Err(status) }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Served {
+    /// The handler ran for a key.
+    Executed,
+    Replayed,
+    /// The handler ran with no key, or for a method that is not idempotent.
+    Unkeyed,
+    /// The authorize hook said no, or the request did not decode.
+    Rejected,
+}
+
+impl Attempt {
+    pub(super) fn method(&self) -> &'static str {
+        self.plan.method.name()
+    }
+
+    pub(super) fn time_left(&self) -> Duration {
+        self.timeout - Instant::now()
+    }
+
+    pub(super) fn trial(&self) -> Result<Trial<'_>, Refusal> {
+        Trial::begin(self.plan.breaker.as_ref(), &self.deadline)
+    }
+
+    /// Polls `handler` only while there is time, so a process that wakes from a freeze does not
+    /// carry on. It sets no timer: the supervisor polls the call when the time is up.
+    pub(super) async fn in_time<F: Future + Unpin>(&self, mut handler: F) -> Option<F::Output> {
+        poll_fn(|cx| {
+            if self.time_left().is_zero() {
+                Poll::Ready(None)
+            } else {
+                Pin::new(&mut handler).poll(cx).map(Some)
+            }
+        })
+        .await
+    }
+
+    /// What to store of a handler's result, if anything.
+    pub(super) fn outcome(&self, result: &Result<Response<Wire>, Status>) -> Option<Bytes> {
+        let cap = self.spec.max_response_bytes;
+        match result {
+            Ok(response) if cap > 0 && response.get_ref().0.len() as u64 > cap => {
+                telemetry::count(Event::ResponseNotStored, self.method());
+                tracing::warn!(bytes = response.get_ref().0.len(), cap, "the reply is too large to store");
+                Some(Outcome::not_stored())
+            }
+            Ok(response) => Some(Outcome::of_reply(response)),
+            Err(status) => {
+                (self.spec.record_errors && is_client_fault(status.code())).then(|| Outcome::of_error(status))
+            }
+        }
+    }
+
+    pub(super) fn answer(&self, result: Result<Response<Wire>, Status>) -> Answer {
+        Answer { served: if self.claim.is_some() { Served::Executed } else { Served::Unkeyed }, result }
+    }
+
+    pub(super) fn store_failed(&self, error: &dyn std::fmt::Display) -> Refusal {
+        telemetry::count(Event::StoreError, self.method());
+        tracing::error!(%error, "the store failed");
+        store_unavailable()
+    }
+}
+
+/// The record that `claim` has just completed, for the duplicates queued behind it.
+pub(super) fn completed(claim: &Claim, outcome: Bytes) -> Record {
+    Record::new(
+        State::Completed { outcome },
+        claim.fingerprint().clone(),
+        claim.owner(),
+        Duration::ZERO,
+        claim.ttl(),
+    )
+}

@@ -1,0 +1,67 @@
+//! No request that tonic accepts by default costs much more, byte for byte, than a small one.
+
+use std::time::Instant;
+
+use prost::encoding::encode_varint;
+
+use super::{Malformed, RULES, canonical, delimited, varint};
+
+const LARGEST: usize = 4 << 20;
+
+/// Times one large request against 64 small ones, so that a busy machine slows both alike. A
+/// quadratic cost would give a ratio of 64.
+fn assert_near_linear(request: impl Fn(usize) -> Vec<u8>) {
+    let (large, small) = (request(LARGEST), request(LARGEST / 64));
+    assert!(large.len().abs_diff(LARGEST) < LARGEST / 100, "{}", large.len());
+    let seconds = |request, times| {
+        let start = Instant::now();
+        (0..times).for_each(|_| drop(canonical(RULES, request).unwrap()));
+        start.elapsed().as_secs_f64()
+    };
+    let mut ratios = (0..3).map(|_| seconds(&large, 1) / seconds(&small, 64));
+    assert!(ratios.any(|ratio| dbg!(ratio) < 8.0));
+}
+
+fn tiny_entries(size: usize) -> Vec<u8> {
+    let mut rng = fastrand::Rng::with_seed(1);
+    (0..size / 7).flat_map(|_| [0x1a, 5, 0x0a, 3, rng.u8(..128), rng.u8(..128), rng.u8(..128)]).collect()
+}
+
+#[test]
+fn tiny_map_entries_in_random_order() {
+    assert_near_linear(tiny_entries);
+}
+
+#[test]
+fn headers_whose_lengths_all_change() {
+    let header = delimited(7, [varint(1, 1), varint(2, 1)].concat());
+    assert_near_linear(|size| header.repeat(size / header.len()));
+}
+
+#[test]
+fn nesting_that_is_reordered_and_shortened_at_every_level() {
+    let level = |inner, _| [delimited(4, inner), delimited(3, delimited(2, "")), varint(2, 1)].concat();
+    assert_near_linear(|size| (0..99).fold(varint(15, 1).repeat(size / 2 - 300), level));
+}
+
+#[test]
+fn nothing_but_nesting() {
+    assert_near_linear(|size| {
+        let mut backwards = Vec::new();
+        while backwards.len() < size {
+            let mut opening = vec![0x22];
+            encode_varint(backwards.len() as u64, &mut opening);
+            backwards.extend(opening.into_iter().rev());
+        }
+        backwards.reverse();
+        backwards
+    });
+}
+
+#[test]
+fn nothing_but_nested_groups_is_refused() {
+    for (start, end) in [(0x23, 0x24), (0x7b, 0x7c)] {
+        let groups = [vec![start; LARGEST / 2], vec![end; LARGEST / 2]].concat();
+        assert_eq!(canonical(RULES, &groups), Err(Malformed));
+    }
+}

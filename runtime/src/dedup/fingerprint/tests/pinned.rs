@@ -1,0 +1,68 @@
+//! Hashes that stored records and remote systems hold. If one of these fails, a deploy would run
+//! keys twice: fix the code, never the vector. Each was worked out with Python's `hashlib`.
+
+use std::fmt::Write;
+
+use super::{RULES, canonical, delimited, fingerprint, label, varint};
+use crate::{store::RecordKey, testing::TestReservation};
+
+const TRANSFER: &str = "ledger.v1.LedgerService.Transfer";
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().fold(String::new(), |mut text, byte| {
+        write!(text, "{byte:02x}").unwrap();
+        text
+    })
+}
+
+#[test]
+fn fingerprint_format_1() {
+    let header = delimited(7, [delimited(1, "trace"), varint(2, 1)].concat());
+    let request =
+        [varint(15, 7), label("b", ""), delimited(1, "key"), header, label("a", "1"), varint(2, 42)].concat();
+    assert_eq!(
+        canonical(RULES, &request).unwrap(),
+        b"\x10\x2a\x1a\x06\x0a\x01a\x12\x011\x1a\x03\x0a\x01b\x3a\x02\x10\x01\x78\x07"
+    );
+    assert_eq!(
+        hex(&fingerprint(&request)),
+        concat!("01", "bc3362c8a860344369fcfb7b14a6ef64c87b6d02108e6428d865b2025d36591b", "34200a0da5ce5177")
+    );
+}
+
+#[test]
+fn record_ids_and_remote_keys() {
+    for (key, id, payments, unlabelled) in [
+        (
+            RecordKey::new("acme", TRANSFER, b"key-1"),
+            "ca2683a4ec42668b8f307f85345c315a01687ba03fbf7e4665c9909f65ef23b8",
+            "74e8d2a8-457e-42f2-a4dc-8b9a45a87c15",
+            "1b0977d4-420b-41e4-a8ed-c0afff2ec26c",
+        ),
+        (
+            RecordKey::new("", TRANSFER, b"key-1"),
+            "e2dd8daa2f20ad0c9c56a9094151819de535ad158d659d05aa8e06fcb5497fca",
+            "2e0e32ee-802e-4e07-a18d-3ea3abc2f4fa",
+            "d93944a7-507d-4a6c-8fd2-a30db020a73e",
+        ),
+        (
+            RecordKey::new("é", "a.B.C", b"\0\xff"),
+            "c757dc9cde92a92678e0e0021f66f8a8cf17ce3e951550331f6f5d9536bfd3bd",
+            "b60331de-cfb6-42f6-b8f9-aa160739f6ea",
+            "cb010563-aa95-48d2-a9b1-70392c393746",
+        ),
+    ] {
+        assert_eq!(hex(key.id()), id);
+        let mut reservation = TestReservation::new().build();
+        reservation.seed = *key.id();
+        assert_eq!([reservation.key_for("payments"), reservation.key_for("")], [payments, unlabelled]);
+    }
+}
+
+#[test]
+fn no_part_of_an_id_runs_into_the_next() {
+    let id = *RecordKey::new("a", "b", b"c").id();
+    for (tenant, method, key) in [("ab", "", "c"), ("", "ab", "c"), ("a", "", "bc"), ("a", "bc", "")] {
+        assert_ne!(*RecordKey::new(tenant, method, key.as_bytes()).id(), id);
+    }
+}

@@ -1,0 +1,179 @@
+//! What a call leaves for its retries, as bytes.
+//!
+//! Stored, format 1 is that version byte, the first four bytes of the payload's SHA-256, and the
+//! payload: an [`Envelope`] for an outcome, the message itself for a step's result. The checksum is
+//! there because most damage to protobuf still decodes, and would replay as a different reply.
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use prost::Message;
+use sha2::{Digest, Sha256};
+use tonic::{Code, Extensions, Response, Status, metadata::MetadataMap};
+
+use crate::{
+    Reason, Refusal,
+    store::{Record, State},
+    wire::Wire,
+};
+
+const VERSION: u8 = 1;
+const HEADER: usize = 1 + 4;
+
+/// How a keyed call ended.
+#[derive(Debug)]
+pub enum Outcome {
+    /// With a reply, or with an error that was recorded.
+    Answered(Result<Response<Wire>, Status>),
+    /// With a reply over the method's cap.
+    NotStored,
+}
+
+#[derive(Message)]
+struct Envelope {
+    #[prost(int32, tag = "1")]
+    code: i32,
+    /// The reply, or an error's details.
+    #[prost(bytes = "bytes", tag = "2")]
+    body: Bytes,
+    #[prost(string, tag = "3")]
+    message: String,
+    #[prost(message, repeated, tag = "4")]
+    metadata: Vec<Header>,
+    #[prost(bool, tag = "5")]
+    not_stored: bool,
+}
+
+#[derive(Message)]
+struct Header {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(bytes = "vec", tag = "2")]
+    value: Vec<u8>,
+}
+
+impl Outcome {
+    pub(crate) fn of_reply(response: &Response<Wire>) -> Bytes {
+        let (body, metadata) = (response.get_ref().0.clone(), headers(response.metadata()));
+        seal(&Envelope { body, metadata, ..Envelope::default() })
+    }
+
+    pub(crate) fn of_error(status: &Status) -> Bytes {
+        seal(&Envelope {
+            code: status.code().into(),
+            body: Bytes::copy_from_slice(status.details()),
+            message: status.message().to_owned(),
+            metadata: headers(status.metadata()),
+            not_stored: false,
+        })
+    }
+
+    pub(crate) fn not_stored() -> Bytes {
+        seal(&Envelope { not_stored: true, ..Envelope::default() })
+    }
+
+    /// `None` if the bytes are damaged, or in a newer format.
+    pub fn decode(stored: &Bytes) -> Option<Self> {
+        let envelope: Envelope = unseal(stored)?;
+        if envelope.not_stored {
+            return Some(Self::NotStored);
+        }
+        let mut headers = HeaderMap::new();
+        for Header { name, value } in envelope.metadata {
+            headers.try_append(HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?).ok()?;
+        }
+        let metadata = MetadataMap::from_headers(headers);
+        Some(Self::Answered(match Code::from(envelope.code) {
+            Code::Ok => Ok(Response::from_parts(metadata, Wire(envelope.body), Extensions::new())),
+            code => Err(Status::with_details_and_metadata(code, envelope.message, envelope.body, metadata)),
+        }))
+    }
+}
+
+impl Record {
+    /// The code that the key's call ended with, if it is completed and its outcome can be read.
+    pub fn code(&self) -> Option<Code> {
+        let State::Completed { outcome } = &self.state else { return None };
+        Some(match Outcome::decode(outcome)? {
+            Outcome::Answered(Ok(_)) | Outcome::NotStored => Code::Ok,
+            Outcome::Answered(Err(status)) => status.code(),
+        })
+    }
+}
+
+fn headers(metadata: &MetadataMap) -> Vec<Header> {
+    let headers: &HeaderMap = metadata.as_ref();
+    headers
+        .iter()
+        .map(|(name, value)| Header { name: name.to_string(), value: value.as_bytes().to_vec() })
+        .collect()
+}
+
+pub(crate) fn seal(message: &impl Message) -> Bytes {
+    let mut sealed = Vec::with_capacity(HEADER + message.encoded_len());
+    sealed.resize(HEADER, VERSION);
+    message.encode_raw(&mut sealed);
+    let checksum = Sha256::digest(&sealed[HEADER..]);
+    sealed[1..HEADER].copy_from_slice(&checksum[..HEADER - 1]);
+    sealed.into()
+}
+
+pub(crate) fn unseal<M: Message + Default>(sealed: &Bytes) -> Option<M> {
+    let ([VERSION, checksum @ ..], payload) = sealed.split_first_chunk::<HEADER>()? else { return None };
+    Sha256::digest(payload).starts_with(checksum).then(|| M::decode(sealed.slice(HEADER..)).ok())?
+}
+
+pub(crate) fn lost() -> Refusal {
+    Refusal::new(Reason::OutcomeLost, "a call with this key has run, but its outcome cannot be read")
+}
+
+pub(crate) fn commit_unknown() -> Refusal {
+    Refusal::new(
+        Reason::CommitUnknown,
+        "the database did not answer COMMIT, so the call may have had its effect",
+    )
+}
+
+/// Whether an error is the caller's own doing, so that the same request would only meet it again.
+pub(crate) fn is_client_fault(code: Code) -> bool {
+    matches!(
+        code,
+        Code::InvalidArgument
+            | Code::NotFound
+            | Code::AlreadyExists
+            | Code::PermissionDenied
+            | Code::Unauthenticated
+            | Code::FailedPrecondition
+            | Code::OutOfRange
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stored() -> Bytes {
+        let mut response = Response::new(Wire(Bytes::from_static(b"\x08\x2a")));
+        response.metadata_mut().append("a", "1".parse().unwrap());
+        Outcome::of_reply(&response)
+    }
+
+    #[test]
+    fn format_1_is_pinned() {
+        let payload = b"\x12\x02\x08\x2a\x22\x06\x0a\x01a\x12\x011";
+        assert_eq!(stored(), [&[1], &Sha256::digest(payload)[..4], payload].concat());
+    }
+
+    #[test]
+    fn no_damage_goes_unnoticed() {
+        let stored = stored();
+        assert!(matches!(Outcome::decode(&stored), Some(Outcome::Answered(Ok(_)))));
+        for index in 0..stored.len() {
+            assert!(Outcome::decode(&stored.slice(..index)).is_none(), "cut at {index}");
+            for bit in 0..8 {
+                let mut damaged = stored.to_vec();
+                damaged[index] ^= 1 << bit;
+                assert!(Outcome::decode(&damaged.into()).is_none(), "bit {bit} of byte {index}");
+            }
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! What a reserve handler holds in place of a transaction.
+
+use std::{fmt, sync::Arc};
+
+use prost::Message;
+use uuid::Uuid;
+
+use super::{attempt::Attempt, steps::Steps};
+use crate::{
+    Connection, Error, NoDatabase, Result,
+    lending::Lending,
+    store::{hash_parts, sql::Database},
+};
+
+/// The right to run a key's handler, held under a lease that is renewed in the background.
+///
+/// A handler that takes `&Reservation<C>`, where `C` is the runtime's connection type, also has
+/// [steps](Self::step). One that takes plain `&Reservation` works on any [`Store`](crate::store::Store).
+///
+/// The handler runs again after a crash or an error, so whatever it does remotely must be
+/// idempotent: give the remote system [`key_for`](Self::key_for).
+pub struct Reservation<C = NoDatabase> {
+    pub(crate) key: Option<Vec<u8>>,
+    /// The record's id, or random bytes if there is no record.
+    pub(crate) seed: [u8; 32],
+    pub(crate) database: Option<Arc<Database<C>>>,
+    pub(crate) steps: Arc<Steps>,
+}
+
+impl<C> Reservation<C> {
+    pub(super) fn new(attempt: &Attempt, database: Option<Arc<Database<C>>>, steps: Arc<Steps>) -> Self {
+        let seed = attempt.claim.as_ref().map_or_else(random_seed, |claim| *claim.key().id());
+        Self { key: attempt.key.clone(), seed, database, steps }
+    }
+
+    /// The caller's idempotency key, if it sent one.
+    pub fn key(&self) -> Option<&[u8]> {
+        self.key.as_deref()
+    }
+
+    /// An idempotency key for a remote system, as the text of a UUID.
+    ///
+    /// It is the same on every attempt, and differs across tenants, methods, keys and labels. With
+    /// no key, or under `validate_only`, it is new for each call.
+    ///
+    /// ```
+    /// # use onceward::testing::TestReservation;
+    /// let (first, retry) = (TestReservation::new().key("k").build(), TestReservation::new().key("k").build());
+    /// assert_eq!(first.key_for("payments"), retry.key_for("payments"));
+    /// assert_ne!(first.key_for("payments"), first.key_for("email"));
+    /// ```
+    pub fn key_for(&self, label: &str) -> String {
+        let hash = hash_parts("onceward.key_for.v1", &[&self.seed, label.as_bytes()]);
+        // Marked as version 4, the only one that some services accept.
+        uuid::Builder::from_random_bytes(std::array::from_fn(|index| hash[index])).into_uuid().to_string()
+    }
+
+    /// Whether the caller asked for a dry run. Steps are then rolled back, and the handler must
+    /// skip its remote effect.
+    pub fn validate_only(&self) -> bool {
+        self.steps.validate_only
+    }
+}
+
+impl<C: Connection> Reservation<C> {
+    /// Runs `work` in a local transaction that commits once for this key, and stores its result.
+    /// A later attempt gets that result, and `work` does not run.
+    ///
+    /// `name` tells a handler's steps apart, in 1 to 255 bytes. It is stored, so renaming a step
+    /// makes it run again for the keys in flight. The database ends a step that sits idle for a
+    /// whole lease: make remote calls between steps, not in them.
+    ///
+    /// ```
+    /// # async fn hold<C: onceward::Connection>(reservation: &onceward::Reservation<C>) -> onceward::Result<()> {
+    /// # async fn take_from_stock<C>(_: &mut C) -> onceward::Result<u64> { Ok(7) }
+    /// let hold_id: u64 = reservation.step("hold stock", async |tx| take_from_stock(tx).await).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// An error from `work` rolls the step back and is not stored. The step also fails if the
+    /// database does, or if another attempt has taken the key over.
+    pub async fn step<T, F>(&self, name: &str, work: F) -> Result<T>
+    where
+        T: Message + Default,
+        F: for<'a> AsyncFnOnce(&'a mut C) -> Result<T> + for<'a> Lending<&'a mut C, Result<T>> + Send,
+    {
+        let database =
+            self.database.as_ref().ok_or_else(|| Error::internal("the reservation has no database"))?;
+        self.steps.run(database, name, work).await
+    }
+}
+
+pub(crate) fn random_seed() -> [u8; 32] {
+    hash_parts("onceward.unkeyed", &[Uuid::new_v4().as_bytes()])
+}
+
+impl<C> fmt::Debug for Reservation<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reservation").field("validate_only", &self.validate_only()).finish_non_exhaustive()
+    }
+}

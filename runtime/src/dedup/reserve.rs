@@ -1,0 +1,144 @@
+//! The reserve protocol: commit a reservation, run the handler holding nothing, then complete.
+//!
+//! The handler may have acted remotely however it ends, so a failed attempt is released and not
+//! forgotten: its fingerprint and steps stay, and only the same request may try again.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use tonic::{Response, Status};
+
+use super::{
+    attempt::{Answer, Attempt, completed},
+    lease::{self, Ending, Lease},
+    outcome::is_client_fault,
+    reservation::Reservation,
+    steps::Steps,
+    turns::Turn,
+    verdict::{self, Polling, Verdict},
+};
+use crate::{
+    Effect, Refusal, Result,
+    deadline::timed_out,
+    dispose::Disposable,
+    error::Undone,
+    spec::InFlight,
+    store::{Claim, State, Store, sql::Database},
+    supervise::{GRACE, Stage},
+    trial::{Trial, catching},
+    wire::Wire,
+};
+
+pub(crate) type Handler<C> =
+    Box<dyn FnOnce(Reservation<C>) -> BoxFuture<'static, Result<Response<Wire>>> + Send>;
+
+/// `database` is there if the handler has steps, and then it is the store too.
+pub(crate) async fn run<C: Send + 'static>(
+    attempt: Attempt,
+    store: Arc<dyn Store>,
+    database: Option<Arc<Database<C>>>,
+    handler: Handler<C>,
+) -> Result<Answer, Refusal> {
+    let attempt = &attempt;
+    let Some(claim) = &attempt.claim else {
+        let reservation = Reservation::new(attempt, database, Steps::new(attempt, false));
+        let result = handle(attempt, attempt.trial()?, handler(reservation), None).await?;
+        return Ok(attempt.answer(result));
+    };
+
+    let mut turn = match attempt.spec.in_flight {
+        InFlight::Wait => Some(attempt.turns.take((*claim.key().id(), claim.fingerprint().clone())).await),
+        InFlight::Aborted | InFlight::AlreadyExists => None,
+    };
+    let lease = match win(attempt, claim, &store, turn.as_mut()).await? {
+        Ok(lease) => lease,
+        Err(replay) => return Ok(replay),
+    };
+    let first = lease.is_first();
+    let trial = match attempt.trial() {
+        Ok(trial) => trial,
+        Err(refusal) => {
+            settle(attempt, lease, Ending::unused(first)).await;
+            return Err(if first { refusal } else { refusal.with_effect(Effect::Earlier) });
+        }
+    };
+
+    let steps = Steps::new(attempt, !first);
+    let reservation = Reservation::new(attempt, database, steps.clone());
+    let result = handle(attempt, trial, handler(reservation), Some(&lease)).await;
+    let outcome = result.as_ref().ok().and_then(|result| attempt.outcome(result));
+    let ending = match (&outcome, &result) {
+        (Some(outcome), _) => Ending::Complete(outcome.clone()),
+        (None, Ok(Err(status))) if is_client_fault(status.code()) && !steps.any_may_have_committed() => {
+            Ending::Free
+        }
+        (None, _) => Ending::Release,
+    };
+    match (settle(attempt, lease, ending).await, outcome) {
+        // Our successor's reply is the one that retries will get, so ours must not be heard.
+        (Some(false), Some(_)) => return Err(lease::lost(attempt.method())),
+        (Some(true), Some(outcome)) => {
+            turn.iter_mut().for_each(|turn| turn.share(&completed(claim, outcome.clone())))
+        }
+        _ => {}
+    }
+    result.map(|result| attempt.answer(result))
+}
+
+/// Goes on until the key is reserved for us, or there is an answer to replay.
+async fn win(
+    attempt: &Attempt,
+    claim: &Arc<Claim>,
+    store: &Arc<dyn Store>,
+    mut turn: Option<&mut Turn<'_>>,
+) -> Result<Result<Lease, Answer>, Refusal> {
+    let (mut replacing, mut polling) = (None, Polling::new());
+    loop {
+        let record = if let Some(record) = turn.as_ref().and_then(|turn| turn.inherited()) {
+            record
+        } else {
+            match Lease::take(store, claim, replacing.take(), &attempt.permit).await {
+                Ok(Ok(lease)) => return Ok(Ok(lease)),
+                Ok(Err(record)) => {
+                    if let (Some(turn), State::Completed { .. }) = (&mut turn, &record.state) {
+                        turn.share(&record);
+                    }
+                    record
+                }
+                Err(error) => return Err(attempt.store_failed(&error)),
+            }
+        };
+        match verdict::on(&record, claim, attempt.spec)? {
+            Verdict::Replay(answer) => return Ok(Err(answer)),
+            Verdict::TakeOver(owner) => replacing = Some(owner),
+            Verdict::Wait => polling.pause().await,
+        }
+    }
+}
+
+/// Runs the handler while there is time and the lease holds.
+async fn handle(
+    attempt: &Attempt,
+    trial: Trial<'_>,
+    handler: BoxFuture<'static, Result<Response<Wire>>>,
+    lease: Option<&Lease>,
+) -> Result<Result<Response<Wire>, Status>, Refusal> {
+    let running = attempt.in_time(Disposable::new(catching(handler)));
+    let result = match lease {
+        Some(lease) => lease.while_held(running).await.ok_or_else(|| lease::lost(attempt.method()))?,
+        None => running.await,
+    };
+    let result = result.ok_or_else(timed_out)?;
+    trial.end(&result);
+    match result {
+        Ok(response) => Ok(Ok(response)),
+        Err(error) => error.into_answer(Undone::No).map(Err),
+    }
+}
+
+/// Ends the lease, and tells whether it was still ours. `None` means that the store has not said:
+/// the caller is answered all the same, and the lease's keeper goes on trying.
+async fn settle(attempt: &Attempt, lease: Lease, ending: Ending) -> Option<bool> {
+    attempt.progress.enter(Stage::Settling);
+    tokio::time::timeout_at(attempt.timeout + GRACE / 2, lease.end(ending)).await.ok().flatten()
+}

@@ -1,0 +1,153 @@
+//! Local transactions inside a reserve handler, each of which commits once for its key.
+//!
+//! A step's result is written last, in the step's own transaction, and only if the record still
+//! carries our token, read under a lock that a takeover must wait for. So a successor either sees
+//! the step or has made it fail.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+};
+
+use bytes::Bytes;
+use prost::Message;
+use tokio::time::Instant;
+
+use super::{
+    attempt::Attempt,
+    lease,
+    outcome::{self, seal, unseal},
+};
+use crate::{
+    Connection, Error, Result,
+    error::store_unavailable,
+    fault::Fault,
+    lending::{self, Lending},
+    store::{
+        Claim,
+        sql::{Begin, Database, SqlError},
+    },
+    telemetry::{self, Event},
+};
+
+pub(crate) struct Steps {
+    method: &'static str,
+    claim: Option<Arc<Claim>>,
+    begin: Begin,
+    pub(super) validate_only: bool,
+    /// Whether the database may hold a step of this key, from this attempt or an earlier one.
+    stored: AtomicBool,
+    /// The results so far, so that a name means the same with a key and without.
+    results: Mutex<HashMap<String, Bytes>>,
+}
+
+impl Steps {
+    pub(super) fn new(attempt: &Attempt, resumed: bool) -> Arc<Self> {
+        let begin = Begin::for_handler(attempt.tenant.clone(), attempt.spec.isolation, attempt.timeout);
+        Arc::new(Self {
+            method: attempt.method(),
+            claim: attempt.claim.clone(),
+            // A frozen owner must not keep its locks from the successor that the lease lets in.
+            begin: begin.idle_at_most(attempt.spec.lease),
+            validate_only: attempt.validate_only,
+            stored: resumed.into(),
+            results: Mutex::default(),
+        })
+    }
+
+    /// Steps with no record behind them.
+    pub(crate) fn for_test(
+        method: &'static str,
+        tenant: Arc<str>,
+        validate_only: bool,
+        timeout: Instant,
+    ) -> Arc<Self> {
+        let begin = Begin::for_handler(tenant, None, timeout);
+        Arc::new(Self {
+            method,
+            claim: None,
+            begin,
+            validate_only,
+            stored: false.into(),
+            results: Mutex::default(),
+        })
+    }
+
+    pub(super) fn any_may_have_committed(&self) -> bool {
+        self.stored.load(SeqCst)
+    }
+
+    pub(super) async fn run<C, T, F>(&self, database: &Database<C>, name: &str, work: F) -> Result<T>
+    where
+        C: Connection,
+        T: Message + Default,
+        F: for<'a> Lending<&'a mut C, Result<T>> + Send,
+    {
+        if !(1..=255).contains(&name.len()) || name.contains('\0') {
+            return Err(Error::internal("a step's name must be 1 to 255 bytes, with no NUL"));
+        }
+        if let Some(result) = self.results().get(name) {
+            return read(name, result);
+        }
+        let failed = |error| self.failed(error);
+        let mut tx = database.begin(self.begin.clone()).await.map_err(failed)?;
+        if let Some(claim) = self.claim.as_ref().filter(|_| self.any_may_have_committed())
+            && let Some(result) = tx.find_step(claim, name).await.map_err(failed)?
+        {
+            tx.roll_back().await;
+            return read(name, &result);
+        }
+
+        let (connection, loan) = tx.lend();
+        let result = loan.during(lending::call(work, connection)).await;
+        let value = match result.and_then(|value| tx.check_depth().map(|()| value)) {
+            Ok(value) => value,
+            Err(error) => {
+                tx.roll_back().await;
+                return Err(error);
+            }
+        };
+        let result = seal(&value);
+        if let Some(claim) = &self.claim {
+            if !tx.save_step(claim, name, result.clone()).await.map_err(failed)? {
+                tx.roll_back().await;
+                return Err(Error::refused(lease::lost(self.method)));
+            }
+            self.stored.store(true, SeqCst);
+        }
+        if self.validate_only {
+            tx.roll_back().await;
+        } else {
+            tx.commit().await.map_err(failed)?;
+        }
+        self.results().insert(name.to_owned(), result);
+        Ok(value)
+    }
+
+    fn results(&self) -> MutexGuard<'_, HashMap<String, Bytes>> {
+        self.results.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn failed(&self, error: SqlError) -> Error {
+        if !matches!(error.fault, Fault::Unavailable | Fault::Other) {
+            return Error::fault(error.fault, error);
+        }
+        telemetry::count(Event::StoreError, self.method);
+        tracing::error!(%error, "the database failed during a step");
+        Error::refused(if error.may_have_committed() {
+            outcome::commit_unknown()
+        } else {
+            store_unavailable()
+        })
+    }
+}
+
+fn read<T: Message + Default>(name: &str, result: &Bytes) -> Result<T> {
+    unseal(result).ok_or_else(|| {
+        tracing::error!(step = name, "a step's stored result is corrupt, newer, or of another type");
+        Error::refused(outcome::lost())
+    })
+}

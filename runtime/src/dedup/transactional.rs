@@ -1,0 +1,167 @@
+//! The transactional protocol: begin, claim the key, run the handler, store its reply, commit.
+//!
+//! The claim and the handler's writes are one transaction, so a crash at any point leaves both or
+//! neither. A rival's claim waits on ours in the database, and then finds our reply or a free key.
+
+use std::{future::pending, pin::pin, sync::Arc};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use tonic::{Response, Status};
+
+use super::{
+    attempt::{Answer, Attempt, completed},
+    outcome,
+    turns::Turn,
+    verdict::{self, Polling, Verdict},
+};
+use crate::{
+    Connection, Error, Refusal, Result,
+    deadline::timed_out,
+    error::{Undone, refusal_for},
+    fault::Fault,
+    store::{
+        Claim, State,
+        sql::{Begin, Claimed, Database, SqlError, Transaction},
+    },
+    supervise::Stage,
+    trial::catching,
+    wire::Wire,
+};
+
+pub(crate) type Handler<C> =
+    Box<dyn for<'a> FnOnce(&'a mut C) -> BoxFuture<'a, Result<Response<Wire>>> + Send>;
+
+pub(crate) async fn run<C: Connection>(
+    attempt: Attempt,
+    database: Arc<Database<C>>,
+    handler: Handler<C>,
+) -> Result<Answer, Refusal> {
+    match &attempt.claim {
+        Some(claim) => keyed(&attempt, claim, &database, handler).await,
+        None => unkeyed(&attempt, &database, handler).await,
+    }
+}
+
+async fn keyed<C: Connection>(
+    attempt: &Attempt,
+    claim: &Claim,
+    database: &Database<C>,
+    handler: Handler<C>,
+) -> Result<Answer, Refusal> {
+    let mut turn = attempt.turns.take((*claim.key().id(), Bytes::new())).await;
+    let mut tx = match win(attempt, claim, database, &mut turn).await? {
+        Ok(tx) => tx,
+        Err(replay) => return Ok(replay),
+    };
+    attempt.progress.enter(Stage::Running);
+    let result = handle(attempt, &mut tx, handler).await;
+    let Some(outcome) = result.as_ref().ok().and_then(|result| attempt.outcome(result)) else {
+        tx.roll_back().await;
+        return result.map(|result| attempt.answer(result));
+    };
+    let result = result?;
+    if result.is_err() {
+        // In a transaction of its own, the error could lose to a duplicate that then succeeds.
+        tx.undo_work().await.map_err(|error| refuse(attempt, error))?;
+    }
+    attempt.progress.enter(Stage::Settling);
+    tx.complete(claim, outcome.clone()).await.map_err(|error| refuse(attempt, error))?;
+    turn.share(&completed(claim, outcome));
+    Ok(attempt.answer(result))
+}
+
+async fn unkeyed<C: Connection>(
+    attempt: &Attempt,
+    database: &Database<C>,
+    handler: Handler<C>,
+) -> Result<Answer, Refusal> {
+    let mut tx = database.begin(begin(attempt)).await.map_err(|error| attempt.store_failed(&error))?;
+    let result = handle(attempt, &mut tx, handler).await;
+    if matches!(result, Ok(Ok(_))) && !attempt.validate_only {
+        attempt.progress.enter(Stage::Settling);
+        tx.commit().await.map_err(|error| refuse(attempt, error))?;
+    } else {
+        tx.roll_back().await;
+    }
+    result.map(|result| attempt.answer(result))
+}
+
+/// Goes on until the key is ours, in an open transaction, or there is an answer to replay.
+async fn win<C: Connection>(
+    attempt: &Attempt,
+    claim: &Claim,
+    database: &Database<C>,
+    turn: &mut Turn<'_>,
+) -> Result<Result<Transaction<C>, Answer>, Refusal> {
+    let (mut replacing, mut polling) = (None, Polling::new());
+    loop {
+        let record = if let Some(record) = turn.inherited() {
+            record
+        } else {
+            match database.claim(claim, replacing.take(), begin(attempt), attempt.spec.record_errors).await {
+                Ok(Claimed::Won(tx)) => return Ok(Ok(tx)),
+                Ok(Claimed::Taken(record)) => {
+                    if matches!(record.state, State::Completed { .. }) {
+                        turn.share(&record);
+                    }
+                    record
+                }
+                Err(error) => return Err(attempt.store_failed(&error)),
+            }
+        };
+        match verdict::on(&record, claim, attempt.spec)? {
+            Verdict::Replay(answer) => return Ok(Err(answer)),
+            Verdict::TakeOver(owner) => replacing = Some(owner),
+            Verdict::Wait => polling.pause().await,
+        }
+    }
+}
+
+fn begin(attempt: &Attempt) -> Begin {
+    Begin::for_handler(attempt.tenant.clone(), attempt.spec.isolation, attempt.timeout)
+}
+
+/// Runs the handler. A reply comes back only if the transaction is fit to commit.
+async fn handle<C: Connection>(
+    attempt: &Attempt,
+    tx: &mut Transaction<C>,
+    handler: Handler<C>,
+) -> Result<Result<Response<Wire>, Status>, Refusal> {
+    let trial = attempt.trial()?;
+    let result = {
+        let (connection, loan) = tx.lend();
+        let mut running = pin!(loan.during(catching(handler(connection))));
+        let Some(result) = attempt.in_time(&mut running).await else {
+            drop(trial);
+            // A statement may be running, and only the supervisor can drop that safely.
+            return pending().await;
+        };
+        result
+    };
+    let result = result.and_then(|response| match tx.check_depth() {
+        Ok(()) if attempt.time_left().is_zero() => Err(Error::refused(timed_out())),
+        checked => checked.map(|()| response),
+    });
+    trial.end(&result);
+    match result {
+        Ok(response) => Ok(Ok(response)),
+        Err(error) => error.into_answer(Undone::Yes).map(Err),
+    }
+}
+
+/// What the caller hears when the transaction would not commit.
+fn refuse(attempt: &Attempt, error: SqlError) -> Refusal {
+    if error.may_have_committed() {
+        attempt.store_failed(&error);
+        return outcome::commit_unknown();
+    }
+    match error.fault {
+        Fault::Conflict => refusal_for(Fault::Conflict, Undone::Yes),
+        Fault::Unavailable | Fault::Other => attempt.store_failed(&error),
+        Fault::Broken | Fault::Data => {
+            tracing::error!(%error, "the handler returned, but its transaction had failed or ended");
+            refusal_for(Fault::Broken, Undone::Yes)
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! What a call does when its key already has a record. Every mode reads every state the same way,
+//! since a deploy may change a method's mode.
+
+use std::time::Duration;
+
+use tonic::{Code, metadata::MetadataValue};
+
+use super::{
+    attempt::{Answer, Served},
+    fingerprint::{self, Likeness},
+    outcome::{self, Outcome},
+};
+use crate::{
+    Reason, Refusal, header,
+    spec::{DedupSpec, InFlight},
+    store::{Claim, Owner, Record, State},
+};
+
+/// The longest that a caller is told to wait for a call in flight. Most end well within a lease.
+const MAX_WAIT: Duration = Duration::from_secs(1);
+
+pub(super) enum Verdict {
+    Replay(Answer),
+    /// Another attempt is running, and this one waits for it.
+    Wait,
+    /// The last attempt failed or died, and this one runs in its place.
+    TakeOver(Owner),
+}
+
+pub(super) fn on(record: &Record, claim: &Claim, spec: &DedupSpec) -> Result<Verdict, Refusal> {
+    match fingerprint::compare(&record.fingerprint, claim.fingerprint()) {
+        Likeness::Unreadable => return Err(lost("its fingerprint is corrupt or in a newer format")),
+        Likeness::Different if spec.fingerprint => {
+            return Err(Refusal::new(
+                Reason::KeyReused,
+                "this idempotency key was used with a different request",
+            ));
+        }
+        Likeness::Unverifiable if spec.fingerprint => {
+            let message = "this idempotency key was used under another version of the method's schema, \
+                           and the two requests cannot be compared";
+            return Err(Refusal::new(Reason::KeyUnverifiable, message));
+        }
+        _ => {}
+    }
+    match &record.state {
+        State::Reserved { lease_left } if !record.state.is_vacant() => {
+            // A call that has run for a while is likely to run for a while longer.
+            let wait = record.age.clamp(MAX_WAIT / 10, MAX_WAIT).min(*lease_left);
+            let refusal = Refusal::new(Reason::InFlight, "a call with this idempotency key is still running");
+            match spec.in_flight {
+                InFlight::Wait => Ok(Verdict::Wait),
+                InFlight::Aborted => Err(refusal.with_wait(wait)),
+                InFlight::AlreadyExists => Err(refusal.with_wait(wait).with_code(Code::AlreadyExists)),
+            }
+        }
+        State::Reserved { .. } | State::Released => Ok(Verdict::TakeOver(record.owner)),
+        State::Completed { outcome } => replay(Outcome::decode(outcome)).map(Verdict::Replay),
+        State::Spent => Err(lost("it is spent, or in a state that this release does not know")),
+    }
+}
+
+fn replay(outcome: Option<Outcome>) -> Result<Answer, Refusal> {
+    match outcome {
+        Some(Outcome::Answered(mut result)) => {
+            let metadata = match &mut result {
+                Ok(response) => response.metadata_mut(),
+                Err(status) => status.metadata_mut(),
+            };
+            metadata.insert(header::REPLAYED, MetadataValue::from_static("true"));
+            Ok(Answer { served: Served::Replayed, result })
+        }
+        Some(Outcome::NotStored) => Err(Refusal::new(
+            Reason::ResponseNotStored,
+            "a call with this idempotency key succeeded, but its reply was too large to store",
+        )),
+        None => Err(lost("its outcome is corrupt or in a newer format")),
+    }
+}
+
+fn lost(why: &str) -> Refusal {
+    tracing::error!("a key's record cannot be replayed: {why}");
+    outcome::lost()
+}
+
+/// The pauses between looks at a key that another process holds.
+pub(super) struct Polling(Duration);
+
+impl Polling {
+    pub(super) fn new() -> Self {
+        Self(Duration::from_millis(5))
+    }
+
+    pub(super) async fn pause(&mut self) {
+        self.0 = (self.0 * 2).min(Duration::from_millis(250));
+        tokio::time::sleep(self.0.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+    }
+}

@@ -1,0 +1,185 @@
+//! A handler's error, and what the caller hears of it.
+
+use std::{fmt, time::Duration};
+
+use tonic::{Code, Status};
+
+use crate::{CallError, Effect, Reason, Refusal, fault::Fault, refusal::disown};
+
+pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// What a handler may return in place of `Result<T, Status>`.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A handler's error. `?` makes one from a [`Status`], a diesel error or a pool's error.
+///
+/// A status reaches the caller as it is. Anything else goes to the log, and the caller hears a
+/// [`Refusal`] with none of its text.
+///
+/// ```
+/// fn parse(amount: &str) -> onceward::Result<u64> {
+///     Ok(amount.parse().map_err(|_| tonic::Status::invalid_argument("not an amount"))?)
+/// }
+/// assert_eq!(parse("ten").unwrap_err().code(), tonic::Code::InvalidArgument);
+/// ```
+#[derive(Debug)]
+pub struct Error(Box<Kind>);
+
+#[derive(Debug)]
+enum Kind {
+    Status(Status),
+    Fault(Fault, BoxError),
+    Refused(Refusal),
+}
+
+/// Whether a handler's effects are all in a transaction that is now rolled back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Undone {
+    Yes,
+    No,
+}
+
+impl Error {
+    /// An error that the caller should not read: it is logged, and answered with `HANDLER_FAILED`.
+    pub fn internal(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::fault(Fault::Other, error)
+    }
+
+    pub(crate) fn fault(fault: Fault, error: impl Into<BoxError>) -> Self {
+        Self(Box::new(Kind::Fault(fault, error.into())))
+    }
+
+    pub(crate) fn refused(refusal: Refusal) -> Self {
+        Self(Box::new(Kind::Refused(refusal)))
+    }
+
+    /// The code that this error is answered with, outside a transaction.
+    pub fn code(&self) -> Code {
+        match &*self.0 {
+            Kind::Status(status) => status.code(),
+            Kind::Fault(fault, _) => refusal_for(*fault, Undone::No).code(),
+            Kind::Refused(refusal) => refusal.code(),
+        }
+    }
+
+    /// The status that this error was made from, if it was made from one.
+    pub fn status(&self) -> Option<&Status> {
+        match &*self.0 {
+            Kind::Status(status) => Some(status),
+            Kind::Fault(..) | Kind::Refused(_) => None,
+        }
+    }
+
+    /// Whether the database turned down the request's values, which says nothing of its health.
+    pub(crate) fn is_bad_data(&self) -> bool {
+        matches!(*self.0, Kind::Fault(Fault::Data, _))
+    }
+
+    /// The handler's own status, or our refusal in its place.
+    pub(crate) fn into_answer(self, undone: Undone) -> Result<Status, Refusal> {
+        match *self.0 {
+            Kind::Status(status) => Ok(disown(status)),
+            Kind::Refused(refusal) if undone == Undone::Yes => Err(refusal),
+            Kind::Refused(refusal) => Err(refusal.with_effect(Effect::Unknown)),
+            Kind::Fault(Fault::Conflict, error) => {
+                tracing::debug!(%error, "the handler's transaction met a conflict");
+                Err(refusal_for(Fault::Conflict, undone))
+            }
+            Kind::Fault(fault, error) => {
+                tracing::error!(%error, "the handler failed");
+                Err(refusal_for(fault, undone))
+            }
+        }
+    }
+}
+
+pub(crate) fn refusal_for(fault: Fault, undone: Undone) -> Refusal {
+    let refusal = match (fault, undone) {
+        (Fault::Conflict, _) => {
+            // Rivals that all waited equally long would meet again.
+            let wait = Duration::from_millis(fastrand::u64(5..=50));
+            Refusal::new(Reason::TransactionConflict, "the transaction lost to a concurrent one")
+                .with_wait(wait)
+        }
+        (Fault::Unavailable, Undone::Yes) => store_unavailable(),
+        _ => Refusal::new(Reason::HandlerFailed, "the handler failed; the server's log has the cause"),
+    };
+    if undone == Undone::Yes { refusal } else { refusal.with_effect(Effect::Unknown) }
+}
+
+pub(crate) fn store_unavailable() -> Refusal {
+    Refusal::new(Reason::StoreUnavailable, "the server cannot use its database or store")
+}
+
+/// The payload is left out: it may quote the request, and the panic hook has had it already.
+pub(crate) fn panicked() -> Refusal {
+    tracing::error!("the call panicked");
+    refusal_for(Fault::Other, Undone::No)
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.0 {
+            Kind::Status(status) => status.fmt(f),
+            Kind::Fault(_, error) => error.fmt(f),
+            Kind::Refused(refusal) => refusal.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match &*self.0 {
+            Kind::Status(status) => status.source(),
+            Kind::Fault(_, error) => Some(&**error),
+            Kind::Refused(_) => None,
+        }
+    }
+}
+
+impl From<Status> for Error {
+    fn from(status: Status) -> Self {
+        Self(Box::new(Kind::Status(status)))
+    }
+}
+
+/// A refusal that a handler met is not the verdict on the handler's own call, so only its code and
+/// message are passed on.
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        Status::from(refusal).into()
+    }
+}
+
+impl From<CallError> for Error {
+    fn from(error: CallError) -> Self {
+        Status::from(error).into()
+    }
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        error.into_answer(Undone::No).unwrap_or_else(Self::from)
+    }
+}
+
+#[cfg(feature = "_diesel")]
+impl From<diesel::result::Error> for Error {
+    fn from(error: diesel::result::Error) -> Self {
+        Self::fault(Fault::of(&error), error)
+    }
+}
+
+#[cfg(feature = "deadpool")]
+impl From<diesel_async::pooled_connection::deadpool::PoolError> for Error {
+    fn from(error: diesel_async::pooled_connection::deadpool::PoolError) -> Self {
+        Self::fault(Fault::Unavailable, error)
+    }
+}
+
+#[cfg(feature = "bb8")]
+impl From<diesel_async::pooled_connection::bb8::RunError> for Error {
+    fn from(error: diesel_async::pooled_connection::bb8::RunError) -> Self {
+        Self::fault(Fault::Unavailable, error)
+    }
+}

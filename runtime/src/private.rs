@@ -1,0 +1,49 @@
+//! What generated code calls. Nothing here is for people: it changes with `onceward-build`.
+
+#![allow(missing_docs)]
+
+pub use std::{future::Future, sync::Arc, time::Duration};
+
+pub use async_trait::async_trait;
+pub use futures_util::future::BoxFuture;
+pub use onceward_macros::*;
+pub use tonic::Code;
+
+pub use crate::{
+    client::{Wrap, call, call_idempotent, call_stream},
+    server::{
+        idempotent::{best_effort, reserve, transactional},
+        plain::{server_streaming, server_streaming as streaming, unary, unary as client_streaming},
+    },
+    spec::{DedupSpec, Field, InFlight, Isolation, MethodSpec, Mode, ServiceSpec, Shape, method},
+    store::sql::Fits,
+    wire::Wire,
+};
+
+/// Gives every handler's future one type, whichever error it returns.
+pub fn boxed<'a, R, E: Into<crate::Error>>(
+    handler: impl Future<Output = Result<R, E>> + Send + 'a,
+) -> BoxFuture<'a, crate::Result<R>> {
+    Box::pin(futures_util::TryFutureExt::err_into(handler))
+}
+
+/// Names the connection type in a reserve handler's parameter, however that is written.
+#[diagnostic::on_unimplemented(message = "`{Self}` is not a reservation")]
+pub trait Reserved {
+    type Connection;
+}
+
+impl<C> Reserved for crate::Reservation<C> {
+    type Connection = C;
+}
+
+/// The parsers of untrusted bytes, for the fuzzers and the benchmarks.
+pub mod parsers {
+    pub use crate::{
+        dedup::{
+            fingerprint::{Rules, canonical},
+            outcome::Outcome,
+        },
+        header::parse_timeout,
+    };
+}

@@ -1,0 +1,157 @@
+//! One multiplexed connection to Redis, made on first use and made again when it breaks.
+//!
+//! No caller waits longer than its timeout. While Redis is down most do not wait at all, and it is
+//! dialled at most ten times a second. A script that got no answer may still have run.
+
+use std::{
+    io,
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
+use redis::{
+    AsyncConnectionConfig, ErrorKind, FromRedisValue, RedisError, RedisResult, ScriptInvocation,
+    ServerErrorKind, aio::MultiplexedConnection,
+};
+use tokio::time::{Instant, timeout_at};
+
+use crate::{InvalidSetting, telemetry};
+
+/// What keys start with, unless the user says otherwise.
+pub(crate) const PREFIX: &str = "onceward:";
+
+const REDIAL_AFTER: Duration = Duration::from_millis(100);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub(crate) struct Link {
+    client: redis::Client,
+    /// What the connection is for, in logs and metrics.
+    purpose: &'static str,
+    dial: Mutex<Option<Arc<Dial>>>,
+    failing: AtomicBool,
+}
+
+/// One attempt to connect, and the connection that came of it.
+struct Dial {
+    began: Instant,
+    connection: Shared<BoxFuture<'static, RedisResult<MultiplexedConnection>>>,
+    broken: AtomicBool,
+}
+
+/// Parses a URL without repeating it in the error, since it may hold a password.
+pub(crate) fn open(url: &str) -> Result<redis::Client, InvalidSetting> {
+    redis::Client::open(url)
+        .map_err(|error| InvalidSetting(format!("the Redis URL must be like `redis://host:6379/0`: {error}")))
+}
+
+impl Link {
+    pub(crate) fn new(client: redis::Client, purpose: &'static str) -> Self {
+        Self { client, purpose, dial: Mutex::default(), failing: false.into() }
+    }
+
+    /// Runs a script, which must bear being run twice: a connection that Redis closed while it lay
+    /// idle shows only when it is used, so a script that finds it closed is sent once more.
+    pub(crate) async fn run<T: FromRedisValue>(
+        &self,
+        script: &ScriptInvocation<'_>,
+        timeout: Duration,
+    ) -> RedisResult<T> {
+        let deadline = Instant::now() + timeout;
+        let reply = match self.send(script, timeout, deadline).await {
+            Err(error) if error.is_connection_dropped() => self.send(script, timeout, deadline).await,
+            reply => reply,
+        };
+        self.conclude(reply)
+    }
+
+    /// Runs a script that must not run twice.
+    pub(crate) async fn run_once<T: FromRedisValue>(
+        &self,
+        script: &ScriptInvocation<'_>,
+        timeout: Duration,
+    ) -> RedisResult<T> {
+        self.conclude(self.send(script, timeout, Instant::now() + timeout).await)
+    }
+
+    fn conclude<T: FromRedisValue>(&self, reply: RedisResult<redis::Value>) -> RedisResult<T> {
+        self.report(reply.as_ref().err());
+        Ok(redis::from_redis_value(reply?)?)
+    }
+
+    async fn send(
+        &self,
+        script: &ScriptInvocation<'_>,
+        timeout: Duration,
+        deadline: Instant,
+    ) -> RedisResult<redis::Value> {
+        let dial = self.dial(timeout);
+        // Once a dial has taken longer than any call would wait, the calls stop waiting for it.
+        let mut connection = within(deadline.min(dial.began + timeout), dial.connection.clone()).await?;
+        if dial.broken.load(Relaxed) {
+            return Err(io::Error::from(io::ErrorKind::NotConnected).into());
+        }
+        let reply = within(deadline, script.invoke_async(&mut connection)).await;
+        if reply.as_ref().is_err_and(needs_new_connection) {
+            dial.broken.store(true, Relaxed);
+        }
+        reply
+    }
+
+    fn dial(&self, timeout: Duration) -> Arc<Dial> {
+        let mut current = self.dial.lock().unwrap_or_else(PoisonError::into_inner);
+        current.take_if(|dial| dial.has_failed() && dial.began.elapsed() >= REDIAL_AFTER);
+        current.get_or_insert_with(|| Arc::new(Dial::begin(self.client.clone(), timeout))).clone()
+    }
+
+    /// Counts every failure, and logs only the first and the recovery.
+    fn report(&self, error: Option<&RedisError>) {
+        if error.is_some() {
+            telemetry::redis_failed(self.purpose);
+        }
+        if self.failing.load(Relaxed) == error.is_some()
+            || self.failing.swap(error.is_some(), Relaxed) == error.is_some()
+        {
+            return;
+        }
+        if let Some(error) = error {
+            tracing::warn!(purpose = self.purpose, %error, "Redis is failing");
+        } else {
+            tracing::info!(purpose = self.purpose, "Redis is working again");
+        }
+    }
+}
+
+impl Dial {
+    /// Connects in a task of its own, since a handshake may need longer than one call can wait.
+    fn begin(client: redis::Client, timeout: Duration) -> Self {
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(CONNECT_TIMEOUT.max(timeout)))
+            .set_response_timeout(None);
+        let task =
+            tokio::spawn(async move { client.get_multiplexed_async_connection_with_config(&config).await });
+        let connection = task.map(|joined| joined.map_err(io::Error::other)?).boxed().shared();
+        Self { began: Instant::now(), connection, broken: false.into() }
+    }
+
+    fn has_failed(&self) -> bool {
+        self.broken.load(Relaxed) || matches!(self.connection.clone().now_or_never(), Some(Err(_)))
+    }
+}
+
+/// Silence may be a peer that has vanished, and a read-only server a primary that has been replaced.
+fn needs_new_connection(error: &RedisError) -> bool {
+    error.is_io_error()
+        || error.is_unrecoverable_error()
+        || error.kind() == ErrorKind::Server(ServerErrorKind::ReadOnly)
+}
+
+async fn within<T>(deadline: Instant, work: impl Future<Output = RedisResult<T>>) -> RedisResult<T> {
+    timeout_at(deadline, work).await.map_err(io::Error::from)?
+}

@@ -1,0 +1,168 @@
+//! Idempotent methods, in each of the three modes. They take and give bytes, and decode here.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use prost::Message;
+use tokio::time::Instant;
+use tonic::{Request, Response, Status};
+
+use super::{call::Call, entry::authorize, observe::observed, runtime::Shared};
+use crate::{
+    Connection, Error, Method, NoDatabase, Refusal, Reservation, Result, Wrapped,
+    deadline::{Deadline, timed_out},
+    dedup::{
+        self,
+        attempt::{Answer, Attempt},
+        fingerprint::Rules,
+        key::Asked,
+    },
+    dispose::Disposable,
+    error::Undone,
+    header,
+    spec::Mode,
+    store::{Claim, RecordKey, Store, sql::Fits},
+    supervise::{Progress, supervise},
+    wire::{Malformed, Wire},
+};
+
+type Reply<'a, Res> = BoxFuture<'a, Result<Response<Res>>>;
+
+/// Serves a call of a transactional method.
+pub fn transactional<T, C, H, Req, Res>(
+    wrapped: &Wrapped<T, C>,
+    method: Method,
+    request: Request<Wire>,
+    handler: for<'a> fn(&'a Arc<T>, Request<Req>, &'a mut H) -> Reply<'a, Res>,
+) -> impl Future<Output = Result<Response<Wire>, Status>> + Send
+where
+    T: Send + Sync + 'static,
+    H: Connection + Fits<C>,
+    Req: Message + Default + 'static,
+    Res: Message + 'static,
+{
+    let (handlers, database) = (wrapped.handlers.clone(), H::database(&wrapped.runtime.database).0);
+    serve(&wrapped.runtime.shared, method, request, move |attempt, request| {
+        let database = database.expect("a runtime whose type names a connection has a database");
+        let handler: dedup::transactional::Handler<H> =
+            Box::new(move |tx| Box::pin(async move { handler(&handlers, request, tx).await.map(encode) }));
+        Disposable::new(dedup::transactional::run(attempt, database, handler))
+    })
+}
+
+/// Serves a call of a reserve method.
+pub fn reserve<T, C, H, Req, Res>(
+    wrapped: &Wrapped<T, C>,
+    method: Method,
+    request: Request<Wire>,
+    handler: for<'a> fn(&'a Arc<T>, Request<Req>, &'a Reservation<H>) -> Reply<'a, Res>,
+) -> impl Future<Output = Result<Response<Wire>, Status>> + Send
+where
+    T: Send + Sync + 'static,
+    H: Fits<C>,
+    Req: Message + Default + 'static,
+    Res: Message + 'static,
+{
+    let (handlers, database) = (wrapped.handlers.clone(), H::database(&wrapped.runtime.database).0);
+    let store = wrapped.runtime.shared.stores.for_reserve(database.is_some());
+    serve(&wrapped.runtime.shared, method, request, move |attempt, request| {
+        let handler: dedup::reserve::Handler<H> = Box::new(move |reservation| {
+            Box::pin(async move { handler(&handlers, request, &reservation).await.map(encode) })
+        });
+        Disposable::new(dedup::reserve::run(attempt, store, database, handler))
+    })
+}
+
+/// Serves a call of a best-effort method.
+pub fn best_effort<T, C, Req, Res>(
+    wrapped: &Wrapped<T, C>,
+    method: Method,
+    request: Request<Wire>,
+    handler: for<'a> fn(&'a Arc<T>, Request<Req>) -> Reply<'a, Res>,
+) -> impl Future<Output = Result<Response<Wire>, Status>> + Send
+where
+    T: Send + Sync + 'static,
+    Req: Message + Default + 'static,
+    Res: Message + 'static,
+{
+    let handlers = wrapped.handlers.clone();
+    let store: Arc<dyn Store> = wrapped.runtime.shared.stores.memory.clone();
+    serve(&wrapped.runtime.shared, method, request, move |attempt, request| {
+        let handler: dedup::reserve::Handler<NoDatabase> =
+            Box::new(move |_| Box::pin(async move { handler(&handlers, request).await.map(encode) }));
+        Disposable::new(dedup::reserve::run(attempt, store, None, handler))
+    })
+}
+
+fn encode<Res: Message>(response: Response<Res>) -> Response<Wire> {
+    header::disown(response).map(|reply| Wire(reply.encode_to_vec().into()))
+}
+
+fn serve<Req: Message + Default + 'static>(
+    shared: &Shared,
+    method: Method,
+    request: Request<Wire>,
+    protocol: impl FnOnce(Attempt, Request<Req>) -> Disposable<Result<Answer, Refusal>> + Send,
+) -> impl Future<Output = Result<Response<Wire>, Status>> + Send {
+    let started = Instant::now();
+    observed(method, started, async move {
+        let (mut call, Wire(bytes)) = Call::new(method, request);
+        let deadline = shared.hooks.admit(shared.plans.of(method), &mut call, started).await?;
+        let mut message = match Req::decode(bytes.clone()) {
+            Ok(message) => message,
+            // As tonic answers.
+            Err(error) => return Ok(Answer::rejected(Status::internal(error.to_string()))),
+        };
+        if let Some(hook) = &shared.hooks.authorize {
+            (call, message) = match authorize(hook, call, message, &deadline).await? {
+                Ok(allowed) => allowed,
+                Err(status) => return Ok(Answer::rejected(status)),
+            };
+        }
+        let attempt = match attempt(shared, &call, &bytes, deadline) {
+            Ok(attempt) => attempt,
+            Err(error) => return error.into_answer(Undone::Yes).map(Answer::rejected),
+        };
+        let (progress, timeout) = (attempt.progress.clone(), attempt.timeout);
+        let stop = if attempt.claim.is_some() { Some(timeout) } else { deadline.earliest() };
+        let running = protocol(attempt, call.into_request(message, stop));
+        supervise(running, progress, timeout, deadline.caller).await.ok_or_else(timed_out)?
+    })
+}
+
+/// Finds the call's key, counts the call against the bound, and takes its fingerprint.
+fn attempt(shared: &Shared, call: &Call, message: &[u8], deadline: Deadline) -> Result<Attempt> {
+    let (method, plan) = (call.method, shared.plans.of(call.method));
+    let spec = method.spec().dedup.as_ref().expect("generated for an idempotent method");
+    let malformed = |Malformed| Status::internal("failed to decode Protobuf message");
+
+    let asked = Asked::read(spec, message).map_err(malformed)?;
+    let key = asked.key(spec, &call.metadata).map_err(Error::refused)?;
+    let claimed = key.as_deref().filter(|_| !asked.validate_only);
+    if claimed.is_some() || shared.sets_tenant && spec.mode != Mode::BestEffort {
+        shared.hooks.require_tenant(call).map_err(Error::refused)?;
+    }
+    let permit = Arc::new(shared.load.admit().map_err(Error::refused)?);
+    let tenant = call.tenant.clone().unwrap_or_default();
+
+    let claim = claimed.map(|key| {
+        let rules = Rules { shapes: method.service.shapes, root: spec.shape };
+        let fingerprint = rules.fingerprint(*plan.rules.get_or_init(|| rules.digest()), message)?;
+        let key = RecordKey::new(tenant.clone(), method.name(), key);
+        Ok(Arc::new(Claim::new(key, fingerprint, spec.lease, plan.ttl.unwrap_or(spec.ttl))))
+    });
+    let claim = claim.transpose().map_err(malformed)?;
+    Ok(Attempt {
+        plan: plan.clone(),
+        spec,
+        deadline,
+        timeout: deadline.method.expect("an idempotent method has a timeout"),
+        progress: claim.as_ref().map_or_else(Progress::default, |claim| claim.progress.clone()),
+        tenant,
+        key,
+        claim,
+        validate_only: asked.validate_only,
+        turns: shared.turns.clone(),
+        permit,
+    })
+}

@@ -1,0 +1,96 @@
+//! Where the records of reserve and best-effort methods live.
+//!
+//! The runtime's database is the default. A reserve method whose handler takes a plain
+//! [`&Reservation`](crate::Reservation) can use any [`Store`] instead.
+
+mod key;
+mod memory;
+mod record;
+#[cfg(feature = "redis")]
+mod redis;
+pub(crate) mod sql;
+
+use std::fmt;
+
+use async_trait::async_trait;
+pub use bytes::Bytes;
+
+pub(crate) use self::key::hash_parts;
+#[cfg(feature = "redis")]
+pub use self::redis::RedisStore;
+pub use self::{
+    key::RecordKey,
+    memory::MemoryStore,
+    record::{Claim, Owner, Record, State},
+};
+use crate::error::BoxError;
+
+/// Keeps one [`Record`] for each key, and changes it only for its owner.
+///
+/// A store makes no decisions: it compares no fingerprints and reads no outcomes. It must make each
+/// operation atomic, time everything by one clock that all replicas share, and treat a record past
+/// its expiry as absent. An operation's future may be dropped at any point.
+///
+/// The four writes after `reserve` apply only while the record is [`State::Reserved`] by the
+/// claim's owner, whether or not the lease has lapsed, and return whether they applied.
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// Reserves the key, and returns `None`, in two cases:
+    ///
+    /// - It has no record. The new one takes the claim's fingerprint.
+    /// - Its record [is vacant](State::is_vacant) and was last owned by `replacing`. That record
+    ///   keeps its fingerprint and its age.
+    ///
+    /// The lease then ends `claim.lease()` from now, and the record expires `claim.ttl()` after
+    /// that. In any other case nothing changes, and the record in the way is returned.
+    async fn reserve(&self, claim: &Claim, replacing: Option<Owner>) -> Result<Option<Record>, StoreError>;
+
+    /// Starts the lease anew, and moves the expiry with it.
+    async fn renew(&self, claim: &Claim) -> Result<bool, StoreError>;
+
+    /// Makes the record [`State::Completed`], to expire `claim.ttl()` from now.
+    ///
+    /// It is repeated when its answer is lost, so it also returns `true` for a record that this
+    /// owner has completed already.
+    async fn complete(&self, claim: &Claim, outcome: Bytes) -> Result<bool, StoreError>;
+
+    /// Makes the record [`State::Released`], to expire `claim.ttl()` from now.
+    async fn release(&self, claim: &Claim) -> Result<bool, StoreError>;
+
+    /// Deletes the record.
+    async fn free(&self, claim: &Claim) -> Result<bool, StoreError>;
+
+    /// Reads a record.
+    async fn get(&self, key: &RecordKey) -> Result<Option<Record>, StoreError>;
+
+    /// Deletes a record, whoever owns it, and returns whether there was one.
+    async fn forget(&self, key: &RecordKey) -> Result<bool, StoreError>;
+
+    /// Deletes expired records, and returns how many. A store that drops them itself need not.
+    async fn sweep(&self) -> Result<u64, StoreError> {
+        Ok(0)
+    }
+}
+
+/// A store could not do as asked, or cannot tell whether it did. The text is logged, never sent.
+#[derive(Debug)]
+pub struct StoreError(BoxError);
+
+impl StoreError {
+    /// Wraps an error or a message.
+    pub fn new(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self(error.into())
+    }
+}
+
+impl fmt::Display for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for StoreError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source()
+    }
+}

@@ -1,0 +1,120 @@
+//! What goes into a store, and what comes out.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::RecordKey;
+use crate::supervise::Progress;
+
+/// A random token that stands for one attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Owner([u8; 16]);
+
+impl Owner {
+    /// The token that [`as_bytes`](Self::as_bytes) gave.
+    pub fn from_bytes(bytes: [u8; 16]) -> Self {
+        Self(bytes)
+    }
+
+    /// The token, to store.
+    pub fn as_bytes(&self) -> &[u8; 16] {
+        &self.0
+    }
+}
+
+/// One attempt's bid for a key.
+#[derive(Clone, Debug)]
+pub struct Claim {
+    key: RecordKey,
+    fingerprint: Bytes,
+    owner: Owner,
+    lease: Duration,
+    ttl: Duration,
+    /// Lets the SQL store say that the call can still be cancelled while it waits for the pool.
+    pub(crate) progress: Progress,
+}
+
+impl Claim {
+    /// A claim with a new owner. The runtime makes these; a store's own tests may too.
+    pub fn new(key: RecordKey, fingerprint: Bytes, lease: Duration, ttl: Duration) -> Self {
+        let owner = Owner(uuid::Uuid::new_v4().into_bytes());
+        Self { key, fingerprint, owner, lease, ttl, progress: Progress::default() }
+    }
+
+    /// What the record is filed under.
+    pub fn key(&self) -> &RecordKey {
+        &self.key
+    }
+
+    /// The request's fingerprint, to store as it is.
+    pub fn fingerprint(&self) -> &Bytes {
+        &self.fingerprint
+    }
+
+    /// This attempt's token.
+    pub fn owner(&self) -> Owner {
+        self.owner
+    }
+
+    /// How long a reservation lasts unless it is renewed.
+    pub fn lease(&self) -> Duration {
+        self.lease
+    }
+
+    /// How long the record lasts once the reservation has ended.
+    pub fn ttl(&self) -> Duration {
+        self.ttl
+    }
+}
+
+/// What a store holds for a key. Times are relative to the moment it was read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Record {
+    /// How far the key's call has come.
+    pub state: State,
+    /// The fingerprint of the first request with this key.
+    pub fingerprint: Bytes,
+    /// The attempt that reserved it last.
+    pub owner: Owner,
+    /// The time since the key was first claimed.
+    pub age: Duration,
+    /// The time until the record reads as absent.
+    pub expires_in: Duration,
+}
+
+impl Record {
+    /// A record as a store has read it.
+    pub fn new(state: State, fingerprint: Bytes, owner: Owner, age: Duration, expires_in: Duration) -> Self {
+        Self { state, fingerprint, owner, age, expires_in }
+    }
+}
+
+/// How far a key's call has come.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum State {
+    /// An attempt is running, or died while it was.
+    Reserved {
+        /// Zero once the lease has lapsed.
+        lease_left: Duration,
+    },
+    /// The last attempt failed. A retry of the same request runs the handler again.
+    Released,
+    /// The call ended, and a retry gets this outcome.
+    Completed {
+        /// The reply or recorded error, in onceward's own format.
+        outcome: Bytes,
+    },
+    /// The call had its effect and left no outcome. A store also reports this for a record that it
+    /// cannot read, because a spent key never runs its handler again.
+    Spent,
+}
+
+impl State {
+    /// Whether another attempt may take the record over: it is released, or its lease has lapsed.
+    pub fn is_vacant(&self) -> bool {
+        matches!(self, Self::Released | Self::Reserved { lease_left: Duration::ZERO })
+    }
+}

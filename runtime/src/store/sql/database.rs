@@ -1,0 +1,150 @@
+//! The application's database, and the claiming of keys in it.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    Begin, Connection, SqlError, Transaction,
+    checkout::Checkout,
+    engine::{Command, Reply, Survey},
+    query::{Statement, Value},
+    session::Session,
+    statements::{Found, Statements},
+    transaction::MARK,
+};
+use crate::{
+    fault::Fault,
+    store::{Claim, Owner, Record},
+};
+
+pub(crate) struct Database<C> {
+    pub(super) checkout: Checkout<C>,
+    pub(super) statements: Arc<Statements>,
+    pub(super) survey: Survey,
+    /// Puts `$tenant` where row-level security looks for it.
+    pub(super) set_tenant: Option<Arc<Statement>>,
+    /// Why a sweep would miss records, if it would.
+    pub(crate) sweep_obstacle: Option<String>,
+}
+
+pub(crate) enum Claimed<T> {
+    Won(T),
+    Taken(Record),
+}
+
+/// How the next try at a key goes.
+#[derive(Clone, Copy)]
+pub(super) enum Bid {
+    Insert,
+    /// Insert, in place of an expired record.
+    Reclaim,
+    TakeOver(Owner),
+}
+
+impl Bid {
+    pub(super) fn new(replacing: Option<Owner>) -> Self {
+        replacing.map_or(Self::Insert, Self::TakeOver)
+    }
+
+    /// Adds the commands that leave the record in `state`. Their count is 1 if the bid wins.
+    pub(super) fn place(
+        self,
+        commands: &mut Vec<Command>,
+        statements: &Statements,
+        claim: &Claim,
+        state: &str,
+    ) {
+        let state = ("state", Value::text(state));
+        if let Self::Reclaim = self {
+            commands.push(Command::Query(statements.delete_expired.of(claim, &[])));
+        }
+        commands.push(Command::Query(match self {
+            Self::Insert | Self::Reclaim => statements.insert.of(claim, &[state]),
+            Self::TakeOver(owner) => {
+                statements.take_over.of(claim, &[state, ("replacing", Value::blob(owner.as_bytes()))])
+            }
+        }));
+    }
+}
+
+/// Bids until one wins or meets a live record. `attempt` returns what it won, or what it found in
+/// the way. The call's deadline bounds the loop.
+pub(super) async fn bid_until_decided<T, F>(
+    mut bid: Bid,
+    attempt: impl Fn(Bid) -> F,
+) -> Result<Claimed<T>, SqlError>
+where
+    F: Future<Output = Result<Result<T, Found>, SqlError>>,
+{
+    let mut rounds = 0;
+    loop {
+        match attempt(bid).await {
+            Ok(Ok(won)) => return Ok(Claimed::Won(won)),
+            Ok(Err(Found::Live(record))) => return Ok(Claimed::Taken(record)),
+            Ok(Err(Found::Expired)) => bid = Bid::Reclaim,
+            Ok(Err(Found::Nothing)) => bid = Bid::Insert,
+            // PostgreSQL above READ COMMITTED fails the loser's claim, and InnoDB deadlocks the
+            // waiters of a winner that rolls back.
+            Err(error) if error.fault == Fault::Conflict => {}
+            Err(error) => return Err(error),
+        }
+        rounds += 1;
+        if rounds > 2 {
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(1..=rounds.min(100)))).await;
+        }
+    }
+}
+
+impl<C: Connection> Database<C> {
+    /// A connection, and the commands that begin a transaction on it, for the caller to add to.
+    pub(super) async fn session(&self, begin: Begin) -> Result<(Session<C>, Vec<Command>), SqlError> {
+        let (borrowed, turn) = self.checkout.get(begin.purpose).await?;
+        let set_tenant =
+            self.set_tenant.as_ref().map(|statement| statement.bind(|_| Value::text(&begin.tenant)));
+        let commands = [Command::Begin(begin)].into_iter().chain(set_tenant.map(Command::Query)).collect();
+        Ok((Session::new(borrowed, turn, self.survey.clone())?, commands))
+    }
+
+    /// Runs `commands` as a whole transaction, in one round trip where the engine can.
+    pub(super) async fn run(
+        &self,
+        begin: Begin,
+        commands: impl IntoIterator<Item = Command>,
+    ) -> Result<Reply, SqlError> {
+        let (mut session, mut all) = self.session(begin).await?;
+        all.extend(commands);
+        all.push(Command::Commit);
+        session.exchange(all).await
+    }
+
+    /// Begins a transaction that claims no key.
+    pub(crate) async fn begin(&self, begin: Begin) -> Result<Transaction<C>, SqlError> {
+        let (mut session, mut commands) = self.session(begin).await?;
+        commands.push(MARK);
+        session.exchange(commands).await?;
+        Ok(Transaction::new(session, self.statements.clone()))
+    }
+
+    /// Begins a transaction and claims a key in it. With `undoable`, the handler's work can later
+    /// be undone apart from the claim.
+    pub(crate) async fn claim(
+        &self,
+        claim: &Claim,
+        replacing: Option<Owner>,
+        begin: Begin,
+        undoable: bool,
+    ) -> Result<Claimed<Transaction<C>>, SqlError> {
+        let begin = &begin;
+        bid_until_decided(Bid::new(replacing), |bid| async move {
+            let (mut session, mut commands) = self.session(begin.clone()).await?;
+            bid.place(&mut commands, &self.statements, claim, "spent");
+            commands.extend(undoable.then_some(MARK));
+            if session.exchange(commands).await?.count == 1 {
+                return Ok(Ok(Transaction::new(session, self.statements.clone())));
+            }
+            // A statement of its own, to see a rival that committed while the bid waited.
+            let read = Command::Query(self.statements.read.of(claim, &[]));
+            Ok(Err(session.exchange(vec![read, Command::Rollback]).await?.row.into()))
+        })
+        .await
+    }
+}

@@ -1,0 +1,193 @@
+//! What an engine supplies. Nothing here names diesel, so the protocol builds without it.
+
+use std::{
+    borrow::Cow,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use super::{
+    Begin,
+    query::{Query, Row, Value},
+};
+use crate::{error::BoxError, fault::Fault};
+
+pub trait Engine: Sized + Send + 'static {
+    const DIALECT: &'static Dialect;
+
+    /// Looks at the database once, as the runtime is built.
+    fn survey(&mut self) -> impl Future<Output = Result<Survey, SqlError>> + Send {
+        async { Ok(Survey::default()) }
+    }
+
+    /// Runs `commands` in order, in as few round trips as it can. After one that fails, none of the
+    /// others has any effect but to end the transaction.
+    fn exchange(
+        &mut self,
+        commands: Vec<Command>,
+        survey: &Survey,
+        interrupt: &Interrupt,
+    ) -> impl Future<Output = Result<Reply, SqlError>> + Send;
+
+    /// Deals with a statement that nobody waits for any more, and tells whether the connection can
+    /// still be rolled back and used. A COMMIT is never cancelled.
+    fn interrupt(&mut self, committing: bool) -> impl Future<Output = bool> + Send;
+
+    /// How diesel's transaction manager sees the connection.
+    fn depth(&mut self) -> Depth;
+
+    /// Keeps the manager in step with what we send, so that a handler's own transaction nests, and
+    /// the pool knows a connection that is not fit to lend.
+    fn set_depth(&mut self, depth: Depth);
+}
+
+/// The words in which engines differ. [`statements`](super::statements) has the sentences.
+pub struct Dialect {
+    pub(super) migrations: &'static [&'static str],
+    /// Whether the whole database takes one write transaction at a time.
+    pub(super) single_writer: bool,
+    /// The time of this statement in Unix milliseconds.
+    pub(super) now: &'static str,
+    /// What goes around an INSERT's table and values for it to skip a key that is taken.
+    pub(super) insert_or_skip: (&'static str, &'static str),
+    /// `$id`, once every step that holds [`step_lock`](Self::step_lock) on that record has ended.
+    pub(super) id_after_steps: &'static str,
+    pub(super) step_lock: &'static str,
+    /// In place of the usual completion of a transactional claim.
+    pub(super) complete_claim: Option<&'static str>,
+    /// Deletes the records that `{due}` selects, and none that a call has reclaimed since.
+    pub(super) sweep: &'static str,
+    /// Counts the tables called `$name`.
+    pub(super) count_tables: &'static str,
+    /// Is 1 if row-level security applies to us on the table `$name`.
+    pub(super) row_security: Option<&'static str>,
+}
+
+/// What an engine found out at start-up.
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    /// Whether statements stay prepared on their connection.
+    pub(super) caches_statements: bool,
+    /// Whether the server can look for a vanished client in the middle of a statement.
+    pub(super) checks_client: bool,
+    /// The limits that the connection has already. Ours never loosen them.
+    pub(super) statement_limit: Option<Duration>,
+    pub(super) idle_limit: Option<Duration>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Command {
+    Begin(Begin),
+    /// One statement; or several, if it is alone in its exchange.
+    Script(Cow<'static, str>),
+    Query(Query),
+    /// A write that fails unless it finds its row.
+    MustMatch(Query),
+    Commit,
+    Rollback,
+}
+
+/// What an exchange brought back.
+#[derive(Debug, Default)]
+pub struct Reply {
+    /// The rows that its last write matched.
+    pub(super) count: usize,
+    /// The first row of its last read.
+    pub(super) row: Option<Row>,
+}
+
+/// What one command brought back.
+pub(super) enum Output {
+    Nothing,
+    Count(usize),
+    Row(Option<Row>),
+}
+
+impl Reply {
+    pub(super) fn add(&mut self, command: &Command, output: Output) -> Result<(), SqlError> {
+        match (command, output) {
+            (Command::MustMatch(_), Output::Count(0)) => {
+                return Err(SqlError::new(
+                    Fault::Broken,
+                    "the claim is gone: its transaction was rolled back",
+                ));
+            }
+            (_, Output::Count(count)) => self.count = count,
+            (_, Output::Row(row)) => self.row = row,
+            (_, Output::Nothing) => {}
+        }
+        Ok(())
+    }
+
+    /// The number in the row's first column, or zero.
+    pub(super) fn number(&self) -> i64 {
+        match self.row.as_deref() {
+            Some([Some(Value::Int(number)), ..]) => *number,
+            _ => 0,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    Idle,
+    /// In one transaction, and no savepoint of diesel's.
+    Open,
+    /// Deeper, or in an error that the manager cannot get out of.
+    Unfit,
+}
+
+/// Raised when a future that may be running a statement is dropped.
+#[derive(Clone, Debug, Default)]
+pub struct Interrupt(Arc<AtomicBool>);
+
+impl Interrupt {
+    pub(super) fn is_raised(&self) -> bool {
+        self.0.load(SeqCst)
+    }
+
+    /// Runs `work`, and is raised just before `work` is dropped unfinished. SQLite's futures wait
+    /// for their statement as they are dropped, so it must hear first.
+    pub(crate) async fn during<T>(self, work: impl Future<Output = T>) -> T {
+        struct Armed(Option<Interrupt>);
+
+        impl Drop for Armed {
+            fn drop(&mut self) {
+                self.0.iter().for_each(|interrupt| interrupt.0.store(true, SeqCst));
+            }
+        }
+
+        let work = std::pin::pin!(work);
+        let mut armed = Armed(Some(self));
+        let output = work.await;
+        armed.0 = None;
+        output
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{source}")]
+pub struct SqlError {
+    pub(crate) fault: Fault,
+    commit_sent: bool,
+    source: BoxError,
+}
+
+impl SqlError {
+    pub(super) fn new(fault: Fault, source: impl Into<BoxError>) -> Self {
+        Self { fault, commit_sent: false, source: source.into() }
+    }
+
+    /// Notes the last command that was sent.
+    pub(super) fn at(self, command: Option<&Command>) -> Self {
+        Self { commit_sent: matches!(command, Some(Command::Commit)), ..self }
+    }
+
+    /// Whether COMMIT was sent, and the error is not one by which the database turns it down.
+    pub(crate) fn may_have_committed(&self) -> bool {
+        self.commit_sent && matches!(self.fault, Fault::Unavailable | Fault::Other)
+    }
+}

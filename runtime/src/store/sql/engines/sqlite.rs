@@ -1,0 +1,145 @@
+//! SQLite, with all the commands of an exchange in one visit to a blocking thread.
+//!
+//! A write transaction begins with BEGIN IMMEDIATE: a deferred one that later finds another writer
+//! fails at once. Another process's lock is waited out here, where the wait can be cancelled.
+
+use std::{num::NonZeroU32, sync::Arc, time::Duration};
+
+use diesel::{
+    Connection as _, QueryResult, SqliteConnection,
+    connection::{AnsiTransactionManager, LoadConnection, SimpleConnection, TransactionManager},
+    sqlite::ProgressDecision,
+};
+use diesel_async::sync_connection_wrapper::SyncConnectionWrapper;
+
+use crate::{
+    fault::Fault,
+    store::sql::{
+        Connection, SqlError,
+        begin::Purpose,
+        engine::{Command, Depth, Dialect, Engine, Interrupt, Output, Reply, Survey},
+        migrations,
+    },
+};
+
+/// How many of SQLite's instructions run between two looks at the interrupt.
+const INSTRUCTIONS: NonZeroU32 = NonZeroU32::new(10_000).unwrap();
+
+impl Connection for SyncConnectionWrapper<SqliteConnection> {}
+
+impl Engine for SyncConnectionWrapper<SqliteConnection> {
+    const DIALECT: &'static Dialect = &Dialect {
+        migrations: migrations::SQLITE,
+        single_writer: true,
+        now: "CAST(unixepoch('subsec') * 1000 AS INTEGER)",
+        insert_or_skip: ("INSERT INTO", "ON CONFLICT DO NOTHING"),
+        id_after_steps: "$id",
+        step_lock: "",
+        complete_claim: None,
+        sweep: "DELETE FROM {records} WHERE id IN (SELECT id {due})",
+        count_tables: "SELECT count(*) FROM sqlite_schema WHERE type = 'table' AND name = $name",
+        row_security: None,
+    };
+
+    /// Turns on the write-ahead log, so that readers and the writer do not wait for each other.
+    async fn survey(&mut self) -> Result<Survey, SqlError> {
+        let wal = vec![Command::Script("PRAGMA journal_mode = WAL".into())];
+        self.exchange(wal, &Survey::default(), &Interrupt::default()).await.map(|_| Survey::default())
+    }
+
+    async fn exchange(
+        &mut self,
+        commands: Vec<Command>,
+        _: &Survey,
+        interrupt: &Interrupt,
+    ) -> Result<Reply, SqlError> {
+        let commands = Arc::new(commands);
+        loop {
+            let (commands, interrupt) = (commands.clone(), interrupt.clone());
+            match self.spawn_blocking(move |connection| Ok(run(connection, &commands, &interrupt))).await? {
+                Some(result) => return result,
+                None => tokio::time::sleep(Duration::from_millis(fastrand::u64(1..=5))).await,
+            }
+        }
+    }
+
+    /// The progress handler has stopped the statement already.
+    async fn interrupt(&mut self, _: bool) -> bool {
+        true
+    }
+
+    fn depth(&mut self) -> Depth {
+        super::depth(self)
+    }
+
+    fn set_depth(&mut self, depth: Depth) {
+        super::set_depth(self, depth);
+    }
+}
+
+/// `None` if the database is locked by another connection, and nothing was done.
+fn run(
+    connection: &mut SqliteConnection,
+    commands: &[Command],
+    interrupt: &Interrupt,
+) -> Option<Result<Reply, SqlError>> {
+    let mut reply = Reply::default();
+    for (index, command) in commands.iter().enumerate() {
+        let output =
+            execute(connection, command, interrupt).map_err(|error| SqlError::from(error).at(Some(command)));
+        match output.and_then(|output| reply.add(command, output)) {
+            Ok(()) => {}
+            Err(error) if error.fault != Fault::Conflict => return Some(Err(error)),
+            Err(_) if index == 0 && matches!(command, Command::Begin(_) | Command::Script(_)) => return None,
+            Err(error) => return Some(Err(error)),
+        }
+    }
+    Some(Ok(reply))
+}
+
+fn execute(
+    connection: &mut SqliteConnection,
+    command: &Command,
+    interrupt: &Interrupt,
+) -> QueryResult<Output> {
+    // After some errors diesel takes the transaction for rolled back, and runs nothing until told.
+    let reopen = |connection: &mut SqliteConnection| {
+        *AnsiTransactionManager::transaction_manager_status_mut(connection) = super::status(Depth::Open);
+    };
+    match command {
+        Command::Begin(begin) => {
+            reopen(connection);
+            if begin.purpose == Purpose::Read {
+                // Takes the read lock now, while a wait for it can still start over.
+                let begun = connection.batch_execute("BEGIN; PRAGMA schema_version");
+                begun.inspect_err(|_| _ = connection.batch_execute("ROLLBACK"))?;
+            } else {
+                connection.batch_execute("BEGIN IMMEDIATE")?;
+            }
+            let interrupt = interrupt.clone();
+            connection.on_progress(INSTRUCTIONS, move || {
+                if interrupt.is_raised() { ProgressDecision::Interrupt } else { ProgressDecision::Continue }
+            });
+        }
+        Command::Script(script) => connection.batch_execute(script)?,
+        Command::Query(query) | Command::MustMatch(query) => {
+            let columns = query.statement.columns;
+            if columns.is_empty() {
+                return connection.execute_returning_count(query).map(Output::Count);
+            }
+            let first = connection.load(query)?.next();
+            return first.map(|row| super::decode(&row?, columns)).transpose().map(Output::Row);
+        }
+        Command::Commit => {
+            connection.remove_progress_handler();
+            connection.batch_execute("COMMIT")?;
+        }
+        Command::Rollback => {
+            connection.remove_progress_handler();
+            reopen(connection);
+            // SQLite rolls back by itself after an interrupt, and then ROLLBACK alone is an error.
+            connection.batch_execute("SAVEPOINT onceward_end; ROLLBACK")?;
+        }
+    }
+    Ok(Output::Nothing)
+}

@@ -1,0 +1,95 @@
+//! A statement with named parameters, and the values that go in and come out.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+
+use crate::store::Claim;
+
+#[derive(Debug)]
+pub struct Statement {
+    /// Stretches of SQL, each followed by the name of a parameter, or by none at the end.
+    pub(super) pieces: Vec<(String, Option<String>)>,
+    /// Empty if the statement is run for its count of rows.
+    pub(super) columns: &'static [Column],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Column {
+    Int,
+    Text,
+    Blob,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Value {
+    Int(i64),
+    Text(String),
+    Blob(Bytes),
+}
+
+pub(super) type Row = Vec<Option<Value>>;
+
+#[derive(Clone, Debug)]
+pub struct Query {
+    pub(super) statement: Arc<Statement>,
+    pub(super) values: Vec<Value>,
+}
+
+impl Statement {
+    /// In `sql`, `$name` is a parameter and `{schema}` goes before a table. The schema is a user's
+    /// text, so it is put in after the parameters are found.
+    pub(super) fn new(sql: &str, schema: &str, columns: &'static [Column]) -> Arc<Self> {
+        let (mut pieces, mut rest) = (Vec::new(), sql);
+        while let Some((before, after)) = rest.split_once('$') {
+            let end = after.find(|c: char| !c.is_ascii_lowercase()).unwrap_or(after.len());
+            pieces.push((before.replace("{schema}", schema), Some(after[..end].to_owned())));
+            rest = &after[end..];
+        }
+        pieces.push((rest.replace("{schema}", schema), None));
+        Arc::new(Self { pieces, columns })
+    }
+
+    pub(super) fn bind(self: &Arc<Self>, value: impl Fn(&str) -> Value) -> Query {
+        let values = self.pieces.iter().filter_map(|(_, name)| name.as_deref()).map(value).collect();
+        Query { statement: self.clone(), values }
+    }
+
+    /// For a statement with no parameters.
+    pub(super) fn unbound(self: &Arc<Self>) -> Query {
+        self.bind(|name| unreachable!("no value for ${name}"))
+    }
+
+    /// Takes the parameters from `claim`, and those that it does not have from `others`.
+    pub(super) fn of(self: &Arc<Self>, claim: &Claim, others: &[(&str, Value)]) -> Query {
+        let key = claim.key();
+        self.bind(|name| match name {
+            "id" => Value::blob(key.id()),
+            "tenant" => Value::text(key.tenant()),
+            "method" => Value::text(key.method()),
+            // Only for operators to read. A key may hold any byte, and a text column may not.
+            "key" => Value::Text(key.key().escape_ascii().to_string()),
+            "fingerprint" => Value::Blob(claim.fingerprint().clone()),
+            "owner" => Value::blob(claim.owner().as_bytes()),
+            "lease" => Value::millis(claim.lease()),
+            "ttl" => Value::millis(claim.ttl()),
+            _ => {
+                others.iter().find(|(other, _)| *other == name).expect("a value for each parameter").1.clone()
+            }
+        })
+    }
+}
+
+impl Value {
+    pub(super) fn text(text: &str) -> Self {
+        Self::Text(text.to_owned())
+    }
+
+    pub(super) fn blob(bytes: &[u8]) -> Self {
+        Self::Blob(Bytes::copy_from_slice(bytes))
+    }
+
+    pub(super) fn millis(duration: Duration) -> Self {
+        Self::Int(duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(i64::MAX))
+    }
+}

@@ -1,0 +1,111 @@
+//! The database as a [`Store`]: each operation is one short transaction.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use tokio::time::Instant;
+
+use super::{
+    Begin, Claimed, Connection, Database, SqlError,
+    begin::Purpose,
+    database::{Bid, bid_until_decided},
+    engine::Command,
+    query::{Query, Value},
+    statements::{Found, SWEEP_BATCH},
+};
+use crate::{
+    store::{Claim, Owner, Record, RecordKey, Store, StoreError},
+    supervise::Stage,
+    telemetry,
+};
+
+#[async_trait]
+impl<C: Connection> Store for Database<C> {
+    async fn reserve(&self, claim: &Claim, replacing: Option<Owner>) -> Result<Option<Record>, StoreError> {
+        let claimed = bid_until_decided(Bid::new(replacing), |bid| async move {
+            // Until there is a connection, nothing has been sent that a leaving caller could strand.
+            claim.progress.enter(Stage::Cancellable);
+            let (mut session, mut commands) = self.session(begin(Purpose::Write, claim)).await?;
+            claim.progress.enter(Stage::Running);
+            let mut read = commands.clone();
+            bid.place(&mut commands, &self.statements, claim, "reserved");
+            commands.push(Command::Commit);
+            if session.exchange(commands).await?.count == 1 {
+                return Ok(Ok(()));
+            }
+            read.extend([Command::Query(self.statements.read.of(claim, &[])), Command::Rollback]);
+            Ok(Err(session.exchange(read).await?.row.into()))
+        });
+        Ok(match claimed.await? {
+            Claimed::Won(()) => None,
+            Claimed::Taken(record) => Some(record),
+        })
+    }
+
+    async fn renew(&self, claim: &Claim) -> Result<bool, StoreError> {
+        self.upkeep(claim, self.statements.renew.of(claim, &[])).await
+    }
+
+    async fn complete(&self, claim: &Claim, outcome: Bytes) -> Result<bool, StoreError> {
+        self.upkeep(claim, self.statements.complete.of(claim, &[("outcome", Value::Blob(outcome))])).await
+    }
+
+    async fn release(&self, claim: &Claim) -> Result<bool, StoreError> {
+        self.upkeep(claim, self.statements.release.of(claim, &[])).await
+    }
+
+    async fn free(&self, claim: &Claim) -> Result<bool, StoreError> {
+        self.upkeep(claim, self.statements.free.of(claim, &[])).await
+    }
+
+    async fn get(&self, key: &RecordKey) -> Result<Option<Record>, StoreError> {
+        let read = Command::Query(self.statements.read.bind(|_| Value::blob(key.id())));
+        Ok(match self.run(Begin::own(Purpose::Read, key.tenant()), [read]).await?.row.into() {
+            Found::Live(record) => Some(record),
+            Found::Nothing | Found::Expired => None,
+        })
+    }
+
+    async fn forget(&self, key: &RecordKey) -> Result<bool, StoreError> {
+        let forget = Command::Query(self.statements.forget.bind(|_| Value::blob(key.id())));
+        Ok(self.run(Begin::own(Purpose::Write, key.tenant()), [forget]).await?.count == 1)
+    }
+
+    async fn sweep(&self) -> Result<u64, StoreError> {
+        if let Some(obstacle) = &self.sweep_obstacle {
+            return Err(StoreError::new(obstacle.clone()));
+        }
+        let mut total = 0;
+        loop {
+            let (mut session, mut commands) = self.session(Begin::own(Purpose::Sweep, "")).await?;
+            commands.extend([Command::Query(self.statements.sweep.unbound()), Command::Commit]);
+            let started = Instant::now();
+            let count = session.exchange(commands).await?.count;
+            drop(session);
+            telemetry::records_swept(count as u64);
+            total += count as u64;
+            if count < SWEEP_BATCH {
+                return Ok(total);
+            }
+            // Calls keep four fifths of the database's time.
+            tokio::time::sleep((started.elapsed() * 4).min(Duration::from_secs(1))).await;
+        }
+    }
+}
+
+impl<C: Connection> Database<C> {
+    async fn upkeep(&self, claim: &Claim, write: Query) -> Result<bool, StoreError> {
+        Ok(self.run(begin(Purpose::Upkeep, claim), [Command::Query(write)]).await?.count == 1)
+    }
+}
+
+fn begin(purpose: Purpose, claim: &Claim) -> Begin {
+    Begin::own(purpose, claim.key().tenant()).idle_at_most(claim.lease().max(Duration::from_secs(1)))
+}
+
+impl From<SqlError> for StoreError {
+    fn from(error: SqlError) -> Self {
+        Self::new(error)
+    }
+}

@@ -1,0 +1,143 @@
+//! Every statement of the protocol. All times come from the database's clock.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    engine::Dialect,
+    query::{
+        Column::{self, Blob, Int, Text},
+        Row, Statement, Value,
+    },
+};
+use crate::store::{Owner, Record, State};
+
+/// How many records one transaction of the sweep deletes.
+pub(super) const SWEEP_BATCH: usize = 1000;
+
+pub(super) struct Statements {
+    /// The primary key decides between rivals: the loser waits for the winner's transaction to end,
+    /// and then inserts nothing, or wins after all.
+    ///
+    /// A transactional claim is born spent. Should it ever commit without its outcome, the handler
+    /// still cannot run twice.
+    pub(super) insert: Arc<Statement>,
+    /// Of the rivals that saw the same vacant record, the first changes its owner and the others miss.
+    pub(super) take_over: Arc<Statement>,
+    /// Misses if a rival has reclaimed the key since we saw it expired. Steps go with their record.
+    pub(super) delete_expired: Arc<Statement>,
+    pub(super) read: Arc<Statement>,
+    /// Misses if the handler ended our transaction, for the claim went with it.
+    pub(super) complete_claim: Arc<Statement>,
+    /// These four miss for a stale owner. `complete` can be repeated after a lost acknowledgement.
+    pub(super) renew: Arc<Statement>,
+    pub(super) complete: Arc<Statement>,
+    pub(super) release: Arc<Statement>,
+    pub(super) free: Arc<Statement>,
+    pub(super) forget: Arc<Statement>,
+    pub(super) find_step: Arc<Statement>,
+    /// Misses for a stale owner, and keeps a takeover waiting until the step has committed.
+    pub(super) save_step: Arc<Statement>,
+    pub(super) sweep: Arc<Statement>,
+}
+
+impl Statements {
+    /// `schema` is empty, or a quoted name and a dot.
+    pub(super) fn new(dialect: &Dialect, schema: &str) -> Self {
+        let Dialect { now, insert_or_skip: (insert, or_skip), id_after_steps, step_lock, .. } = dialect;
+        let (records, steps) = ("{schema}onceward_records", "{schema}onceward_steps");
+        let read = |columns: &'static [Column], sql: &str| {
+            Statement::new(&sql.replace("{records}", records).replace("{now}", now), schema, columns)
+        };
+        let write = |sql: &str| read(&[], sql);
+
+        let held = "id = $id AND owner = $owner AND state = 'reserved'";
+        let lease = format!("lease_until = {now} + $lease, expires_at = {now} + $lease + $ttl");
+        let complete = |states: &str| {
+            format!(
+                "UPDATE {records} SET state = 'completed', outcome = $outcome, expires_at = {now} + $ttl \
+                 WHERE id = $id AND owner = $owner AND state IN ({states})"
+            )
+        };
+        let due = format!(
+            "FROM {records} WHERE sweep_at <= {now} AND expires_at <= {now} ORDER BY sweep_at LIMIT {SWEEP_BATCH}"
+        );
+        Self {
+            insert: write(&format!(
+                "{insert} {records} (id, tenant, method, idempotency_key, state, fingerprint, owner, \
+                 created_at, lease_until, expires_at, sweep_at) \
+                 SELECT $id, $tenant, $method, $key, $state, $fingerprint, $owner, \
+                 t, t + $lease, t + $lease + $ttl, t + $ttl FROM (SELECT {now} AS t) AS clock WHERE TRUE {or_skip}"
+            )),
+            take_over: write(&format!(
+                "UPDATE {records} SET state = $state, owner = $owner, {lease}, sweep_at = {now} + $ttl \
+                 WHERE id = {id_after_steps} AND owner = $replacing AND expires_at > {now} \
+                 AND (state = 'released' OR state = 'reserved' AND lease_until <= {now})"
+            )),
+            delete_expired: write(&format!("DELETE FROM {records} WHERE id = $id AND expires_at <= {now}")),
+            read: read(
+                &[Text, Blob, Blob, Blob, Int, Int, Int, Int],
+                &format!(
+                    "SELECT state, fingerprint, owner, outcome, created_at, lease_until, expires_at, {now} \
+                     FROM {records} WHERE id = $id"
+                ),
+            ),
+            complete_claim: write(dialect.complete_claim.unwrap_or(&complete("'spent'"))),
+            renew: write(&format!("UPDATE {records} SET {lease} WHERE {held}")),
+            complete: write(&complete("'reserved', 'completed'")),
+            release: write(&format!(
+                "UPDATE {records} SET state = 'released', expires_at = {now} + $ttl WHERE {held}"
+            )),
+            free: write(&format!("DELETE FROM {records} WHERE {held}")),
+            forget: write(&format!("DELETE FROM {records} WHERE id = $id AND expires_at > {now}")),
+            find_step: read(
+                &[Blob],
+                &format!("SELECT result FROM {steps} WHERE record_id = $id AND name = $name"),
+            ),
+            save_step: write(&format!(
+                "INSERT INTO {steps} (record_id, name, tenant, result) \
+                 SELECT id, $name, tenant, $result FROM {records} WHERE {held} {step_lock}"
+            )),
+            sweep: write(&dialect.sweep.replace("{due}", &due)),
+        }
+    }
+}
+
+/// What [`Statements::read`] found.
+pub(super) enum Found {
+    Nothing,
+    Expired,
+    Live(Record),
+}
+
+impl From<Option<Row>> for Found {
+    /// A row that makes no sense reads as spent, which never runs a handler.
+    fn from(row: Option<Row>) -> Self {
+        let Some(row) = row else { return Self::Nothing };
+        let blob = |index: usize| match &row[index] {
+            Some(Value::Blob(bytes)) => Some(bytes.clone()),
+            _ => None,
+        };
+        let [created_at, lease_until, expires_at, now] = [4, 5, 6, 7].map(|index| match row[index] {
+            Some(Value::Int(time)) => time,
+            _ => i64::MAX,
+        });
+        let between =
+            |from: i64, to: i64| Duration::from_millis(to.saturating_sub(from).try_into().unwrap_or(0));
+        if expires_at <= now {
+            return Self::Expired;
+        }
+        let owner = blob(2).and_then(|bytes| bytes.as_ref().try_into().ok());
+        let state = match (&row[0], owner) {
+            (Some(Value::Text(state)), Some(_)) => match (state.as_str(), blob(3)) {
+                ("reserved", None) => State::Reserved { lease_left: between(now, lease_until) },
+                ("released", None) => State::Released,
+                ("completed", Some(outcome)) => State::Completed { outcome },
+                _ => State::Spent,
+            },
+            _ => State::Spent,
+        };
+        let (fingerprint, owner) =
+            (blob(1).unwrap_or_default(), Owner::from_bytes(owner.unwrap_or_default()));
+        Self::Live(Record::new(state, fingerprint, owner, between(created_at, now), between(now, expires_at)))
+    }
+}

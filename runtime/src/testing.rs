@@ -1,0 +1,71 @@
+//! For calling handlers directly in your own tests.
+//!
+//! A transactional handler needs nothing from here: pass it any connection.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::{
+    Reservation, Runtime,
+    dedup::{reservation::random_seed, steps::Steps},
+    store::{RecordKey, sql::DatabaseOf},
+};
+
+/// Makes a [`Reservation`] with no server, lease or record behind it.
+///
+/// ```
+/// # use onceward::testing::TestReservation;
+/// let reservation = TestReservation::new().key("order-7").build();
+/// assert_eq!(reservation.key(), Some(&b"order-7"[..]));
+/// assert!(!reservation.validate_only());
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct TestReservation {
+    key: Option<Vec<u8>>,
+    tenant: String,
+    validate_only: bool,
+}
+
+impl TestReservation {
+    /// As for a call with no key.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The caller's key. Reservations with one key and tenant agree on [`Reservation::key_for`].
+    pub fn key(self, key: impl AsRef<[u8]>) -> Self {
+        Self { key: Some(key.as_ref().to_vec()).filter(|key| !key.is_empty()), ..self }
+    }
+
+    /// The caller's tenant, which steps pass on to the runtime's `tenant_setting`.
+    pub fn tenant(self, name: impl Into<String>) -> Self {
+        Self { tenant: name.into(), ..self }
+    }
+
+    /// As for a dry run.
+    pub fn validate_only(self) -> Self {
+        Self { validate_only: true, ..self }
+    }
+
+    /// For a handler that takes plain `&Reservation`.
+    pub fn build(self) -> Reservation {
+        self.build_with(DatabaseOf(None))
+    }
+
+    /// For a handler with steps, which commit in `runtime`'s database. The reservation remembers
+    /// their results, so calling the handler with it again plays a retry.
+    pub fn build_on<C>(self, runtime: &Runtime<C>) -> Reservation<C> {
+        self.build_with(runtime.database.clone())
+    }
+
+    fn build_with<C>(self, DatabaseOf(database): DatabaseOf<C>) -> Reservation<C> {
+        const METHOD: &str = "onceward.testing";
+        let key = self.key.as_ref().filter(|_| !self.validate_only);
+        let seed = key.map_or_else(random_seed, |key| *RecordKey::new(&*self.tenant, METHOD, key).id());
+        let timeout = Instant::now() + Duration::from_secs(60 * 60);
+        let steps = Steps::for_test(METHOD, self.tenant.into(), self.validate_only, timeout);
+        Reservation { key: self.key, seed, database, steps }
+    }
+}
