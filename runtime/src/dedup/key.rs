@@ -1,6 +1,6 @@
 //! Finding a call's key.
 
-use tonic::metadata::MetadataMap;
+use tonic::metadata::{MetadataMap, MetadataValue};
 
 use crate::{
     Reason, Refusal, header,
@@ -27,7 +27,7 @@ impl<'a> Asked<'a> {
 
     /// The one key that the field and the metadata agree on. An empty value is no key.
     pub(crate) fn key(&self, spec: &DedupSpec, metadata: &MetadataMap) -> Result<Option<Vec<u8>>, Refusal> {
-        let headers = metadata.get_all(header::KEY).iter().map(|value| value.as_encoded_bytes());
+        let headers = metadata.get_all(header::KEY).iter().map(MetadataValue::as_encoded_bytes);
         let mut keys = headers.chain([self.field]).filter(|key| !key.is_empty());
         match keys.next() {
             None if spec.require_key && !self.validate_only => Err(Refusal::new(

@@ -106,7 +106,7 @@ impl Lease {
             }
             match work.as_mut().poll(cx) {
                 Poll::Pending => lapse.as_mut().poll(cx).map(|()| None),
-                ready => ready.map(Some),
+                Poll::Ready(output) => Poll::Ready(Some(output)),
             }
         })
         .await

@@ -74,12 +74,10 @@ pub(crate) async fn run<C: Send + 'static>(
         }
         (None, _) => Ending::Release,
     };
-    match (settle(attempt, lease, ending).await, outcome) {
+    match (settle(attempt, lease, ending).await, outcome, &mut turn) {
         // Our successor's reply is the one that retries will get, so ours must not be heard.
-        (Some(false), Some(_)) => return Err(lease::lost(attempt.method())),
-        (Some(true), Some(outcome)) => {
-            turn.iter_mut().for_each(|turn| turn.share(&completed(claim, outcome.clone())))
-        }
+        (Some(false), Some(_), _) => return Err(lease::lost(attempt.method())),
+        (Some(true), Some(outcome), Some(turn)) => turn.share(&completed(claim, outcome)),
         _ => {}
     }
     result.map(|result| attempt.answer(result))

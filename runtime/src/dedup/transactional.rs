@@ -63,10 +63,10 @@ async fn keyed<C: Connection>(
     let result = result?;
     if result.is_err() {
         // In a transaction of its own, the error could lose to a duplicate that then succeeds.
-        tx.undo_work().await.map_err(|error| refuse(attempt, error))?;
+        tx.undo_work().await.map_err(|error| refuse(attempt, &error))?;
     }
     attempt.progress.enter(Stage::Settling);
-    tx.complete(claim, outcome.clone()).await.map_err(|error| refuse(attempt, error))?;
+    tx.complete(claim, outcome.clone()).await.map_err(|error| refuse(attempt, &error))?;
     turn.share(&completed(claim, outcome));
     Ok(attempt.answer(result))
 }
@@ -80,7 +80,7 @@ async fn unkeyed<C: Connection>(
     let result = handle(attempt, &mut tx, handler).await;
     if matches!(result, Ok(Ok(_))) && !attempt.validate_only {
         attempt.progress.enter(Stage::Settling);
-        tx.commit().await.map_err(|error| refuse(attempt, error))?;
+        tx.commit().await.map_err(|error| refuse(attempt, &error))?;
     } else {
         tx.roll_back().await;
     }
@@ -151,14 +151,14 @@ async fn handle<C: Connection>(
 }
 
 /// What the caller hears when the transaction would not commit.
-fn refuse(attempt: &Attempt, error: SqlError) -> Refusal {
+fn refuse(attempt: &Attempt, error: &SqlError) -> Refusal {
     if error.may_have_committed() {
-        attempt.store_failed(&error);
+        attempt.store_failed(error);
         return outcome::commit_unknown();
     }
     match error.fault {
         Fault::Conflict => refusal_for(Fault::Conflict, Undone::Yes),
-        Fault::Unavailable | Fault::Other => attempt.store_failed(&error),
+        Fault::Unavailable | Fault::Other => attempt.store_failed(error),
         Fault::Broken | Fault::Data => {
             tracing::error!(%error, "the handler returned, but its transaction had failed or ended");
             refusal_for(Fault::Broken, Undone::Yes)

@@ -28,7 +28,11 @@ use crate::{
 
 type Reply<'a, Res> = BoxFuture<'a, Result<Response<Res>>>;
 
+type ReserveHandler<T, H, Req, Res> =
+    for<'a> fn(&'a Arc<T>, Request<Req>, &'a Reservation<H>) -> Reply<'a, Res>;
+
 /// Serves a call of a transactional method.
+#[expect(clippy::missing_panics_doc, reason = "`Fits` rules it out")]
 pub fn transactional<T, C, H, Req, Res>(
     wrapped: &Wrapped<T, C>,
     method: Method,
@@ -55,7 +59,7 @@ pub fn reserve<T, C, H, Req, Res>(
     wrapped: &Wrapped<T, C>,
     method: Method,
     request: Request<Wire>,
-    handler: for<'a> fn(&'a Arc<T>, Request<Req>, &'a Reservation<H>) -> Reply<'a, Res>,
+    handler: ReserveHandler<T, H, Req, Res>,
 ) -> impl Future<Output = Result<Response<Wire>, Status>> + Send
 where
     T: Send + Sync + 'static,

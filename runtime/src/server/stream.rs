@@ -34,8 +34,14 @@ struct Guarded<T: 'static> {
 }
 
 impl<T> Guarded<T> {
+    fn abandon(&mut self) {
+        if let Some(unfinished) = self.replies.take() {
+            dispose(unfinished);
+        }
+    }
+
     fn end(&mut self, status: Status) -> Poll<Option<Result<T, Status>>> {
-        self.replies.take().map(dispose);
+        self.abandon();
         Poll::Ready(Some(Err(status)))
     }
 }
@@ -68,6 +74,6 @@ impl<T> Stream for Guarded<T> {
 
 impl<T> Drop for Guarded<T> {
     fn drop(&mut self) {
-        self.replies.take().map(dispose);
+        self.abandon();
     }
 }

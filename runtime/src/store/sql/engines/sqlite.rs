@@ -111,8 +111,8 @@ fn execute(
             reopen(connection);
             if begin.purpose == Purpose::Read {
                 // Takes the read lock now, while a wait for it can still start over.
-                let begun = connection.batch_execute("BEGIN; PRAGMA schema_version");
-                begun.inspect_err(|_| _ = connection.batch_execute("ROLLBACK"))?;
+                let locked = connection.batch_execute("BEGIN; PRAGMA schema_version");
+                locked.inspect_err(|_| _ = connection.batch_execute("ROLLBACK"))?;
             } else {
                 connection.batch_execute("BEGIN IMMEDIATE")?;
             }
