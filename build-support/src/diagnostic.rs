@@ -5,15 +5,15 @@ use std::fmt::{self, Display};
 use std::panic::Location;
 
 /// A failed build. Its `Debug` output is its message, so `main` can return it or unwrap it.
-pub struct Error(Diagnostics);
+pub struct Error(BTreeSet<Diagnostic>);
 
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.0.len() {
+        match self.0.len() {
             1 => write!(f, "onceward-build found 1 error")?,
             count => write!(f, "onceward-build found {count} errors")?,
         }
-        self.0.0.iter().try_for_each(|one| write!(f, "\n\n{one}"))
+        self.0.iter().try_for_each(|one| write!(f, "\n\n{one}"))
     }
 }
 
@@ -27,31 +27,42 @@ impl std::error::Error for Error {}
 
 impl From<Diagnostic> for Error {
     fn from(diagnostic: Diagnostic) -> Self {
-        Self(Diagnostics(BTreeSet::from([diagnostic])))
+        Self(BTreeSet::from([diagnostic]))
     }
 }
 
 impl From<Diagnostics> for Error {
     fn from(diagnostics: Diagnostics) -> Self {
-        Self(diagnostics)
+        Self(diagnostics.errors)
     }
 }
 
 /// In file order. A mistake that many methods inherit appears once.
 #[derive(Default)]
-pub(crate) struct Diagnostics(BTreeSet<Diagnostic>);
+pub(crate) struct Diagnostics {
+    errors: BTreeSet<Diagnostic>,
+    warnings: BTreeSet<Diagnostic>,
+}
 
 impl Diagnostics {
     pub fn push(&mut self, diagnostic: Diagnostic) {
-        self.0.insert(diagnostic);
+        self.errors.insert(diagnostic);
+    }
+
+    pub fn warn(&mut self, diagnostic: Diagnostic) {
+        self.warnings.insert(diagnostic);
     }
 
     pub fn add(&mut self, place: &Place, message: impl Into<String>, fix: impl Into<String>) {
         self.push(Diagnostic::at(place, message).fix(fix));
     }
 
+    /// Hands the warnings to Cargo.
     pub fn finish(self) -> Result<(), Error> {
-        if self.0.is_empty() { Ok(()) } else { Err(self.into()) }
+        for warning in &self.warnings {
+            warning.to_string().lines().for_each(|line| println!("cargo:warning={line}"));
+        }
+        if self.errors.is_empty() { Ok(()) } else { Err(self.into()) }
     }
 }
 

@@ -10,6 +10,8 @@ pub(crate) struct Service {
     pub name: String,
     /// `file.proto:line`, for compile errors.
     pub written_at: String,
+    /// The module of method constants has to step aside for one of prost's.
+    pub methods_module_taken: bool,
     /// In the proto's order.
     pub methods: Vec<Method>,
     pub shapes: Vec<Shape>,

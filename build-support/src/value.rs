@@ -98,6 +98,10 @@ fn duration(name: &str, text: &str) -> Result<Duration, Mistake> {
             r#"write units in lower case: "250ms", "5m", "30d""#,
         );
     }
+    // Too long in any unit, and `humantime` can panic near the end of its range.
+    if text.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() > 18) {
+        return mistake("which is too long", "make it at most ten years");
+    }
     match humantime::parse_duration(text) {
         Ok(Duration::ZERO) if name == "timeout" => {
             mistake("which leaves a call no time", &format!(r#"{at_least}, or switch it off with "none""#))

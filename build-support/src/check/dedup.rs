@@ -4,7 +4,7 @@ use prost_reflect::{FieldDescriptor, Kind};
 use prost_types::method_options::IdempotencyLevel;
 
 use super::Check;
-use super::path::{self, Inherited};
+use super::path;
 use super::shape::Shapes;
 use crate::model::{Choice, Dedup, Mode};
 use crate::resolve::Setting;
@@ -12,7 +12,7 @@ use crate::resolve::Setting;
 const DEFAULT_KEY_FIELD: &str = "request_id";
 
 impl Check<'_> {
-    pub fn dedup(&mut self, shapes: &mut Shapes, inherited: &mut Inherited) -> Option<Dedup> {
+    pub fn dedup(&mut self, shapes: &mut Shapes) -> Option<Dedup> {
         if !self.is_idempotent() {
             return None;
         }
@@ -25,9 +25,9 @@ impl Check<'_> {
         self.rule_out_by_mode(mode);
 
         let request = self.method.input();
-        let key = self.key_field(inherited);
+        let key = self.key_field();
         let fingerprint = policy.flag("dedup.fingerprint").unwrap_or(true);
-        let mut excluded = self.ignored_fields(fingerprint, inherited);
+        let mut excluded = self.ignored_fields(fingerprint);
         excluded.extend(key.clone());
         let validate_only = request.get_field_by_name("validate_only");
         let validate_only = validate_only.filter(|f| f.kind() == Kind::Bool && !f.is_list());
@@ -100,11 +100,11 @@ impl Check<'_> {
         }
     }
 
-    fn key_field(&mut self, inherited: &mut Inherited) -> Option<Vec<FieldDescriptor>> {
+    fn key_field(&mut self) -> Option<Vec<FieldDescriptor>> {
         let request = self.method.input();
         if let Some(setting) = self.policy.get("dedup.key_field") {
             let text = setting.texts().next()?;
-            let found = self.found(setting, text, path::key(&request, text), inherited);
+            let found = self.found(setting, text, path::key(&request, text));
             if found.is_some() || setting.on_method {
                 return found;
             }
@@ -121,7 +121,7 @@ impl Check<'_> {
         found.ok()
     }
 
-    fn ignored_fields(&mut self, fingerprint: bool, inherited: &mut Inherited) -> Vec<Vec<FieldDescriptor>> {
+    fn ignored_fields(&mut self, fingerprint: bool) -> Vec<Vec<FieldDescriptor>> {
         let Some(setting) = self.policy.get("dedup.ignore_fields") else {
             return Vec::new();
         };
@@ -132,19 +132,13 @@ impl Check<'_> {
         }
         let request = self.method.input();
         let paths = setting.texts();
-        paths.filter_map(|text| self.found(setting, text, path::ignored(&request, text), inherited)).collect()
+        paths.filter_map(|text| self.found(setting, text, path::ignored(&request, text))).collect()
     }
 
-    fn found(
-        &mut self,
-        setting: Setting,
-        text: &str,
-        path: path::Found,
-        inherited: &mut Inherited,
-    ) -> Option<Vec<FieldDescriptor>> {
+    fn found(&mut self, setting: Setting, text: &str, path: path::Found) -> Option<Vec<FieldDescriptor>> {
         let subject = format!("`{}` names {text:?}", setting.name);
         if !setting.on_method {
-            inherited.note(setting.place, subject, &path);
+            self.inherited.followed(setting.place, subject, &path);
         } else if let Err(miss) = &path {
             let message = format!("{subject}, but {}", miss.why);
             self.diagnostics.add(setting.place, message, &miss.fix);

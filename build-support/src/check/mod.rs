@@ -4,16 +4,17 @@
 //! error if it is written on the method. The model is complete only when no error was reported.
 
 mod dedup;
+mod inherited;
 mod path;
 mod resilience;
 mod shape;
 
 use std::time::Duration;
 
-use prost_reflect::{FileDescriptor, MethodDescriptor};
+use prost_reflect::{FileDescriptor, MessageDescriptor, MethodDescriptor, ServiceDescriptor};
 use prost_types::method_options::IdempotencyLevel;
 
-use self::path::Inherited;
+use self::inherited::Inherited;
 use self::shape::{MapHolders, Shapes};
 use crate::diagnostic::{Diagnostics, Place};
 use crate::load::Protos;
@@ -59,8 +60,8 @@ fn service(
     let mut inherited = Inherited::default();
     let methods = declared.methods.iter().map(|(method, policy)| {
         let place = protos.place(&file, method.path());
-        let mut check = Check { method, place: &place, policy, diagnostics };
-        let dedup = check.dedup(&mut shapes, &mut inherited);
+        let mut check = Check { method, place: &place, policy, inherited: &mut inherited, diagnostics };
+        let dedup = check.dedup(&mut shapes);
         Method {
             name: method.name().to_owned(),
             written_at: written_at(&file, &place),
@@ -75,13 +76,31 @@ fn service(
         }
     });
     let methods = methods.collect();
-    inherited.report(diagnostics);
+    inherited.report(declared.methods.len(), diagnostics);
     Service {
         name: declared.descriptor.full_name().to_owned(),
         written_at: written_at(&file, &protos.place(&file, declared.descriptor.path())),
+        methods_module_taken: methods_module_taken(&declared.descriptor),
         methods,
         shapes: shapes.finish(),
     }
+}
+
+/// Whether prost has a use for the name `{service}_methods`: a package, or a message such as
+/// `PaymentMethods` with types inside it, beside a service `Payment`.
+fn methods_module_taken(service: &ServiceDescriptor) -> bool {
+    let letters = |name: &str| name.replace('_', "").to_lowercase() + ".";
+    let ours = letters(&format!("{}Methods", service.full_name()));
+    let has_module = |message: &MessageDescriptor| {
+        message.child_messages().any(|child| !child.is_map_entry())
+            || message.child_enums().next().is_some()
+            || message.oneofs().any(|oneof| !oneof.is_synthetic())
+    };
+    service.parent_pool().files().any(|file| {
+        letters(file.package_name()).starts_with(&ours)
+            || file.package_name() == service.package_name()
+                && file.messages().any(|message| letters(message.full_name()) == ours && has_module(&message))
+    })
 }
 
 fn written_at(file: &FileDescriptor, place: &Place) -> String {
@@ -96,6 +115,7 @@ struct Check<'a> {
     method: &'a MethodDescriptor,
     place: &'a Place,
     policy: &'a Policy,
+    inherited: &'a mut Inherited,
     diagnostics: &'a mut Diagnostics,
 }
 
@@ -109,17 +129,21 @@ impl Check<'_> {
         options.map_or_else(Default::default, prost_types::MethodOptions::idempotency_level)
     }
 
-    /// Rules out a setting that cannot apply because of the field `cause`. That is no mistake when
-    /// it is inherited, or when a nearer layer set `cause` and so undid it on purpose.
+    /// Rules out a setting that cannot apply because of the field `cause`. That is no mistake when a
+    /// nearer layer set `cause`, and so undid it on purpose.
     fn rule_out(&mut self, setting: Option<Setting>, cause: &str, why: &str, fix: &str) {
-        let Some(setting) = setting.filter(|setting| setting.on_method) else {
+        let Some(setting) = setting.filter(|setting| !setting.is_invalid()) else {
             return;
         };
         let excused = |cause: Setting| cause.distance < setting.distance || cause.is_invalid();
-        if !setting.is_invalid() && !self.policy.get(cause).is_some_and(excused) {
-            let (name, method) = (setting.name, self.method.name());
-            let message = format!("`{name}` has no effect on `{method}`: {why}");
-            self.diagnostics.add(setting.place, message, fix);
+        if self.policy.get(cause).is_some_and(excused) {
+            return;
+        }
+        let why = format!("`{}`: {why}", self.method.name());
+        if setting.on_method {
+            self.diagnostics.add(setting.place, format!("`{}` has no effect on {why}", setting.name), fix);
+        } else {
+            self.inherited.passed_over(setting, why, fix);
         }
     }
 
@@ -130,6 +154,7 @@ impl Check<'_> {
                 _ if self.streams() && !setting.on_method => break,
                 &Value::Duration(timeout) => return Some(Switch::On(timeout)),
                 Value::Unlimited if !idempotent => return Some(Switch::Off),
+                Value::Unlimited if !setting.on_method => {}
                 Value::Unlimited => self.rule_out(
                     Some(setting),
                     "idempotent",

@@ -1,10 +1,8 @@
 //! Follows a dotted path, such as `header.token`, through a request.
 
-use std::collections::BTreeMap;
-
 use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
 
-use crate::diagnostic::{Diagnostics, Place, closest};
+use crate::diagnostic::closest;
 
 pub(super) type Found = Result<Vec<FieldDescriptor>, Miss>;
 
@@ -13,7 +11,7 @@ pub(super) struct Miss {
     pub why: String,
     pub fix: String,
     /// The path names no field here, as opposed to a field of the wrong sort.
-    absent: bool,
+    pub absent: bool,
 }
 
 impl Miss {
@@ -86,31 +84,4 @@ fn follow(
         })?);
     }
     Ok(path)
-}
-
-/// The paths that a service sets for all its methods. One passes over a request that lacks the
-/// field. But a path that no request has is a typo, and a field that is there and cannot serve is a
-/// mistake: either would leave calls unguarded.
-#[derive(Default)]
-pub(super) struct Inherited(BTreeMap<(Place, String), Vec<Option<Miss>>>);
-
-impl Inherited {
-    pub fn note(&mut self, place: &Place, subject: String, found: &Found) {
-        let outcomes = self.0.entry((place.clone(), subject)).or_default();
-        outcomes.push(found.as_ref().err().cloned());
-    }
-
-    pub fn report(self, diagnostics: &mut Diagnostics) {
-        for ((place, subject), outcomes) in self.0 {
-            let mut misses = outcomes.iter().flatten();
-            if let Some(miss) = misses.clone().find(|miss| !miss.absent) {
-                diagnostics.add(&place, format!("{subject}, but {}", miss.why), &miss.fix);
-            } else if outcomes.iter().all(Option::is_some)
-                && let Some(miss) = misses.next()
-            {
-                let message = format!("{subject}, which no idempotent method has: {}", miss.why);
-                diagnostics.add(&place, message, &miss.fix);
-            }
-        }
-    }
 }

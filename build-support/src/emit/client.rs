@@ -1,6 +1,6 @@
 //! `{service}_client`: tonic's module, with the retrying client added to it.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote};
 
 use super::names::{Names, Rpc, is_extern};
@@ -17,7 +17,7 @@ fn retrying(names: &Names) -> TokenStream {
     let plain = format_ident!("{}Client", names.service);
     let retrying = format_ident!("{}RetryingClient", names.service);
     let docs = format!(" A [`{plain}`] that sends keys, and retries when that is safe, as the proto says.");
-    let methods = names.rpcs.iter().map(|rpc| method(names, rpc));
+    let methods = names.rpcs.iter().map(|rpc| method(names, rpc, &plain));
     quote! {
         #[doc = #docs]
         #[derive(Debug, Clone)]
@@ -52,7 +52,7 @@ fn retrying(names: &Names) -> TokenStream {
     }
 }
 
-fn method(names: &Names, rpc: &Rpc) -> TokenStream {
+fn method(names: &Names, rpc: &Rpc, plain: &Ident) -> TokenStream {
     let Rpc { function, request, response, docs, .. } = rpc;
     let method = names.method(rpc);
     let deprecated = rpc.prost.options.deprecated().then(|| quote!(#[deprecated]));
@@ -71,6 +71,7 @@ fn method(names: &Names, rpc: &Rpc) -> TokenStream {
     // A type of the user's own may not be `Clone`. The binder puts off that error until a call.
     let bound = (!rpc.model.streams && is_extern(&rpc.prost.input_type))
         .then(|| quote!(where for<'a> #request: Clone));
+    // Calls are spelt as paths, because an rpc may be named `Clone` or `Into`.
     quote! {
         #docs
         #deprecated
@@ -79,7 +80,7 @@ fn method(names: &Names, rpc: &Rpc) -> TokenStream {
         {
             ::onceward::__private::#call(&self.client, #method, request.#convert(), |request| {
                 let mut inner = Clone::clone(&self.inner);
-                async move { inner.#function(request).await }
+                async move { #plain::#function(&mut inner, request).await }
             })
             .await
         }

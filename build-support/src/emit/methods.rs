@@ -11,7 +11,7 @@ use super::names::Names;
 use crate::model::{Choice, CircuitBreaker, Dedup, Field, Method, Mode, RateLimit, Retry, Shape, Switch};
 
 pub(super) fn module(names: &Names) -> TokenStream {
-    let (module, service) = (names.module("methods"), &names.model.name);
+    let (module, service) = (names.methods_module(), &names.model.name);
     let docs = format!(" The methods of `{service}`, for overriding their policies at run time.");
     let constants = names.rpcs.iter().enumerate().map(|(index, rpc)| {
         let (constant, index) = (&rpc.constant, Literal::usize_unsuffixed(index));

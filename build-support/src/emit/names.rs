@@ -12,7 +12,7 @@ pub(super) struct Names<'a> {
     /// `Ledger`.
     pub service: Ident,
     /// `ledger`, which each module's name starts with.
-    pub stem: String,
+    stem: String,
     pub docs: TokenStream,
     pub rpcs: Vec<Rpc<'a>>,
 }
@@ -63,9 +63,13 @@ impl<'a> Names<'a> {
         format_ident!("{}_{suffix}", self.stem)
     }
 
+    pub fn methods_module(&self) -> Ident {
+        self.module(if self.model.methods_module_taken { "methods_" } else { "methods" })
+    }
+
     /// The path of an rpc's constant, from a sibling module.
     pub fn method(&self, rpc: &Rpc) -> TokenStream {
-        let (module, constant) = (self.module("methods"), &rpc.constant);
+        let (module, constant) = (self.methods_module(), &rpc.constant);
         quote!(super::#module::#constant)
     }
 }

@@ -115,13 +115,8 @@ impl Protos {
         for file in self.pool.files() {
             let mut bytes = file.encode_to_vec();
             if let Some(info) = self.sources.get(file.name()).and_then(|s| s.info.as_ref()) {
-                let commented = info.location.iter().filter(|location| {
-                    location.leading_comments.is_some() || location.trailing_comments.is_some()
-                });
-                let comments = FileDescriptorProto {
-                    source_code_info: Some(SourceCodeInfo { location: commented.cloned().collect() }),
-                    ..FileDescriptorProto::default()
-                };
+                let comments =
+                    FileDescriptorProto { source_code_info: Some(info.clone()), ..Default::default() };
                 // Concatenated messages merge.
                 bytes.extend(comments.encode_to_vec());
             }

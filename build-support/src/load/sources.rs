@@ -48,7 +48,8 @@ impl Roots {
     fn check_input(&self, proto: &Path) -> Result<(), Diagnostic> {
         let place = Place::file(proto.display());
         let name = self.resolve_path(proto);
-        let found = self.find(name.as_deref().unwrap_or(&proto.to_string_lossy()));
+        let import_name = name.as_deref().or(proto.to_str().filter(|_| proto.is_relative()));
+        let found = import_name.and_then(|name| self.find(name));
         match (name, found) {
             (Some(name), Some(found))
                 if proto.is_file() && found.canonicalize().ok() != proto.canonicalize().ok() =>

@@ -2,5 +2,11 @@
 //!
 //! That the generated code compiles and serves is shown in the workspace's `tests/codegen`.
 
+mod cargo;
+mod errors;
 mod golden;
+mod inputs;
+mod merging;
 mod project;
+mod service_config;
+mod tools;

@@ -1,0 +1,83 @@
+//! What a build tells Cargo, and what it leaves alone.
+
+use std::process::Command;
+use std::time::SystemTime;
+use std::{env, fs};
+
+use crate::project::{Project, SHOP};
+
+const ROOT: &str = "ONCEWARD_TEST_PROJECT";
+
+/// Runs the calling test again as the project's build script. Returns its `cargo:` lines, or `None`
+/// in that second run.
+fn instructions(project: &Project) -> Option<Vec<String>> {
+    if let Some(root) = env::var_os(ROOT) {
+        onceward_build::compile_protos(&["api.proto"], &[root]).unwrap();
+        return None;
+    }
+    let thread = std::thread::current();
+    let output = Command::new(env::current_exe().unwrap())
+        .args(["--exact", thread.name().unwrap(), "--nocapture", "--quiet"])
+        .envs([(ROOT, project.root()), ("OUT_DIR", &project.path("out"))])
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let stdout =
+        String::from_utf8(output.stdout).unwrap().replace(&format!("{}/", project.root().display()), "");
+    Some(stdout.lines().filter_map(|line| line.strip_prefix("cargo:")).map(str::to_owned).collect())
+}
+
+/// A built-in file is not on disk, and naming it would rebuild every time.
+#[test]
+fn every_file_that_was_read_triggers_a_rebuild_and_no_other() {
+    let project = Project::new(SHOP.replace("shop.v1;", r#"shop.v1; import "a/near.proto";"#))
+        .with("a/near.proto", r#"import "b/far away.proto"; import "google/protobuf/any.proto";"#)
+        .with("b/far away.proto", "")
+        .with("unused.proto", "");
+    let Some(lines) = instructions(&project) else { return };
+    let files = ["b/far away.proto", "a/near.proto", "api.proto"];
+    assert_eq!(lines, files.map(|file| format!("rerun-if-changed={file}")));
+}
+
+#[test]
+fn a_dedup_default_that_no_method_uses_is_a_warning() {
+    let project =
+        Project::service("option (onceward.v1.service).mode = MODE_BEST_EFFORT; rpc M(Req) returns (Req);");
+    let Some(lines) = instructions(&project) else { return };
+    assert_eq!(
+        lines[1..],
+        [
+            "warning=api.proto:2:1: `mode` has no effect on any method, such as `M`: it is not idempotent",
+            "warning=  fix: set `idempotent` to true on the method, or remove this",
+        ]
+    );
+}
+
+#[test]
+fn a_second_build_touches_no_file() {
+    let project = Project::new(SHOP);
+    let build = || {
+        onceward_build::write_options_proto(project.root()).unwrap();
+        project.build_with(project.builder().file_descriptor_set_path(project.path("set.binpb"))).unwrap();
+    };
+    build();
+    let files = [
+        "out/shop.v1.rs",
+        "out/shop.v1.Orders.service_config.json",
+        "set.binpb",
+        "onceward/v1/options.proto",
+    ];
+    let files = files.map(|name| project.path(name));
+    for path in &files {
+        fs::File::options().write(true).open(path).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    }
+    build();
+    for path in &files {
+        assert_eq!(
+            fs::metadata(path).unwrap().modified().unwrap(),
+            SystemTime::UNIX_EPOCH,
+            "{}",
+            path.display()
+        );
+    }
+}

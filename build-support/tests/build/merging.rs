@@ -1,0 +1,167 @@
+//! Which layer's word counts for each field of each method.
+
+use crate::project::{Project, policies};
+
+/// The policy of a lone unary method under these layers, nearest first. `None` is no such layer.
+fn merged([method_overlay, method, service_overlay, service]: [Option<&str>; 4]) -> String {
+    let option = |on, text: Option<&str>| {
+        text.map(|text| format!("option (onceward.v1.{on}) = {{ {text} }};")).unwrap_or_default()
+    };
+    let (service, method) = (option("service", service), option("method", method));
+    let project = Project::service(&format!("{service} rpc M(Req) returns (Req) {{ {method} }}"));
+    let overlays = [("t.S.M", method_overlay), ("t.S", service_overlay)];
+    let overlays = overlays.into_iter().filter_map(|(name, text)| Some((name, text?)));
+    let builder = overlays.fold(project.builder(), |builder, (name, text)| builder.policy(name, text));
+    policies(&project.build_with(builder).unwrap()).remove(0)
+}
+
+fn over(method: &str, service: &str) -> String {
+    merged([None, Some(method), None, Some(service)])
+}
+
+#[test]
+fn the_nearest_layer_wins() {
+    let timeouts = [r#"timeout: "1s""#, r#"timeout: "2s""#, r#"timeout: "3s""#, r#"timeout: "4s""#];
+    for present in 1_u32..16 {
+        let layers = [0, 1, 2, 3].map(|layer| (present >> layer & 1 == 1).then_some(timeouts[layer]));
+        assert_eq!(merged(layers), format!("timeout({},0)", present.trailing_zeros() + 1), "{layers:?}");
+    }
+}
+
+#[test]
+fn fields_merge_one_by_one() {
+    let layers = ["requests: 1", r#"per: "2s" requests: 9"#, "burst: 3", "per_tenant: true burst: 9"];
+    let layers = layers.map(|fields| format!("rate_limit {{ {fields} }}"));
+    assert_eq!(
+        merged(layers.each_ref().map(|layer| Some(&**layer))),
+        "rate_limit(RateLimit::new(1,2,0).burst(3).per_tenant(true))"
+    );
+}
+
+#[test]
+fn a_later_overlay_wins_over_an_earlier_one() {
+    let project = Project::service("rpc M(Req) returns (Req);");
+    let builder = project.builder().policy("t.S.M", r#"timeout: "1s" retry { enabled: false }"#);
+    let output = project.build_with(builder.policy(".t.S.M", r#"timeout: "2s""#)).unwrap();
+    assert_eq!(policies(&output), ["timeout(2,0).no_retry()"]);
+}
+
+#[test]
+fn a_method_can_undo_all_that_it_inherits() {
+    let service = r#"timeout: "1s" idempotent: true mode: MODE_RESERVE dedup { lease: "1s" }
+        rate_limit { requests: 1 } circuit_breaker {} retry { max_attempts: 2 }"#;
+    let method = r#"timeout: "none" idempotent: false
+        rate_limit { enabled: false } circuit_breaker { enabled: false } retry { enabled: false }"#;
+    assert_eq!(over(method, service), "no_timeout().no_rate_limit().no_circuit_breaker().no_retry()");
+
+    let service =
+        r#"idempotent: true dedup { require_key: true max_response_bytes: 9 key_field: "part.token" }"#;
+    let method = r#"dedup { require_key: false max_response_bytes: 0 key_field: "" }"#;
+    assert_eq!(over(method, service), "dedup(DedupSpec::new(Mode::Transactional,0))");
+}
+
+#[test]
+fn an_overlay_can_undo_a_methods_own_options() {
+    let method = r#"idempotent: true mode: MODE_RESERVE dedup { lease: "1s" }"#;
+    assert_eq!(merged([Some("idempotent: false"), Some(method), None, None]), "");
+}
+
+#[test]
+fn lists_replace() {
+    assert_eq!(
+        over("retry { codes: [CODE_ABORTED, CODE_CANCELLED] }", "retry { codes: CODE_INTERNAL }"),
+        "retry(Retry::new().codes(&[Code::Aborted,Code::Cancelled]))"
+    );
+}
+
+#[test]
+fn one_trigger_displaces_the_other() {
+    let rate = r#"circuit_breaker { failure_rate: 0.5 window: "1s" }"#;
+    let streak = r#"circuit_breaker { consecutive_failures: 2 open_for: "3s" }"#;
+    assert_eq!(
+        over(streak, rate),
+        "circuit_breaker(CircuitBreaker::new().consecutive_failures(2).open_for(3,0))"
+    );
+    assert_eq!(
+        over(rate, streak),
+        "circuit_breaker(CircuitBreaker::new().failure_rate(0.5).window(1,0).open_for(3,0))"
+    );
+}
+
+#[test]
+fn an_idempotent_method_inherits_the_next_finite_timeout() {
+    let layers = [None, Some("idempotent: true"), Some(r#"timeout: "none""#), Some(r#"timeout: "7s""#)];
+    assert!(merged(layers).starts_with("timeout(7,0).dedup("));
+    assert!(over("idempotent: true", r#"timeout: "none""#).starts_with("dedup("));
+}
+
+#[test]
+fn a_services_options_pass_over_methods_that_they_do_not_fit() {
+    let project = Project::service(
+        r#"option (onceward.v1.service) = {
+             timeout: "5s" idempotent: true dedup { key_field: "part.token" lease: "2s" } retry { max_attempts: 2 }
+           };
+           rpc Write(Req) returns (Req);
+           rpc Remote(Bare) returns (Req) { option (onceward.v1.method).mode = MODE_RESERVE; }
+           rpc Read(Req) returns (Req) { option idempotency_level = NO_SIDE_EFFECTS; }
+           rpc Watch(Req) returns (stream Req);
+           rpc Upload(stream Req) returns (Req) { option (onceward.v1.method).timeout = "1h"; }"#,
+    );
+    assert_eq!(
+        policies(&project.build().unwrap()),
+        [
+            "timeout(5,0).dedup(DedupSpec::new(Mode::Transactional,1).key_field(&[2,1])).retry(Retry::new().max_attempts(2))",
+            "timeout(5,0).dedup(DedupSpec::new(Mode::Reserve,2).lease(2,0)).retry(Retry::new().max_attempts(2))",
+            "timeout(5,0).safe_to_retry().retry(Retry::new().max_attempts(2))",
+            "",
+            "timeout(3600,0)",
+        ]
+    );
+}
+
+#[test]
+fn every_option_reaches_the_generated_code() {
+    let policy = r#"timeout: "1m30s" idempotent: true mode: MODE_RESERVE isolation: ISOLATION_REPEATABLE_READ
+        dedup {
+          key_field: "part.token" require_key: true ttl: "1h" lease: "250ms" in_flight: IN_FLIGHT_ALREADY_EXISTS
+          fingerprint: false record_errors: true max_response_bytes: 64
+        }
+        rate_limit { requests: 2 per: "3s" burst: 4 algorithm: ALGORITHM_LEAKY_BUCKET per_tenant: true bucket: "a\"b" }
+        circuit_breaker {
+          failure_rate: 1 window: "5s" minimum_calls: 6 open_for: "7s" half_open_calls: 8 codes: CODE_DATA_LOSS
+        }
+        retry {
+          max_attempts: 9 initial_backoff: "10s" max_backoff: "11s" multiplier: 1.5 jitter: 0 attempt_timeout: "12s"
+          codes: CODE_DEADLINE_EXCEEDED
+        }"#;
+    let expected = r#"timeout(90,0)
+        .dedup(DedupSpec::new(Mode::Reserve,1).isolation(Isolation::RepeatableRead).key_field(&[2,1]).require_key()
+          .ttl(3600,0).lease(0,250000000).in_flight(InFlight::AlreadyExists).no_fingerprint().record_errors()
+          .max_response_bytes(64))
+        .rate_limit(RateLimit::new(2,3,0).burst(4).algorithm(Algorithm::LeakyBucket).per_tenant(true).bucket("a\"b"))
+        .circuit_breaker(CircuitBreaker::new().failure_rate(1.0).window(5,0).minimum_calls(6).open_for(7,0)
+          .half_open_calls(8).codes(&[Code::DataLoss]))
+        .retry(Retry::new().max_attempts(9).initial_backoff(10,0).max_backoff(11,0).multiplier(1.5).jitter(0.0)
+          .attempt_timeout(12,0).codes(&[Code::DeadlineExceeded]))"#;
+    assert_eq!(over(policy, ""), expected.split_whitespace().collect::<String>());
+}
+
+#[test]
+fn an_empty_option_or_overlay_opts_in() {
+    assert_eq!(merged([None, None, None, Some("")]), "");
+    assert_eq!(merged([None, None, Some(""), None]), "");
+}
+
+#[test]
+fn a_service_with_no_policy_gets_tonics_output() {
+    let proto = r#"syntax = "proto3"; package t; import "google/protobuf/empty.proto";
+        // Serves.
+        service S { /* Calls. */ rpc M(Req) returns (stream google.protobuf.Empty); }
+        // Asks.
+        message Req { map<string, Req> more = 1; }"#;
+    let plain = Project::new(proto);
+    let descriptors = protox::compile(["api.proto"], [plain.root()]).unwrap();
+    // The attribute is the one thing that tonic's `compile_protos` adds to its `compile_fds`.
+    plain.tonic().type_attribute(".", "#[allow(clippy::all)]").compile_fds(descriptors).unwrap();
+    assert_eq!(Project::new(proto).build().unwrap(), plain.output());
+}
