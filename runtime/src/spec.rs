@@ -59,14 +59,13 @@ pub const fn method(service: &'static ServiceSpec, index: usize) -> Method {
 }
 
 pub struct ServiceSpec {
-    pub(crate) name: &'static str,
     pub(crate) methods: &'static [MethodSpec],
     pub(crate) shapes: &'static [Shape],
 }
 
 impl ServiceSpec {
-    pub const fn new(name: &'static str, methods: &'static [MethodSpec], shapes: &'static [Shape]) -> Self {
-        Self { name, methods, shapes }
+    pub const fn new(methods: &'static [MethodSpec], shapes: &'static [Shape]) -> Self {
+        Self { methods, shapes }
     }
 }
 

@@ -32,7 +32,7 @@ pub(super) fn module(names: &Names) -> TokenStream {
             #(#constants)*
 
             static __SERVICE: __::ServiceSpec =
-                __::ServiceSpec::new(#service, &[#(#specs),*], &[#(#shapes),*]);
+                __::ServiceSpec::new(&[#(#specs),*], &[#(#shapes),*]);
         }
     }
 }

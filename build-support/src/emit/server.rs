@@ -35,7 +35,7 @@ pub(super) fn modules(
             #(#markers)*
 
             #[__::async_trait]
-            impl<T: self::#service, C: 'static> super::#hidden::#service for ::onceward::Wrapped<T, C>
+            impl<T: self::#service, C: ::core::marker::Send + 'static> super::#hidden::#service for ::onceward::Wrapped<T, C>
             where
                 #(#bounds,)*
             {
