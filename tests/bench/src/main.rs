@@ -1,0 +1,70 @@
+//! The benchmarks: `cargo run --release -p onceward-bench`. docs/performance.md has the method.
+
+mod bank;
+mod by_hand;
+mod calls;
+mod fingerprint;
+mod footprint;
+mod measure;
+mod policies;
+mod round_trips;
+mod table_size;
+
+#[allow(missing_docs, clippy::pedantic)]
+mod proto {
+    tonic::include_proto!("bench.v1");
+}
+
+use std::time::Duration;
+
+use clap::{Parser, ValueEnum};
+
+use crate::measure::Schedule;
+
+/// Runs variants in turn, and prints the median of their ratios.
+#[derive(Parser)]
+struct Arguments {
+    /// What to run. All, by default.
+    parts: Vec<Part>,
+    /// How many turns each variant gets.
+    #[arg(long, default_value_t = 21, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// How long one turn lasts.
+    #[arg(long, default_value_t = 400, value_parser = clap::value_parser!(u64).range(10..))]
+    millis: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Part {
+    // First, while no earlier part has left freed memory to be reused.
+    Footprint,
+    RoundTrips,
+    Distant,
+    Loopback,
+    Replays,
+    TableSize,
+    Sqlite,
+    Empty,
+    InProcess,
+    Fingerprint,
+}
+
+#[tokio::main]
+async fn main() {
+    let Arguments { parts, rounds, millis } = Arguments::parse();
+    let schedule = Schedule { rounds, turn: Duration::from_millis(millis) };
+    for part in Part::value_variants().iter().filter(|part| parts.is_empty() || parts.contains(part)) {
+        match part {
+            Part::Footprint => footprint::run().await,
+            Part::RoundTrips => round_trips::run().await,
+            Part::Distant => calls::distant(schedule).await,
+            Part::Loopback => calls::loopback(schedule).await,
+            Part::Replays => calls::replays(schedule).await,
+            Part::TableSize => table_size::run(schedule).await,
+            Part::Sqlite => calls::sqlite(schedule).await,
+            Part::Empty => policies::over_grpc(schedule).await,
+            Part::InProcess => policies::in_process(schedule).await,
+            Part::Fingerprint => fingerprint::run(schedule).await,
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! What one call costs the database, in round trips and in write-ahead log.
+
+use std::time::Duration;
+
+use onceward::Reservation;
+use onceward_tests::{Database, Direction, Engine, Proxy};
+use tonic::{Request, Response, Status, service::Routes, transport::Channel};
+
+use crate::{
+    bank::{self, Served, new_transfer, postgres},
+    calls::{Repeater, contenders, history},
+    measure::Caller,
+    proto::{TransferRequest, TransferResponse, remote_client::RemoteClient, remote_server},
+};
+
+const CALLS: u32 = 100;
+
+struct Remote;
+
+#[onceward::service]
+impl remote_server::Remote for Remote {
+    async fn charge(
+        &self,
+        _: Request<TransferRequest>,
+        _: &Reservation,
+    ) -> Result<Response<TransferResponse>, Status> {
+        Ok(Response::new(TransferResponse::default()))
+    }
+}
+
+impl Caller for RemoteClient<Channel> {
+    async fn call(&mut self) {
+        self.charge(new_transfer()).await.expect("the charge succeeds");
+    }
+}
+
+pub async fn run() {
+    let database = bank::database(Engine::Postgres).await;
+    let proxy = database.proxy().await;
+    proxy.delay(Direction::ToClient, Duration::from_millis(3));
+    let url = database.url_through(&proxy);
+
+    println!("\nFor each call, counted by a proxy");
+    let contenders = contenders(&url).await;
+    for (name, served) in &contenders {
+        count(&format!("first call, {name}"), &database, &proxy, served.payer()).await;
+    }
+    for (name, served) in &contenders[1..] {
+        let repeater = Repeater(served.payer(), history(served, 20).await);
+        count(&format!("replay, {name}"), &database, &proxy, repeater).await;
+    }
+    let runtime = postgres::runtime(&url).await;
+    let remote = Served::new(Routes::new(remote_server::RemoteServer::new(runtime.wrap(Remote)))).await;
+    count("reserve mode", &database, &proxy, RemoteClient::new(remote.channel.clone())).await;
+}
+
+async fn count(name: &str, database: &Database, proxy: &Proxy, mut caller: impl Caller) {
+    let wal = "SELECT (pg_current_wal_insert_lsn() - '0/0')::bigint AS v";
+    let totals = async || [i128::from(proxy.round_trips()), database.number(wal).await.into()];
+    let mut before = [0; 2];
+    // The first pass prepares statements, and lets PostgreSQL tidy the pages that it reads.
+    for _pass in 0..2 {
+        before = totals().await;
+        for _ in 0..CALLS {
+            caller.call().await;
+        }
+    }
+    let after = totals().await;
+    let [trips, bytes] = [0, 1].map(|index| {
+        f64::from(u32::try_from(after[index] - before[index]).expect("a small count")) / f64::from(CALLS)
+    });
+    println!("  {name:<22}{trips:>5.2} round trips {bytes:>7.0} bytes of WAL");
+}
