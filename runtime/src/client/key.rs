@@ -18,6 +18,9 @@ tokio::task_local! {
 /// replayed if the request is the same and refused with `KEY_REUSED` if not. To have it run, give
 /// it a key or a scope of its own. Tasks that `work` spawns are outside the scope.
 ///
+/// The key travels as metadata. Unless it is printable ASCII with no space at either end, the calls
+/// fail with `KEY_INVALID` and are not sent.
+///
 /// ```ignore
 /// onceward::with_key(order.id, async {
 ///     stock.reserve(items).await?;
@@ -48,7 +51,7 @@ pub(super) fn provide(
     let value = MetadataValue::try_from(&key).ok().filter(|_| key.trim_ascii() == key).ok_or_else(|| {
         Refusal::new(
             Reason::KeyInvalid,
-            "a scope's key cannot hold a control character, or start or end with a space",
+            "a scope's key travels as metadata, so it must be printable ASCII with no space at either end",
         )
     })?;
     request.metadata_mut().insert(header::KEY, value);

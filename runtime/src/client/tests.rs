@@ -18,7 +18,6 @@ const fn ms(count: u64) -> Duration {
 const EXACT: Retry = Retry::new().jitter(0.0);
 const KEYS: DedupSpec = DedupSpec::new(Mode::Transactional, 0).key_field(&[1]);
 static SERVICE: ServiceSpec = ServiceSpec::new(
-    "t.S",
     &[
         MethodSpec::unary("t.S.Keyed").dedup(KEYS).retry(EXACT),
         MethodSpec::unary("t.S.Plain").retry(EXACT),
@@ -119,13 +118,13 @@ async fn the_key_is_the_requests_then_the_scopes_then_minted() {
     assert_eq!(header_keys(&sent(&plain, KEYED, "").await), [None, None]);
     assert_eq!(header_keys(&with_key("s", sent(&minting, KEYED, "own")).await), [None, None]);
     assert_eq!(header_keys(&with_key("s", sent(&minting, PLAIN, "")).await), [None, None]);
-    assert_eq!(header_keys(&with_key("a é", sent(&minting, KEYED, "")).await), [Some("a é".as_bytes()); 2]);
+    assert_eq!(header_keys(&with_key("a b", sent(&minting, KEYED, "")).await), [Some(&b"a b"[..]); 2]);
 
     let (first, second) = (sent(&minting, KEYED, "").await, with_key("", sent(&minting, KEYED, "")).await);
     let (first, second) = (header_keys(&first), header_keys(&second));
     assert!(first[0].is_some() && first[0] == first[1] && second[0].is_some() && second[0] != first[0]);
 
-    for key in ["line\n", " padded"] {
+    for key in ["line\n", " padded", "é"] {
         let (result, sent) = with_key(key, attempt(&plain, KEYED, "", [])).await;
         assert_eq!((result.unwrap_err().reason(), sent.len()), (Some(Reason::KeyInvalid), 0));
     }

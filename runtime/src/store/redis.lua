@@ -7,6 +7,7 @@ local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
 local function whole(number) return string.format('%.0f', number) end
+local function time(field) return field and #field < 16 and field:match('^%d+$') and tonumber(field) end
 
 -- What is there but cannot be read is spent: its handler may have run.
 local function read()
@@ -15,7 +16,7 @@ local function read()
   local fields = kind == 'hash'
       and redis.call('HMGET', key, 'format', 'state', 'owner', 'fingerprint', 'created_at', 'lease_until')
     or {}
-  local created, lease_until = tonumber(fields[5]), tonumber(fields[6])
+  local created, lease_until = time(fields[5]), time(fields[6])
   local sound = fields[1] == FORMAT and fields[2] and fields[3] and #fields[3] == 16 and created and lease_until
   return {
     state = sound and fields[2] or 'spent',
