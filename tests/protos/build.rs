@@ -1,1 +1,25 @@
-fn main(){}
+//! Generates the test services.
+
+use std::{env, error::Error, fs, path::PathBuf};
+
+use onceward_build::tonic_prost_build;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    onceward_build::compile_protos(&["proto/probe/v1/probe.proto"], &["proto"])?;
+    onceward_build::compile_protos(&["proto/resilience/v1/resilience.proto"], &["proto"])?;
+    onceward_build::configure().plain_servers().compile_protos(&["proto/faults/v1/faults.proto"], &["proto"])?;
+
+    onceward_build::configure()
+        .policy("timing.v1.Timed.Overlaid", r#"timeout: "90s""#)
+        .compile_protos(&["proto/timing/v1/timing.proto"], &["proto"])?;
+
+    // The same package again, so it needs a folder of its own.
+    let next = PathBuf::from(env::var("OUT_DIR")?).join("next");
+    fs::create_dir_all(&next)?;
+    let tonic = tonic_prost_build::configure()
+        .out_dir(next)
+        .build_client(false)
+        .extern_path(".probe.v1.Action", "crate::probe::Action");
+    onceward_build::configure().tonic(tonic).compile_protos(&["proto/next/probe.proto"], &["proto"])?;
+    Ok(())
+}

@@ -1,0 +1,33 @@
+//! The test harness: throwaway servers, a proxy that breaks connections, and a service whose
+//! handlers follow a script.
+//!
+//! Everything listens on loopback and ends with the process that started it. A failure to set
+//! something up is a panic.
+
+#![allow(clippy::missing_panics_doc, clippy::missing_errors_doc, clippy::return_self_not_must_use)]
+
+mod board;
+mod client;
+mod database;
+pub mod probe;
+mod process;
+mod proxy;
+pub mod python;
+pub mod script;
+mod servers;
+mod sql;
+mod wait;
+
+pub use onceward_test_protos::probe::{Command, Reply, local_methods::*, remote_methods::*};
+
+pub use self::{
+    board::Board,
+    client::{Answer, Call, Client, Pending, TENANT},
+    database::{Database, Engine},
+    probe::{Child, Node, PoolKind, Probe},
+    process::{Process, free_port},
+    proxy::{Act, Direction, Proxy, Trap},
+    servers::{Fsync, Server},
+    sql::{Sql, SqliteConnection},
+    wait::{PATIENCE, eventually, soon},
+};

@@ -1,0 +1,27 @@
+//! Generated code for the tests. It is a crate apart from the impls, as users' often is.
+
+#![allow(missing_docs, clippy::pedantic)]
+
+pub mod faults {
+    tonic::include_proto!("faults.v1");
+}
+
+pub mod probe {
+    tonic::include_proto!("probe.v1");
+}
+
+/// A later release of [`probe`].
+pub mod next {
+    include!(concat!(env!("OUT_DIR"), "/next/probe.v1.rs"));
+}
+
+pub mod resilience {
+    tonic::include_proto!("resilience.v1");
+
+    pub const BANK_SERVICE_CONFIG: &str =
+        include_str!(concat!(env!("OUT_DIR"), "/resilience.v1.BankService.service_config.json"));
+}
+
+pub mod timing {
+    tonic::include_proto!("timing.v1");
+}

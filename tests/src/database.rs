@@ -1,0 +1,210 @@
+//! An empty database for one test, on any engine.
+
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+};
+
+use tokio::sync::OnceCell;
+
+use crate::{Act, Direction, Fsync, Proxy, Server, Sql, Trap, process::Folder, sql};
+
+/// What the probe's scripts write to. Tests that need locks use the two counters.
+const TABLES: &str = "CREATE TABLE effects (label VARCHAR(255) NOT NULL); \
+                      CREATE TABLE counters (id INTEGER PRIMARY KEY, n BIGINT NOT NULL); \
+                      INSERT INTO counters VALUES (1, 0), (2, 0)";
+
+/// A database engine, as deployed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[value(rename_all = "lower")]
+#[allow(missing_docs)]
+pub enum Engine {
+    Sqlite,
+    Postgres,
+    /// PostgreSQL behind a pooler in transaction mode.
+    PgBouncer,
+    Mariadb,
+    Mysql,
+}
+
+impl Engine {
+    /// Whether it is PostgreSQL, pooled or not.
+    pub fn is_postgres(self) -> bool {
+        matches!(self, Self::Postgres | Self::PgBouncer)
+    }
+
+    /// Whether it speaks `MySQL`'s dialect.
+    pub fn is_mysql(self) -> bool {
+        matches!(self, Self::Mariadb | Self::Mysql)
+    }
+}
+
+/// A database with the tables `effects (label)` and `counters (id, n)`, and none of onceward's.
+pub struct Database {
+    engine: Engine,
+    name: String,
+    home: Home,
+}
+
+enum Home {
+    File(Folder),
+    Server { pooler: Option<Arc<Server>>, server: Arc<Server> },
+}
+
+impl Database {
+    /// On a server that this process's tests share.
+    pub async fn new(engine: Engine) -> Self {
+        static SERVERS: [OnceCell<Arc<Server>>; 5] = [const { OnceCell::const_new() }; 5];
+        let behind = if engine == Engine::PgBouncer { Engine::Postgres } else { engine };
+        if engine == Engine::Sqlite {
+            return Self::private(engine, Fsync::Off).await;
+        }
+        let server = SERVERS[behind as usize].get_or_init(|| start(behind, Fsync::Off)).await.clone();
+        let mut pooler = None;
+        if engine == Engine::PgBouncer {
+            let start = async || Arc::new(Server::pgbouncer(&server).await);
+            pooler = Some(SERVERS[engine as usize].get_or_init(start).await.clone());
+        }
+        Self::create(engine, Home::Server { pooler, server }).await
+    }
+
+    /// On a [server](Self::server) of its own, to crash or to measure. SQLite syncs as its
+    /// connections say.
+    pub async fn private(engine: Engine, fsync: Fsync) -> Self {
+        if engine == Engine::Sqlite {
+            return Self::create(engine, Home::File(Folder::new())).await;
+        }
+        let server = start(engine, fsync).await;
+        let pooler =
+            if engine == Engine::PgBouncer { Some(Server::pgbouncer(&server).await.into()) } else { None };
+        Self::create(engine, Home::Server { pooler, server }).await
+    }
+
+    async fn create(engine: Engine, home: Home) -> Self {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let name = format!("test{}", COUNT.fetch_add(1, Ordering::Relaxed));
+        if let Home::Server { server, .. } = &home {
+            let owner = if engine.is_postgres() { "OWNER app" } else { "" };
+            let create = format!("CREATE DATABASE {name} {owner}");
+            server.connect().await.execute(&create).await.expect("the database is created");
+        }
+        let database = Self { engine, name, home };
+        database.execute(TABLES).await;
+        database
+    }
+
+    /// Its engine.
+    pub fn engine(&self) -> Engine {
+        self.engine
+    }
+
+    /// Its name on its server.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The server that holds it. SQLite has none.
+    pub fn server(&self) -> &Server {
+        match &self.home {
+            Home::Server { server, .. } => server,
+            Home::File(_) => panic!("SQLite has no server"),
+        }
+    }
+
+    /// What an application connects to. On PostgreSQL it owns the database, and is no superuser.
+    pub fn url(&self) -> String {
+        match &self.home {
+            Home::File(folder) => format!("{}/sqlite.db", folder.path().display()),
+            Home::Server { .. } => self.url_at(self.front()),
+        }
+    }
+
+    /// A proxy in front of it, for [`url_through`](Self::url_through).
+    pub async fn proxy(&self) -> Proxy {
+        Proxy::start(self.front()).await
+    }
+
+    /// What an application connects to, by way of `proxy`.
+    pub fn url_through(&self, proxy: &Proxy) -> String {
+        self.url_at(proxy.address())
+    }
+
+    /// Cuts the next connection that commits, once the server has committed and before the client
+    /// hears so.
+    pub fn lose_next_commit_ack(&self, proxy: &Proxy) -> Trap {
+        if self.engine.is_postgres() {
+            // The client sends a prepared statement's name, but the server's tag is always there.
+            proxy.on(Direction::ToClient, b"COMMIT\0", Act::Cut)
+        } else {
+            proxy.on(Direction::ToServer, b"COMMIT", Act::CutReply)
+        }
+    }
+
+    /// A new connection, past any pooler.
+    pub async fn connect(&self) -> Box<dyn Sql> {
+        let file = self.engine == Engine::Sqlite;
+        let url = if file { self.url() } else { self.url_at(self.server().address()) };
+        let mut connection = sql::connect(&url).await.expect("the database takes connections");
+        if file {
+            connection.execute("PRAGMA busy_timeout = 20000").await.expect("the pragma is valid");
+        }
+        connection
+    }
+
+    /// Runs statements on a connection of their own.
+    pub async fn execute(&self, sql: &str) {
+        self.connect().await.execute(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"));
+    }
+
+    /// The text column `v` of a query.
+    pub async fn texts(&self, sql: &str) -> Vec<String> {
+        self.connect().await.texts(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"))
+    }
+
+    /// The `BIGINT` column `v` of a query's first row.
+    pub async fn number(&self, sql: &str) -> i64 {
+        self.connect().await.numbers(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"))[0]
+    }
+
+    /// How many rows there are in `rows`, such as `"effects WHERE label = 'a'"`.
+    pub async fn count(&self, rows: &str) -> i64 {
+        self.number(&format!("SELECT COUNT(*) AS v FROM {rows}")).await
+    }
+
+    /// The label of every committed [`write`](crate::script::write), sorted.
+    pub async fn effects(&self) -> Vec<String> {
+        let mut labels = self.texts("SELECT label AS v FROM effects").await;
+        labels.sort();
+        labels
+    }
+
+    fn front(&self) -> SocketAddr {
+        match &self.home {
+            Home::Server { pooler: Some(pooler), .. } => pooler.address(),
+            _ => self.server().address(),
+        }
+    }
+
+    fn url_at(&self, address: SocketAddr) -> String {
+        let name = &self.name;
+        match self.engine {
+            // Left to itself, the client would move to the server's Unix socket, around any proxy.
+            Engine::Mariadb => format!("mariadb://root@{address}/{name}?prefer_socket=false"),
+            Engine::Mysql => format!("mysql://root@{address}/{name}?prefer_socket=false"),
+            Engine::Postgres | Engine::PgBouncer => format!("postgres://app@{address}/{name}"),
+            Engine::Sqlite => panic!("SQLite has no address"),
+        }
+    }
+}
+
+async fn start(engine: Engine, fsync: Fsync) -> Arc<Server> {
+    Arc::new(match engine {
+        Engine::Postgres | Engine::PgBouncer => Server::postgres(fsync).await,
+        Engine::Mariadb => Server::mariadb(fsync).await,
+        Engine::Mysql => Server::mysql(fsync).await,
+        Engine::Sqlite => unreachable!("SQLite has no server"),
+    })
+}

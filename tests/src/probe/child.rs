@@ -1,0 +1,91 @@
+//! A probe server in a process of its own, to kill and to freeze.
+
+use std::{
+    env,
+    io::{self, BufRead, BufReader, Read, Write},
+    ops::Deref,
+    process::{Command, Stdio},
+};
+
+use nix::sys::signal::Signal;
+use onceward_test_protos::probe::Settings;
+use prost::Message;
+
+use super::Probe;
+use crate::{Board, Client, Process, soon};
+
+/// A probe server's process, and a [`Client`] of it. Dropping it kills it.
+pub struct Child {
+    client: Client,
+    process: Process,
+}
+
+impl Probe {
+    /// Serves in a child process: the `probe-server` that cargo builds with the integration tests.
+    pub async fn spawn(self) -> Child {
+        let test = env::current_exe().expect("this program has a path");
+        let profile = test.ancestors().nth(2).expect("a test is in its profile's `deps`");
+        self.spawn_with(Command::new(profile.join("probe-server"))).await
+    }
+
+    /// Serves in a child process whose `main` calls [`serve_as_child`].
+    pub async fn spawn_with(mut self, mut command: Command) -> Child {
+        assert!(self.tunings.is_empty(), "a closure cannot go to a child process");
+        self.settings.board_url = self.board.as_ref().map(Board::url);
+        let mut process = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
+        let pipes = process.child();
+        let (stdin, stdout) = pipes.stdin.take().zip(pipes.stdout.take()).expect("both are piped");
+        { stdin }.write_all(&self.settings.encode_to_vec()).expect("the child reads its settings");
+
+        let line = tokio::task::spawn_blocking(|| BufReader::new(stdout).lines().next()?.ok());
+        let address = soon("the child listens", line).await.ok().flatten().and_then(|line| line.parse().ok());
+        Child {
+            client: Client::new(address.expect("the child starts; its standard error says why not")),
+            process,
+        }
+    }
+}
+
+impl Child {
+    /// SIGKILL. The process is gone when this returns.
+    pub fn kill(self) {
+        drop(self);
+    }
+
+    /// SIGSTOP.
+    pub fn freeze(&self) {
+        self.process.signal(Signal::SIGSTOP);
+    }
+
+    /// SIGCONT.
+    pub fn thaw(&self) {
+        self.process.signal(Signal::SIGCONT);
+    }
+
+    /// The process's id.
+    pub fn id(&self) -> u32 {
+        self.process.id()
+    }
+}
+
+impl Deref for Child {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
+
+/// Reads settings from standard input, prints its address, and serves until it is killed. With
+/// `ONCEWARD_LOG` set, it logs to standard error.
+pub async fn serve_as_child() -> anyhow::Result<()> {
+    if env::var_os("ONCEWARD_LOG").is_some() {
+        tracing_subscriber::fmt().with_writer(io::stderr).init();
+    }
+    let mut settings = Vec::new();
+    io::stdin().read_to_end(&mut settings)?;
+    let node =
+        Probe { settings: Settings::decode(&*settings)?, ..Probe::without_database() }.try_start().await?;
+    println!("{}", node.address());
+    std::future::pending().await
+}

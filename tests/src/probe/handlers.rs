@@ -1,0 +1,127 @@
+//! The probe's handlers, which all hand over to the interpreter.
+
+use std::marker::PhantomData;
+
+use onceward::{Connection, Reservation};
+use onceward_test_protos::{
+    next,
+    probe::{local_server, remote_server},
+};
+use tonic::{Request, Response};
+
+use super::{
+    interpreter::{Interpreter, WithSteps},
+    pool::Checkout,
+};
+use crate::{Command, Reply, Sql};
+
+type Answer = onceward::Result<Response<Reply>>;
+type NextAnswer = onceward::Result<Response<next::Reply>>;
+
+pub(super) struct Local<C> {
+    interpreter: Interpreter,
+    checkout: Checkout,
+    connection: PhantomData<fn(C)>,
+}
+
+impl<C> Local<C> {
+    pub(super) fn new(interpreter: Interpreter, checkout: Checkout) -> Self {
+        Self { interpreter, checkout, connection: PhantomData }
+    }
+}
+
+#[onceward::service]
+impl<C: Connection + Sql> local_server::Local for Local<C> {
+    async fn transact(&self, request: Request<Command>, tx: &mut C) -> Answer {
+        self.interpreter.run(request, Some(tx), None).await
+    }
+
+    async fn transact_strict(&self, request: Request<Command>, tx: &mut C) -> Answer {
+        self.interpreter.run(request, Some(tx), None).await
+    }
+
+    async fn transact_loose(&self, request: Request<Command>, tx: &mut C) -> Answer {
+        self.interpreter.run(request, Some(tx), None).await
+    }
+
+    async fn repeatable_read(&self, request: Request<Command>, tx: &mut C) -> Answer {
+        self.interpreter.run(request, Some(tx), None).await
+    }
+
+    async fn serializable(&self, request: Request<Command>, tx: &mut C) -> Answer {
+        self.interpreter.run(request, Some(tx), None).await
+    }
+
+    async fn steps(&self, request: Request<Command>, reservation: &Reservation<C>) -> Answer {
+        self.interpreter.run(request, None, Some(&WithSteps(reservation))).await
+    }
+
+    async fn steps_brief(&self, request: Request<Command>, reservation: &Reservation<C>) -> Answer {
+        self.interpreter.run(request, None, Some(&WithSteps(reservation))).await
+    }
+
+    async fn read(&self, request: Request<Command>) -> Answer {
+        let mut connection = (self.checkout)().await?;
+        self.interpreter.run(request, Some((*connection).sql()), None).await
+    }
+}
+
+#[onceward::service]
+impl<C: Connection + Sql> next::local_server::Local for Local<C> {
+    async fn transact(&self, request: Request<next::Command>, tx: &mut C) -> NextAnswer {
+        self.interpreter.run(older(request), Some(tx), None).await.map(newer)
+    }
+
+    async fn repeatable_read(&self, request: Request<next::Command>, tx: &mut C) -> NextAnswer {
+        self.interpreter.run(older(request), Some(tx), None).await.map(newer)
+    }
+
+    async fn steps(&self, request: Request<next::Command>, tx: &mut C) -> NextAnswer {
+        self.interpreter.run(older(request), Some(tx), None).await.map(newer)
+    }
+
+    async fn serializable(
+        &self,
+        request: Request<next::Command>,
+        reservation: &Reservation<C>,
+    ) -> NextAnswer {
+        self.interpreter.run(older(request), None, Some(&WithSteps(reservation))).await.map(newer)
+    }
+}
+
+fn older(request: Request<next::Command>) -> Request<Command> {
+    request.map(|command| Command { script: command.script, ..Command::default() })
+}
+
+fn newer(response: Response<Reply>) -> Response<next::Reply> {
+    response.map(|Reply { run, notes, .. }| next::Reply { run, notes, receipt: format!("receipt {run}") })
+}
+
+pub(super) struct Remote(pub Interpreter);
+
+#[onceward::service]
+impl remote_server::Remote for Remote {
+    async fn reserve(&self, request: Request<Command>, reservation: &Reservation) -> Answer {
+        self.0.run(request, None, Some(reservation)).await
+    }
+
+    async fn reserve_brief(&self, request: Request<Command>, reservation: &Reservation) -> Answer {
+        self.0.run(request, None, Some(reservation)).await
+    }
+
+    async fn reserve_waiting(&self, request: Request<Command>, reservation: &Reservation) -> Answer {
+        self.0.run(request, None, Some(reservation)).await
+    }
+
+    async fn reserve_strict(&self, request: Request<Command>, reservation: &Reservation) -> Answer {
+        self.0.run(request, None, Some(reservation)).await
+    }
+
+    async fn best_effort(&self, request: Request<Command>) -> Answer {
+        self.0.run(request, None, None).await
+    }
+
+    async fn best_effort_strict(&self, request: Request<Command>) -> Answer {
+        self.0.run(request, None, None).await
+    }
+}

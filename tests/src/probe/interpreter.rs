@@ -1,0 +1,195 @@
+//! Follows a script. Nothing here knows the connection type, so it is compiled once.
+
+use std::{future::pending, time::Duration};
+
+use futures_util::future::BoxFuture;
+use http::{HeaderMap, HeaderName};
+use onceward::{Connection, Error, RequestExt, Reservation, Result};
+use onceward_test_protos::probe::{Block, Failure, Header, action::Kind};
+use tokio::sync::oneshot;
+use tonic::{Request, Response, Status, metadata::MetadataMap};
+
+use super::millis;
+use crate::{
+    Command, Reply, Sql,
+    board::{BoardLink, RUN},
+    script::Action,
+    sql::Work,
+};
+
+#[derive(Clone)]
+pub(super) struct Interpreter {
+    pub board: Option<BoardLink>,
+}
+
+impl Interpreter {
+    pub(super) fn run<'a>(
+        &'a self,
+        request: Request<Command>,
+        sql: Option<&'a mut dyn Sql>,
+        reservation: Option<&'a dyn Reserved>,
+    ) -> BoxFuture<'a, Result<Response<Reply>>> {
+        Box::pin(async move {
+            let reply = Reply {
+                run: fastrand::u64(1..),
+                tenant: request.tenant().unwrap_or_default().to_owned(),
+                millis_left: request.time_left().map(millis),
+                key: reservation.and_then(Reserved::key).map(<[u8]>::to_vec),
+                validate_only: reservation.is_some_and(Reserved::validate_only),
+                ..Reply::default()
+            };
+            let mut run = Run { board: self.board.as_ref(), reservation, reply, metadata: Vec::new() };
+            run.visit(RUN, false).await?;
+            run.follow(&request.get_ref().script, sql).await?;
+            Ok(Response::from_parts(metadata(&run.metadata), run.reply, tonic::Extensions::new()))
+        })
+    }
+}
+
+/// One run of a handler.
+struct Run<'a> {
+    board: Option<&'a BoardLink>,
+    reservation: Option<&'a dyn Reserved>,
+    reply: Reply,
+    metadata: Vec<Header>,
+}
+
+impl Run<'_> {
+    fn follow<'a>(
+        &'a mut self,
+        script: &'a [Action],
+        mut sql: Option<&'a mut dyn Sql>,
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            for kind in script.iter().filter_map(|action| action.kind.as_ref()) {
+                self.act(kind, sql.as_deref_mut()).await?;
+            }
+            Ok(())
+        })
+    }
+
+    async fn act(&mut self, kind: &Kind, sql: Option<&mut dyn Sql>) -> Result<()> {
+        match kind {
+            Kind::Sql(statements) => needed(sql)?.execute(statements).await?,
+            Kind::Query(query) => self.reply.notes.extend(needed(sql)?.texts(query).await?),
+            Kind::Mark(name) => self.visit(name, false).await?,
+            Kind::Gate(name) => self.visit(name, true).await?,
+            Kind::SleepMillis(millis) => tokio::time::sleep(Duration::from_millis(*millis)).await,
+            Kind::Fail(failure) => return Err(status(failure).into()),
+            Kind::Panic(message) => panic!("{message}"),
+            Kind::Swallow(block) => _ = self.follow(&block.script, sql).await,
+            Kind::CutShort(block) => {
+                _ = tokio::time::timeout(Duration::from_millis(50), self.work(block)(needed(sql)?, &&()))
+                    .await;
+            }
+            Kind::Savepoint(block) => needed(sql)?.nest(self.work(block)).await?,
+            Kind::Abandon(block) => self.abandon(block, needed(sql)?).await?,
+            Kind::Step(block) => {
+                let (reservation, result) =
+                    (needed(self.reservation)?, format!("{}:{}", block.name, self.reply.run));
+                let result = reservation.step(&block.name, self.work(block), result).await?;
+                self.reply.notes.push(result);
+            }
+            Kind::Remote(label) => {
+                let key = needed(self.reservation)?.key_for(label);
+                self.visit(&format!("{label}:{key}"), false).await?;
+                self.reply.notes.push(key);
+            }
+            Kind::Pad(bytes) => self.reply.padding = vec![7; *bytes as usize],
+            Kind::EmptyReply(_) => self.reply = Reply::default(),
+            Kind::Header(header) => self.metadata.push(header.clone()),
+        }
+        Ok(())
+    }
+
+    fn work<'w>(&'w mut self, block: &'w Block) -> Work<'w> {
+        Box::new(move |sql, ()| self.follow(&block.script, Some(sql)))
+    }
+
+    async fn abandon(&mut self, block: &Block, sql: &mut dyn Sql) -> Result<()> {
+        let (done, finished) = oneshot::channel();
+        let work = self.work(block);
+        let nested = sql.nest(Box::new(move |sql, scope| {
+            Box::pin(async move {
+                work(sql, scope).await?;
+                _ = done.send(());
+                pending().await
+            })
+        }));
+        tokio::select! {
+            failed = nested => failed,
+            Ok(()) = finished => Ok(()),
+        }
+    }
+
+    async fn visit(&self, name: &str, wait: bool) -> Result<(), Status> {
+        match self.board {
+            Some(board) => board.visit(name, wait).await,
+            None => Ok(()),
+        }
+    }
+}
+
+fn needed<T>(tool: Option<T>) -> Result<T> {
+    tool.ok_or_else(|| {
+        Status::unimplemented("the script needs a connection or reservation that it lacks").into()
+    })
+}
+
+fn status(failure: &Failure) -> Status {
+    let Failure { code, message, details, metadata: headers } = failure;
+    Status::with_details_and_metadata((*code).into(), message, details.clone().into(), metadata(headers))
+}
+
+fn metadata(headers: &[Header]) -> MetadataMap {
+    let entries = headers.iter().map(|Header { name, value }| {
+        (HeaderName::try_from(name).expect("a header's name"), value.parse().expect("a header's value"))
+    });
+    MetadataMap::from_headers(entries.collect::<HeaderMap>())
+}
+
+/// A reservation, with steps or without.
+pub(super) trait Reserved: Sync {
+    fn key(&self) -> Option<&[u8]>;
+    fn key_for(&self, label: &str) -> String;
+    fn validate_only(&self) -> bool;
+    fn step<'a>(&'a self, name: &'a str, work: Work<'a>, result: String) -> BoxFuture<'a, Result<String>>;
+}
+
+impl Reserved for Reservation {
+    fn key(&self) -> Option<&[u8]> {
+        self.key()
+    }
+
+    fn key_for(&self, label: &str) -> String {
+        self.key_for(label)
+    }
+
+    fn validate_only(&self) -> bool {
+        self.validate_only()
+    }
+
+    fn step<'a>(&'a self, _: &'a str, _: Work<'a>, _: String) -> BoxFuture<'a, Result<String>> {
+        Box::pin(async { Err(Error::from(Status::unimplemented("this method has no steps"))) })
+    }
+}
+
+pub(super) struct WithSteps<'a, C>(pub &'a Reservation<C>);
+
+impl<C: Connection + Sql> Reserved for WithSteps<'_, C> {
+    fn key(&self) -> Option<&[u8]> {
+        self.0.key()
+    }
+
+    fn key_for(&self, label: &str) -> String {
+        self.0.key_for(label)
+    }
+
+    fn validate_only(&self) -> bool {
+        self.0.validate_only()
+    }
+
+    fn step<'a>(&'a self, name: &'a str, work: Work<'a>, result: String) -> BoxFuture<'a, Result<String>> {
+        Box::pin(self.0.step(name, async move |tx| work(tx, &&()).await.map(|()| result)))
+    }
+}

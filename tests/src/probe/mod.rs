@@ -1,0 +1,141 @@
+//! The service under test, run in this process or in a child.
+
+mod child;
+mod handlers;
+mod interpreter;
+mod node;
+mod pool;
+pub mod shared_limits;
+
+use std::time::Duration;
+
+use onceward::{BuildError, NoDatabase, RuntimeBuilder};
+use onceward_test_protos::probe::Settings;
+
+pub use self::{
+    child::{Child, serve_as_child},
+    node::{Node, Operator, listen},
+    pool::PoolKind,
+};
+use crate::{Board, Database, Engine};
+
+type Builder = RuntimeBuilder<NoDatabase>;
+
+/// How to set a probe server up.
+///
+/// By default it migrates, has a deadpool of 4, and takes the tenant from `x-tenant` metadata.
+pub struct Probe {
+    settings: Settings,
+    board: Option<Board>,
+    tunings: Vec<Box<dyn FnOnce(Builder) -> Builder + Send>>,
+}
+
+impl Probe {
+    /// Serves the `Local` and `Remote` services on `database`.
+    pub fn on(database: &Database) -> Self {
+        let mut probe = Self::without_database().url(database.url());
+        probe.settings.no_statement_cache = database.engine() == Engine::PgBouncer;
+        probe
+    }
+
+    /// Serves the `Remote` service alone.
+    pub fn without_database() -> Self {
+        Self { settings: Settings { pool_size: 4, ..Settings::default() }, board: None, tunings: Vec::new() }
+    }
+
+    /// Reaches the database another way, such as through a proxy.
+    pub fn url(self, url: String) -> Self {
+        self.set(|settings| settings.database_url = url)
+    }
+
+    /// Keeps the `Remote` service's reservations in Redis.
+    pub fn redis(self, url: &str) -> Self {
+        self.set(|settings| settings.redis_url = Some(url.to_owned()))
+    }
+
+    /// Where handlers leave marks. Without a board, they leave none and every gate is open.
+    pub fn board(mut self, board: &Board) -> Self {
+        self.board = Some(board.clone());
+        self
+    }
+
+    /// Which pool to use.
+    pub fn pool(self, kind: PoolKind) -> Self {
+        self.set(|settings| settings.bb8 = kind == PoolKind::Bb8)
+    }
+
+    /// How many connections the pool may hold.
+    pub fn pool_size(self, size: u32) -> Self {
+        self.set(|settings| settings.pool_size = size)
+    }
+
+    /// Leaves out `.migrate()`.
+    pub fn no_migration(self) -> Self {
+        self.set(|settings| settings.no_migration = true)
+    }
+
+    /// The runtime's `.schema(..)`.
+    pub fn schema(self, name: &str) -> Self {
+        self.set(|settings| settings.schema = Some(name.to_owned()))
+    }
+
+    /// The runtime's `.tenant_setting(..)`.
+    pub fn tenant_setting(self, name: &str) -> Self {
+        self.set(|settings| settings.tenant_setting = Some(name.to_owned()))
+    }
+
+    /// The runtime's `.single_tenant()`.
+    pub fn single_tenant(self) -> Self {
+        self.set(|settings| settings.single_tenant = true)
+    }
+
+    /// Every method's timeout.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.set(|settings| settings.timeout_millis = Some(millis(timeout)))
+    }
+
+    /// Every method's TTL.
+    pub fn ttl(self, ttl: Duration) -> Self {
+        self.set(|settings| settings.ttl_millis = Some(millis(ttl)))
+    }
+
+    /// The runtime's `.sweep_every(..)`. Without it, there is no background sweep.
+    pub fn sweep_every(self, period: Duration) -> Self {
+        self.set(|settings| settings.sweep_millis = Some(millis(period)))
+    }
+
+    /// Serves the next release of `Local`, and nothing else.
+    pub fn next_release(self) -> Self {
+        self.set(|settings| settings.next_release = true)
+    }
+
+    /// Listens on a [given port](crate::free_port), to take a crashed server's place.
+    pub fn port(self, port: u16) -> Self {
+        self.set(|settings| settings.port = port.into())
+    }
+
+    /// Sets anything else on the runtime. A child process cannot take this.
+    pub fn tune(mut self, tuning: impl FnOnce(Builder) -> Builder + Send + 'static) -> Self {
+        self.tunings.push(Box::new(tuning));
+        self
+    }
+
+    /// Serves in this process.
+    pub async fn start(self) -> Node {
+        self.try_start().await.unwrap_or_else(|error| panic!("the runtime did not build: {error}"))
+    }
+
+    /// Serves in this process, if the runtime builds.
+    pub async fn try_start(self) -> Result<Node, BuildError> {
+        Box::pin(node::start(self)).await
+    }
+
+    fn set(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(&mut self.settings);
+        self
+    }
+}
+
+fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}

@@ -1,0 +1,172 @@
+//! A probe server in this process.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    ops::Deref,
+    time::Duration,
+};
+
+use onceward::{
+    BuildError, Method, Runtime,
+    store::{Record, RedisStore, StoreError},
+};
+use onceward_test_protos::{
+    next,
+    probe::{Settings, local_server::LocalServer, remote_server::RemoteServer},
+};
+use tokio::task::JoinSet;
+use tonic::{
+    codec::CompressionEncoding::Gzip,
+    service::Routes,
+    transport::{Server, server::TcpIncoming},
+};
+
+use super::{
+    Builder, Probe,
+    handlers::{Local, Remote},
+    interpreter::Interpreter,
+    pool::Poolable,
+};
+use crate::{Board, Client, board::BoardLink, with_connection_type};
+
+const IDEMPOTENT: [Method; 13] = [
+    crate::TRANSACT,
+    crate::TRANSACT_STRICT,
+    crate::TRANSACT_LOOSE,
+    crate::REPEATABLE_READ,
+    crate::SERIALIZABLE,
+    crate::STEPS,
+    crate::STEPS_BRIEF,
+    crate::RESERVE,
+    crate::RESERVE_BRIEF,
+    crate::RESERVE_WAITING,
+    crate::RESERVE_STRICT,
+    crate::BEST_EFFORT,
+    crate::BEST_EFFORT_STRICT,
+];
+
+/// A running probe server, and a [`Client`] of it.
+pub struct Node {
+    client: Client,
+    runtime: Box<dyn Operator>,
+    _server: JoinSet<()>,
+}
+
+impl Node {
+    /// Its runtime.
+    pub fn runtime(&self) -> &dyn Operator {
+        &*self.runtime
+    }
+}
+
+impl Deref for Node {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
+
+/// The methods of a [`Runtime`], whatever its connection type.
+#[onceward::async_trait]
+#[allow(missing_docs)]
+pub trait Operator: Send + Sync {
+    fn in_flight(&self) -> usize;
+    async fn shutdown(&self, grace: Duration) -> usize;
+    async fn lookup(&self, tenant: &str, method: Method, key: &[u8]) -> Result<Option<Record>, StoreError>;
+    async fn forget(&self, tenant: &str, method: Method, key: &[u8]) -> Result<bool, StoreError>;
+    async fn sweep(&self) -> Result<u64, StoreError>;
+}
+
+#[onceward::async_trait]
+impl<C: Send + 'static> Operator for Runtime<C> {
+    fn in_flight(&self) -> usize {
+        self.in_flight()
+    }
+
+    async fn shutdown(&self, grace: Duration) -> usize {
+        self.shutdown(grace).await
+    }
+
+    async fn lookup(&self, tenant: &str, method: Method, key: &[u8]) -> Result<Option<Record>, StoreError> {
+        self.lookup(tenant, method, key).await
+    }
+
+    async fn forget(&self, tenant: &str, method: Method, key: &[u8]) -> Result<bool, StoreError> {
+        self.forget(tenant, method, key).await
+    }
+
+    async fn sweep(&self) -> Result<u64, StoreError> {
+        self.sweep().await
+    }
+}
+
+pub(super) async fn start(Probe { settings, board, tunings }: Probe) -> Result<Node, BuildError> {
+    let board = board.as_ref().map(Board::link).or_else(|| settings.board_url.as_deref().map(BoardLink::to));
+    let interpreter = Interpreter { board };
+    let builder = tunings.into_iter().fold(builder(&settings), |builder, tuning| tuning(builder));
+    let (routes, runtime): (_, Box<dyn Operator>) = if settings.database_url.is_empty() {
+        let runtime = builder.build().await?;
+        (Routes::new(RemoteServer::new(runtime.wrap(Remote(interpreter)))), Box::new(runtime))
+    } else {
+        with_connection_type!(settings.database_url, C => on_database::<C>(builder, &settings, interpreter).await?)
+    };
+    let (address, server) = listen(settings.port.try_into().expect("a port"), routes);
+    Ok(Node { client: Client::new(address), runtime, _server: server })
+}
+
+fn builder(settings: &Settings) -> Builder {
+    let mut builder = Runtime::builder();
+    builder = if settings.single_tenant {
+        builder.single_tenant()
+    } else {
+        builder.tenant(|call| Some(call.metadata().get("x-tenant")?.to_str().ok()?.to_owned()))
+    };
+    builder = match settings.sweep_millis {
+        Some(period) => builder.sweep_every(Duration::from_millis(period)),
+        None => builder.no_sweep(),
+    };
+    if let Some(url) = &settings.limiter_url {
+        builder = super::shared_limits::apply(builder, url);
+    }
+    if let Some(timeout) = settings.timeout_millis {
+        builder = builder.default_timeout(Duration::from_millis(timeout));
+    }
+    if let Some(ttl) = settings.ttl_millis.map(Duration::from_millis) {
+        builder = IDEMPOTENT.into_iter().fold(builder, |builder, method| builder.ttl(method, ttl));
+    }
+    if let Some(url) = &settings.redis_url {
+        builder = builder.store(RedisStore::new(url.as_str()).expect("the URL is valid"));
+    }
+    builder
+}
+
+async fn on_database<C: Poolable>(
+    builder: Builder,
+    settings: &Settings,
+    interpreter: Interpreter,
+) -> Result<(Routes, Box<dyn Operator>), BuildError> {
+    let (mut builder, checkout) = C::attach(builder, settings);
+    if !settings.no_migration {
+        builder = builder.migrate();
+    }
+    let runtime = C::configure(builder, settings).build().await?;
+    let local = runtime.wrap(Local::<C>::new(interpreter.clone(), checkout));
+    let routes = if settings.next_release {
+        Routes::new(next::local_server::LocalServer::new(local))
+    } else {
+        Routes::new(LocalServer::new(local).accept_compressed(Gzip).send_compressed(Gzip))
+            .add_service(RemoteServer::new(runtime.wrap(Remote(interpreter))))
+    };
+    Ok((routes, Box::new(runtime)))
+}
+
+/// Serves `routes` on loopback. Dropping the task stops it taking connections. Port 0 is any.
+pub fn listen(port: u16, routes: Routes) -> (SocketAddr, JoinSet<()>) {
+    let incoming = TcpIncoming::bind((Ipv4Addr::LOCALHOST, port).into()).expect("the port is free");
+    let address = incoming.local_addr().expect("the listener is bound");
+    let serving = Server::builder().add_routes(routes).serve_with_incoming(incoming.with_nodelay(Some(true)));
+    let mut task = JoinSet::new();
+    task.spawn(async { serving.await.expect("the server runs") });
+    (address, task)
+}

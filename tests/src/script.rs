@@ -1,0 +1,112 @@
+//! What a probe handler can be told to do. It stops at the first action that fails.
+
+use std::time::Duration;
+
+pub use onceward_test_protos::probe::Action;
+use onceward_test_protos::probe::{Block, Failure, Header, action::Kind};
+use tonic::Status;
+
+fn action(kind: Kind) -> Action {
+    Action { kind: Some(kind) }
+}
+
+fn block(script: impl Into<Vec<Action>>) -> Block {
+    Block { name: String::new(), script: script.into() }
+}
+
+/// Adds a row to `effects`.
+pub fn write(label: &str) -> Action {
+    sql(format!("INSERT INTO effects (label) VALUES ('{}')", label.replace('\'', "''")))
+}
+
+/// Runs statements on the handler's connection: its transaction's, its step's, or in `Read` one
+/// from the pool.
+pub fn sql(statements: impl Into<String>) -> Action {
+    action(Kind::Sql(statements.into()))
+}
+
+/// Adds the text column `v` of a query to the reply's notes.
+pub fn query(query: impl Into<String>) -> Action {
+    action(Kind::Query(query.into()))
+}
+
+/// Leaves a mark on the [board](crate::Board).
+pub fn mark(name: &str) -> Action {
+    action(Kind::Mark(name.into()))
+}
+
+/// Leaves a mark, and waits until the test opens the gate of that name.
+pub fn gate(name: &str) -> Action {
+    action(Kind::Gate(name.into()))
+}
+
+/// Takes time.
+pub fn sleep(duration: Duration) -> Action {
+    action(Kind::SleepMillis(duration.as_millis().try_into().unwrap_or(u64::MAX)))
+}
+
+/// Returns `status`, with its details and metadata.
+pub fn fail(status: impl Into<Status>) -> Action {
+    let status = status.into();
+    let metadata = status.metadata().as_ref().iter().map(|(name, value)| Header {
+        name: name.to_string(),
+        value: value.to_str().expect("metadata travels as ASCII").to_owned(),
+    });
+    action(Kind::Fail(Failure {
+        code: status.code().into(),
+        message: status.message().to_owned(),
+        details: status.details().to_vec(),
+        metadata: metadata.collect(),
+    }))
+}
+
+/// Panics with `message`.
+pub fn panic(message: &str) -> Action {
+    action(Kind::Panic(message.into()))
+}
+
+/// Runs `script`, and carries on if it fails.
+pub fn swallow(script: impl Into<Vec<Action>>) -> Action {
+    action(Kind::Swallow(block(script)))
+}
+
+/// Runs `script` within diesel's own `transaction`.
+pub fn savepoint(script: impl Into<Vec<Action>>) -> Action {
+    action(Kind::Savepoint(block(script)))
+}
+
+/// Runs `script` within diesel's own `transaction`, and drops that future before it commits.
+pub fn abandon(script: impl Into<Vec<Action>>) -> Action {
+    action(Kind::Abandon(block(script)))
+}
+
+/// Runs `script` for 50 ms at most, and carries on.
+pub fn cut_short(script: impl Into<Vec<Action>>) -> Action {
+    action(Kind::CutShort(block(script)))
+}
+
+/// Runs `script` as a reservation's step. Its result, added to the notes, is `name:run`, with the
+/// run that committed it.
+pub fn step(name: &str, script: impl Into<Vec<Action>>) -> Action {
+    action(Kind::Step(Block { name: name.into(), script: script.into() }))
+}
+
+/// Stands for a remote effect: takes `key_for(label)` to the board, and adds it to the notes.
+pub fn remote(label: &str) -> Action {
+    action(Kind::Remote(label.into()))
+}
+
+/// Makes the reply larger by at least `bytes`.
+pub fn pad(bytes: u32) -> Action {
+    action(Kind::Pad(bytes))
+}
+
+/// Makes the reply a message of no bytes.
+pub fn empty_reply() -> Action {
+    action(Kind::EmptyReply(true))
+}
+
+/// Appends to the reply's metadata. The value of a `-bin` name is base64.
+pub fn header(name: &str, value: &str) -> Action {
+    action(Kind::Header(Header { name: name.into(), value: value.into() }))
+}

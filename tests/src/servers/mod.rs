@@ -1,0 +1,179 @@
+//! Throwaway database and Redis servers.
+
+mod recipes;
+
+use std::{
+    fs::{self, File},
+    net::{Ipv4Addr, SocketAddr},
+    os::unix::{fs::chown, process::CommandExt},
+    process::{Command, Stdio},
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use nix::{
+    sys::signal::Signal,
+    unistd::{Uid, User},
+};
+
+use self::recipes::Recipe;
+use crate::{
+    Process, free_port,
+    process::Folder,
+    sql::{self, Sql},
+};
+
+const START_UP: Duration = Duration::from_secs(120);
+
+/// Whether a server waits for the disk. Either way, what it has committed survives [`Server::crash`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fsync {
+    /// For tests.
+    Off,
+    /// For benchmarks.
+    On,
+}
+
+/// A server on a free loopback port, with its data in a temporary folder. It runs as `nobody` if we
+/// are root.
+pub struct Server {
+    process: Mutex<Option<Process>>,
+    recipe: Recipe,
+    folder: Folder,
+    port: u16,
+}
+
+impl Server {
+    /// PostgreSQL, with the superuser `postgres` and the plain user `app`.
+    pub async fn postgres(fsync: Fsync) -> Self {
+        let server = Self::start(|folder, port| recipes::postgres(folder, port, fsync)).await;
+        server.connect().await.execute("CREATE ROLE app LOGIN").await.expect("the role is created");
+        server
+    }
+
+    /// `PgBouncer` in transaction mode, in front of every database of `postgres`.
+    pub async fn pgbouncer(postgres: &Self) -> Self {
+        Self::start(|folder, port| recipes::pgbouncer(folder, port, postgres.port)).await
+    }
+
+    /// `MariaDB`.
+    pub async fn mariadb(fsync: Fsync) -> Self {
+        Self::start(|folder, port| recipes::mariadb(folder, port, fsync)).await
+    }
+
+    /// `MySQL`, from the `mysqld` that `ONCEWARD_MYSQLD` names.
+    pub async fn mysql(fsync: Fsync) -> Self {
+        Self::start(|folder, port| recipes::mysql(folder, port, fsync)).await
+    }
+
+    /// Redis, with an append-only file.
+    pub async fn redis(fsync: Fsync) -> Self {
+        Self::start(|folder, port| recipes::redis(folder, port, fsync)).await
+    }
+
+    /// Where it listens, also after a restart.
+    pub fn address(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.port).into()
+    }
+
+    /// A URL with an administrator's rights.
+    pub fn url(&self) -> &str {
+        &self.recipe.url
+    }
+
+    /// Ends it at once, with no chance to tidy up.
+    pub fn crash(&self) {
+        self.process.lock().unwrap().take();
+    }
+
+    /// SIGSTOP. Of PostgreSQL, this stops only the process that takes new connections.
+    pub fn freeze(&self) {
+        self.signal(Signal::SIGSTOP);
+    }
+
+    /// SIGCONT.
+    pub fn thaw(&self) {
+        self.signal(Signal::SIGCONT);
+    }
+
+    fn signal(&self, signal: Signal) {
+        self.process.lock().unwrap().as_ref().expect("the server is running").signal(signal);
+    }
+
+    /// Starts it again on the same data and port, and waits until it answers.
+    pub async fn restart(&self) {
+        self.crash();
+        let mut process = Process::spawn_ended_by(&mut self.command(&self.recipe.serve), self.recipe.crash);
+        self.wait_until("answer", async || {
+            assert!(process.exited().is_none(), "{} exited:\n{}", self.recipe.serve[0], self.log());
+            self.answers().await
+        })
+        .await;
+        *self.process.lock().unwrap() = Some(process);
+    }
+
+    pub(crate) async fn connect(&self) -> Box<dyn Sql> {
+        sql::connect(self.url()).await.expect("the server takes connections")
+    }
+
+    async fn start(recipe: impl FnOnce(&str, u16) -> Recipe) -> Self {
+        let (folder, port) = (Folder::new(), free_port());
+        if let Some(user) = unprivileged() {
+            chown(folder.path(), Some(user.uid.as_raw()), Some(user.gid.as_raw())).expect("root can chown");
+        }
+        let recipe = recipe(folder.path().to_str().expect("the temporary folder's name is UTF-8"), port);
+        let server = Self { process: Mutex::default(), recipe, folder, port };
+        if let Some(install) = &server.recipe.install {
+            let mut process = Process::spawn(&mut server.command(install));
+            server.wait_until("install", async || process.exited().is_some()).await;
+            assert!(
+                process.exited().is_some_and(|it| it.success()),
+                "{} failed:\n{}",
+                install[0],
+                server.log()
+            );
+        }
+        server.restart().await;
+        server
+    }
+
+    async fn answers(&self) -> bool {
+        if !self.url().starts_with("redis:") {
+            return sql::connect(self.url()).await.is_ok();
+        }
+        let client = redis::Client::open(self.url()).expect("the URL is valid");
+        let Ok(mut connection) = client.get_multiplexed_async_connection().await else { return false };
+        redis::cmd("DBSIZE").exec_async(&mut connection).await.is_ok()
+    }
+
+    async fn wait_until(&self, what: &str, mut done: impl AsyncFnMut() -> bool) {
+        let started = Instant::now();
+        while !done().await {
+            assert!(started.elapsed() < START_UP, "{} did not {what}:\n{}", self.recipe.serve[0], self.log());
+            tokio::time::sleep(Duration::from_millis(25)).await;
+        }
+    }
+
+    fn command(&self, words: &[String]) -> Command {
+        let log = File::options().create(true).append(true).open(self.folder.path().join("log"));
+        let log = log.expect("the log opens");
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).current_dir(self.folder.path()).env("PATH", recipes::search_path());
+        command.stdin(Stdio::null()).stdout(log.try_clone().expect("the log is shared")).stderr(log);
+        if let Some(user) = unprivileged() {
+            command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
+        }
+        command
+    }
+
+    /// What it has printed so far.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.folder.path().join("log")).unwrap_or_default()).into_owned()
+    }
+}
+
+fn unprivileged() -> Option<User> {
+    Uid::effective()
+        .is_root()
+        .then(|| User::from_name("nobody").ok().flatten().expect("the user nobody exists"))
+}
