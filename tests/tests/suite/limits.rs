@@ -1,0 +1,248 @@
+//! Rate limits as a caller meets them, and their place among the policies.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use futures_util::{
+    TryStreamExt,
+    future::{join_all, select_all},
+};
+use onceward::{
+    Admission, Algorithm, Effect, LimitRequest, Method, RateLimit, RateLimiter, Reason, Refusal, ResponseExt,
+    Runtime,
+};
+use onceward_test_protos::resilience::{
+    Job,
+    bank_service_methods::{APPEND, BALANCE, TRANSFER},
+    limited_service_methods::{EXEMPT, FIXED, LEAKY, PER_TENANT, SLIDING, TOKENS, UNSET},
+    stream_service_client::StreamServiceClient,
+};
+use onceward_tests::Call;
+use tonic::{Code, Status};
+
+use crate::desk::{Answer, Desk, HOUR, is_nearly, keyed, skip, wait_of};
+
+fn reason(answer: Answer) -> Option<Reason> {
+    Refusal::from_status(&answer.unwrap_err()).map(|refusal| refusal.reason())
+}
+
+/// How many of ten calls in a row get through, and the wait that the next is given.
+async fn exhaust(desk: &Desk, call: &Call) -> (usize, Option<Duration>) {
+    for admitted in 0..10 {
+        let answer = desk.send_as(call.clone(), Job::default()).await;
+        if answer.is_err() {
+            return (admitted, Some(wait_of(answer, Reason::RateLimited)));
+        }
+    }
+    (10, None)
+}
+
+async fn admitted(desk: &Desk, method: Method) -> usize {
+    exhaust(desk, &Call::to(method)).await.0
+}
+
+#[tokio::test]
+async fn a_refused_caller_gets_in_when_it_was_told_to_come_back() {
+    for (method, at_once, wait, after_it) in
+        [(TOKENS, 3, HOUR / 2, 1), (FIXED, 2, HOUR, 2), (SLIDING, 2, HOUR, 2)]
+    {
+        let desk = Desk::open().await;
+        let (count, told) = exhaust(&desk, &Call::to(method)).await;
+        assert!(count == at_once && is_nearly(told.unwrap(), wait), "{method}: {count}, {told:?}");
+        skip(told.unwrap() * 9 / 10).await;
+        assert_eq!(admitted(&desk, method).await, 0, "{method}");
+        skip(told.unwrap() / 10).await;
+        assert_eq!(admitted(&desk, method).await, after_it, "{method}");
+        assert_eq!(desk.runs().len(), at_once + after_it);
+    }
+}
+
+#[tokio::test]
+async fn only_a_fixed_window_admits_a_second_burst_across_its_boundary() {
+    for (method, expected) in [(FIXED, 2), (SLIDING, 1)] {
+        let desk = Desk::open().await;
+        for minutes in [55, 6] {
+            desk.send(method, Job::default()).await.unwrap();
+            skip(HOUR * minutes / 60).await;
+        }
+        assert_eq!(admitted(&desk, method).await, expected, "{method}");
+    }
+}
+
+#[tokio::test]
+async fn a_leaky_bucket_queues_what_it_can_serve_in_time_and_refuses_the_rest_at_once() {
+    let desk = Desk::open().await;
+    desk.send(LEAKY, Job::default()).await.unwrap();
+    let hurried = desk.send_as(Call::to(LEAKY).deadline(HOUR / 4), Job::default()).await;
+    assert!(is_nearly(wait_of(hurried, Reason::RateLimited), HOUR / 2));
+
+    // The queue holds one, so whichever is answered now was refused, and the other waits.
+    let (refused, _, mut queued) = select_all([(); 2].map(|()| desk.send(LEAKY, Job::default()))).await;
+    wait_of(refused, Reason::RateLimited);
+    assert_eq!(desk.runs().len(), 1);
+    skip(HOUR / 2).await;
+    assert_eq!(queued.remove(0).await.unwrap().get_ref().run, 2);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn concurrent_callers_are_admitted_exactly_the_limit() {
+    let limit = RateLimit::new(40, 240 * HOUR);
+    let desk = Desk::with(|builder| {
+        builder.rate_limit(TOKENS, limit.burst(40)).rate_limit(FIXED, limit).rate_limit(SLIDING, limit)
+    });
+    let desk = desk.await;
+    for method in [TOKENS, FIXED, SLIDING] {
+        let answers = join_all((0..100).map(|_| desk.send(method, Job::default()))).await;
+        assert_eq!(answers.iter().flatten().count(), 40, "{method}");
+    }
+    assert_eq!(desk.runs().len(), 120);
+}
+
+#[tokio::test]
+async fn tenants_share_a_limit_unless_it_is_per_tenant() {
+    let desk = Desk::open().await;
+    for (method, expected) in [(PER_TENANT, [2, 2, 0]), (FIXED, [2, 0, 0])] {
+        for (tenant, expected) in ["a", "b", "a"].into_iter().zip(expected) {
+            assert_eq!(
+                exhaust(&desk, &Call::to(method).tenant(tenant)).await.0,
+                expected,
+                "{method} {tenant}"
+            );
+        }
+    }
+    let nameless = |method| desk.send_as(Call::to(method).tenant(""), Job::default());
+    assert_eq!(reason(nameless(PER_TENANT).await), Some(Reason::TenantRequired));
+    nameless(TOKENS).await.unwrap();
+}
+
+#[tokio::test]
+async fn the_default_covers_methods_with_no_limit_apart_or_together() {
+    let limit = RateLimit::new(4, HOUR);
+    for (default, second) in [(limit, 4), (limit.bucket("all"), 0)] {
+        let desk = Desk::with(|builder| builder.default_rate_limit(default)).await;
+        for (method, expected) in [(UNSET, 4), (BALANCE, second), (FIXED, 2), (EXEMPT, 10)] {
+            assert_eq!(admitted(&desk, method).await, expected, "{method} under {default:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_override_wins_field_by_field_or_switches_the_limit_off() {
+    let desk = Desk::with(|builder| {
+        let limit = RateLimit::new(5, HOUR);
+        builder.rate_limit(PER_TENANT, limit).rate_limit(EXEMPT, limit).rate_limit(TOKENS, None)
+    });
+    let desk = desk.await;
+    for (method, expected) in [(PER_TENANT, 5), (EXEMPT, 5), (TOKENS, 10)] {
+        assert_eq!(admitted(&desk, method).await, expected, "{method}");
+    }
+    assert_eq!(exhaust(&desk, &Call::to(PER_TENANT).tenant("other")).await.0, 5);
+}
+
+#[tokio::test]
+async fn nonsense_fails_the_build_and_names_the_method() {
+    let builder = || Runtime::builder().single_tenant();
+    for (builder, expected) in [
+        (builder().default_rate_limit(RateLimit::new(0, HOUR)), "`rate_limit.requests` must be at least 1"),
+        (
+            builder().rate_limit(FIXED, RateLimit::new(1, HOUR).burst(2)),
+            "LimitedService.Fixed: `rate_limit.burst`",
+        ),
+    ] {
+        let message = builder.build().await.unwrap_err().to_string();
+        assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[tokio::test]
+async fn a_stream_counts_once_when_it_opens() {
+    let desk = Desk::open().await;
+    let mut client = StreamServiceClient::new(desk.channel());
+    let jobs = || tokio_stream::iter(vec![Job::default(); 10]);
+    let watched: Vec<_> =
+        client.watch(Job::default()).await.unwrap().into_inner().try_collect().await.unwrap();
+    let uploaded = client.upload(jobs()).await.unwrap().into_inner();
+    let chatted: Vec<_> = client.chat(jobs()).await.unwrap().into_inner().try_collect().await.unwrap();
+    assert_eq!((watched.len(), uploaded.run, chatted.len()), (10, 11, 10));
+
+    wait_of(client.watch(Job::default()).await, Reason::RateLimited);
+    wait_of(client.upload(jobs()).await, Reason::RateLimited);
+    wait_of(client.chat(jobs()).await, Reason::RateLimited);
+    assert_eq!(desk.runs().len(), 11);
+}
+
+#[tokio::test]
+async fn the_limit_comes_before_authorization() {
+    let asked = Arc::new(Mutex::new(0));
+    let count = asked.clone();
+    let desk = Desk::with(|builder| {
+        builder.default_rate_limit(RateLimit::new(1, HOUR)).authorize(async move |_: &onceward::Call| {
+            *count.lock().unwrap() += 1;
+            Err(Status::permission_denied("no"))
+        })
+    });
+    let desk = desk.await;
+    for method in [APPEND, TRANSFER] {
+        assert_eq!(desk.send(method, Job::default()).await.unwrap_err().code(), Code::PermissionDenied);
+        wait_of(desk.send(method, Job::default()).await, Reason::RateLimited);
+    }
+    assert_eq!(*asked.lock().unwrap(), 2);
+}
+
+#[tokio::test]
+async fn the_limit_comes_before_the_database_and_counts_replays() {
+    let desk = Desk::with(|builder| builder.rate_limit(TRANSFER, RateLimit::new(2, HOUR))).await;
+    let transfer = |key| desk.send(TRANSFER, keyed(key, Job::default()));
+    assert!(!transfer("a").await.unwrap().is_replay());
+    assert!(transfer("a").await.unwrap().is_replay());
+
+    desk.pool.close();
+    for key in ["a", "b"] {
+        let status = transfer(key).await.unwrap_err();
+        let refusal = Refusal::from_status(&status).unwrap();
+        assert_eq!(
+            (status.code(), refusal.reason(), refusal.effect()),
+            (Code::ResourceExhausted, Reason::RateLimited, Effect::None)
+        );
+    }
+    skip(HOUR).await;
+    assert_eq!(reason(transfer("b").await), Some(Reason::StoreUnavailable));
+}
+
+/// Decides by the tenant's name.
+#[derive(Default)]
+struct Plans(Mutex<Vec<(String, Algorithm, u32, Duration)>>);
+
+#[onceward::async_trait]
+impl RateLimiter for Plans {
+    async fn admit(&self, request: LimitRequest<'_>) -> Admission {
+        let LimitRequest { bucket, algorithm, requests, per, .. } = request;
+        self.0.lock().unwrap().push((bucket.to_owned(), algorithm, requests, per));
+        match request.tenant {
+            Some("staff") => Admission::Admit,
+            Some("unpaid") => Admission::Refuse(5 * HOUR),
+            Some("slow") => Admission::AdmitAfter(HOUR),
+            Some("stuck") => std::future::pending().await,
+            _ => Admission::DecideLocally,
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_limiter_of_your_own_decides_within_the_calls_deadline() {
+    let plans = Arc::new(Plans::default());
+    let desk = Desk::with(|builder| builder.rate_limiter(plans.clone())).await;
+    let from = |tenant| Call::to(PER_TENANT).tenant(tenant);
+    assert_eq!(exhaust(&desk, &from("staff")).await, (10, None));
+    assert_eq!(exhaust(&desk, &from("unpaid")).await, (0, Some(5 * HOUR)));
+    assert_eq!(exhaust(&desk, &from("slow")).await, (0, Some(HOUR)));
+    assert_eq!(exhaust(&desk, &from("anyone")).await.0, 2);
+    assert_eq!(admitted(&desk, UNSET).await, 10);
+    let asked = (PER_TENANT.name().to_owned(), Algorithm::TokenBucket, 2, HOUR);
+    assert_eq!(*plans.0.lock().unwrap(), vec![asked; 15]);
+
+    let stuck = desk.send_as(from("stuck").deadline(Duration::from_millis(50)), Job::default());
+    assert_eq!(reason(stuck.await), Some(Reason::Timeout));
+}

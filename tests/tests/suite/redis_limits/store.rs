@@ -1,0 +1,111 @@
+//! What the Redis store does beyond the conformance suite: the faults that are Redis's own.
+
+use std::time::Duration;
+
+use onceward::{
+    Reason, Refusal, ResponseExt,
+    store::{Bytes, Claim, RecordKey, RedisStore, State, Store},
+};
+use onceward_test_protos::resilience::{Job, bank_service_methods::CHARGE};
+use onceward_tests::{Act, Direction, Fsync, PATIENCE, Proxy, Server, eventually};
+
+use super::ask;
+use crate::desk::{Desk, HOUR, is_nearly, keyed, skip};
+
+fn store(url: &str) -> RedisStore {
+    RedisStore::new(url).unwrap().timeout(PATIENCE).unwrap()
+}
+
+/// Whether the call was replayed, or why it was refused.
+async fn charge(desk: &Desk, key: &str) -> Result<bool, Reason> {
+    let answer = desk.send(CHARGE, keyed(key, Job::default())).await;
+    answer.map(|reply| reply.is_replay()).map_err(|status| Refusal::from_status(&status).unwrap().reason())
+}
+
+async fn only_key(redis: &Server) -> String {
+    let [key]: [String; 1] = ask::<Vec<_>>(redis, &["KEYS", "*"]).await.try_into().unwrap();
+    key
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn calls_are_refused_while_redis_is_dead_and_replayed_when_it_returns() {
+    let redis = Server::redis(Fsync::On).await;
+    let desk = Desk::with(|builder| builder.store(store(redis.url()))).await;
+    assert_eq!(charge(&desk, "old").await, Ok(false));
+    redis.crash();
+    for key in ["old", "new"] {
+        assert_eq!(charge(&desk, key).await, Err(Reason::StoreUnavailable));
+    }
+    redis.restart().await;
+    eventually("the store connects again", async || charge(&desk, "old").await == Ok(true)).await;
+    assert_eq!(desk.runs(), ["old"]);
+
+    let key = only_key(&redis).await;
+    let readable: [String; 4] =
+        ask(&redis, &["HMGET", &key, "tenant", "method", "idempotency_key", "state"]).await;
+    assert_eq!(readable, ["acme", CHARGE.name(), "old", "completed"]);
+    assert!(is_nearly(Duration::from_millis(ask(&redis, &["PTTL", &key]).await), 24 * HOUR));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_full_redis_refuses_new_keys_and_still_replays() {
+    let redis = Server::redis(Fsync::Off).await;
+    let desk = Desk::with(|builder| builder.store(store(redis.url()))).await;
+    assert_eq!(charge(&desk, "old").await, Ok(false));
+    ask::<()>(&redis, &["CONFIG", "SET", "maxmemory", "1"]).await;
+    assert_eq!(charge(&desk, "new").await, Err(Reason::StoreUnavailable));
+    assert_eq!(charge(&desk, "old").await, Ok(true));
+    only_key(&redis).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_damaged_or_newer_record_never_runs_again() {
+    let redis = Server::redis(Fsync::Off).await;
+    let desk = Desk::with(|builder| builder.store(store(redis.url()))).await;
+    let damages: [(&str, &[&str]); 10] = [
+        ("HSET", &["format", "2", "state", "released"]),
+        ("HSET", &["state", "paused"]),
+        ("HSET", &["state", "reserved", "lease_until", "soon"]),
+        ("HSET", &["state", "reserved", "lease_until", "nan"]),
+        ("HSET", &["state", "released", "owner", "short"]),
+        ("HSET", &["outcome", "garbage"]),
+        ("HDEL", &["outcome"]),
+        ("HDEL", &["state"]),
+        ("HDEL", &["fingerprint"]),
+        ("SET", &["not a hash"]),
+    ];
+    for (command, arguments) in damages {
+        ask::<()>(&redis, &["FLUSHALL"]).await;
+        assert_eq!(charge(&desk, "k").await, Ok(false));
+        ask::<()>(&redis, &[&[command, &only_key(&redis).await], arguments].concat()).await;
+        assert_eq!(charge(&desk, "k").await, Err(Reason::OutcomeLost), "{command} {arguments:?}");
+    }
+    assert_eq!(desk.runs().len(), damages.len());
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_write_whose_answer_is_lost_is_sent_again_and_not_mistaken_for_a_rivals() {
+    let redis = Server::redis(Fsync::Off).await;
+    let proxy = Proxy::start(redis.address()).await;
+    let store = store(&format!("redis://{}", proxy.address()));
+    let claim = Claim::new(RecordKey::new("t", "m", b"k"), Bytes::from("print"), HOUR, HOUR);
+    let lose_answer_to = async |operation: &str| {
+        // Loads the script, and lets the connection grow old enough to be replaced at once.
+        store.get(claim.key()).await.unwrap();
+        skip(Duration::from_secs(1)).await;
+        proxy.on(Direction::ToServer, format!("\n{operation}\r").as_bytes(), Act::CutReply)
+    };
+
+    let trap = lose_answer_to("reserve").await;
+    assert_eq!(store.reserve(&claim, None).await.unwrap(), None);
+    trap.sprung().await;
+    let trap = lose_answer_to("complete").await;
+    assert!(store.complete(&claim, Bytes::from("reply")).await.unwrap());
+    trap.sprung().await;
+    let record = store.get(claim.key()).await.unwrap().unwrap();
+    assert_eq!((record.state, record.owner), (State::Completed { outcome: "reply".into() }, claim.owner()));
+}
