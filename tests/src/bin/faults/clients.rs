@@ -1,0 +1,163 @@
+//! Clients that go to any server and retry until they are answered, noting every attempt. They use
+//! tonic's plain client, so that no attempt is hidden from the checker.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Mutex,
+        atomic::{AtomicI64, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use fastrand::Rng;
+use futures_util::future::join_all;
+use onceward::{Effect, Reason, Refusal};
+use onceward_test_protos::faults::{Order, bank_client::BankClient};
+use tokio::time::{sleep, timeout};
+use tonic::{Code, Request, Status, transport::Channel};
+
+use crate::{
+    cluster::{Cluster, PATIENCE, channel},
+    history::{Answer, Attempt, Method, Operation},
+    workload::Plan,
+};
+
+/// How many operations are under way at once.
+pub const CONCURRENCY: usize = 32;
+
+pub struct Clients {
+    servers: Vec<BankClient<Channel>>,
+    attempts: AtomicI64,
+    last_fault: Mutex<Instant>,
+}
+
+impl Clients {
+    pub fn of(cluster: &Cluster) -> Self {
+        let servers = cluster.servers.iter().map(|server| BankClient::new(channel(server.front.address())));
+        Self { servers: servers.collect(), attempts: 0.into(), last_fault: Instant::now().into() }
+    }
+
+    /// Renews every client's patience.
+    pub fn note_fault(&self) {
+        *self.last_fault.lock().unwrap() = Instant::now();
+    }
+
+    pub async fn perform(&self, mut plan: Plan) -> Operation {
+        let Order { from, to, .. } = plan.order;
+        let mut operation = Operation { key: plan.key, from, to, attempts: Vec::new(), gave_up: false };
+        let started = Instant::now();
+        // Rivals can all be refused, in favour of an abandoned attempt that then fails.
+        while !operation.gave_up && !operation.attempts.iter().any(|attempt| attempt.answer.is_outcome()) {
+            let rngs: Vec<_> = plan.amounts.iter().map(|_| plan.rng.fork()).collect();
+            let clients = plan.amounts.iter().zip(rngs).map(|(&amount, rng)| self.insist(&plan, amount, rng));
+            for attempts in join_all(clients).await {
+                operation.gave_up |= !attempts.last().is_some_and(|last| is_final(&last.answer));
+                operation.attempts.extend(attempts);
+            }
+            let answered = operation.attempts.iter().any(|attempt| attempt.answer.is_outcome());
+            operation.gave_up |= !answered && self.has_waited_enough(started);
+        }
+        operation
+    }
+
+    /// One client's attempts, up to the first final answer.
+    async fn insist(&self, plan: &Plan, amount: i64, mut rng: Rng) -> Vec<Attempt> {
+        let (mut attempts, started) = (Vec::new(), Instant::now());
+        while !self.has_waited_enough(started) {
+            let deadline = Duration::from_millis(match rng.u8(..10) {
+                0 => rng.u64(1..30),
+                1..7 => rng.u64(200..1000),
+                _ => 4000, // past the method's timeout
+            });
+            let (server, order) = (rng.usize(..self.servers.len()), Order { amount, ..plan.order.clone() });
+            let attempt = self.send(server, plan.method, plan.key.tenant, order, Some(deadline)).await;
+            let done = is_final(&attempt.answer);
+            attempts.push(attempt);
+            if done {
+                break;
+            }
+            sleep(Duration::from_millis(rng.u64(..=5 << attempts.len().min(6)))).await;
+        }
+        attempts
+    }
+
+    fn has_waited_enough(&self, since: Instant) -> bool {
+        since.max(*self.last_fault.lock().unwrap()).elapsed() > PATIENCE
+    }
+
+    /// Has a server hold a transaction for `millis`, under a new key. The call has no deadline of
+    /// its own, so only the server ends it.
+    pub async fn linger(&self, server: usize, millis: i64) -> Answer {
+        let order = Order { request_id: fastrand::u64(..).to_string(), amount: millis, ..Order::default() };
+        self.send(server, Method::Linger, 0, order, None).await.answer
+    }
+
+    async fn send(
+        &self,
+        server: usize,
+        method: Method,
+        tenant: i64,
+        order: Order,
+        deadline: Option<Duration>,
+    ) -> Attempt {
+        let (id, amount) = (self.attempts.fetch_add(1, Relaxed), order.amount);
+        let mut request = Request::new(order);
+        request.metadata_mut().insert("tenant", tenant.into());
+        request.metadata_mut().insert("attempt", id.into());
+        if let Some(deadline) = deadline {
+            request.set_timeout(deadline);
+        }
+        let mut server = self.servers[server].clone();
+        let call = async {
+            match method {
+                Method::Transfer => server.transfer(request).await,
+                Method::Pay => server.pay(request).await,
+                Method::PayOrWait => server.pay_or_wait(request).await,
+                Method::Linger => server.linger(request).await,
+            }
+        };
+        let answer = match timeout(deadline.unwrap_or(PATIENCE), call).await {
+            Ok(Ok(reply)) => Answer::Ok(reply.into_inner()),
+            Ok(Err(status)) => classify(&status),
+            Err(_) => Answer::Unknown("no answer".into()),
+        };
+        Attempt { id, amount, answer }
+    }
+}
+
+fn is_final(answer: &Answer) -> bool {
+    !matches!(answer, Answer::DidNotRun(_) | Answer::Unknown(_))
+}
+
+fn classify(status: &Status) -> Answer {
+    let refusal = Refusal::from_status(status);
+    match (status.code(), refusal.as_ref().map(|it| (it.reason(), it.effect()))) {
+        (Code::FailedPrecondition, None) => Answer::Declined(status.message().to_owned()),
+        (Code::InvalidArgument, None | Some((Reason::KeyReused, _))) => Answer::KeyReused,
+        (
+            Code::Cancelled
+            | Code::Unknown
+            | Code::DeadlineExceeded
+            | Code::Aborted
+            | Code::Internal
+            | Code::Unavailable,
+            why,
+        ) => match why {
+            Some((reason, Effect::Unknown)) => Answer::Unknown(reason.to_string()),
+            Some((reason, _)) => Answer::DidNotRun(reason.to_string()),
+            None if status.code() == Code::Cancelled => Answer::Unknown("no answer".into()),
+            None => Answer::Unknown("other failure".into()),
+        },
+        _ => Answer::Unexpected(format!("{status:?}")),
+    }
+}
+
+/// How often each name occurs, as `a 2, b 1`.
+pub fn tally<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    let mut counts = BTreeMap::<_, usize>::new();
+    for name in names {
+        *counts.entry(name).or_default() += 1;
+    }
+    counts.iter().map(|(name, count)| format!("{name} {count}")).collect::<Vec<_>>().join(", ")
+}

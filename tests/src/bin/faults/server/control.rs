@@ -1,0 +1,53 @@
+//! The faults that must be made from inside a server, and the figures that only it knows.
+
+use std::{
+    fs,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use deadpool::managed::{Manager, Pool};
+use futures_util::future::join_all;
+use onceward::Runtime;
+use onceward_test_protos::faults::{Empty, FillPoolRequest, PanicRequest, Usage, control_server::Control};
+use tokio::{runtime::Handle, time::sleep};
+use tonic::{Request, Response, Status};
+
+use super::{POOL_SIZE, teller::Teller};
+
+pub struct Controls<M: Manager<Type: 'static>> {
+    pub pool: Pool<M>,
+    pub runtime: Runtime<M::Type>,
+    pub teller: Arc<Teller>,
+}
+
+#[tonic::async_trait]
+impl<M: Manager + 'static> Control for Controls<M> {
+    async fn fill_pool(&self, request: Request<FillPoolRequest>) -> Result<Response<Empty>, Status> {
+        let _taken = join_all((0..POOL_SIZE).map(|_| self.pool.get())).await;
+        sleep(Duration::from_millis(request.get_ref().millis)).await;
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn panic(&self, request: Request<PanicRequest>) -> Result<Response<Empty>, Status> {
+        self.teller.panics_due.fetch_add(request.get_ref().handlers, Relaxed);
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn get_usage(&self, _: Request<Empty>) -> Result<Response<Usage>, Status> {
+        let pool = self.pool.status();
+        Ok(Response::new(Usage {
+            // Only Linux has `/proc`. The commands that judge these two refuse a zero.
+            resident_kib: resident_kib().unwrap_or(0),
+            descriptors: fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as u64,
+            tasks: Handle::current().metrics().num_alive_tasks() as u64,
+            calls_in_flight: self.runtime.in_flight() as u64,
+            connections_in_use: (pool.size - pool.available + pool.waiting) as u64,
+        }))
+    }
+}
+
+fn resident_kib() -> Option<u64> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse().ok()
+}

@@ -1,0 +1,88 @@
+//! Banks that do without onceward, and get it wrong. They show that the checker can fail.
+
+use std::sync::Arc;
+
+use deadpool::managed::{Manager, Pool};
+use onceward::{Error, Result};
+use onceward_test_protos::faults::{Order, Receipt, bank_plain_server::Bank};
+use onceward_tests::Sql;
+use tonic::{Request, Response, Status};
+
+use super::teller::{Job, Teller};
+use crate::history::{Key, Method};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Flaw {
+    /// Runs every call
+    NoDedup,
+    /// Looks for a record, commits the effect, and only then stores the record
+    RecordAfterCommit,
+    /// Like record-after-commit, and leaves the tenant out of the record's name
+    SharedKeys,
+}
+
+pub struct WrongBank<M: Manager> {
+    pub flaw: Flaw,
+    pub pool: Pool<M>,
+    pub teller: Arc<Teller>,
+}
+
+#[tonic::async_trait]
+impl<M: Manager<Type: Sql, Error: std::error::Error + Sync> + 'static> Bank for WrongBank<M> {
+    async fn transfer(&self, request: Request<Order>) -> Result<Response<Receipt>, Status> {
+        Ok(Response::new(self.answer(&Job::read(&request, Method::Transfer)?).await?))
+    }
+
+    async fn pay(&self, request: Request<Order>) -> Result<Response<Receipt>, Status> {
+        Ok(Response::new(self.answer(&Job::read(&request, Method::Pay)?).await?))
+    }
+
+    async fn pay_or_wait(&self, request: Request<Order>) -> Result<Response<Receipt>, Status> {
+        Ok(Response::new(self.answer(&Job::read(&request, Method::PayOrWait)?).await?))
+    }
+
+    async fn linger(&self, _: Request<Order>) -> Result<Response<Receipt>, Status> {
+        Ok(Response::new(Receipt::default()))
+    }
+}
+
+impl<M: Manager<Type: Sql, Error: std::error::Error + Sync> + 'static> WrongBank<M> {
+    async fn answer(&self, job: &Job) -> Result<Receipt> {
+        let Key { tenant, method, number } = job.key;
+        let scope = if self.flaw == Flaw::SharedKeys { 0 } else { tenant };
+        let name = format!("{scope} {method} {number}");
+        let mut connection = self.pool.get().await.map_err(Error::internal)?;
+
+        let stored =
+            connection.texts(&format!("SELECT reply AS v FROM replies WHERE name = '{name}'")).await?;
+        if let Some(reply) = stored.first() {
+            let numbers: Vec<_> = reply.split(' ').flat_map(str::parse).collect();
+            let [amount, tenant, debit, credit, charge] = numbers[..] else { unreachable!("we wrote it") };
+            if amount != job.amount {
+                return Err(Status::invalid_argument("the key was used for another amount").into());
+            }
+            return Ok(Receipt { tenant, debit, credit, charge });
+        }
+
+        let mut receipt = Receipt::default();
+        let written = &mut receipt;
+        connection
+            .nest(Box::new(move |tx, ()| {
+                Box::pin(async move {
+                    *written = self.teller.transfer(tx, job).await?;
+                    Ok(())
+                })
+            }))
+            .await?;
+        if method != Method::Transfer as i64 {
+            receipt.charge = self.teller.charge(job, format!("{:?}", job.key)).await?;
+        }
+
+        if self.flaw != Flaw::NoDedup {
+            let Receipt { tenant, debit, credit, charge } = receipt;
+            let reply = format!("{} {tenant} {debit} {credit} {charge}", job.amount);
+            connection.execute(&format!("INSERT INTO replies VALUES ('{name}', '{reply}')")).await?;
+        }
+        Ok(receipt)
+    }
+}
