@@ -34,6 +34,9 @@ pub(crate) struct Method {
 }
 
 impl Method {
+    /// The runtime's default for a unary method, which the service config has to know.
+    pub const TIMEOUT: Duration = Duration::from_secs(30);
+
     pub fn mode(&self) -> Option<Mode> {
         self.dedup.as_ref().map(|dedup| dedup.mode)
     }

@@ -3,8 +3,10 @@
 //! A faulty signature is patched to fit the trait, so that one mistake is one error and the body is
 //! still checked.
 
+use proc_macro2::TokenStream;
 use quote::ToTokens;
-use syn::{Error, FnArg, ImplItemFn, Type, parse_quote};
+use syn::spanned::Spanned;
+use syn::{Error, FnArg, ImplItemFn, Type, parse_quote, parse_quote_spanned};
 
 use crate::table::{Kind, Rpc};
 
@@ -32,6 +34,43 @@ pub(crate) fn handler(rpc: &Rpc, handler: &mut ImplItemFn) -> Result<Option<Type
     let error = Error::new_spanned(culprit, mismatch(rpc, extra.is_empty()));
     patch(rpc, handler);
     Err(error)
+}
+
+/// A service has one connection type, which `first`'s handler has set. This handler spells its own
+/// differently, and only the compiler can tell an alias from another type. So the handler takes the
+/// service's type and converts it, through a trait whose absence names both rpcs.
+pub(crate) fn same_connection(rpc: &Rpc, connection: &TokenStream, first: &Rpc, handler: &mut ImplItemFn) {
+    let Some(FnArg::Typed(parameter)) = handler.sig.inputs.last_mut() else {
+        return;
+    };
+    let escape = |rpc: &Rpc| rpc.to_string().replace('{', "{{").replace('}', "}}");
+    let message = format!(
+        "the handler of {} takes `{{C}}`, but that of {} takes `{{Self}}`",
+        escape(rpc),
+        escape(first)
+    );
+    let (pattern, written) = (&parameter.pat, &parameter.ty);
+    let span = written.span();
+    let conversion = parse_quote_spanned! {span=>
+        let #pattern: #written = {
+            #[diagnostic::on_unimplemented(
+                message = #message,
+                label = "a runtime has one database",
+                note = "give every transactional handler the runtime's connection type"
+            )]
+            trait SameConnection<C> {
+                fn same(&mut self) -> &mut C;
+            }
+            impl<C> SameConnection<C> for C {
+                fn same(&mut self) -> &mut C {
+                    self
+                }
+            }
+            <Self::__Connection as SameConnection<#connection>>::same(onceward_tx)
+        };
+    };
+    *parameter = parse_quote_spanned!(span=> onceward_tx: &mut Self::__Connection);
+    handler.block.stmts.insert(0, conversion);
 }
 
 /// What a parameter's type refers to, if it is that sort of reference.

@@ -62,9 +62,12 @@ impl Input {
             let connection = named
                 .filter(|(rpc, _)| rpc.kind == Kind::Transactional)
                 .find_map(|(_, handler)| handler.connection().cloned())
-                // An error in a type's place fits every bound, so nothing follows from it.
-                .or_else(|| errors.pop().map(Error::into_compile_error))
-                .unwrap_or_else(|| no_connection(&table, rpc, &item).into_compile_error());
+                .unwrap_or_else(|| {
+                    let error = errors.pop().unwrap_or_else(|| no_connection(&table, rpc, &item));
+                    // A type with an error inside fits every bound, so nothing follows from it.
+                    let error = error.into_compile_error();
+                    quote!([(); #error])
+                });
             hidden.extend(quote!(type __Connection = #connection;));
         }
         item.items.push(ImplItem::Verbatim(hidden));
@@ -101,14 +104,23 @@ fn handlers(table: &Table, item: &mut ItemImpl) -> Vec<Handler> {
         _ => None,
     });
     let mut functions: HashMap<_, _> = functions.collect();
+    let mut first_transactional = None;
     let handlers = table.rpcs.iter().map(|rpc| {
         let Some(function) = functions.remove(&rpc.function.unraw().to_string()) else {
             return Handler::Missing;
         };
-        match check::handler(rpc, function) {
-            Ok(referent) => Handler::Sound(referent.map(|ty| connection(rpc, &ty))),
-            Err(error) => Handler::Faulty(error),
+        let connection = match check::handler(rpc, function) {
+            Ok(referent) => referent.map(|ty| connection(rpc, &ty)),
+            Err(error) => return Handler::Faulty(error),
+        };
+        if let (Kind::Transactional, Some(connection)) = (rpc.kind, &connection) {
+            let spelling = connection.to_string();
+            let (first, theirs) = first_transactional.get_or_insert_with(|| (rpc, spelling.clone()));
+            if *theirs != spelling {
+                check::same_connection(rpc, connection, first, function);
+            }
         }
+        Handler::Sound(connection)
     });
     handlers.collect()
 }

@@ -16,7 +16,12 @@ const CODES: [&str; 3] = ["UNAVAILABLE", "RESOURCE_EXHAUSTED", "ABORTED"];
 pub(crate) fn service_config(service: &Service) -> String {
     let methods = service.methods.iter().filter_map(|method| {
         let mut config = serde_json::Map::new();
-        if let Some(Switch::On(timeout)) = method.timeout {
+        let timeout = match method.timeout {
+            Some(Switch::On(timeout)) => Some(timeout),
+            None if !method.streams => Some(Method::TIMEOUT),
+            None | Some(Switch::Off) => None,
+        };
+        if let Some(timeout) = timeout {
             config.insert("timeout".into(), seconds(timeout));
         }
         if let Some(policy) = retry_policy(method) {

@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use prost_reflect::DescriptorPool;
 use prost_types::FileDescriptorProto;
-use protox::file::{File, FileResolver, IncludeFileResolver};
+use protox::file::{File, FileResolver, GoogleFileResolver, IncludeFileResolver};
 
 use super::positions::Positions;
 use super::{Source, compiler, errors};
@@ -76,6 +76,10 @@ impl FileResolver for Roots {
     }
 
     fn open_file(&self, name: &str) -> Result<File, protox::Error> {
+        // protox cannot parse the recent releases of this file, which `protoc` and vendors ship.
+        if name == "google/protobuf/descriptor.proto" {
+            return GoogleFileResolver::new().open_file(name);
+        }
         let path = self.find(name).ok_or_else(|| protox::Error::file_not_found(name))?;
         let text = read(&path)
             .map_err(|error| protox::Error::new(format!("{}: cannot be read: {error}", path.display())))?;
@@ -85,7 +89,7 @@ impl FileResolver for Roots {
 
 fn read(path: &Path) -> std::io::Result<String> {
     let text = fs::read_to_string(path)?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// Keeps each file's spans out of the pool, which would scan all of them once for every option.

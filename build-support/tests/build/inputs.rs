@@ -14,6 +14,7 @@ fn the_way_a_file_is_saved_changes_nothing() {
     let clean = Project::new(SHOP).build().unwrap();
     for (how, proto) in [
         ("CRLF", SHOP.replace('\n', "\r\n")),
+        ("CR", SHOP.replace('\n', "\r")),
         ("BOM", format!("\u{feff}{SHOP}")),
         ("both", format!("\u{feff}{}", SHOP.replace('\n', "\r\n"))),
         ("tabs", SHOP.replace("  ", "\t")),
@@ -87,6 +88,15 @@ fn a_vendored_options_proto_changes_nothing() {
 }
 
 #[test]
+fn a_vendored_descriptor_proto_changes_nothing() {
+    // What recent releases have, and protox cannot parse.
+    let recent =
+        "package google.protobuf; message FileDescriptorSet { extensions 536000000 [declaration = {}]; }";
+    let project = Project::new(SHOP).with("google/protobuf/descriptor.proto", recent);
+    assert_eq!(project.build(), Project::new(SHOP).build());
+}
+
+#[test]
 fn an_option_from_a_later_release_is_refused() {
     let later = OPTIONS_PROTO.replace("Retry retry = 8;", "Retry retry = 8; bool hedge = 99;");
     let proto = SHOP.replace("onceward/v1/", "vendor/").replace(r#"timeout = "10s""#, "hedge = true");
@@ -134,6 +144,22 @@ fn tonics_and_prosts_own_descriptor_set_settings_work() {
         let tonic = reader.tonic().file_descriptor_set_path(path).skip_protoc_run();
         assert_eq!(reader.build_with(reader.builder().tonic(tonic)), clean);
     }
+}
+
+#[test]
+fn either_side_can_be_built_alone() {
+    let project = Project::new(SHOP);
+    let modules = |client, server| {
+        let tonic = project.tonic().build_client(client).build_server(server);
+        let code = project.build_with(project.builder().tonic(tonic)).unwrap().remove("shop.v1.rs").unwrap();
+        code.lines()
+            .filter_map(|line| line.strip_prefix("pub mod ")?.strip_suffix(" {"))
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    assert_eq!(modules(true, false), "orders_methods orders_client");
+    assert_eq!(modules(false, true), "orders_methods orders_server __orders_server");
+    assert_eq!(modules(false, false), "");
 }
 
 #[test]

@@ -55,6 +55,13 @@ fn it_carries_the_protos_numbers() {
 }
 
 #[test]
+fn the_timeout_is_the_one_that_our_own_client_uses() {
+    assert_eq!(entry(UNARY, "")["timeout"], "30s");
+    assert_eq!(entry(UNARY, r#"timeout: "none""#), Value::Null);
+    assert_eq!(entry("rpc M(stream Req) returns (Req);", r#"timeout: "1s""#), Value::Null);
+}
+
+#[test]
 fn it_goes_where_it_is_asked_to() {
     let project = Project::service(UNARY);
     let builder = project.builder().policy("t.S", KEYED).service_config_dir(project.path("new/dir"));

@@ -64,11 +64,3 @@ fn an_editions_descriptor_set_is_refused() {
     let error = build_set(&Project::new(r#"edition = "2023"; message A {}"#), BUF).unwrap_err();
     assert!(error.contains("api.proto: protobuf editions are not supported"), "{error}");
 }
-
-#[test]
-#[ignore = "needs Debian's libprotobuf-dev"]
-fn a_vendored_descriptor_proto_changes_nothing() {
-    let vendored = fs::read("/usr/include/google/protobuf/descriptor.proto").unwrap();
-    let output = shop().with("google/protobuf/descriptor.proto", vendored).build();
-    assert_eq!(output, Project::new(SHOP).build());
-}

@@ -1,0 +1,17 @@
+//! What a caller's crate holds.
+
+use tonic::transport::Channel;
+
+#[allow(missing_docs, clippy::pedantic)]
+pub mod shop {
+    tonic::include_proto!("shop");
+}
+
+/// Rings an item up, in a future that can be spawned.
+pub fn ring(
+    channel: Channel,
+    item: shop::Item,
+) -> impl Future<Output = Result<tonic::Response<shop::Receipt>, onceward::CallError>> + Send {
+    let till = shop::till_client::TillRetryingClient::new(shop::till_client::TillClient::new(channel));
+    async move { till.ring(item).await }
+}
