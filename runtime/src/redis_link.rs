@@ -6,7 +6,7 @@
 use std::{
     io,
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
@@ -43,6 +43,9 @@ struct Dial {
     began: Instant,
     connection: Shared<BoxFuture<'static, RedisResult<MultiplexedConnection>>>,
     broken: AtomicBool,
+    /// When the first script since the last answer was sent. Callers that all leave before their
+    /// timeout would otherwise never find out that the server has vanished.
+    silent_since: Mutex<Option<Instant>>,
 }
 
 /// Parses a URL without repeating it in the error, since it may hold a password.
@@ -97,7 +100,9 @@ impl Link {
         if dial.broken.load(Relaxed) {
             return Err(io::Error::from(io::ErrorKind::NotConnected).into());
         }
+        lock(&dial.silent_since).get_or_insert_with(Instant::now);
         let reply = within(deadline, script.invoke_async(&mut connection)).await;
+        lock(&dial.silent_since).take();
         if reply.as_ref().is_err_and(needs_new_connection) {
             dial.broken.store(true, Relaxed);
         }
@@ -105,8 +110,8 @@ impl Link {
     }
 
     fn dial(&self, timeout: Duration) -> Arc<Dial> {
-        let mut current = self.dial.lock().unwrap_or_else(PoisonError::into_inner);
-        current.take_if(|dial| dial.has_failed() && dial.began.elapsed() >= REDIAL_AFTER);
+        let mut current = lock(&self.dial);
+        current.take_if(|dial| dial.has_failed(timeout) && dial.began.elapsed() >= REDIAL_AFTER);
         current.get_or_insert_with(|| Arc::new(Dial::begin(self.client.clone(), timeout))).clone()
     }
 
@@ -137,11 +142,13 @@ impl Dial {
         let task =
             tokio::spawn(async move { client.get_multiplexed_async_connection_with_config(&config).await });
         let connection = task.map(|joined| joined.map_err(io::Error::other)?).boxed().shared();
-        Self { began: Instant::now(), connection, broken: false.into() }
+        Self { began: Instant::now(), connection, broken: false.into(), silent_since: Mutex::default() }
     }
 
-    fn has_failed(&self) -> bool {
-        self.broken.load(Relaxed) || matches!(self.connection.clone().now_or_never(), Some(Err(_)))
+    fn has_failed(&self, timeout: Duration) -> bool {
+        self.broken.load(Relaxed)
+            || lock(&self.silent_since).is_some_and(|since| since.elapsed() >= timeout)
+            || matches!(self.connection.clone().now_or_never(), Some(Err(_)))
     }
 }
 
@@ -150,6 +157,10 @@ fn needs_new_connection(error: &RedisError) -> bool {
     error.is_io_error()
         || error.is_unrecoverable_error()
         || error.kind() == ErrorKind::Server(ServerErrorKind::ReadOnly)
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 async fn within<T>(deadline: Instant, work: impl Future<Output = RedisResult<T>>) -> RedisResult<T> {

@@ -20,7 +20,10 @@ use onceward_test_protos::resilience::{
 use onceward_tests::{Call, eventually};
 use tonic::{Code, Status};
 
-use crate::desk::{Builder, Desk, HOUR, failing, is_nearly, job, keyed, skip, wait_of};
+use crate::{
+    capture::{Log, Metrics},
+    desk::{Builder, Desk, HOUR, failing, is_nearly, job, keyed, skip, wait_of},
+};
 
 const MODES: [Method; 3] = [PLAIN, TRANSACT, RESERVE];
 /// Under the default lease, so that a skip to the timeout does not lose that first.
@@ -210,6 +213,23 @@ async fn one_probe_goes_through_and_gives_its_place_back_however_it_ends() {
     skip(HOUR).await;
     desk.send(PLAIN, Job::default()).await.unwrap();
     trip(&desk, PLAIN).await;
+}
+
+#[tokio::test]
+async fn each_change_of_state_is_logged_and_counted() {
+    let ((log, _capturing), metrics) = (Log::capture(), Metrics::default());
+    let _recording = metrics::set_default_local_recorder(&metrics);
+    let desk = Desk::open().await;
+    trip(&desk, PLAIN).await;
+    for probe in [failing(Code::Internal), Job::default()] {
+        skip(HOUR).await;
+        _ = desk.send(PLAIN, probe).await;
+    }
+    for (state, count) in [("open", 2), ("half_open", 2), ("closed", 1)] {
+        assert_eq!(log.lines_with(&format!("\"{state}\"")).len(), count, "{state}");
+        let line = format!("onceward_circuit_changes_total {PLAIN} {state} = {count}");
+        assert!(metrics.lines().contains(&line), "{line} in {:#?}", metrics.lines());
+    }
 }
 
 #[tokio::test]

@@ -7,14 +7,17 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use onceward::{Algorithm, Fallback, Limiter, Method, RateLimit, Reason, RedisLimiter, Refusal};
 use onceward_tests::{
-    Call, Child, Direction, Fsync, PATIENCE, Probe, Proxy, Server, eventually,
+    Act, Call, Child, Direction, Fsync, PATIENCE, Probe, Proxy, Server, eventually,
     probe::shared_limits::{METHODS, REQUESTS},
     soon,
 };
 use redis::{AsyncConnectionConfig, FromRedisValue};
 use tokio::time::Instant;
 
-use crate::desk::{HOUR, is_nearly, skip};
+use crate::{
+    capture::{Log, Metrics},
+    desk::{HOUR, is_nearly, skip},
+};
 
 async fn ask<T: FromRedisValue>(redis: &Server, command: &[&str]) -> T {
     let client = redis::Client::open(redis.url()).unwrap();
@@ -186,6 +189,39 @@ async fn a_forgotten_script_or_a_closed_connection_is_no_outage() {
     skip(Duration::from_secs(1)).await;
     assert!(ask::<usize>(&redis, &["CLIENT", "KILL", "TYPE", "normal"]).await > 0);
     limiter.admit(None, None).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_silent_connection_is_replaced_though_no_caller_waited_out_the_timeout() {
+    let redis = Server::redis(Fsync::Off).await;
+    let proxy = Proxy::start(redis.address()).await;
+    let shared = RedisLimiter::new(&format!("redis://{}", proxy.address())).unwrap().timeout(HOUR).unwrap();
+    let limiter = hourly(100, shared);
+    let trap = proxy.on(Direction::ToServer, b"EVALSHA", Act::Stall);
+    tokio::select! {
+        answer = limiter.admit(None, None) => panic!("answered through a stall: {answer:?}"),
+        () = trap.sprung() => {}
+    }
+    skip(HOUR).await;
+    soon("a new connection answers", limiter.admit(None, None)).await.unwrap();
+    assert_eq!(ask::<usize>(&redis, &["DBSIZE"]).await, 1);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn every_failure_is_counted_and_an_outage_is_logged_once() {
+    let ((log, _capturing), metrics) = (Log::capture(), Metrics::default());
+    let _recording = metrics::set_default_local_recorder(&metrics);
+    let redis = Server::redis(Fsync::Off).await;
+    let limiter = hourly(100, patient(redis.url()).fallback(Fallback::Refuse));
+    redis.crash();
+    assert_eq!(admitted(&limiter, "t", 10).await, 0);
+    redis.restart().await;
+    skip(Duration::from_secs(1)).await;
+    assert_eq!(admitted(&limiter, "t", 10).await, 10);
+    assert_eq!(metrics.lines(), ["onceward_redis_errors_total limiter = 10"]);
+    assert_eq!(["Redis is failing", "Redis is working again"].map(|text| log.lines_with(text).len()), [1, 1]);
 }
 
 #[test]
