@@ -34,7 +34,7 @@ impl Probe {
     /// Serves the `Local` and `Remote` services on `database`.
     pub fn on(database: &Database) -> Self {
         let mut probe = Self::without_database().url(database.url());
-        probe.settings.no_statement_cache = database.engine() == Engine::PgBouncer;
+        probe.settings.behind_pooler = database.engine() == Engine::PgBouncer;
         probe
     }
 
@@ -67,6 +67,11 @@ impl Probe {
     /// How many connections the pool may hold.
     pub fn pool_size(self, size: u32) -> Self {
         self.set(|settings| settings.pool_size = size)
+    }
+
+    /// How long bb8 tries for a connection. It takes that long to report a database that is down.
+    pub fn bb8_timeout(self, timeout: Duration) -> Self {
+        self.set(|settings| settings.bb8_timeout_millis = Some(millis(timeout)))
     }
 
     /// Leaves out `.migrate()`.

@@ -1,11 +1,11 @@
 //! The application's own pool, of either kind.
 
-use std::{ops::DerefMut, sync::Arc};
+use std::{ops::DerefMut, sync::Arc, time::Duration};
 
-use diesel::connection::CacheSize;
+use diesel::{ConnectionError, connection::CacheSize};
 use diesel_async::{
-    AsyncConnection, AsyncMariadbConnection, AsyncMysqlConnection, AsyncPgConnection,
-    pooled_connection::{AsyncDieselConnectionManager, ManagerConfig, bb8, deadpool},
+    AsyncConnection, AsyncMariadbConnection, AsyncMysqlConnection, AsyncPgConnection, SimpleAsyncConnection,
+    pooled_connection::{AsyncDieselConnectionManager, ManagerConfig, RecyclingMethod, bb8, deadpool},
 };
 use futures_util::{FutureExt, future::BoxFuture};
 use onceward::RuntimeBuilder;
@@ -36,8 +36,12 @@ impl<P: DerefMut<Target: Sql + Sized> + Send + 'static> Pooled for P {
     }
 }
 
-pub(super) trait Poolable: onceward::Connection + Sql {
+pub(super) trait Poolable: onceward::Connection + AsyncConnection + Sql {
     fn attach(builder: Builder, settings: &Settings) -> (RuntimeBuilder<Self>, Checkout);
+
+    fn pool_config(_: &Settings) -> ManagerConfig<Self> {
+        ManagerConfig::default()
+    }
 
     /// Applies the settings that only this engine has.
     fn configure(builder: RuntimeBuilder<Self>, _: &Settings) -> RuntimeBuilder<Self> {
@@ -46,12 +50,14 @@ pub(super) trait Poolable: onceward::Connection + Sql {
 }
 
 macro_rules! implement {
-    ($connection:ty $(, $configure:item)?) => {
+    ($connection:ty $(, $own:item)*) => {
         impl Poolable for $connection {
             fn attach(builder: Builder, settings: &Settings) -> (RuntimeBuilder<Self>, Checkout) {
-                let manager = manager::<Self>(settings);
+                let manager = AsyncDieselConnectionManager::new_with_config(&settings.database_url, Self::pool_config(settings));
                 if settings.bb8 {
-                    let pool = bb8::Pool::builder().max_size(settings.pool_size).build_unchecked(manager);
+                    let timeout = Duration::from_millis(settings.bb8_timeout_millis.unwrap_or(30_000));
+                    let pool = bb8::Pool::builder().max_size(settings.pool_size).connection_timeout(timeout);
+                    let pool = pool.build_unchecked(manager);
                     (builder.database(pool.clone()), checkout(pool, |pool| async move { pool.get_owned().await }))
                 } else {
                     let pool = deadpool::Pool::builder(manager).max_size(settings.pool_size as usize);
@@ -60,7 +66,7 @@ macro_rules! implement {
                 }
             }
 
-            $($configure)?
+            $($own)*
         }
     };
 }
@@ -70,6 +76,9 @@ implement!(AsyncMysqlConnection);
 implement!(AsyncMariadbConnection);
 implement!(
     AsyncPgConnection,
+    fn pool_config(settings: &Settings) -> ManagerConfig<Self> {
+        if settings.behind_pooler { behind_pooler() } else { ManagerConfig::default() }
+    },
     fn configure(mut builder: RuntimeBuilder<Self>, settings: &Settings) -> RuntimeBuilder<Self> {
         if let Some(schema) = &settings.schema {
             builder = builder.schema(schema);
@@ -81,18 +90,29 @@ implement!(
     }
 );
 
-fn manager<C: AsyncConnection + 'static>(settings: &Settings) -> AsyncDieselConnectionManager<C> {
+/// diesel-async prepares a statement in one exchange and runs it in the next. Outside a transaction,
+/// a pooler may give the two to different server connections. So the pool must not ping, and the
+/// statements that set a connection up need a transaction around them.
+fn behind_pooler() -> ManagerConfig<AsyncPgConnection> {
     let mut config = ManagerConfig::default();
-    if settings.no_statement_cache {
-        config.custom_setup = Box::new(|url| {
-            Box::pin(async move {
-                let mut connection = C::establish(url).await?;
-                connection.set_prepared_statement_cache_size(CacheSize::Disabled);
-                Ok(connection)
-            })
-        });
-    }
-    AsyncDieselConnectionManager::new_with_config(&settings.database_url, config)
+    config.recycling_method = RecyclingMethod::Fast;
+    config.custom_setup = Box::new(|url| {
+        Box::pin(async move {
+            let bad = |error: tokio_postgres::Error| ConnectionError::BadConnection(error.to_string());
+            let (client, mut driver) =
+                tokio_postgres::connect(url, tokio_postgres::NoTls).await.map_err(bad)?;
+            tokio::select! {
+                begun = client.batch_execute("BEGIN") => begun.map_err(bad)?,
+                closed = &mut driver => closed.map_err(bad)?,
+            }
+            // Given the driver, diesel-async closes the socket on drop, even under a running statement.
+            let mut connection = AsyncPgConnection::try_from_client_and_connection(client, driver).await?;
+            connection.batch_execute("COMMIT").await.map_err(ConnectionError::CouldntSetupConfiguration)?;
+            connection.set_prepared_statement_cache_size(CacheSize::Disabled);
+            Ok(connection)
+        })
+    });
+    config
 }
 
 fn checkout<P, F, C, E>(pool: P, get: fn(P) -> F) -> Checkout

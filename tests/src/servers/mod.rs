@@ -112,7 +112,8 @@ impl Server {
         *self.process.lock().unwrap() = Some(process);
     }
 
-    pub(crate) async fn connect(&self) -> Box<dyn Sql> {
+    /// A connection as its administrator.
+    pub async fn connect(&self) -> Box<dyn Sql> {
         sql::connect(self.url()).await.expect("the server takes connections")
     }
 

@@ -75,7 +75,7 @@ pub(super) fn mariadb(folder: &str, port: u16, fsync: Fsync) -> Recipe {
 
 pub(super) fn mysql(folder: &str, port: u16, fsync: Fsync) -> Recipe {
     let mysqld = env::var("ONCEWARD_MYSQLD").expect("ONCEWARD_MYSQLD names MySQL's mysqld");
-    let flags = format!("{} --mysqlx=OFF --skip-log-bin --performance-schema=OFF", innodb(port, fsync));
+    let flags = format!("{} --mysqlx=OFF --skip-log-bin", innodb(port, fsync));
     Recipe {
         install: Some(words(&mysqld, &mysql_paths(folder), "--initialize-insecure")),
         serve: words(&mysqld, &mysql_paths(folder), &flags),

@@ -1,0 +1,89 @@
+//! Two releases of a service, side by side on one database.
+
+use onceward_test_protos::next;
+
+use super::prelude::*;
+
+on_every_engine!(
+    releases_with_different_fields_replay_each_other,
+    under_other_rules_only_equal_fingerprints_replay,
+    a_method_that_becomes_transactional_honours_its_reservations,
+    a_method_that_starts_reserving_honours_its_transactions,
+);
+
+async fn releases(w: &World) -> (Node, Node) {
+    (w.start().await, w.probe().next_release().start().await)
+}
+
+/// Sends `call` as a client of the next release would.
+async fn with_memo(node: &Node, call: &Call, memo: &str) -> Result<tonic::Response<next::Reply>, Status> {
+    let Command { request_id, validate_only, amount, labels, script } = call.command.clone();
+    node.exchange(
+        call,
+        next::Command { request_id, validate_only, amount, labels, script, memo: memo.into() },
+    )
+    .await
+}
+
+async fn releases_with_different_fields_replay_each_other(w: World) {
+    let (old, new) = releases(&w).await;
+    for (key, first, second) in [("old first", &old, &new), ("new first", &new, &old)] {
+        let mut call = w.call().key(key).amount(5).doing([w.effect()]);
+        call.command.labels = (0..8).map(|n| (n.to_string(), n.to_string())).collect();
+        let reply = with_memo(first, &call, "rent").await.executed();
+        assert_eq!(reply.receipt.is_empty(), key == "old first");
+
+        assert_eq!(with_memo(second, &call, "rent").await.replayed(), reply);
+        with_memo(second, &call, "food").await.refused(Reason::KeyReused);
+    }
+    assert_eq!(w.effects().await, 2);
+}
+
+async fn under_other_rules_only_equal_fingerprints_replay(w: World) {
+    let (old, new) = releases(&w).await;
+    for (key, first, second) in [("old first", &old, &new), ("new first", &new, &old)] {
+        let plain = Call::to(REPEATABLE_READ).key(key);
+        assert_eq!(first.send(&plain).await.executed(), second.send(&plain).await.replayed());
+
+        let call = plain.key(format!("{key}, with a memo"));
+        with_memo(first, &call, "rent").await.executed();
+        assert_eq!(
+            with_memo(second, &call, "rent").await.refused(Reason::KeyUnverifiable).effect(),
+            Effect::Earlier
+        );
+    }
+    assert_eq!(w.board.runs(), 4);
+}
+
+async fn a_method_that_becomes_transactional_honours_its_reservations(w: World) {
+    let (old, new) = releases(&w).await;
+    let running = Call::to(STEPS).key("running");
+    let reserved = old.send(&running.doing([gate("g")]));
+    w.board.reached("g").await;
+    let waiting = new.send(&running);
+    in_flight(&new, 1).await;
+    new.send(&running.clone().deadline(BRIEF / 5)).await.missed_its_deadline();
+    w.board.open("g");
+    assert_eq!(reserved.await.executed(), waiting.await.replayed());
+
+    let released = Call::to(STEPS).key("released");
+    old.send(&released.doing([fail(Status::unavailable(""))])).await.failed(Code::Unavailable);
+    new.send(&released.clone().amount(1)).await.refused(Reason::KeyReused);
+    let reply = new.send(&released.doing([w.effect()])).await.executed();
+    assert_eq!(old.send(&released).await.replayed(), reply);
+    assert_eq!(w.effects().await, 1);
+}
+
+async fn a_method_that_starts_reserving_honours_its_transactions(w: World) {
+    let (old, new) = releases(&w).await;
+    let call = Call::to(SERIALIZABLE).key("key");
+    let transaction = old.send(&call.doing([w.effect(), gate("g")]));
+    w.board.reached("g").await;
+    let duplicate = new.send(&call);
+    in_flight(&new, 1).await;
+    w.blocked(1).await;
+
+    w.board.open("g");
+    assert_eq!(transaction.await.executed(), duplicate.await.replayed());
+    assert_eq!(w.board.runs(), 1);
+}

@@ -1,0 +1,119 @@
+//! Which errors are stored, and what a caller hears of them.
+
+use tonic::metadata::MetadataMap;
+use tonic_types::StatusExt;
+
+use super::prelude::*;
+
+everywhere!(
+    no_error_is_stored_by_default,
+    record_errors_stores_the_client_faults_and_no_others,
+    a_panic_is_internal_and_the_server_goes_on,
+);
+in_every_mode!(a_downstream_refusal_is_passed_on_as_the_handlers_own_error);
+on_every_engine!(the_databases_words_never_reach_the_caller, a_recorded_error_and_its_duplicates_agree);
+
+const CLIENT_FAULTS: [Code; 7] = [
+    Code::InvalidArgument,
+    Code::NotFound,
+    Code::AlreadyExists,
+    Code::PermissionDenied,
+    Code::Unauthenticated,
+    Code::FailedPrecondition,
+    Code::OutOfRange,
+];
+
+fn every_error() -> impl Iterator<Item = Status> {
+    (1..=16).map(|code| {
+        let mut metadata = MetadataMap::new();
+        metadata.insert("x-why", "because".parse().unwrap());
+        Status::with_details_and_metadata(code.into(), "100% désolé", vec![0, 1, 255].into(), metadata)
+    })
+}
+
+#[track_caller]
+fn assert_intact(status: &Status) {
+    assert_eq!((status.message(), status.details()), ("100% désolé", &[0, 1, 255][..]));
+    assert_eq!(status.metadata().get("x-why").unwrap(), "because");
+}
+
+async fn no_error_is_stored_by_default(w: World) {
+    let node = w.start().await;
+    let call = w.call();
+    for error in every_error() {
+        assert_intact(&node.send(&call.doing([fail(error.clone())])).await.failed(error.code()));
+    }
+    let first = node.send(&call).await.executed();
+    assert_eq!(node.send(&call).await.replayed(), first);
+}
+
+async fn record_errors_stores_the_client_faults_and_no_others(w: World) {
+    let node = w.start().await;
+    for error in every_error() {
+        let (code, call) = (error.code(), w.strict_call().key(format!("{:?}", error.code())));
+        assert_intact(&node.send(&call.doing([w.effect(), fail(error)])).await.failed(code));
+        if CLIENT_FAULTS.contains(&code) {
+            assert_intact(&node.send(&call).await.replayed_error(code));
+            node.send(&call.amount(1)).await.refused(Reason::KeyReused);
+        } else {
+            node.send(&call).await.executed();
+        }
+    }
+    assert_eq!(w.board.runs(), 16 + 9);
+    if w.mode == Mode::Transactional {
+        assert_eq!(w.effects().await, 0, "the writes are undone, whether or not the error is stored");
+    }
+}
+
+async fn a_panic_is_internal_and_the_server_goes_on(w: World) {
+    let node = w.start().await;
+    for call in [w.strict_call(), w.call().key("")] {
+        let refusal = node.send(&call.doing([panic("a secret")])).await.refused(Reason::HandlerFailed);
+        assert!(!refusal.to_string().contains("secret"));
+        assert_eq!(refusal.effect(), Effect::Unknown);
+        node.send(&call).await.executed();
+    }
+}
+
+async fn a_downstream_refusal_is_passed_on_as_the_handlers_own_error(w: World) {
+    let downstream = Probe::without_database().board(&w.board).start().await;
+    let busy = Call::to(RESERVE).key("busy").doing([gate("busy")]);
+    let _running = downstream.send(&busy);
+    w.board.reached("busy").await;
+    let mut theirs = downstream.send(&busy).await.unwrap_err();
+    refusal(&theirs, Reason::InFlight);
+    theirs.metadata_mut().insert(REPLAYED, "true".parse().unwrap());
+
+    let ours = w.start().await.send(&w.call().doing([fail(theirs)])).await.failed(Code::Aborted);
+    assert!(ours.get_details_retry_info().is_none() && ours.metadata().get(PUSHBACK).is_none());
+}
+
+async fn the_databases_words_never_reach_the_caller(w: World) {
+    let node = w.start().await;
+    for call in [w.strict_call(), Call::to(READ)] {
+        let status = node.send(&call.doing([sql("SELECT 1 FROM secret_table")])).await.unwrap_err();
+        refusal(&status, Reason::HandlerFailed);
+        assert!(!format!("{status:?}").contains("secret_table"));
+        node.send(&call).await.executed();
+    }
+}
+
+/// Were the error recorded in a second transaction, a waiting duplicate could commit the effect first.
+async fn a_recorded_error_and_its_duplicates_agree(w: World) {
+    let (node, replica) = (w.start().await, w.start().await);
+    let call = w.strict_call().doing([write("rival")]);
+    let failing =
+        [write("first"), gate("g"), swallow([sql("SELECT 1 FROM nowhere")]), fail(Status::not_found(""))];
+    let first = node.send(&call.doing(failing));
+    w.board.reached("g").await;
+    let duplicates = [replica.send(&call), node.send(&call)];
+    in_flight(&replica, 1).await;
+    w.blocked(1).await;
+
+    w.board.open("g");
+    first.await.failed(Code::NotFound);
+    for duplicate in duplicates {
+        duplicate.await.replayed_error(Code::NotFound);
+    }
+    assert_eq!((w.board.runs(), w.effects().await), (1, 0));
+}

@@ -1,0 +1,110 @@
+//! Isolation levels, and transactions that lose to one another.
+
+use super::prelude::*;
+
+on_every_engine!(duplicates_replay_at_every_level);
+on_database_servers!(
+    a_handler_sees_what_its_level_allows,
+    a_deadlock_is_a_conflict_that_can_be_retried,
+    a_swallowed_deadlock_commits_nothing,
+    write_skew_is_a_conflict_when_serializable,
+    different_keys_do_not_conflict_when_serializable,
+);
+
+/// Above READ COMMITTED, PostgreSQL fails the losing claim, and the winner's row is not in its snapshot.
+async fn duplicates_replay_at_every_level(w: World) {
+    let (node, replica) = (w.start().await, w.start().await);
+    for method in [TRANSACT_LOOSE, REPEATABLE_READ, SERIALIZABLE] {
+        let call = Call::to(method).key("key").doing([w.effect(), gate(method.name())]);
+        let winner = node.send(&call);
+        w.board.reached(method.name()).await;
+        let loser = replica.send(&call);
+        in_flight(&replica, 1).await;
+        w.blocked(1).await;
+        w.board.open(method.name());
+        assert_eq!(winner.await.executed(), loser.await.replayed());
+    }
+    assert_eq!(w.effects().await, 3);
+}
+
+async fn a_handler_sees_what_its_level_allows(w: World) {
+    let node = w.probe().pool_size(1).start().await;
+    let read = query("SELECT label AS v FROM effects");
+    // With no level set, it is the connection's: PostgreSQL's and InnoDB's defaults differ.
+    for (method, sees_commits) in
+        [(TRANSACT_LOOSE, true), (REPEATABLE_READ, false), (TRANSACT, w.engine().is_postgres())]
+    {
+        for key in ["key", ""] {
+            let name = format!("{}/{key}", method.name());
+            let pending =
+                node.send(&Call::to(method).key(key).doing([read.clone(), gate(&name), read.clone()]));
+            w.board.reached(&name).await;
+            w.db().execute("INSERT INTO effects VALUES ('meanwhile')").await;
+            w.board.open(&name);
+            assert_eq!(pending.await.executed().notes.len(), usize::from(sees_commits), "{name}");
+            w.db().execute("DELETE FROM effects").await;
+        }
+    }
+}
+
+/// Runs two calls that each get to gate `g` before either goes on. One must succeed and the other
+/// fail, with only the first's write left. Gives the loser and its answer.
+async fn duel(w: &World, node: &Node, calls: [Call; 2]) -> (Call, Answer) {
+    let pending = calls.each_ref().map(|call| node.send(call));
+    w.board.reached_by("g", 2).await;
+    w.board.open("g");
+    let mut answers = join_all(pending).await;
+    let loser = answers.iter().position(Result::is_err).expect("one should lose");
+    let lost = answers.remove(loser);
+    answers.remove(0).executed();
+    assert_eq!(w.db().effects().await, [["a", "b"][1 - loser]]);
+    (calls[loser].clone(), lost)
+}
+
+async fn a_deadlock_is_a_conflict_that_can_be_retried(w: World) {
+    let node = w.start().await;
+    let call = |key, ours, theirs| w.call().key(key).doing([write(key), bump(ours), gate("g"), bump(theirs)]);
+    let (loser, lost) = duel(&w, &node, [call("a", 1, 2), call("b", 2, 1)]).await;
+    assert_eq!(lost.refused(Reason::TransactionConflict).effect(), Effect::None);
+    node.send(&loser).await.executed();
+    assert_eq!(w.db().effects().await, ["a", "b"]);
+}
+
+/// InnoDB ends the loser's transaction, and would commit each of its later writes by itself.
+async fn a_swallowed_deadlock_commits_nothing(w: World) {
+    let node = w.start().await;
+    let call = |key, ours, theirs| {
+        w.call().key(key).doing([bump(ours), gate("g"), swallow([bump(theirs)]), write(key)])
+    };
+    let (loser, lost) = duel(&w, &node, [call("a", 1, 2), call("b", 2, 1)]).await;
+    lost.refused(Reason::HandlerFailed);
+    node.send(&loser).await.executed();
+}
+
+/// PostgreSQL may notice only at COMMIT, which is then a conflict and not an unknown outcome.
+async fn write_skew_is_a_conflict_when_serializable(w: World) {
+    let node = w.start().await;
+    let read = query("SELECT label AS v FROM effects");
+    let call = |key| {
+        let script = if w.engine().is_postgres() {
+            [read.clone(), write(key), gate("g")]
+        } else {
+            [read.clone(), gate("g"), write(key)]
+        };
+        Call::to(SERIALIZABLE).key(key).doing(script)
+    };
+    let (loser, lost) = duel(&w, &node, [call("a"), call("b")]).await;
+    assert_eq!(lost.refused(Reason::TransactionConflict).effect(), Effect::None);
+    assert_eq!(node.send(&loser).await.executed().notes.len(), 1);
+}
+
+async fn different_keys_do_not_conflict_when_serializable(w: World) {
+    let node = w.start().await;
+    let call = Call::to(SERIALIZABLE).doing([w.effect(), gate("g")]);
+    let pending: Vec<_> = (0..40).map(|key| node.send(&call.clone().key(key.to_string()))).collect();
+    w.board.reached_by("g", 4).await;
+    w.board.open("g");
+    for answer in pending {
+        answer.await.executed();
+    }
+}

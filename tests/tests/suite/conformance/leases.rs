@@ -1,0 +1,155 @@
+//! A live owner keeps its key, and a stale one can do nothing with it.
+
+use super::prelude::*;
+
+reserving!(
+    a_handler_that_runs_for_ten_leases_is_never_taken_over,
+    a_stale_owner_cannot_end_its_successors_reservation
+);
+reserving_durably!(an_owner_frozen_past_its_lease_is_taken_over);
+places!([postgres_reserve pgbouncer_reserve mariadb_reserve mysql_reserve] an_owner_frozen_inside_a_step_is_taken_over);
+with_steps!(a_stale_owner_cannot_commit_a_step);
+places!([sqlite_reserve memory_reserve] an_owner_that_finds_its_key_gone_stops_its_handler);
+
+async fn a_handler_that_runs_for_ten_leases_is_never_taken_over(w: World) {
+    let (node, rival) = (w.probe().pool_size(2).start().await, w.start().await);
+    let call = Call::to(RESERVE_BRIEF).key("key");
+    let owner = node.send(&call.doing([gate("g")]));
+    w.board.reached("g").await;
+
+    let mut crowd = Vec::new();
+    if let Home::Sql(..) = w.home {
+        crowd.extend([(); 2].map(|()| node.send(&Call::to(READ).doing([gate("pool")]))));
+        w.board.reached_by("pool", 2).await;
+        let methods = [TRANSACT, RESERVE, READ].into_iter().cycle();
+        crowd.extend(
+            methods.zip(0..30).map(|(method, key)| node.send(&Call::to(method).key(key.to_string()))),
+        );
+    }
+    let started = Instant::now();
+    while started.elapsed() < LEASE * 10 {
+        rival.send(&call).await.refused(Reason::InFlight);
+        tokio::time::sleep(LEASE / 5).await;
+    }
+    assert!(!crowd.iter().any(Pending::is_answered), "the pool was busy throughout");
+
+    w.board.open("g");
+    assert_eq!(owner.await.executed(), rival.send(&call).await.replayed());
+    w.board.open("pool");
+    for answer in crowd {
+        answer.await.executed();
+    }
+}
+
+/// What an owner's handler does last: it completes, releases or frees its reservation.
+fn endings() -> [Action; 3] {
+    [mark("completing"), fail(Status::unavailable("")), fail(Status::invalid_argument(""))]
+}
+
+/// The owner's own clock says that its lease is good, so only the token can stop it.
+async fn a_stale_owner_cannot_end_its_successors_reservation(w: World) {
+    let node = w.start().await;
+    for (index, ending) in endings().into_iter().enumerate() {
+        let (old, new) = (format!("old {index}"), format!("new {index}"));
+        let call = w.call().key(&old);
+        let stale = node.send(&call.doing([gate(&old), ending]));
+        w.board.reached(&old).await;
+        assert!(forget(&node, &call).await);
+        let successor = node.send(&call.doing([gate(&new)]));
+        w.board.reached(&new).await;
+
+        w.board.open(&old);
+        let status = stale.await.unwrap_err();
+        if index == 0 {
+            assert_eq!(refusal(&status, Reason::LeaseLost).effect(), Effect::Unknown);
+        }
+        node.send(&call).await.refused(Reason::InFlight);
+        w.board.open(&new);
+        assert_eq!(successor.await.executed(), node.send(&call).await.replayed());
+    }
+}
+
+async fn a_stale_owner_cannot_commit_a_step(w: World) {
+    let node = w.start().await;
+    let call = Call::to(STEPS).key("key");
+    let stale = node.send(&call.doing([gate("old"), step("s", [write("old")])]));
+    w.board.reached("old").await;
+    // As if the database's clock had jumped.
+    w.db().execute("UPDATE onceward_records SET lease_until = 0").await;
+    let successor = node.send(&call.doing([gate("new"), step("s", [write("new")])]));
+    w.board.reached("new").await;
+
+    w.board.open("old");
+    stale.await.refused(Reason::LeaseLost);
+    w.board.open("new");
+    successor.await.executed();
+    assert_eq!(w.db().effects().await, ["new"]);
+}
+
+async fn an_owner_that_finds_its_key_gone_stops_its_handler(w: World) {
+    let node = w.start().await;
+    let call = Call::to(RESERVE_BRIEF).key("key").doing([gate("g")]);
+    let owner = node.send(&call);
+    w.board.reached("g").await;
+    assert!(forget(&node, &call).await);
+    soon("it notices", owner).await.refused(Reason::LeaseLost);
+    w.board.deserted("g").await;
+}
+
+/// Waits until the lease of `call`'s key has lapsed.
+async fn lapsed(node: &Node, call: &Call) {
+    eventually("the lease lapses", async || record(node, call).await.unwrap().state.is_vacant()).await;
+}
+
+async fn an_owner_frozen_past_its_lease_is_taken_over(w: World) {
+    let (child, node) = (w.probe().spawn().await, w.start().await);
+    let mut calls: Vec<_> = endings().into_iter().map(|ending| (RESERVE_BRIEF, ending)).collect();
+    calls.extend(matches!(w.home, Home::Sql(..)).then(|| (STEPS_BRIEF, step("s", [write("stale")]))));
+    let calls = calls.into_iter().enumerate();
+    let calls: Vec<_> = calls
+        .map(|(key, (method, ending))| Call::to(method).key(key.to_string()).doing([gate("old"), ending]))
+        .collect();
+    let stale: Vec<_> = calls.iter().map(|call| child.send(call)).collect();
+    w.board.reached_by("old", calls.len()).await;
+    w.freeze(&child).await;
+
+    let mut successors = Vec::new();
+    for call in &calls {
+        lapsed(&node, call).await;
+        node.send(&call.clone().amount(1)).await.refused(Reason::KeyReused);
+        successors.push(node.send(&call.doing([gate("new")])));
+    }
+    w.board.reached_by("new", calls.len()).await;
+    w.board.open("old");
+    child.thaw();
+    for (call, stale) in calls.iter().zip(stale) {
+        assert_eq!(stale.await.refused(Reason::LeaseLost).effect(), Effect::Unknown);
+        node.send(call).await.refused(Reason::InFlight);
+    }
+
+    w.board.open("new");
+    for (call, successor) in calls.iter().zip(successors) {
+        assert_eq!(successor.await.executed(), child.send(call).await.replayed());
+    }
+    assert_eq!(w.board.visits("completing"), 0, "a handler goes no further once its lease has run out");
+    if let Home::Sql(..) = w.home {
+        assert_eq!(w.db().count("effects").await, 0);
+    }
+}
+
+async fn an_owner_frozen_inside_a_step_is_taken_over(w: World) {
+    let (child, node) = (w.probe().spawn().await, w.start().await);
+    let call = Call::to(STEPS_BRIEF).key("key");
+    let stale = child.send(&call.doing([step("s", [bump(1), write("old"), gate("g")])]));
+    w.board.reached("g").await;
+    w.freeze(&child).await;
+
+    // The successor needs the row that the frozen step has locked.
+    let successor = call.doing([step("s", [bump(1), write("new")])]);
+    let reply = retry(&node, &successor).await.executed();
+    w.board.open("g");
+    child.thaw();
+    stale.await.refused(Reason::LeaseLost);
+    assert_eq!(child.send(&call).await.replayed(), reply);
+    assert_eq!(w.db().effects().await, ["new"]);
+}

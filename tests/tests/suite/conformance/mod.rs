@@ -1,0 +1,44 @@
+//! The contract, written once and run over real gRPC on every engine, store and mode.
+//!
+//! A test is an async function of a [`World`](world::World). The macro at the head of its file says
+//! where it runs, and makes a `#[test]` for each place.
+
+#[macro_use]
+mod setups;
+
+mod answers;
+mod world;
+
+mod crashes;
+mod deadlines;
+mod deploys;
+mod direct;
+mod duplicates;
+mod errors;
+mod expiry;
+mod isolation;
+mod keys;
+mod leases;
+mod memory;
+mod outages;
+mod path;
+mod plain;
+mod postgres;
+mod records;
+mod replay;
+mod reserve;
+mod startup;
+mod steps;
+mod telemetry;
+mod transactions;
+
+mod prelude {
+    pub use std::time::{Duration, Instant};
+
+    pub use futures_util::future::join_all;
+    pub use onceward::{Effect, Reason, store::State};
+    pub use onceward_tests::{script::*, *};
+    pub use tonic::{Code, Status};
+
+    pub use super::{answers::*, world::*};
+}

@@ -1,0 +1,114 @@
+//! The order of what a call passes: tenant, rate limit, authorize, dedup, breaker, handler. And the
+//! bound on calls in flight.
+
+use std::sync::{Arc, Mutex};
+
+use onceward::{CircuitBreaker, RateLimit};
+
+use super::prelude::*;
+
+in_every_mode!(
+    authorize_sees_the_call_and_guards_replays_too,
+    a_hook_that_panics_fails_only_its_call,
+    the_tenant_comes_before_the_limit_and_the_limit_before_authorize,
+    calls_over_the_bound_are_refused_at_once,
+    shutdown_reports_the_calls_that_outlast_its_grace,
+);
+everywhere!(
+    an_open_breaker_serves_replays_and_leaves_new_keys_free,
+    shutdown_drains_calls_whose_callers_have_left
+);
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+async fn authorize_sees_the_call_and_guards_replays_too(w: World) {
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let log = seen.clone();
+    let hook = async move |call: &onceward::Call| {
+        let amount = call.message::<Command>().unwrap().amount;
+        let over_tcp = call.extensions().get::<tonic::transport::server::TcpConnectInfo>().is_some();
+        log.lock().unwrap().push((call.method(), call.tenant().map(str::to_owned), amount, over_tcp));
+        call.metadata().get("x-role").map(drop).ok_or_else(|| Status::permission_denied("who?"))
+    };
+    let node = w.probe().tune(|builder| builder.authorize(hook)).start().await;
+    let stranger = w.strict_call().amount(5);
+    let teller = stranger.clone().header("x-role", "teller");
+
+    node.send(&stranger).await.failed(Code::PermissionDenied);
+    let first = node.send(&teller).await.executed();
+    node.send(&stranger).await.failed(Code::PermissionDenied);
+    assert_eq!(node.send(&teller).await.replayed(), first);
+    assert_eq!(*seen.lock().unwrap(), vec![(teller.method, Some(TENANT.to_owned()), 5, true); 4]);
+}
+
+async fn a_hook_that_panics_fails_only_its_call(w: World) {
+    let hook = async |call: &onceward::Call| {
+        assert!(!call.metadata().contains_key("x-panic"));
+        Ok(())
+    };
+    let node = w.probe().tune(move |builder| builder.authorize(hook)).start().await;
+    node.send(&w.call().header("x-panic", "1")).await.refused(Reason::HandlerFailed);
+    node.send(&w.call()).await.executed();
+}
+
+async fn the_tenant_comes_before_the_limit_and_the_limit_before_authorize(w: World) {
+    let (method, limit) = (w.call().method, RateLimit::new(1, HOUR).per_tenant(true));
+    let probe = w.probe().tune(move |builder| {
+        builder.rate_limit(method, limit).authorize(async |_| Err(Status::permission_denied("no")))
+    });
+    let node = probe.start().await;
+    node.send(&w.call().tenant("")).await.refused(Reason::TenantRequired);
+    node.send(&w.call()).await.failed(Code::PermissionDenied);
+    assert_eq!(node.send(&w.call()).await.refused(Reason::RateLimited).effect(), Effect::None);
+}
+
+async fn an_open_breaker_serves_replays_and_leaves_new_keys_free(w: World) {
+    let (method, breaker) = (w.call().method, CircuitBreaker::new().consecutive_failures(1).open_for(HOUR));
+    let node = w.probe().tune(move |builder| builder.circuit_breaker(method, breaker)).start().await;
+    let first = node.send(&w.call()).await.executed();
+    node.send(&w.call().key("trip").doing([fail(Status::unavailable(""))])).await.failed(Code::Unavailable);
+
+    assert_eq!(node.send(&w.call()).await.replayed(), first);
+    assert_eq!(node.send(&w.call().key("new")).await.refused(Reason::CircuitOpen).effect(), Effect::None);
+    w.start().await.send(&w.call().key("new").amount(1)).await.executed();
+}
+
+async fn calls_over_the_bound_are_refused_at_once(w: World) {
+    let node = w.probe().tune(|builder| builder.max_in_flight(2)).start().await;
+    let call = w.waiting_call().doing([gate("g")]);
+    let running = node.send(&call);
+    w.board.reached("g").await;
+    drop(running);
+    let waiting = node.send(&call);
+    in_flight(&node, 2).await;
+    for excess in [call.clone(), w.call().key("other"), w.call().key("")] {
+        assert_eq!(node.send(&excess).await.refused(Reason::Overloaded).effect(), Effect::None);
+    }
+
+    w.board.open("g");
+    waiting.await.replayed();
+    in_flight(&node, 0).await;
+    node.send(&w.call().key("other")).await.executed();
+}
+
+async fn shutdown_drains_calls_whose_callers_have_left(w: World) {
+    let node = w.start().await;
+    let call = w.call().doing([gate("g"), w.effect()]);
+    let pending = node.send(&call);
+    w.board.reached("g").await;
+    drop(pending);
+
+    let (left, ()) = tokio::join!(biased; node.runtime().shutdown(PATIENCE), async {
+        node.send(&w.call().key("late")).await.refused(Reason::Overloaded);
+        w.board.open("g");
+    });
+    assert_eq!((left, w.effects().await), (0, 1));
+    w.start().await.send(&call).await.replayed();
+}
+
+async fn shutdown_reports_the_calls_that_outlast_its_grace(w: World) {
+    let node = w.start().await;
+    let _pending = node.send(&w.call().doing([gate("g")]));
+    w.board.reached("g").await;
+    assert_eq!(soon("the grace ends", node.runtime().shutdown(Duration::from_millis(50))).await, 1);
+}

@@ -1,0 +1,147 @@
+//! PostgreSQL as it is deployed: in a schema, under row-level security, with its own limits.
+
+use super::{prelude::*, startup::build_error};
+
+places!(
+    [postgres pgbouncer]
+    the_tables_can_live_in_any_schema,
+    row_security_applies_to_our_tables_and_the_handlers,
+    under_row_security_the_sweep_works_or_says_why_not,
+    every_mode_works_when_the_default_is_serializable,
+    the_database_holds_the_methods_timeout_too,
+    a_constraint_that_fails_at_commit_is_not_an_unknown_outcome,
+);
+places!([postgres postgres_bb8] a_commit_never_overtakes_its_completion_on_a_cold_connection);
+
+/// One keyed call of each kind that writes to the database.
+fn calls(key: &str) -> [Call; 3] {
+    [
+        Call::to(TRANSACT).key(key).doing([write("tx")]),
+        Call::to(STEPS).key(key).doing([step("s", [write("step")])]),
+        Call::to(RESERVE_WAITING).key(key),
+    ]
+}
+
+async fn the_tables_can_live_in_any_schema(w: World) {
+    for (name, quoted) in
+        [("billing", "billing"), (r#"Odd "name"; $id {records}"#, r#""Odd ""name""; $id {records}""#)]
+    {
+        let nodes = join_all((0..8).map(|_| w.probe().schema(name).start())).await;
+        for call in calls("key") {
+            one_run(join_all(nodes.iter().map(|node| retry(node, &call))).await);
+        }
+        assert_eq!(w.db().count(&format!("{quoted}.onceward_records")).await, 3);
+        assert_eq!(w.db().count(&format!("{quoted}.onceward_steps")).await, 1);
+
+        w.db().execute(&format!("UPDATE {quoted}.onceward_records SET expires_at = 0, sweep_at = 0")).await;
+        assert_eq!(nodes[0].runtime().sweep().await.unwrap(), 3);
+    }
+    assert_eq!(w.db().count("effects").await, 4, "the handlers' search path is their own");
+    assert_eq!(w.db().count("pg_tables WHERE schemaname = 'public' AND tablename LIKE 'onceward%'").await, 0);
+}
+
+/// Lets a transaction see only the rows of the tenant in `app.tenant`.
+async fn secure_rows(w: &World) {
+    w.start().await;
+    w.db().execute("ALTER TABLE effects ADD tenant TEXT DEFAULT current_setting('app.tenant', true)").await;
+    for table in ["effects", "onceward_records", "onceward_steps"] {
+        w.db()
+            .execute(&format!(
+                "ALTER TABLE {table} ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; \
+                 CREATE POLICY tenants ON {table} USING (tenant = current_setting('app.tenant', true))"
+            ))
+            .await;
+    }
+}
+
+async fn row_security_applies_to_our_tables_and_the_handlers(w: World) {
+    secure_rows(&w).await;
+    let node = w.probe().tenant_setting("app.tenant").pool_size(1).start().await;
+    let read = query("SELECT label AS v FROM effects ORDER BY label");
+    for tenant in [TENANT, r"o'brien\'; --"] {
+        for call in calls("key").map(|call| call.tenant(tenant)) {
+            assert_eq!(node.send(&call).await.executed(), node.send(&call).await.replayed());
+            assert!(record(&node, &call).await.is_some());
+        }
+        let unkeyed = Call::to(TRANSACT).tenant(tenant).doing([read.clone()]);
+        assert_eq!(node.send(&unkeyed).await.executed().notes, ["step", "tx"]);
+    }
+    let next_user = Call::to(READ).doing([savepoint([read])]);
+    assert!(node.send(&next_user).await.executed().notes.is_empty(), "the setting ends with its transaction");
+    node.send(&Call::to(TRANSACT).tenant("")).await.refused(Reason::TenantRequired);
+
+    let [_, steps, _] = calls("resumed");
+    node.send(&steps.doing([step("s", []), fail(Status::unavailable(""))])).await.failed(Code::Unavailable);
+    node.send(&steps.doing([step("s", [panic("it ran again")])])).await.executed();
+    assert!(forget(&node, &steps).await);
+}
+
+async fn under_row_security_the_sweep_works_or_says_why_not(w: World) {
+    secure_rows(&w).await;
+    let secured = || w.probe().tenant_setting("app.tenant").ttl(Duration::from_millis(50));
+    let sweeping = || secured().sweep_every(Duration::from_secs(1_000_000));
+    let node = secured().start().await;
+    for call in [calls("key"), calls("key").map(|call| call.tenant("other"))].concat() {
+        node.send(&call).await.executed();
+        expired(&node, &call).await;
+    }
+    node.runtime().sweep().await.unwrap_err();
+
+    let error = build_error(sweeping()).await;
+    let fix = error.split('`').find(|part| part.starts_with("CREATE POLICY")).expect(&error);
+    w.db().execute(fix).await;
+    assert_eq!(sweeping().start().await.runtime().sweep().await.unwrap(), 6);
+    w.db().execute("ALTER TABLE onceward_steps DISABLE ROW LEVEL SECURITY").await;
+    assert_eq!(w.db().count("onceward_steps").await, 0);
+}
+
+async fn every_mode_works_when_the_default_is_serializable(w: World) {
+    let name = w.db().name();
+    w.db().execute(&format!("ALTER DATABASE {name} SET default_transaction_isolation = serializable")).await;
+    let nodes = join_all((0..3).map(|_| w.start())).await;
+    let level = Call::to(TRANSACT).doing([query("SELECT current_setting('transaction_isolation') AS v")]);
+    assert_eq!(nodes[0].send(&level).await.executed().notes, ["serializable"]);
+
+    let races = (0..10).flat_map(|key| calls(&key.to_string())).map(async |call| {
+        let passing = [Reason::InFlight, Reason::TransactionConflict];
+        one_run(join_all(nodes.iter().map(|node| retry_past(&passing, node, &call))).await)
+    });
+    join_all(races).await;
+    assert_eq!(w.db().count("effects").await, 20);
+
+    // The lease is renewed after this step's snapshot is taken.
+    let slow =
+        Call::to(STEPS_BRIEF).key("slow").doing([step("s", [write("slow"), sql("SELECT pg_sleep(0.5)")])]);
+    nodes[0].send(&slow).await.executed();
+}
+
+async fn the_database_holds_the_methods_timeout_too(w: World) {
+    let limits = w.call().doing([query(
+        "SELECT setting AS v FROM pg_settings \
+         WHERE name IN ('idle_in_transaction_session_timeout', 'statement_timeout') ORDER BY name",
+    )]);
+    w.db().execute(&format!("ALTER DATABASE {} SET statement_timeout = 15000", w.db().name())).await;
+    let notes = w.start().await.send(&limits).await.executed().notes;
+    assert!((20_000..31_000).contains(&notes[0].parse().unwrap()), "{notes:?}");
+    assert_eq!(notes[1], "15000", "a stricter limit of the user's own stands");
+}
+
+async fn a_constraint_that_fails_at_commit_is_not_an_unknown_outcome(w: World) {
+    w.db().execute("ALTER TABLE effects ADD UNIQUE (label) DEFERRABLE INITIALLY DEFERRED").await;
+    let node = w.probe().pool_size(1).start().await;
+    for call in [w.call(), w.call().key("")] {
+        node.send(&call.doing([write("a"), write("a")])).await.refused(Reason::HandlerFailed);
+        node.send(&call).await.executed();
+    }
+    assert_eq!(w.effects().await, 0);
+}
+
+/// A COMMIT that is pipelined behind a statement can overtake it while that is being prepared.
+async fn a_commit_never_overtakes_its_completion_on_a_cold_connection(w: World) {
+    let node = w.probe().pool_size(16).start().await;
+    let calls: Vec<_> = (0..300).map(|key| w.call().key(key.to_string())).collect();
+    for answer in join_all(calls.iter().map(|call| node.send(call))).await {
+        answer.executed();
+    }
+    assert_eq!(w.db().count("onceward_records WHERE state = 'completed'").await, 300);
+}

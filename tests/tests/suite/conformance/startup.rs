@@ -1,0 +1,72 @@
+//! Creating the tables, and refusing to start without them.
+
+use onceward::{Runtime, migrations};
+
+use super::prelude::*;
+
+on_every_engine!(
+    missing_tables_fail_the_build_with_the_fix,
+    the_plain_sql_makes_tables_that_work,
+    newer_tables_fail_the_build_with_the_fix,
+    replicas_can_migrate_at_once,
+);
+places!([postgres postgres_bb8 mariadb mysql] a_database_that_is_down_fails_the_build);
+
+pub async fn build_error(probe: Probe) -> String {
+    soon("the build ends", probe.try_start()).await.err().expect("the build should fail").to_string()
+}
+
+async fn missing_tables_fail_the_build_with_the_fix(w: World) {
+    let error = build_error(w.probe().no_migration()).await;
+    assert!(error.contains(".migrate()") && error.contains("onceward::migrations"), "{error}");
+
+    w.start().await;
+    w.db().execute("DROP TABLE onceward_steps").await;
+    assert_eq!(build_error(w.probe().no_migration()).await, error);
+}
+
+async fn the_plain_sql_makes_tables_that_work(w: World) {
+    let scripts = match w.engine() {
+        Engine::Sqlite => migrations::SQLITE,
+        Engine::Postgres | Engine::PgBouncer => migrations::POSTGRES,
+        Engine::Mariadb | Engine::Mysql => migrations::MYSQL,
+    };
+    for script in scripts {
+        w.db().execute(script).await;
+    }
+    let call = Call::to(STEPS).key("key").doing([step("s", [])]);
+    let first = w.probe().no_migration().start().await.send(&call).await.executed();
+    assert_eq!(w.start().await.send(&call).await.replayed(), first, "migrating again keeps the records");
+}
+
+async fn newer_tables_fail_the_build_with_the_fix(w: World) {
+    w.start().await;
+    w.db().execute("INSERT INTO onceward_schema (version) VALUES (999)").await;
+    for probe in [w.probe(), w.probe().no_migration()] {
+        let error = build_error(probe).await;
+        assert!(error.contains("999") && error.contains("upgrade"), "{error}");
+    }
+}
+
+async fn replicas_can_migrate_at_once(w: World) {
+    for _ in 0..3 {
+        let nodes = join_all((0..8).map(|_| w.start())).await;
+        one_run(join_all(nodes.iter().map(|node| node.send(&w.call()))).await);
+        w.db()
+            .execute("DROP TABLE onceward_steps; DROP TABLE onceward_records; DROP TABLE onceward_schema")
+            .await;
+    }
+}
+
+async fn a_database_that_is_down_fails_the_build(w: World) {
+    let (probe, proxy) = w.proxied().await;
+    proxy.go_down();
+    let error = build_error(probe).await;
+    assert!(error.contains("cannot use the database"), "{error}");
+}
+
+#[tokio::test]
+async fn the_builder_demands_a_word_on_tenants() {
+    let error = Runtime::builder().build().await.unwrap_err().to_string();
+    assert!(error.contains(".tenant(") && error.contains(".single_tenant()"), "{error}");
+}

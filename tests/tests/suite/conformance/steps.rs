@@ -1,0 +1,126 @@
+//! A step commits once for its key, however often the handler runs.
+
+use super::prelude::*;
+
+with_steps!(
+    a_later_attempt_gets_a_steps_result_without_running_it,
+    a_step_that_fails_leaves_nothing,
+    a_committed_step_binds_the_key_to_its_request,
+    a_key_that_expired_or_was_forgotten_inherits_no_steps,
+    steps_are_told_apart_by_exact_name_and_by_key,
+    steps_commit_without_a_key_and_never_in_a_dry_run,
+    a_timeout_cancels_a_steps_statement,
+    a_corrupt_step_never_runs_again,
+);
+
+fn call() -> Call {
+    Call::to(STEPS).key("key")
+}
+
+fn hold() -> Action {
+    step("hold", [write("hold")])
+}
+
+fn outage() -> Action {
+    fail(Status::unavailable("the provider is down"))
+}
+
+async fn a_later_attempt_gets_a_steps_result_without_running_it(w: World) {
+    let (node, replica) = (w.start().await, w.start().await);
+    node.send(&call().doing([hold(), outage()])).await.failed(Code::Unavailable);
+    assert_eq!(w.db().effects().await, ["hold"]);
+
+    let script = [step("hold", [mark("again")]), step("order", [write("order")])];
+    let reply = replica.send(&call().doing(script)).await.executed();
+    assert!(reply.notes[0].starts_with("hold:") && reply.notes[0] != format!("hold:{}", reply.run));
+    assert_eq!(reply.notes[1], format!("order:{}", reply.run));
+    assert_eq!(w.board.visits("again"), 0);
+    assert_eq!(w.db().effects().await, ["hold", "order"]);
+}
+
+async fn a_step_that_fails_leaves_nothing(w: World) {
+    let node = w.probe().pool_size(1).start().await;
+    let mut failures =
+        vec![outage(), panic("oops"), sql("SELECT 1 FROM nowhere"), sql("ROLLBACK"), abandon([])];
+    failures.extend(w.engine().is_postgres().then(|| swallow([sql("SELECT 1 FROM nowhere")])));
+    for call in [call(), call().key("")] {
+        for failure in &failures {
+            let answer = node.send(&call.doing([step("hold", [write("lost"), failure.clone()])])).await;
+            if *failure == outage() {
+                answer.failed(Code::Unavailable);
+            } else {
+                assert_eq!(answer.refused(Reason::HandlerFailed).effect(), Effect::Unknown, "{failure:?}");
+            }
+        }
+        node.send(&call.doing([hold()])).await.executed();
+    }
+    assert_eq!(w.db().effects().await, ["hold", "hold"]);
+}
+
+async fn a_committed_step_binds_the_key_to_its_request(w: World) {
+    let node = w.start().await;
+    let declined = || fail(Status::failed_precondition("declined"));
+    node.send(&call().amount(1).doing([step("hold", [declined()])])).await.failed(Code::FailedPrecondition);
+
+    for script in [vec![hold(), declined()], vec![declined()]] {
+        node.send(&call().doing(script)).await.failed(Code::FailedPrecondition);
+        node.send(&call().amount(1)).await.refused(Reason::KeyReused);
+    }
+    node.send(&call().doing([hold()])).await.executed();
+    assert_eq!(w.db().effects().await, ["hold"]);
+}
+
+async fn a_key_that_expired_or_was_forgotten_inherits_no_steps(w: World) {
+    let (forgetful, node) = (w.probe().ttl(Duration::from_millis(50)).start().await, w.start().await);
+    forgetful.send(&call().doing([hold(), outage()])).await.failed(Code::Unavailable);
+    expired(&node, &call()).await;
+
+    // Each time, the second attempt is the one that would find an old step.
+    for holds in [2, 3] {
+        node.send(&call().doing([outage()])).await.failed(Code::Unavailable);
+        node.send(&call().doing([hold()])).await.executed();
+        assert_eq!(w.db().count("effects").await, holds);
+        assert!(forget(&node, &call()).await);
+        assert_eq!(w.db().count("onceward_steps").await, 0);
+    }
+}
+
+async fn steps_are_told_apart_by_exact_name_and_by_key(w: World) {
+    let node = w.start().await;
+    let names = ["abc", "ABC", "abc ", "ábc", "🔑", "'; --", &"n".repeat(255), "abc"];
+    let steps = names.map(|name| step(name, [write("step")]));
+    for call in [call(), call().key("other"), call().tenant("other")] {
+        node.send(&call.doing([&steps[..], &[outage()]].concat())).await.failed(Code::Unavailable);
+        let notes = node.send(&call.doing(steps.clone())).await.executed().notes;
+        assert_eq!(notes.iter().map(|note| note.rsplit_once(':').unwrap().0).collect::<Vec<_>>(), names);
+    }
+    assert_eq!(w.db().count("effects").await, 3 * 7);
+}
+
+async fn steps_commit_without_a_key_and_never_in_a_dry_run(w: World) {
+    let node = w.start().await;
+    for call in [call().key(""), call().key(""), call().validate_only()] {
+        let reply = node.send(&call.doing([hold()])).await.executed();
+        assert_eq!(reply.notes, [format!("hold:{}", reply.run)]);
+    }
+    assert_eq!(w.db().effects().await, ["hold", "hold"]);
+    assert_eq!((w.db().count("onceward_records").await, w.db().count("onceward_steps").await), (0, 0));
+}
+
+async fn a_timeout_cancels_a_steps_statement(w: World) {
+    let (node, replica) = (w.probe().timeout(BRIEF).start().await, w.start().await);
+    let stuck = call().doing([step("s", [bump(1), mark("locked"), w.slow_statement()])]);
+    node.send(&stuck).await.refused(Reason::Timeout);
+    assert_eq!(w.board.visits("locked"), 1);
+
+    retry(&replica, &call().doing([step("s", [bump(1)])])).await.executed();
+    assert_eq!(w.db().number("SELECT n AS v FROM counters WHERE id = 1").await, 1);
+}
+
+async fn a_corrupt_step_never_runs_again(w: World) {
+    let node = w.start().await;
+    node.send(&call().doing([hold(), outage()])).await.failed(Code::Unavailable);
+    w.db().execute("UPDATE onceward_steps SET result = substr(result, 1, length(result) - 1)").await;
+    node.send(&call().doing([hold()])).await.refused(Reason::OutcomeLost);
+    assert_eq!(w.db().effects().await, ["hold"]);
+}

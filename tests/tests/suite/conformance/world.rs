@@ -1,0 +1,240 @@
+//! What a test is given: a mode, an empty store, and a board for its handlers.
+
+use std::{pin::Pin, time::Duration};
+
+use onceward::{
+    Method, Reason, Refusal,
+    store::{MemoryStore, Record},
+};
+use onceward_tests::{script::*, *};
+
+/// A timeout that tests wait out, long enough for a handler to begin on a busy machine.
+pub const BRIEF: Duration = Duration::from_secs(1);
+
+/// The lease of `RESERVE_BRIEF` and `STEPS_BRIEF`.
+pub const LEASE: Duration = Duration::from_secs(1);
+
+/// How late something may be on a busy machine, and still count as on time.
+pub const SLACK: Duration = Duration::from_secs(4);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Transactional,
+    Reserve,
+    BestEffort,
+}
+
+/// Where records live.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Home {
+    Sql(Engine, PoolKind),
+    Redis,
+    Memory,
+}
+
+#[derive(Clone, Copy)]
+pub enum Threads {
+    /// What `#[tokio::test]` gives a user.
+    One,
+    Many,
+}
+
+pub fn run(mode: Mode, home: Home, threads: Threads, test: fn(World) -> Pin<Box<dyn Future<Output = ()>>>) {
+    let mut builder = match threads {
+        Threads::One => tokio::runtime::Builder::new_current_thread(),
+        Threads::Many => tokio::runtime::Builder::new_multi_thread(),
+    };
+    builder.worker_threads(2).enable_all().build().unwrap().block_on(async {
+        let test = test(World::new(mode, home).await);
+        tokio::time::timeout(Duration::from_secs(180), test).await.expect("the test hangs");
+    });
+}
+
+pub struct World {
+    pub mode: Mode,
+    pub home: Home,
+    pub board: Board,
+    database: Option<Database>,
+    redis: Option<Server>,
+    /// Shared by this world's servers, so that they are replicas on this store too.
+    memory: MemoryStore,
+}
+
+impl World {
+    pub async fn new(mode: Mode, home: Home) -> Self {
+        let (board, memory) = (Board::default(), MemoryStore::default());
+        let mut world = Self { mode, home, board, database: None, redis: None, memory };
+        match home {
+            Home::Sql(engine, _) => world.database = Some(Database::new(engine).await),
+            Home::Redis => world.redis = Some(Server::redis(Fsync::Off).await),
+            Home::Memory => {}
+        }
+        world
+    }
+
+    /// Moves to a server that no other test uses.
+    pub async fn apart(mut self) -> Self {
+        if let Home::Sql(engine, _) = self.home {
+            self.database = Some(Database::private(engine, Fsync::Off).await);
+        }
+        self
+    }
+
+    pub fn db(&self) -> &Database {
+        self.database.as_ref().expect("this test runs on databases")
+    }
+
+    pub fn engine(&self) -> Engine {
+        self.db().engine()
+    }
+
+    pub fn is_on(&self, engine: Engine) -> bool {
+        matches!(self.home, Home::Sql(ours, _) if ours == engine)
+    }
+
+    pub fn store_server(&self) -> &Server {
+        self.redis.as_ref().unwrap_or_else(|| self.db().server())
+    }
+
+    /// One more replica, yet to start.
+    pub fn probe(&self) -> Probe {
+        let memory = self.memory.clone();
+        let probe = match (self.home, self.mode) {
+            (Home::Sql(_, pool), _) => Probe::on(self.db()).pool(pool),
+            (Home::Redis, _) => Probe::without_database().redis(self.store_server().url()),
+            (Home::Memory, Mode::BestEffort) => {
+                Probe::without_database().tune(|it| it.best_effort_store(memory))
+            }
+            (Home::Memory, _) => Probe::without_database().tune(|it| it.store(memory)),
+        };
+        probe.board(&self.board)
+    }
+
+    pub async fn start(&self) -> Node {
+        self.probe().start().await
+    }
+
+    /// A replica that reaches the store through a proxy.
+    pub async fn proxied(&self) -> (Probe, Proxy) {
+        if let Some(redis) = &self.redis {
+            let proxy = Proxy::start(redis.address()).await;
+            return (self.probe().redis(&format!("redis://{}", proxy.address())), proxy);
+        }
+        let proxy = self.db().proxy().await;
+        (self.probe().url(self.db().url_through(&proxy)).bb8_timeout(BRIEF * 2), proxy)
+    }
+
+    /// A keyed call to this mode's method with the default policy.
+    pub fn call(&self) -> Call {
+        self.keyed([TRANSACT, RESERVE, BEST_EFFORT])
+    }
+
+    /// The same, to a method whose duplicates wait.
+    pub fn waiting_call(&self) -> Call {
+        self.keyed([TRANSACT, RESERVE_WAITING, BEST_EFFORT])
+    }
+
+    /// The same, to a method that requires a key, records errors and caps replies at 1,000 bytes.
+    pub fn strict_call(&self) -> Call {
+        self.keyed([TRANSACT_STRICT, RESERVE_STRICT, BEST_EFFORT_STRICT])
+    }
+
+    fn keyed(&self, by_mode: [Method; 3]) -> Call {
+        Call::to(by_mode[self.mode as usize]).key("key")
+    }
+
+    /// What a handler of this mode does that must happen once.
+    pub fn effect(&self) -> Action {
+        if self.mode == Mode::Transactional { write("effect") } else { mark("effect") }
+    }
+
+    /// How often [`effect`](Self::effect) has happened.
+    pub async fn effects(&self) -> usize {
+        match self.mode {
+            Mode::Transactional => self.db().effects().await.len(),
+            Mode::Reserve | Mode::BestEffort => self.board.visits("effect"),
+        }
+    }
+
+    /// A statement that takes half a minute or more.
+    pub fn slow_statement(&self) -> Action {
+        sql(match self.engine() {
+            Engine::Sqlite => {
+                "WITH RECURSIVE c(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM c WHERE x < 500000000) \
+                 SELECT count(*) FROM c"
+            }
+            Engine::Postgres | Engine::PgBouncer => "SELECT pg_sleep(30)",
+            Engine::Mariadb | Engine::Mysql => "SELECT SLEEP(30)",
+        })
+    }
+
+    /// Waits until `count` claims are waiting for a lock. SQLite cannot tell.
+    pub async fn blocked(&self, count: i64) {
+        let sessions = match self.engine() {
+            Engine::Sqlite => return,
+            Engine::Postgres | Engine::PgBouncer => {
+                "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+            }
+            Engine::Mariadb => "information_schema.processlist WHERE db = DATABASE() AND info LIKE 'INSERT%'",
+            Engine::Mysql => {
+                "performance_schema.data_locks WHERE object_schema = DATABASE() AND lock_status = 'WAITING'"
+            }
+        };
+        eventually("claims wait for a lock", async || self.db().count(sessions).await >= count).await;
+    }
+
+    /// Freezes `child` at a moment when it is not SQLite's one writer, which would block all others.
+    pub async fn freeze(&self, child: &Child) {
+        let mut writer = None;
+        if self.is_on(Engine::Sqlite) {
+            writer.insert(self.db().connect().await).execute("BEGIN IMMEDIATE").await.unwrap();
+        }
+        child.freeze();
+        drop(writer);
+    }
+}
+
+/// Takes counter `id`'s row lock, and adds one to it.
+pub fn bump(id: u8) -> Action {
+    sql(format!("UPDATE counters SET n = n + 1 WHERE id = {id}"))
+}
+
+/// The record of `call`'s key.
+pub async fn record(node: &Node, call: &Call) -> Option<Record> {
+    let tenant = call.metadata.get("x-tenant").map_or("", |tenant| tenant.to_str().unwrap());
+    node.runtime().lookup(tenant, call.method, &call.command.request_id).await.unwrap()
+}
+
+pub async fn forget(node: &Node, call: &Call) -> bool {
+    node.runtime().forget(TENANT, call.method, &call.command.request_id).await.unwrap()
+}
+
+pub async fn expired(node: &Node, call: &Call) {
+    eventually("the record expires", async || record(node, call).await.is_none()).await;
+}
+
+/// Waits until `node` has this many calls running, waiting or outliving their callers.
+pub async fn in_flight(node: &Node, count: usize) {
+    eventually(&format!("{count} calls are in flight"), async || node.runtime().in_flight() == count).await;
+}
+
+/// Sends `call` until it is refused for none of `reasons`.
+pub async fn retry_past(reasons: &[Reason], client: &Client, call: &Call) -> Answer {
+    soon(&format!("a retry gets past {reasons:?}"), async {
+        loop {
+            let answer = client.send(call).await;
+            match answer.as_ref().err().and_then(Refusal::from_status) {
+                Some(refusal) if reasons.contains(&refusal.reason()) => {
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                }
+                _ => return answer,
+            }
+        }
+    })
+    .await
+}
+
+/// Sends `call` until no earlier attempt is in its way.
+pub async fn retry(client: &Client, call: &Call) -> Answer {
+    retry_past(&[Reason::InFlight], client, call).await
+}

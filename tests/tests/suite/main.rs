@@ -1,0 +1,11 @@
+//! Every test that goes over real gRPC, in one binary so that it links once.
+
+mod breakers;
+mod capture;
+mod client;
+mod conformance;
+mod desk;
+mod limits;
+mod redis_limits;
+mod formats;
+mod round_trips;
