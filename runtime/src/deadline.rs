@@ -37,6 +37,10 @@ impl Deadline {
         self.method.is_some_and(|method| end + (method - self.started) / 10 >= method)
     }
 
+    pub(crate) fn has_half_left_at(&self, now: Instant) -> bool {
+        self.method.is_none_or(|method| now - self.started <= method - now)
+    }
+
     /// Whether the caller allows less time than the method does.
     pub(crate) fn is_cut_short(&self) -> bool {
         self.caller.is_some_and(|caller| !self.is_spent_at(caller))

@@ -1,10 +1,10 @@
 //! A handler's error, and what the caller hears of it.
 
-use std::{fmt, time::Duration};
+use std::{error::Error as _, fmt, sync::Arc, time::Duration};
 
 use tonic::{Code, Status};
 
-use crate::{CallError, Effect, Reason, Refusal, fault::Fault, refusal::disown};
+use crate::{Effect, Reason, Refusal, fault::Fault, refusal::disown};
 
 pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -139,7 +139,14 @@ impl std::error::Error for Error {
 
 impl From<Status> for Error {
     fn from(status: Status) -> Self {
-        Self(Box::new(Kind::Status(status)))
+        let Some(Converted { fault, refusal }) = status.source().and_then(|source| source.downcast_ref())
+        else {
+            if status.code() == Code::Ok {
+                return Self::internal("the handler returned an error with the code OK");
+            }
+            return Self(Box::new(Kind::Status(status)));
+        };
+        fault.map_or_else(|| Self::refused(refusal.clone()), |fault| Self::fault(fault, "as logged before"))
     }
 }
 
@@ -151,16 +158,24 @@ impl From<Refusal> for Error {
     }
 }
 
-impl From<CallError> for Error {
-    fn from(error: CallError) -> Self {
-        Status::from(error).into()
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        let fault = if let Kind::Fault(fault, _) = *error.0 { Some(fault) } else { None };
+        error.into_answer(Undone::No).unwrap_or_else(|refusal| {
+            let mut status = Self::from(refusal.clone());
+            status.set_source(Arc::new(Converted { fault, refusal }));
+            status
+        })
     }
 }
 
-impl From<Error> for Status {
-    fn from(error: Error) -> Self {
-        error.into_answer(Undone::No).unwrap_or_else(Self::from)
-    }
+/// The source of a status that was an [`Error`], so that `?` in a handler that returns
+/// `Result<_, Status>` loses nothing.
+#[derive(Debug, thiserror::Error)]
+#[error("{refusal}")]
+struct Converted {
+    fault: Option<Fault>,
+    refusal: Refusal,
 }
 
 #[cfg(feature = "_diesel")]

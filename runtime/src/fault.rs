@@ -21,6 +21,7 @@ impl Fault {
 
         match error {
             Error::NotFound => Self::Data,
+            Error::QueryBuilderError(cause) if cause.is::<diesel::result::EmptyChangeset>() => Self::Data,
             Error::BrokenTransactionManager
             | Error::NotInTransaction
             | Error::TransactionRolledBackByDatabase => Self::Broken,
@@ -48,8 +49,8 @@ impl Fault {
     fn of_sqlstate(state: &str) -> Option<Self> {
         Some(match state.as_bytes() {
             b"40001" | b"40P01" | b"55P03" => Self::Conflict,
-            // Data exceptions, integrity constraints, and RAISE in a trigger or function.
-            [b'2', b'2' | b'3', ..] | [b'P', b'0', ..] => Self::Data,
+            // Data exceptions, integrity constraints, a value too large to index, RAISE and SIGNAL.
+            [b'2', b'2' | b'3', ..] | [b'5', b'4', ..] | [b'P', b'0', ..] | [b'4', b'5', ..] => Self::Data,
             b"25P01" | b"25P02" | b"3B001" => Self::Broken,
             [b'0', b'8', ..] | [b'5', b'3', ..] | [b'5', b'7', b'P', ..] | b"25P03" => Self::Unavailable,
             _ => return None,

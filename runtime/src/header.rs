@@ -10,7 +10,7 @@ pub(crate) const PUSHBACK: &str = "grpc-retry-pushback-ms";
 pub(crate) const TIMEOUT: &str = "grpc-timeout";
 
 /// Removes the replay marker from a reply that a handler passes on: it spoke of another call.
-pub(crate) fn disown<T>(mut response: Response<T>) -> Response<T> {
+pub(crate) fn unmark<T>(mut response: Response<T>) -> Response<T> {
     if !response.metadata().is_empty() {
         response.metadata_mut().remove(REPLAYED);
     }

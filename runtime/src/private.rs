@@ -13,7 +13,7 @@ pub use crate::{
     client::{Wrap, call, call_idempotent, call_stream},
     server::{
         idempotent::{best_effort, reserve, transactional},
-        plain::{server_streaming, server_streaming as streaming, unary, unary as client_streaming},
+        plain::{client_streaming, server_streaming, streaming, unary},
     },
     spec::{DedupSpec, Field, InFlight, Isolation, MethodSpec, Mode, ServiceSpec, Shape, method},
     store::sql::Fits,

@@ -1,6 +1,6 @@
 //! A refusal as a typed value, and the one place where it becomes a [`Status`] and back.
 
-use std::{borrow::Cow, fmt, time::Duration};
+use std::{borrow::Cow, error::Error, fmt, sync::Arc, time::Duration};
 
 use prost::Message;
 use tonic::{Code, Status, metadata::MetadataMap};
@@ -49,6 +49,11 @@ impl Refusal {
         Self { effect, ..self }
     }
 
+    /// Keeps a refusal from saying that nothing happened, if the key is known to have run before.
+    pub(crate) fn after_earlier_run(self, known: bool) -> Self {
+        if known && self.effect == Effect::None { self.with_effect(Effect::Earlier) } else { self }
+    }
+
     /// Reads the refusal that a status carries, if it is ours and this release knows its reason.
     pub fn from_status(status: &Status) -> Option<Self> {
         let info = status.get_details_error_info().filter(|info| info.domain == DOMAIN)?;
@@ -93,7 +98,7 @@ impl fmt::Display for Refusal {
     }
 }
 
-impl std::error::Error for Refusal {}
+impl Error for Refusal {}
 
 impl From<Refusal> for Status {
     fn from(refusal: Refusal) -> Self {
@@ -132,8 +137,25 @@ pub(crate) fn disown(mut status: Status) -> Status {
     let mut metadata = std::mem::take(status.metadata_mut());
     metadata.remove(header::PUSHBACK);
     let details = if rich.details.is_empty() { Vec::new() } else { rich.encode_to_vec() };
-    Status::with_details_and_metadata(status.code(), status.message(), details.into(), metadata)
+    unsettled(Status::with_details_and_metadata(status.code(), status.message(), details.into(), metadata))
 }
+
+/// Marks a status as not the last word on a downstream call, whatever its code: `ALREADY_EXISTS`
+/// may only mean that the call is in flight. Passed on, it is never taken for a client fault.
+pub(crate) fn unsettled(mut status: Status) -> Status {
+    if status.source().is_none() {
+        status.set_source(Arc::new(Unsettled));
+    }
+    status
+}
+
+pub(crate) fn is_unsettled(status: &Status) -> bool {
+    status.source().is_some_and(<dyn Error>::is::<Unsettled>)
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the call may still have its effect")]
+struct Unsettled;
 
 #[cfg(test)]
 mod tests {

@@ -1,7 +1,7 @@
 //! One run of a handler, as its circuit breaker sees it.
 //!
 //! The breaker guards everyone, so nothing that one caller can bring about counts against it: not a
-//! short deadline, not leaving, and not a value that the database turns down.
+//! short deadline, not leaving, not a long queue, and not a value that the database turns down.
 
 use std::panic::AssertUnwindSafe;
 
@@ -19,32 +19,60 @@ use crate::{
 pub(crate) struct Trial<'a> {
     admitted: Option<(&'a Breaker, Ticket<'a>)>,
     deadline: &'a Deadline,
+    pace: Pace,
+}
+
+/// Who decides how long a handler takes.
+#[derive(Clone, Copy)]
+pub(crate) enum Pace {
+    /// The handler, from this moment on.
+    Handler(Instant),
+    /// The caller, who streams its requests. It can stall, and send what tonic reports as `INTERNAL`.
+    Caller,
 }
 
 impl<'a> Trial<'a> {
-    pub(crate) fn begin(breaker: Option<&'a Breaker>, deadline: &'a Deadline) -> Result<Self, Refusal> {
+    #[inline]
+    pub(crate) fn begin(
+        breaker: Option<&'a Breaker>,
+        deadline: &'a Deadline,
+        pace: Pace,
+    ) -> Result<Self, Refusal> {
         let admitted = breaker.map(|breaker| breaker.admit().map(|ticket| (breaker, ticket))).transpose()?;
-        Ok(Self { admitted, deadline })
+        Ok(Self { admitted, deadline, pace })
     }
 
     pub(crate) fn end<T>(mut self, result: &Result<T>) {
         let Some((breaker, ticket)) = self.admitted.take() else { return };
         ticket.settle(match result {
             Ok(_) => Verdict::Success,
-            Err(error) if error.is_bad_data() => Verdict::Neutral,
-            // The handler may have passed the caller's deadline on to another service.
-            Err(error) if error.code() == Code::DeadlineExceeded && self.deadline.is_cut_short() => {
-                Verdict::Neutral
-            }
+            Err(error) if self.is_callers_doing(error) => Verdict::Neutral,
             Err(error) => breaker.verdict(error.code()),
         });
+    }
+
+    fn is_callers_doing(&self, error: &Error) -> bool {
+        match (error.code(), self.pace) {
+            _ if error.is_bad_data() => true,
+            // The handler may have passed its deadline on to another service.
+            (Code::DeadlineExceeded, _) => self.deadline.is_cut_short() || !self.had_fair_time(),
+            (Code::Internal | Code::Unknown, Pace::Caller) => error.status().is_some(),
+            _ => false,
+        }
+    }
+
+    /// A call can spend nearly all of its time in a queue that its own caller has filled.
+    fn had_fair_time(&self) -> bool {
+        matches!(self.pace, Pace::Handler(begun) if self.deadline.has_half_left_at(begun))
     }
 }
 
 /// The handler was stopped.
 impl Drop for Trial<'_> {
+    #[inline]
     fn drop(&mut self) {
         if let Some((breaker, ticket)) = self.admitted.take()
+            && self.had_fair_time()
             && self.deadline.is_spent_at(Instant::now())
         {
             ticket.settle(breaker.verdict(Code::DeadlineExceeded));

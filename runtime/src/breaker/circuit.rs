@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 /// What a call's result says about the health of what it called.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Verdict {
     /// It works.
     Success,

@@ -4,7 +4,7 @@ use std::{error::Error, fmt, time::Duration};
 
 use tonic::{Code, Status};
 
-use crate::{Effect, Reason, Refusal, header, telemetry::code_name};
+use crate::{Effect, Reason, Refusal, header, refusal::unsettled, telemetry::code_name};
 
 /// The failure of a call, after all its attempts.
 ///
@@ -59,7 +59,7 @@ impl CallError {
         self.effect
     }
 
-    /// Whether it is certain that no attempt had an effect, and none met an earlier run of its key.
+    /// Whether it is certain that no attempt had an effect, and none met an earlier run of this request.
     pub fn did_not_run(&self) -> bool {
         self.effect == Effect::None
     }
@@ -97,7 +97,15 @@ impl From<CallError> for Status {
     fn from(error: CallError) -> Self {
         match Refusal::from_status(&error.status) {
             Some(refusal) if refusal.effect() != error.effect => refusal.with_effect(error.effect).into(),
+            // The last attempt's error says nothing of what an earlier one did, unless it was recorded.
+            None if error.attempts > 1 && !error.is_replay() => unsettled(error.status),
             _ => error.status,
         }
+    }
+}
+
+impl From<CallError> for crate::Error {
+    fn from(error: CallError) -> Self {
+        Status::from(error).into()
     }
 }

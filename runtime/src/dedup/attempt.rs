@@ -21,7 +21,7 @@ use crate::{
     store::{Claim, Record, State},
     supervise::Progress,
     telemetry::{self, Event},
-    trial::Trial,
+    trial::{Pace, Trial},
     wire::Wire,
 };
 
@@ -75,7 +75,7 @@ impl Attempt {
     }
 
     pub(super) fn trial(&self) -> Result<Trial<'_>, Refusal> {
-        Trial::begin(self.plan.breaker.as_ref(), &self.deadline)
+        Trial::begin(self.plan.breaker.as_ref(), &self.deadline, Pace::Handler(Instant::now()))
     }
 
     /// Polls `handler` only while there is time, so a process that wakes from a freeze does not
@@ -102,7 +102,7 @@ impl Attempt {
             }
             Ok(response) => Some(Outcome::of_reply(response)),
             Err(status) => {
-                (self.spec.record_errors && is_client_fault(status.code())).then(|| Outcome::of_error(status))
+                (self.spec.record_errors && is_client_fault(status)).then(|| Outcome::of_error(status))
             }
         }
     }

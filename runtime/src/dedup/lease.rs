@@ -31,14 +31,13 @@ pub(super) enum Ending {
 
 impl Ending {
     /// Leaves the key as it was found, for a reservation whose handler never began.
-    pub(super) fn unused(first: bool) -> Self {
-        if first { Self::Free } else { Self::Release }
+    pub(super) fn unused(resumed: bool) -> Self {
+        if resumed { Self::Release } else { Self::Free }
     }
 }
 
 /// A reservation of ours. Dropping it releases it.
 pub(super) struct Lease {
-    first: bool,
     valid_until: watch::Receiver<Instant>,
     orders: oneshot::Sender<Order>,
 }
@@ -57,9 +56,8 @@ impl Lease {
         replacing: Option<Owner>,
         permit: &Arc<Permit>,
     ) -> Result<Result<Self, Record>, StoreError> {
-        let first = replacing.is_none();
         let keeper = Keeper { store: store.clone(), claim: claim.clone(), _permit: permit.clone() };
-        let mut unsure = Unsure { keeper: Some(keeper.clone()), first };
+        let mut unsure = Unsure { keeper: Some(keeper.clone()), resumed: replacing.is_some() };
         // Cancelled halfway, a reservation could land with nobody to release it.
         claim.progress.enter(Stage::Running);
         let mut asked = Instant::now();
@@ -79,12 +77,7 @@ impl Lease {
         let (renewed, valid_until) = watch::channel(asked + claim.lease());
         let (orders, order) = oneshot::channel();
         tokio::spawn(keeper.keep(renewed, order).in_current_span());
-        Ok(Ok(Self { first, valid_until, orders }))
-    }
-
-    /// Whether no attempt held this key before.
-    pub(super) fn is_first(&self) -> bool {
-        self.first
+        Ok(Ok(Self { valid_until, orders }))
     }
 
     /// Polls `work` only while the lease is certainly ours.
@@ -129,7 +122,7 @@ pub(super) fn lost(method: &'static str) -> Refusal {
 /// A reservation that may or may not have been made. Dropping it makes one try to take it back.
 struct Unsure {
     keeper: Option<Keeper>,
-    first: bool,
+    resumed: bool,
 }
 
 impl Drop for Unsure {
@@ -137,7 +130,7 @@ impl Drop for Unsure {
         if let Some(keeper) =
             self.keeper.take().filter(|keeper| !keeper.claim.progress.is(Stage::Cancellable))
         {
-            let ending = Ending::unused(self.first);
+            let ending = Ending::unused(self.resumed);
             in_background(async move { _ = keeper.write(Some(ending)).await });
         }
     }

@@ -1,9 +1,10 @@
 //! Running a keyed call once.
 //!
-//! [`transactional`] and [`reserve`] are the two protocols. Both claim the key, read what they find
-//! in its place through [`verdict`], and leave an [`outcome`] for the retries.
+//! [`transactional`] and [`reserve`] are the two protocols. Both enter a [`contest`] for the key, get a
+//! [`ruling`] on what they find in its place, and leave an [`outcome`] for the retries.
 
 pub(crate) mod attempt;
+mod contest;
 pub(crate) mod fingerprint;
 pub(crate) mod key;
 mod lease;
@@ -11,7 +12,7 @@ pub(crate) mod load;
 pub(crate) mod outcome;
 pub(crate) mod reservation;
 pub(crate) mod reserve;
+mod ruling;
 pub(crate) mod steps;
 pub(crate) mod transactional;
 pub(crate) mod turns;
-mod verdict;

@@ -12,6 +12,7 @@ use tonic::{Code, Extensions, Response, Status, metadata::MetadataMap};
 
 use crate::{
     Reason, Refusal,
+    refusal::is_unsettled,
     store::{Record, State},
     wire::Wire,
 };
@@ -134,17 +135,18 @@ pub(crate) fn commit_unknown() -> Refusal {
 }
 
 /// Whether an error is the caller's own doing, so that the same request would only meet it again.
-pub(crate) fn is_client_fault(code: Code) -> bool {
-    matches!(
-        code,
-        Code::InvalidArgument
-            | Code::NotFound
-            | Code::AlreadyExists
-            | Code::PermissionDenied
-            | Code::Unauthenticated
-            | Code::FailedPrecondition
-            | Code::OutOfRange
-    )
+pub(crate) fn is_client_fault(status: &Status) -> bool {
+    !is_unsettled(status)
+        && matches!(
+            status.code(),
+            Code::InvalidArgument
+                | Code::NotFound
+                | Code::AlreadyExists
+                | Code::PermissionDenied
+                | Code::Unauthenticated
+                | Code::FailedPrecondition
+                | Code::OutOfRange
+        )
 }
 
 #[cfg(test)]

@@ -10,20 +10,19 @@ use tonic::{Response, Status};
 
 use super::{
     attempt::{Answer, Attempt, completed},
+    contest::{self, Contest},
     lease::{self, Ending, Lease},
     outcome::is_client_fault,
     reservation::Reservation,
     steps::Steps,
-    turns::Turn,
-    verdict::{self, Polling, Verdict},
 };
 use crate::{
-    Effect, Refusal, Result,
+    Refusal, Result,
     deadline::timed_out,
     dispose::Disposable,
     error::Undone,
     spec::InFlight,
-    store::{Claim, State, Store, sql::Database},
+    store::{Store, sql::Database},
     supervise::{GRACE, Stage},
     trial::{Trial, catching},
     wire::Wire,
@@ -50,28 +49,26 @@ pub(crate) async fn run<C: Send + 'static>(
         InFlight::Wait => Some(attempt.turns.take((*claim.key().id(), claim.fingerprint().clone())).await),
         InFlight::Aborted | InFlight::AlreadyExists => None,
     };
-    let lease = match win(attempt, claim, &store, turn.as_mut()).await? {
-        Ok(lease) => lease,
-        Err(replay) => return Ok(replay),
+    let bid = |replacing| Lease::take(&store, claim, replacing, &attempt.permit);
+    let (lease, resumed) = match contest::enter(attempt, claim, turn.as_mut(), bid).await? {
+        Contest::Won { prize, resumed } => (prize, resumed),
+        Contest::Replayed(answer) => return Ok(answer),
     };
-    let first = lease.is_first();
     let trial = match attempt.trial() {
         Ok(trial) => trial,
         Err(refusal) => {
-            settle(attempt, lease, Ending::unused(first)).await;
-            return Err(if first { refusal } else { refusal.with_effect(Effect::Earlier) });
+            settle(attempt, lease, Ending::unused(resumed)).await;
+            return Err(refusal.after_earlier_run(resumed));
         }
     };
 
-    let steps = Steps::new(attempt, !first);
+    let steps = Steps::new(attempt, resumed);
     let reservation = Reservation::new(attempt, database, steps.clone());
     let result = handle(attempt, trial, handler(reservation), Some(&lease)).await;
     let outcome = result.as_ref().ok().and_then(|result| attempt.outcome(result));
     let ending = match (&outcome, &result) {
         (Some(outcome), _) => Ending::Complete(outcome.clone()),
-        (None, Ok(Err(status))) if is_client_fault(status.code()) && !steps.any_may_have_committed() => {
-            Ending::Free
-        }
+        (None, Ok(Err(status))) if is_client_fault(status) && !steps.any_may_have_committed() => Ending::Free,
         (None, _) => Ending::Release,
     };
     match (settle(attempt, lease, ending).await, outcome, &mut turn) {
@@ -81,37 +78,6 @@ pub(crate) async fn run<C: Send + 'static>(
         _ => {}
     }
     result.map(|result| attempt.answer(result))
-}
-
-/// Goes on until the key is reserved for us, or there is an answer to replay.
-async fn win(
-    attempt: &Attempt,
-    claim: &Arc<Claim>,
-    store: &Arc<dyn Store>,
-    mut turn: Option<&mut Turn<'_>>,
-) -> Result<Result<Lease, Answer>, Refusal> {
-    let (mut replacing, mut polling) = (None, Polling::new());
-    loop {
-        let record = if let Some(record) = turn.as_ref().and_then(|turn| turn.inherited()) {
-            record
-        } else {
-            match Lease::take(store, claim, replacing.take(), &attempt.permit).await {
-                Ok(Ok(lease)) => return Ok(Ok(lease)),
-                Ok(Err(record)) => {
-                    if let (Some(turn), State::Completed { .. }) = (&mut turn, &record.state) {
-                        turn.share(&record);
-                    }
-                    record
-                }
-                Err(error) => return Err(attempt.store_failed(&error)),
-            }
-        };
-        match verdict::on(&record, claim, attempt.spec)? {
-            Verdict::Replay(answer) => return Ok(Err(answer)),
-            Verdict::TakeOver(owner) => replacing = Some(owner),
-            Verdict::Wait => polling.pause().await,
-        }
-    }
 }
 
 /// Runs the handler while there is time and the lease holds.

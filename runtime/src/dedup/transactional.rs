@@ -6,14 +6,14 @@
 use std::{future::pending, pin::pin, sync::Arc};
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
+use futures_util::{TryFutureExt, future::BoxFuture};
 use tonic::{Response, Status};
 
 use super::{
     attempt::{Answer, Attempt, completed},
+    contest::{self, Contest},
     outcome,
     turns::Turn,
-    verdict::{self, Polling, Verdict},
 };
 use crate::{
     Connection, Error, Refusal, Result,
@@ -21,8 +21,8 @@ use crate::{
     error::{Undone, refusal_for},
     fault::Fault,
     store::{
-        Claim, State,
-        sql::{Begin, Claimed, Database, SqlError, Transaction},
+        Claim,
+        sql::{Begin, Database, SqlError, Transaction},
     },
     supervise::Stage,
     trial::catching,
@@ -50,10 +50,25 @@ async fn keyed<C: Connection>(
     handler: Handler<C>,
 ) -> Result<Answer, Refusal> {
     let mut turn = attempt.turns.take((*claim.key().id(), Bytes::new())).await;
-    let mut tx = match win(attempt, claim, database, &mut turn).await? {
-        Ok(tx) => tx,
-        Err(replay) => return Ok(replay),
-    };
+    let bid =
+        |replacing| database.claim(claim, replacing, begin(attempt), attempt.spec.record_errors).err_into();
+    match contest::enter(attempt, claim, Some(&mut turn), bid).await? {
+        Contest::Won { prize: tx, resumed } => {
+            let executed = execute(attempt, claim, tx, &mut turn, handler).await;
+            executed.map_err(|refusal| refusal.after_earlier_run(resumed))
+        }
+        Contest::Replayed(answer) => Ok(answer),
+    }
+}
+
+/// Runs the handler in the transaction that holds the claim, and ends that transaction.
+async fn execute<C: Connection>(
+    attempt: &Attempt,
+    claim: &Claim,
+    mut tx: Transaction<C>,
+    turn: &mut Turn<'_>,
+    handler: Handler<C>,
+) -> Result<Answer, Refusal> {
     attempt.progress.enter(Stage::Running);
     let result = handle(attempt, &mut tx, handler).await;
     let Some(outcome) = result.as_ref().ok().and_then(|result| attempt.outcome(result)) else {
@@ -85,37 +100,6 @@ async fn unkeyed<C: Connection>(
         tx.roll_back().await;
     }
     result.map(|result| attempt.answer(result))
-}
-
-/// Goes on until the key is ours, in an open transaction, or there is an answer to replay.
-async fn win<C: Connection>(
-    attempt: &Attempt,
-    claim: &Claim,
-    database: &Database<C>,
-    turn: &mut Turn<'_>,
-) -> Result<Result<Transaction<C>, Answer>, Refusal> {
-    let (mut replacing, mut polling) = (None, Polling::new());
-    loop {
-        let record = if let Some(record) = turn.inherited() {
-            record
-        } else {
-            match database.claim(claim, replacing.take(), begin(attempt), attempt.spec.record_errors).await {
-                Ok(Claimed::Won(tx)) => return Ok(Ok(tx)),
-                Ok(Claimed::Taken(record)) => {
-                    if matches!(record.state, State::Completed { .. }) {
-                        turn.share(&record);
-                    }
-                    record
-                }
-                Err(error) => return Err(attempt.store_failed(&error)),
-            }
-        };
-        match verdict::on(&record, claim, attempt.spec)? {
-            Verdict::Replay(answer) => return Ok(Err(answer)),
-            Verdict::TakeOver(owner) => replacing = Some(owner),
-            Verdict::Wait => polling.pause().await,
-        }
-    }
 }
 
 fn begin(attempt: &Attempt) -> Begin {

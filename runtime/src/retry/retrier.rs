@@ -32,6 +32,7 @@ pub struct Retrier {
 
 /// How the last attempt of [`Retrier::run`] ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum RetryError<E> {
     /// It failed with this error.
     #[error(transparent)]

@@ -16,6 +16,7 @@ use crate::{
         attempt::{Answer, Attempt},
         fingerprint::Rules,
         key::Asked,
+        load::Permit,
     },
     dispose::Disposable,
     error::Undone,
@@ -99,7 +100,7 @@ where
 }
 
 fn encode<Res: Message>(response: Response<Res>) -> Response<Wire> {
-    header::disown(response).map(|reply| Wire(reply.encode_to_vec().into()))
+    header::unmark(response).map(|reply| Wire(reply.encode_to_vec().into()))
 }
 
 fn serve<Req: Message + Default + 'static>(
@@ -112,6 +113,7 @@ fn serve<Req: Message + Default + 'static>(
     observed(method, started, async move {
         let (mut call, Wire(bytes)) = Call::new(method, request);
         let deadline = shared.hooks.admit(shared.plans.of(method), &mut call, started).await?;
+        let permit = shared.load.admit()?;
         let mut message = match Req::decode(bytes.clone()) {
             Ok(message) => message,
             // As tonic answers.
@@ -123,10 +125,11 @@ fn serve<Req: Message + Default + 'static>(
                 Err(status) => return Ok(Answer::rejected(status)),
             };
         }
-        let attempt = match attempt(shared, &call, &bytes, deadline) {
+        let attempt = match attempt(shared, &call, &bytes, deadline, permit) {
             Ok(attempt) => attempt,
             Err(error) => return error.into_answer(Undone::Yes).map(Answer::rejected),
         };
+        drop(bytes);
         let (progress, timeout) = (attempt.progress.clone(), attempt.timeout);
         let stop = if attempt.claim.is_some() { Some(timeout) } else { deadline.earliest() };
         let running = protocol(attempt, call.into_request(message, stop));
@@ -134,8 +137,14 @@ fn serve<Req: Message + Default + 'static>(
     })
 }
 
-/// Finds the call's key, counts the call against the bound, and takes its fingerprint.
-fn attempt(shared: &Shared, call: &Call, message: &[u8], deadline: Deadline) -> Result<Attempt> {
+/// Finds the call's key, and takes its fingerprint.
+fn attempt(
+    shared: &Shared,
+    call: &Call,
+    message: &[u8],
+    deadline: Deadline,
+    permit: Permit,
+) -> Result<Attempt> {
     let (method, plan) = (call.method, shared.plans.of(call.method));
     let spec = method.spec().dedup.as_ref().expect("generated for an idempotent method");
     let malformed = |Malformed| Status::internal("failed to decode Protobuf message");
@@ -146,7 +155,6 @@ fn attempt(shared: &Shared, call: &Call, message: &[u8], deadline: Deadline) -> 
     if claimed.is_some() || shared.sets_tenant && spec.mode != Mode::BestEffort {
         shared.hooks.require_tenant(call).map_err(Error::refused)?;
     }
-    let permit = Arc::new(shared.load.admit().map_err(Error::refused)?);
     let tenant = call.tenant.clone().unwrap_or_default();
 
     let claim = claimed.map(|key| {
@@ -167,6 +175,6 @@ fn attempt(shared: &Shared, call: &Call, message: &[u8], deadline: Deadline) -> 
         claim,
         validate_only: asked.validate_only,
         turns: shared.turns.clone(),
-        permit,
+        permit: Arc::new(permit),
     })
 }

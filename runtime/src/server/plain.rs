@@ -14,62 +14,64 @@ use crate::{
     dispose::{self, Disposable},
     error::Undone,
     header,
-    trial::{Trial, catching},
+    trial::{Pace, Trial, catching},
 };
 
 type Handler<T, Req, Res> = for<'a> fn(&'a Arc<T>, Request<Req>) -> BoxFuture<'a, Result<Response<Res>>>;
 
-/// Serves a call with a single reply.
-pub fn unary<T, C, Req, Res>(
-    wrapped: &Wrapped<T, C>,
-    method: Method,
-    request: Request<Req>,
+type Replies<Res> = BoxStream<'static, Result<Res, Status>>;
+
+/// Defines the entry points of the two call shapes that take one request, or a stream of them.
+macro_rules! entry_points {
+    ($single:ident, $streamed:ident, streams_requests: $streams_requests:literal) => {
+        /// Serves a call with a single reply.
+        pub fn $single<T: Shareable, C, Req: Shareable, Res: Send + 'static>(
+            wrapped: &Wrapped<T, C>,
+            method: Method,
+            request: Request<Req>,
+            handler: Handler<T, Req, Res>,
+        ) -> impl Future<Output = Result<Response<Res>, Status>> + Send {
+            let (shared, started) = (&*wrapped.runtime.shared, Instant::now());
+            let shape = Shape { handler, streams_requests: $streams_requests, finish: |reply, _| reply };
+            observed(method, started, serve(shared, &wrapped.handlers, method, started, request, shape))
+        }
+
+        /// Serves a call with a stream of replies. The breaker sees only whether the stream opens.
+        pub fn $streamed<T: Shareable, C, Req: Shareable, Res: Send + 'static>(
+            wrapped: &Wrapped<T, C>,
+            method: Method,
+            request: Request<Req>,
+            handler: Handler<T, Req, impl Stream<Item = Result<Res, Status>> + Send + 'static>,
+        ) -> impl Future<Output = Result<Response<Replies<Res>>, Status>> + Send {
+            let (shared, started) = (&*wrapped.runtime.shared, Instant::now());
+            let shape = Shape { handler, streams_requests: $streams_requests, finish: guard };
+            observed(method, started, serve(shared, &wrapped.handlers, method, started, request, shape))
+        }
+    };
+}
+
+entry_points!(unary, server_streaming, streams_requests: false);
+entry_points!(client_streaming, streaming, streams_requests: true);
+
+pub trait Shareable: Send + Sync + 'static {}
+
+impl<T: Send + Sync + 'static> Shareable for T {}
+
+struct Shape<T, Req, Res, Out> {
     handler: Handler<T, Req, Res>,
-) -> impl Future<Output = Result<Response<Res>, Status>> + Send
-where
-    T: Send + Sync + 'static,
-    Req: Send + Sync + 'static,
-    Res: Send + 'static,
-{
-    let (shared, started) = (&*wrapped.runtime.shared, Instant::now());
-    observed(
-        method,
-        started,
-        serve(shared, &wrapped.handlers, method, started, request, handler, |reply, _| reply),
-    )
+    streams_requests: bool,
+    /// Makes what the handler returned into what tonic sends.
+    finish: fn(Res, &Deadline) -> Out,
 }
 
-/// Serves a call with a stream of replies. The breaker sees only whether the stream opens.
-pub fn server_streaming<T, C, Req, Res, S>(
-    wrapped: &Wrapped<T, C>,
-    method: Method,
-    request: Request<Req>,
-    handler: Handler<T, Req, S>,
-) -> impl Future<Output = Result<Response<BoxStream<'static, Result<Res, Status>>>, Status>> + Send
-where
-    T: Send + Sync + 'static,
-    Req: Send + Sync + 'static,
-    Res: Send + 'static,
-    S: Stream<Item = Result<Res, Status>> + Send + 'static,
-{
-    let (shared, started) = (&*wrapped.runtime.shared, Instant::now());
-    observed(method, started, serve(shared, &wrapped.handlers, method, started, request, handler, guard))
-}
-
-async fn serve<T, Req, Res, Out>(
+async fn serve<T: Shareable, Req: Shareable, Res: Send + 'static, Out>(
     shared: &Shared,
     handlers: &Arc<T>,
     method: Method,
     started: Instant,
     request: Request<Req>,
-    handler: Handler<T, Req, Res>,
-    finish: fn(Res, &Deadline) -> Out,
-) -> Result<Answer<Out>, Refusal>
-where
-    T: Send + Sync + 'static,
-    Req: Send + Sync + 'static,
-    Res: Send + 'static,
-{
+    Shape { handler, streams_requests, finish }: Shape<T, Req, Res, Out>,
+) -> Result<Answer<Out>, Refusal> {
     let plan = shared.plans.of(method);
     let (mut call, mut message) = Call::new(method, request);
     let deadline = shared.hooks.admit(plan, &mut call, started).await?;
@@ -80,7 +82,8 @@ where
         };
     }
 
-    let trial = Trial::begin(plan.breaker.as_ref(), &deadline)?;
+    let pace = if streams_requests { Pace::Caller } else { Pace::Handler(Instant::now()) };
+    let trial = Trial::begin(plan.breaker.as_ref(), &deadline, pace)?;
     let request = call.into_request(message, deadline.earliest());
     let result = if dispose::NEEDED {
         let handlers = handlers.clone();
@@ -92,7 +95,7 @@ where
     let result = result.ok_or_else(timed_out)?;
     trial.end(&result);
     let result = match result {
-        Ok(response) => Ok(header::disown(response).map(|reply| finish(reply, &deadline))),
+        Ok(response) => Ok(header::unmark(response).map(|reply| finish(reply, &deadline))),
         Err(error) => Err(error.into_answer(Undone::No)?),
     };
     Ok(Answer { served: Served::Unkeyed, result })

@@ -10,7 +10,7 @@ mod record;
 mod redis;
 pub(crate) mod sql;
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use async_trait::async_trait;
 pub use bytes::Bytes;
@@ -69,6 +69,41 @@ pub trait Store: Send + Sync + 'static {
     /// Deletes expired records, and returns how many. A store that drops them itself need not.
     async fn sweep(&self) -> Result<u64, StoreError> {
         Ok(0)
+    }
+}
+
+#[async_trait]
+impl<S: Store + ?Sized> Store for Arc<S> {
+    async fn reserve(&self, claim: &Claim, replacing: Option<Owner>) -> Result<Option<Record>, StoreError> {
+        S::reserve(self, claim, replacing).await
+    }
+
+    async fn renew(&self, claim: &Claim) -> Result<bool, StoreError> {
+        S::renew(self, claim).await
+    }
+
+    async fn complete(&self, claim: &Claim, outcome: Bytes) -> Result<bool, StoreError> {
+        S::complete(self, claim, outcome).await
+    }
+
+    async fn release(&self, claim: &Claim) -> Result<bool, StoreError> {
+        S::release(self, claim).await
+    }
+
+    async fn free(&self, claim: &Claim) -> Result<bool, StoreError> {
+        S::free(self, claim).await
+    }
+
+    async fn get(&self, key: &RecordKey) -> Result<Option<Record>, StoreError> {
+        S::get(self, key).await
+    }
+
+    async fn forget(&self, key: &RecordKey) -> Result<bool, StoreError> {
+        S::forget(self, key).await
+    }
+
+    async fn sweep(&self) -> Result<u64, StoreError> {
+        S::sweep(self).await
     }
 }
 

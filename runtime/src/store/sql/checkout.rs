@@ -4,7 +4,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::{
+    sync::{Mutex, OwnedMutexGuard},
+    time::timeout,
+};
 
 use super::{
     Connection, SqlError,
@@ -13,8 +16,13 @@ use super::{
 };
 use crate::{dispose::Disposable, error::BoxError, fault::Fault};
 
-/// How long upkeep waits for the pool before it also tries the spare connection.
+/// How long upkeep waits for a busy pool before it also tries the spare connection.
 const PATIENCE: Duration = Duration::from_millis(20);
+
+/// The same for a pool that has a connection, and has only to ping it.
+const PATIENCE_WITH_PING: Duration = Duration::from_millis(400);
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 
 pub(super) struct Checkout<C> {
     pool: Arc<dyn Source<C>>,
@@ -35,40 +43,65 @@ impl<C: Connection> Checkout<C> {
     }
 
     pub(super) async fn get(&self, purpose: Purpose) -> Result<(Borrowed<C>, WriteTurn), SqlError> {
-        let turn = match purpose {
-            _ if !C::DIALECT.single_writer => None,
-            Purpose::Read => None,
-            Purpose::Upkeep => Some(self.writer.clone().lock_owned().await),
-            _ => {
-                let _next = self.queue.lock().await;
-                Some(self.writer.clone().lock_owned().await)
+        let checked_out = match (purpose, C::DIALECT.single_writer) {
+            (Purpose::Upkeep, false) => self.soonest().await.map(|borrowed| (borrowed, None)),
+            (Purpose::Upkeep, true) => {
+                let turn = self.turn().await;
+                self.soonest().await.map(|borrowed| (borrowed, turn))
             }
+            (Purpose::Read, _) | (_, false) => self.pool.borrow().await.map(|borrowed| (borrowed, None)),
+            (_, true) => self.in_turn().await,
         };
-        let borrowed =
-            if purpose == Purpose::Upkeep { self.soonest().await } else { self.pool.borrow().await };
-        Ok((borrowed.map_err(|error| SqlError::new(Fault::Unavailable, error))?, turn))
+        checked_out.map_err(|error| SqlError::new(Fault::Unavailable, error))
+    }
+
+    async fn turn(&self) -> WriteTurn {
+        Some(self.writer.clone().lock_owned().await)
+    }
+
+    fn borrow(&self) -> Disposable<Result<Borrowed<C>, BoxError>> {
+        let pool = self.pool.clone();
+        Disposable::new(async move { pool.borrow().await })
+    }
+
+    async fn in_turn(&self) -> Result<(Borrowed<C>, WriteTurn), BoxError> {
+        let _next = self.queue.lock().await;
+        let (turn, mut pooled) = (self.turn().await, self.borrow());
+        if let Ok(borrowed) = timeout(PATIENCE, &mut pooled).await {
+            return Ok((borrowed?, turn));
+        }
+        // Readers have the whole pool. Upkeep must not wait for them with us.
+        drop(turn);
+        Ok((pooled.await?, self.turn().await))
     }
 
     async fn soonest(&self) -> Result<Borrowed<C>, BoxError> {
-        let pool = self.pool.clone();
-        let mut pooled = Disposable::new(async move { pool.borrow().await });
-        if let Ok(borrowed) = tokio::time::timeout(PATIENCE, &mut pooled).await {
+        let patience = if self.pool.has_idle() { PATIENCE_WITH_PING } else { PATIENCE };
+        let mut pooled = self.borrow();
+        if let Ok(borrowed) = timeout(patience, &mut pooled).await {
             return borrowed;
         }
-        let (pool, spare) = (self.pool.clone(), self.spare.clone());
-        let spare = Disposable::new(async move {
-            let mut spare = spare.lock_owned().await;
-            if spare.is_none() {
-                let connected = pool.connect().await;
-                *spare =
-                    Some(connected.inspect_err(|error| tracing::warn!(%error, "no spare connection")).ok()?);
-            }
-            Some(Box::new(spare) as Borrowed<C>)
-        });
         tokio::select! {
             borrowed = pooled => borrowed,
-            Some(spare) = spare => Ok(spare),
+            Some(spare) = self.spare() => Ok(spare),
         }
+    }
+
+    async fn spare(&self) -> Option<Borrowed<C>> {
+        let mut spare = self.spare.clone().lock_owned().await;
+        if spare.is_some() {
+            return Some(Box::new(spare));
+        }
+        let pool = self.pool.clone();
+        let connect = timeout(CONNECT_LIMIT, Disposable::new(async move { pool.connect().await }));
+        // A task, or a pool that keeps answering first would have us start one connection after another.
+        let connected = tokio::spawn(async move {
+            let connection = connect.await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+            *spare =
+                Some(connection.inspect_err(|error| tracing::warn!(%error, "no spare connection")).ok()?);
+            Some(Box::new(spare) as Borrowed<C>)
+        });
+        connected.await.ok()?
     }
 }
 

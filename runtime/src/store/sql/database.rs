@@ -26,11 +26,6 @@ pub(crate) struct Database<C> {
     pub(crate) sweep_obstacle: Option<String>,
 }
 
-pub(crate) enum Claimed<T> {
-    Won(T),
-    Taken(Record),
-}
-
 /// How the next try at a key goes.
 #[derive(Clone, Copy)]
 pub(super) enum Bid {
@@ -71,15 +66,15 @@ impl Bid {
 pub(super) async fn bid_until_decided<T, F>(
     mut bid: Bid,
     attempt: impl Fn(Bid) -> F,
-) -> Result<Claimed<T>, SqlError>
+) -> Result<Result<T, Record>, SqlError>
 where
     F: Future<Output = Result<Result<T, Found>, SqlError>>,
 {
     let mut rounds = 0;
     loop {
         match attempt(bid).await {
-            Ok(Ok(won)) => return Ok(Claimed::Won(won)),
-            Ok(Err(Found::Live(record))) => return Ok(Claimed::Taken(record)),
+            Ok(Ok(won)) => return Ok(Ok(won)),
+            Ok(Err(Found::Live(record))) => return Ok(Err(record)),
             Ok(Err(Found::Expired)) => bid = Bid::Reclaim,
             Ok(Err(Found::Nothing)) => bid = Bid::Insert,
             // PostgreSQL above READ COMMITTED fails the loser's claim, and InnoDB deadlocks the
@@ -124,24 +119,31 @@ impl<C: Connection> Database<C> {
         Ok(Transaction::new(session, self.statements.clone()))
     }
 
-    /// Begins a transaction and claims a key in it. With `undoable`, the handler's work can later
-    /// be undone apart from the claim.
+    /// Begins a transaction and claims a key in it, or finds a record in the way. With `undoable`,
+    /// the handler's work can later be undone apart from the claim.
     pub(crate) async fn claim(
         &self,
         claim: &Claim,
         replacing: Option<Owner>,
         begin: Begin,
         undoable: bool,
-    ) -> Result<Claimed<Transaction<C>>, SqlError> {
+    ) -> Result<Result<Transaction<C>, Record>, SqlError> {
         let begin = &begin;
         bid_until_decided(Bid::new(replacing), |bid| async move {
             let (mut session, mut commands) = self.session(begin.clone()).await?;
             bid.place(&mut commands, &self.statements, claim, "spent");
             commands.extend(undoable.then_some(MARK));
-            if session.exchange(commands).await?.count == 1 {
+            if let Bid::TakeOver(_) = bid {
+                commands.push(Command::Query(self.statements.count_steps.of(claim, &[])));
+            }
+            let reply = session.exchange(commands).await?;
+            // Part of the effect has committed in steps, and this handler would do all of it again.
+            let half_done = reply.number() > 0;
+            if reply.count == 1 && !half_done {
                 return Ok(Ok(Transaction::new(session, self.statements.clone())));
             }
-            // A statement of its own, to see a rival that committed while the bid waited.
+            // A statement of its own, to see a rival that committed while the bid waited. A record
+            // that is half done reads as our own claim has left it: spent.
             let read = Command::Query(self.statements.read.of(claim, &[]));
             Ok(Err(session.exchange(vec![read, Command::Rollback]).await?.row.into()))
         })

@@ -25,7 +25,7 @@ use std::sync::Arc;
 pub use self::pool::Pool;
 pub(crate) use self::{
     begin::Begin,
-    database::{Claimed, Database},
+    database::Database,
     engine::SqlError,
     pool::Source,
     schema::{Options, SetupError},

@@ -18,7 +18,10 @@ pub trait Pool: Source<<Self as Pool>::Connection> {
 pub trait Source<C>: Send + Sync + 'static {
     fn borrow(&self) -> BoxFuture<'_, Result<Borrowed<C>, BoxError>>;
 
-    /// A connection that is set up as the pool's are, and does not count against its size.
+    /// Whether a connection is free at this moment.
+    fn has_idle(&self) -> bool;
+
+    /// A connection from the pool's manager, outside its size. deadpool's hooks do not see it.
     fn connect(&self) -> BoxFuture<'_, Result<C, BoxError>>;
 }
 
@@ -52,6 +55,10 @@ mod for_deadpool {
     {
         fn borrow(&self) -> BoxFuture<'_, Result<Borrowed<C>, BoxError>> {
             Box::pin(async { Ok(Box::new(self.get().await?) as Borrowed<C>) })
+        }
+
+        fn has_idle(&self) -> bool {
+            self.status().available > 0
         }
 
         fn connect(&self) -> BoxFuture<'_, Result<C, BoxError>> {
@@ -94,6 +101,10 @@ mod for_bb8 {
     {
         fn borrow(&self) -> BoxFuture<'_, Result<Borrowed<C>, BoxError>> {
             Box::pin(async { Ok(Box::new(self.get_owned().await?) as Borrowed<C>) })
+        }
+
+        fn has_idle(&self) -> bool {
+            self.state().idle_connections > 0
         }
 
         fn connect(&self) -> BoxFuture<'_, Result<C, BoxError>> {

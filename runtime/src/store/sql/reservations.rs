@@ -7,7 +7,7 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::{
-    Begin, Claimed, Connection, Database, SqlError,
+    Begin, Connection, Database, SqlError,
     begin::Purpose,
     database::{Bid, bid_until_decided},
     engine::Command,
@@ -37,10 +37,7 @@ impl<C: Connection> Store for Database<C> {
             read.extend([Command::Query(self.statements.read.of(claim, &[])), Command::Rollback]);
             Ok(Err(session.exchange(read).await?.row.into()))
         });
-        Ok(match claimed.await? {
-            Claimed::Won(()) => None,
-            Claimed::Taken(record) => Some(record),
-        })
+        Ok(claimed.await?.err())
     }
 
     async fn renew(&self, claim: &Claim) -> Result<bool, StoreError> {

@@ -34,6 +34,7 @@ pub(super) struct Statements {
     pub(super) release: Arc<Statement>,
     pub(super) free: Arc<Statement>,
     pub(super) forget: Arc<Statement>,
+    pub(super) count_steps: Arc<Statement>,
     pub(super) find_step: Arc<Statement>,
     /// Misses for a stale owner, and keeps a takeover waiting until the step has committed.
     pub(super) save_step: Arc<Statement>,
@@ -89,6 +90,7 @@ impl Statements {
             )),
             free: write(&format!("DELETE FROM {records} WHERE {held}")),
             forget: write(&format!("DELETE FROM {records} WHERE id = $id AND expires_at > {now}")),
+            count_steps: read(&[Int], &format!("SELECT count(*) FROM {steps} WHERE record_id = $id")),
             find_step: read(
                 &[Blob],
                 &format!("SELECT result FROM {steps} WHERE record_id = $id AND name = $name"),

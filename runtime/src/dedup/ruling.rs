@@ -19,7 +19,7 @@ use crate::{
 /// The longest that a caller is told to wait for a call in flight. Most end well within a lease.
 const MAX_WAIT: Duration = Duration::from_secs(1);
 
-pub(super) enum Verdict {
+pub(super) enum Ruling {
     Replay(Answer),
     /// Another attempt is running, and this one waits for it.
     Wait,
@@ -27,7 +27,7 @@ pub(super) enum Verdict {
     TakeOver(Owner),
 }
 
-pub(super) fn on(record: &Record, claim: &Claim, spec: &DedupSpec) -> Result<Verdict, Refusal> {
+pub(super) fn on(record: &Record, claim: &Claim, spec: &DedupSpec) -> Result<Ruling, Refusal> {
     match fingerprint::compare(&record.fingerprint, claim.fingerprint()) {
         Likeness::Unreadable => return Err(lost("its fingerprint is corrupt or in a newer format")),
         Likeness::Different if spec.fingerprint => {
@@ -49,13 +49,13 @@ pub(super) fn on(record: &Record, claim: &Claim, spec: &DedupSpec) -> Result<Ver
             let wait = record.age.clamp(MAX_WAIT / 10, MAX_WAIT).min(*lease_left);
             let refusal = Refusal::new(Reason::InFlight, "a call with this idempotency key is still running");
             match spec.in_flight {
-                InFlight::Wait => Ok(Verdict::Wait),
+                InFlight::Wait => Ok(Ruling::Wait),
                 InFlight::Aborted => Err(refusal.with_wait(wait)),
                 InFlight::AlreadyExists => Err(refusal.with_wait(wait).with_code(Code::AlreadyExists)),
             }
         }
-        State::Reserved { .. } | State::Released => Ok(Verdict::TakeOver(record.owner)),
-        State::Completed { outcome } => replay(Outcome::decode(outcome)).map(Verdict::Replay),
+        State::Reserved { .. } | State::Released => Ok(Ruling::TakeOver(record.owner)),
+        State::Completed { outcome } => replay(Outcome::decode(outcome)).map(Ruling::Replay),
         State::Spent => Err(lost("it is spent, or in a state that this release does not know")),
     }
 }
@@ -81,18 +81,4 @@ fn replay(outcome: Option<Outcome>) -> Result<Answer, Refusal> {
 fn lost(why: &str) -> Refusal {
     tracing::error!("a key's record cannot be replayed: {why}");
     outcome::lost()
-}
-
-/// The pauses between looks at a key that another process holds.
-pub(super) struct Polling(Duration);
-
-impl Polling {
-    pub(super) fn new() -> Self {
-        Self(Duration::from_millis(5))
-    }
-
-    pub(super) async fn pause(&mut self) {
-        self.0 = (self.0 * 2).min(Duration::from_millis(250));
-        tokio::time::sleep(self.0.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-    }
 }
