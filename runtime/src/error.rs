@@ -198,3 +198,19 @@ impl From<diesel_async::pooled_connection::bb8::RunError> for Error {
         Self::fault(Fault::Unavailable, error)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_that_passes_through_a_status_keeps_its_meaning() {
+        let through = |error| Error::from(Status::from(error));
+        assert!(through(Error::fault(Fault::Data, "no such row")).is_bad_data());
+        let conflict =
+            through(Error::fault(Fault::Conflict, "deadlock")).into_answer(Undone::Yes).unwrap_err();
+        assert_eq!((conflict.reason(), conflict.effect()), (Reason::TransactionConflict, Effect::None));
+        let lost = Refusal::new(Reason::LeaseLost, "lost");
+        assert_eq!(through(Error::refused(lost.clone())).into_answer(Undone::No).unwrap_err(), lost);
+    }
+}

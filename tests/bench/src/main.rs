@@ -1,5 +1,7 @@
 //! The benchmarks: `cargo run --release -p onceward-bench`. docs/performance.md has the method.
 
+#![expect(clippy::similar_names, reason = "payer and payee")]
+
 mod bank;
 mod by_hand;
 mod calls;

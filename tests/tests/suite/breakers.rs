@@ -147,6 +147,38 @@ async fn replays_and_refusals_before_the_handler_do_not_count() {
 }
 
 #[tokio::test]
+async fn a_timeout_spent_mostly_behind_a_duplicate_does_not_count() {
+    let (desk, witness) = Witness::watching(|builder| builder).await;
+    let held = keyed("k", job(Act::Hold));
+    let first = desk.send(TRANSACT, held.clone());
+    desk.until_runs(1).await;
+    skip(TIMEOUT / 4).await;
+    let duplicate = desk.send(TRANSACT, held);
+    eventually("the duplicate waits", async || desk.runtime.in_flight() == 2).await;
+    skip(TIMEOUT * 3 / 4).await;
+    desk.until_runs(2).await;
+    skip(TIMEOUT / 4).await;
+    for call in [first, duplicate] {
+        assert_eq!(call.await.unwrap_err().code(), Code::DeadlineExceeded);
+    }
+    assert_eq!(witness.verdicts().await, [Failure, Neutral]);
+}
+
+#[tokio::test]
+async fn a_refusal_after_a_failed_attempt_says_that_the_key_has_run() {
+    let desk =
+        Desk::with(|builder| builder.circuit_breaker(RESERVE, CircuitBreaker::new().consecutive_failures(1)))
+            .await;
+    let effect = async |key| {
+        let status = desk.send(RESERVE, keyed(key, failing(Code::Unavailable))).await.unwrap_err();
+        Refusal::from_status(&status).map(|refusal| refusal.effect())
+    };
+    assert_eq!(effect("tried").await, None);
+    assert_eq!(effect("tried").await, Some(onceward::Effect::Earlier));
+    assert_eq!(effect("new").await, Some(onceward::Effect::None));
+}
+
+#[tokio::test]
 async fn a_timeout_spent_waiting_for_the_pool_does_not_count() {
     let (desk, witness) =
         Witness::watching(|builder| builder.timeout(TRANSACT, Duration::from_millis(50))).await;
@@ -278,7 +310,10 @@ async fn a_streams_breaker_sees_its_handler_and_not_its_replies() {
 
     assert_eq!(client.watch(failing(Code::Internal)).await.unwrap_err().code(), Code::Internal);
     wait_of(client.watch(Job::default()).await, Reason::CircuitOpen);
+    // As tonic reports a message that does not decode, which any caller can send.
     assert_eq!(client.upload(jobs()).await.unwrap_err().code(), Code::Internal);
+    let outage = tokio_stream::iter([failing(Code::Unavailable)]);
+    assert_eq!(client.upload(outage).await.unwrap_err().message(), "on purpose");
     wait_of(client.upload(jobs()).await, Reason::CircuitOpen);
     for _ in 0..2 {
         let replies = client.chat(jobs()).await.unwrap().into_inner();

@@ -33,6 +33,7 @@ pub struct Desk {
     pub address: SocketAddr,
     pub database: Database,
     pub pool: Pool<SqliteConnection>,
+    pub runtime: Runtime<SqliteConnection>,
     clerk: Arc<Clerk>,
     _server: JoinSet<()>,
 }
@@ -56,7 +57,7 @@ impl Desk {
             .add_service(GuardedServiceServer::new(runtime.wrap_arc(clerk.clone())))
             .add_service(BankServiceServer::new(runtime.wrap_arc(clerk.clone())));
         let (address, server) = listen(0, routes);
-        Self { address, database, pool, clerk, _server: server }
+        Self { address, database, pool, runtime, clerk, _server: server }
     }
 
     pub fn channel(&self) -> Channel {

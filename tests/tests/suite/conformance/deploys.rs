@@ -8,6 +8,7 @@ on_every_engine!(
     releases_with_different_fields_replay_each_other,
     under_other_rules_only_equal_fingerprints_replay,
     a_method_that_becomes_transactional_honours_its_reservations,
+    a_method_that_becomes_transactional_never_repeats_a_step,
     a_method_that_starts_reserving_honours_its_transactions,
 );
 
@@ -86,4 +87,13 @@ async fn a_method_that_starts_reserving_honours_its_transactions(w: World) {
     w.board.open("g");
     assert_eq!(transaction.await.executed(), duplicate.await.replayed());
     assert_eq!(w.board.runs(), 1);
+}
+
+async fn a_method_that_becomes_transactional_never_repeats_a_step(w: World) {
+    let (old, new) = releases(&w).await;
+    let (call, debit) = (Call::to(STEPS).key("key"), || step("debit", [write("debit")]));
+    old.send(&call.doing([debit(), fail(Status::unavailable(""))])).await.failed(Code::Unavailable);
+    new.send(&call.doing([write("debit")])).await.refused(Reason::OutcomeLost);
+    old.send(&call.doing([debit()])).await.executed();
+    assert_eq!(w.db().effects().await, ["debit"]);
 }

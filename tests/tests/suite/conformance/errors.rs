@@ -10,7 +10,11 @@ everywhere!(
     record_errors_stores_the_client_faults_and_no_others,
     a_panic_is_internal_and_the_server_goes_on,
 );
-in_every_mode!(a_downstream_refusal_is_passed_on_as_the_handlers_own_error);
+in_every_mode!(
+    a_downstream_refusal_is_never_recorded,
+    an_error_with_the_code_ok_is_a_failure,
+    a_downstream_refusal_is_passed_on_as_the_handlers_own_error
+);
 on_every_engine!(the_databases_words_never_reach_the_caller, a_recorded_error_and_its_duplicates_agree);
 
 const CLIENT_FAULTS: [Code; 7] = [
@@ -116,4 +120,20 @@ async fn a_recorded_error_and_its_duplicates_agree(w: World) {
         duplicate.await.replayed_error(Code::NotFound);
     }
     assert_eq!((w.board.runs(), w.effects().await), (1, 0));
+}
+
+async fn a_downstream_refusal_is_never_recorded(w: World) {
+    let details = tonic_types::ErrorDetails::with_error_info("IN_FLIGHT", "onceward", []);
+    let in_flight = Status::with_error_details(Code::AlreadyExists, "still running", details);
+    let (node, call) = (w.start().await, w.strict_call());
+    node.send(&call.doing([fail(in_flight)])).await.failed(Code::AlreadyExists);
+    if w.mode != Mode::Transactional {
+        node.send(&call.clone().amount(1)).await.refused(Reason::KeyReused);
+    }
+    node.send(&call).await.executed();
+}
+
+async fn an_error_with_the_code_ok_is_a_failure(w: World) {
+    let node = w.start().await;
+    node.send(&w.call().doing([fail(Status::ok("fine"))])).await.refused(Reason::HandlerFailed);
 }

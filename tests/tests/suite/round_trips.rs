@@ -1,0 +1,76 @@
+//! What a call costs PostgreSQL, and that pipelining never lets COMMIT overtake the completion.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use onceward::ResponseExt;
+use onceward_tests::{script::*, *};
+
+/// The probe's pool pings a connection at each checkout.
+const PING: u64 = 1;
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_keyed_call_takes_no_extra_round_trips() {
+    let db = Database::new(Engine::Postgres).await;
+    let proxy = db.proxy().await;
+    let node =
+        Probe::on(&db).url(db.url_through(&proxy)).pool_size(1).tenant_setting("app.tenant").start().await;
+    let calls = |key: &str| {
+        let keyed = Call::to(TRANSACT).key(key).doing([write("a"), write("b"), write("c")]);
+        [
+            ("first call", keyed.clone(), PING + 3 + 2),
+            ("replay", keyed, PING + 2),
+            ("recording errors", Call::to(TRANSACT_STRICT).key(key).doing([write("a")]), PING + 1 + 2),
+            ("unkeyed", Call::to(TRANSACT).doing([write("a")]), PING + 1 + 2),
+            ("reserve", Call::to(RESERVE).key(key), 2 * PING + 2),
+            ("reserve, replay", Call::to(RESERVE).key(key), PING + 2),
+        ]
+    };
+    for (_, call, _) in calls("prepares the statements") {
+        node.send(&call).await.unwrap();
+    }
+
+    // Long enough that a whole pipeline is sent before any answer to it comes.
+    proxy.delay(Direction::ToClient, Duration::from_millis(100));
+    for (name, call, expected) in calls("counted") {
+        let before = proxy.round_trips();
+        node.send(&call).await.unwrap();
+        assert_eq!(proxy.round_trips() - before, expected, "{name}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_replay_writes_nothing() {
+    let db = Database::private(Engine::Postgres, Fsync::Off).await;
+    let node = Probe::on(&db).start().await;
+    // Every write takes a transaction id, a row lock included.
+    let next_id =
+        async || db.number("SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint AS v").await;
+    for method in [TRANSACT, TRANSACT_STRICT, RESERVE] {
+        let (call, start) = (Call::to(method).key("k"), next_id().await);
+        node.send(&call).await.unwrap();
+        let written = next_id().await;
+        assert!(written > start);
+        assert!(node.send(&call).await.unwrap().is_replay());
+        assert_eq!(next_id().await, written, "{method}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn pipelining_leaves_no_spent_key_with_a_cold_or_warm_cache() {
+    let db = Database::new(Engine::Postgres).await;
+    for round in 0..8 {
+        // A new pool, whose connections have prepared nothing.
+        let node = Probe::on(&db).pool_size(8).start().await;
+        let calls =
+            (0..100).map(|call| Call::to(TRANSACT).key(format!("{round}/{call}")).doing([write("a")]));
+        for answer in join_all(calls.map(|call| node.send(&call))).await {
+            answer.unwrap();
+        }
+    }
+    assert_eq!(db.count("onceward_records WHERE state = 'completed'").await, 800);
+    assert_eq!(db.count("effects").await, 800);
+}
