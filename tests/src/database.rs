@@ -86,7 +86,8 @@ impl Database {
     async fn create(engine: Engine, home: Home) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let name = format!("test{}", COUNT.fetch_add(1, Ordering::Relaxed));
-        if let Home::Server { server, .. } = &home {
+        if let Home::Server { pooler, server } = &home {
+            pooler.iter().chain([server]).for_each(|server| server.assert_alive());
             let owner = if engine.is_postgres() { "OWNER app" } else { "" };
             let create = format!("CREATE DATABASE {name} {owner}");
             server.connect().await.execute(&create).await.expect("the database is created");

@@ -60,6 +60,10 @@ impl<C: Connection + Sql> local_server::Local for Local<C> {
         self.interpreter.run(request, None, Some(&WithSteps(reservation))).await
     }
 
+    async fn steps_strict(&self, request: Request<Command>, reservation: &Reservation<C>) -> Answer {
+        self.interpreter.run(request, None, Some(&WithSteps(reservation))).await
+    }
+
     async fn read(&self, request: Request<Command>) -> Answer {
         let mut connection = (self.checkout)().await?;
         self.interpreter.run(request, Some((*connection).sql()), None).await

@@ -29,7 +29,7 @@ use super::{
 };
 use crate::{Board, Client, board::BoardLink, with_connection_type};
 
-const IDEMPOTENT: [Method; 13] = [
+const IDEMPOTENT: [Method; 14] = [
     crate::TRANSACT,
     crate::TRANSACT_STRICT,
     crate::TRANSACT_LOOSE,
@@ -37,6 +37,7 @@ const IDEMPOTENT: [Method; 13] = [
     crate::SERIALIZABLE,
     crate::STEPS,
     crate::STEPS_BRIEF,
+    crate::STEPS_STRICT,
     crate::RESERVE,
     crate::RESERVE_BRIEF,
     crate::RESERVE_WAITING,

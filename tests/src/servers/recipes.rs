@@ -89,11 +89,13 @@ fn mysql_paths(folder: &str) -> [String; 3] {
 }
 
 fn innodb(port: u16, fsync: Fsync) -> String {
-    let flush = if fsync == Fsync::On { 1 } else { 2 };
-    format!(
-        "--port={port} --bind-address=127.0.0.1 --socket=socket --max-connections=400 \
-         --innodb-flush-log-at-trx-commit={flush}"
-    )
+    let flush = match fsync {
+        Fsync::On => "--innodb-flush-log-at-trx-commit=1",
+        Fsync::Off => {
+            "--innodb-flush-log-at-trx-commit=2 --innodb-flush-method=nosync --innodb-file-per-table=0"
+        }
+    };
+    format!("--port={port} --bind-address=127.0.0.1 --socket=socket --max-connections=400 {flush}")
 }
 
 pub(super) fn redis(_: &str, port: u16, fsync: Fsync) -> Recipe {

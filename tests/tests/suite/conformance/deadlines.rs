@@ -90,7 +90,8 @@ async fn a_call_with_no_key_stops_when_its_caller_does(w: World) {
 
     node.send(&call.deadline(SHORT)).await.missed_its_deadline();
     in_flight(&node, 0).await;
-    assert_eq!((w.board.waiting("g"), w.effects().await), (0, 0));
+    w.board.deserted("g").await;
+    assert_eq!(w.effects().await, 0);
 }
 
 async fn a_call_that_outlives_its_caller_stops_at_the_methods_timeout(w: World) {

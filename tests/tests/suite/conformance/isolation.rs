@@ -7,6 +7,8 @@ on_database_servers!(
     a_handler_sees_what_its_level_allows,
     a_deadlock_is_a_conflict_that_can_be_retried,
     a_swallowed_deadlock_commits_nothing,
+    a_swallowed_deadlock_commits_nothing_without_a_key,
+    write_skew_is_a_conflict_in_a_serializable_step,
     write_skew_is_a_conflict_when_serializable,
     different_keys_do_not_conflict_when_serializable,
 );
@@ -107,4 +109,23 @@ async fn different_keys_do_not_conflict_when_serializable(w: World) {
     for answer in pending {
         answer.await.executed();
     }
+}
+
+async fn a_swallowed_deadlock_commits_nothing_without_a_key(w: World) {
+    let node = w.start().await;
+    let call = |label, ours, theirs| {
+        Call::to(TRANSACT).doing([bump(ours), gate("g"), swallow([bump(theirs)]), write(label)])
+    };
+    let (_, lost) = duel(&w, &node, [call("a", 1, 2), call("b", 2, 1)]).await;
+    lost.refused(Reason::HandlerFailed);
+}
+
+async fn write_skew_is_a_conflict_in_a_serializable_step(w: World) {
+    let node = w.start().await;
+    let script = |label| [query("SELECT label AS v FROM effects"), gate("g"), write(label)];
+    let call = |key| Call::to(STEPS_STRICT).key(key).doing([step("s", script(key))]);
+    let (loser, lost) = duel(&w, &node, [call("a"), call("b")]).await;
+    assert_eq!(lost.refused(Reason::TransactionConflict).effect(), Effect::Unknown);
+    node.send(&loser).await.executed();
+    assert_eq!(w.db().effects().await, ["a", "b"]);
 }

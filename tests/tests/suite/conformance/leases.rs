@@ -7,7 +7,8 @@ reserving!(
     a_stale_owner_cannot_end_its_successors_reservation
 );
 reserving_durably!(an_owner_frozen_past_its_lease_is_taken_over);
-places!([postgres_reserve pgbouncer_reserve mariadb_reserve mysql_reserve] an_owner_frozen_inside_a_step_is_taken_over);
+places!([postgres_reserve pgbouncer_reserve mariadb_reserve mysql_reserve] a_lease_is_renewed_during_a_long_step, an_owner_frozen_inside_a_step_is_taken_over);
+places!([mariadb_reserve mysql_reserve] a_takeover_waits_for_a_step_whose_commit_is_on_its_way);
 with_steps!(a_stale_owner_cannot_commit_a_step);
 places!([sqlite_reserve memory_reserve] an_owner_that_finds_its_key_gone_stops_its_handler);
 
@@ -152,4 +153,32 @@ async fn an_owner_frozen_inside_a_step_is_taken_over(w: World) {
     stale.await.refused(Reason::LeaseLost);
     assert_eq!(child.send(&call).await.replayed(), reply);
     assert_eq!(w.db().effects().await, ["new"]);
+}
+
+async fn a_lease_is_renewed_during_a_long_step(w: World) {
+    let node = w.probe().pool_size(1).start().await;
+    let work: Vec<_> = (0..20).flat_map(|_| [bump(1), sleep(LEASE / 10)]).collect();
+    node.send(&Call::to(STEPS_BRIEF).key("key").doing([step("s", work)])).await.executed();
+    assert_eq!(w.db().number("SELECT n AS v FROM counters WHERE id = 1").await, 20);
+}
+
+/// The step has checked its token, and its result is not yet there for a successor to see.
+async fn a_takeover_waits_for_a_step_whose_commit_is_on_its_way(w: World) {
+    let (probe, proxy) = w.proxied().await;
+    let (node, replica) = (probe.start().await, w.start().await);
+    let call = Call::to(STEPS).key("key");
+    let stale = node.send(&call.doing([gate("begin"), step("s", [write("old")]), gate("end")]));
+    w.board.reached("begin").await;
+    w.db().execute("UPDATE onceward_records SET lease_until = 0").await;
+    let commit = proxy.on(Direction::ToServer, b"COMMIT", Act::Stall);
+    w.board.open("begin");
+    commit.sprung().await;
+    let successor = replica.send(&call.doing([step("s", [write("new")])]));
+    w.blocked(1).await;
+
+    proxy.resume();
+    successor.await.executed();
+    w.board.open("end");
+    stale.await.refused(Reason::LeaseLost);
+    assert_eq!(w.db().effects().await, ["old"]);
 }

@@ -21,6 +21,7 @@ mod keys;
 mod leases;
 mod memory;
 mod outages;
+mod own_store;
 mod path;
 mod plain;
 mod postgres;

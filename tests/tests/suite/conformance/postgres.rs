@@ -9,6 +9,8 @@ places!(
     under_row_security_the_sweep_works_or_says_why_not,
     every_mode_works_when_the_default_is_serializable,
     the_database_holds_the_methods_timeout_too,
+    a_slow_commit_outlasts_the_timeout_and_the_caller,
+    a_takeover_waits_for_a_step_that_is_committing,
     a_constraint_that_fails_at_commit_is_not_an_unknown_outcome,
 );
 places!([postgres postgres_bb8] a_commit_never_overtakes_its_completion_on_a_cold_connection);
@@ -144,4 +146,39 @@ async fn a_commit_never_overtakes_its_completion_on_a_cold_connection(w: World) 
         answer.executed();
     }
     assert_eq!(w.db().count("onceward_records WHERE state = 'completed'").await, 300);
+}
+
+async fn a_slow_commit_outlasts_the_timeout_and_the_caller(w: World) {
+    let node = w.probe().timeout(BRIEF).start().await;
+    let holder = w.hold_commits().await;
+    let (keyed, unkeyed) = (w.call().doing([w.effect()]), w.call().key("").doing([w.effect()]));
+    let (waiting, leaving) = (node.send(&keyed), node.send(&unkeyed));
+    w.blocked(2).await;
+    drop(leaving);
+    waiting.await.refused(Reason::Timeout);
+    // Long enough for a cancellation to land, ours or the database's own.
+    tokio::time::sleep(BRIEF / 2).await;
+
+    drop(holder);
+    in_flight(&node, 0).await;
+    assert_eq!(w.effects().await, 2);
+    w.start().await.send(&keyed).await.replayed();
+}
+
+/// The step has checked its token, and its result is not yet there for a successor to see.
+async fn a_takeover_waits_for_a_step_that_is_committing(w: World) {
+    let node = w.start().await;
+    let holder = w.hold_commits().await;
+    let call = Call::to(STEPS).key("key");
+    let stale = node.send(&call.doing([step("s", [write("old")]), gate("g")]));
+    w.blocked(1).await;
+    w.db().execute("UPDATE onceward_records SET lease_until = 0").await;
+    let successor = node.send(&call.doing([step("s", [write("new")])]));
+    w.blocked(2).await;
+
+    drop(holder);
+    successor.await.executed();
+    w.board.open("g");
+    stale.await.refused(Reason::LeaseLost);
+    assert_eq!(w.db().effects().await, ["old"]);
 }

@@ -11,6 +11,7 @@ with_steps!(
     steps_commit_without_a_key_and_never_in_a_dry_run,
     a_timeout_cancels_a_steps_statement,
     a_corrupt_step_never_runs_again,
+    a_recorded_error_leaves_the_steps_committed,
 );
 
 fn call() -> Call {
@@ -122,5 +123,14 @@ async fn a_corrupt_step_never_runs_again(w: World) {
     node.send(&call().doing([hold(), outage()])).await.failed(Code::Unavailable);
     w.db().execute("UPDATE onceward_steps SET result = substr(result, 1, length(result) - 1)").await;
     node.send(&call().doing([hold()])).await.refused(Reason::OutcomeLost);
+    assert_eq!(w.db().effects().await, ["hold"]);
+}
+
+async fn a_recorded_error_leaves_the_steps_committed(w: World) {
+    let node = w.start().await;
+    let declined = step("order", [write("order"), fail(Status::failed_precondition("declined"))]);
+    let call = Call::to(STEPS_STRICT).key("key").doing([hold(), declined]);
+    node.send(&call).await.failed(Code::FailedPrecondition);
+    node.send(&call).await.replayed_error(Code::FailedPrecondition);
     assert_eq!(w.db().effects().await, ["hold"]);
 }

@@ -8,6 +8,7 @@ transactional!(
     a_timeout_undoes_the_writes,
     a_swallowed_failure_never_yields_ok_without_the_writes,
     an_abandoned_savepoint_fails_the_call,
+    an_error_recorded_over_an_abandoned_savepoint_commits_no_write,
     a_raw_rollback_fails_the_call,
     a_raw_commit_never_lets_the_handler_run_again,
     a_dropped_statement_never_yields_ok_without_the_writes,
@@ -104,6 +105,21 @@ async fn a_raw_commit_never_lets_the_handler_run_again(w: World) {
     node.send(&call).await.refused(Reason::OutcomeLost);
     assert_eq!(record(&node, &call).await.unwrap().state, State::Spent);
     assert_eq!(w.effects().await, 1);
+
+    let call = w.call().key("succeeds").doing([w.effect(), sql("COMMIT")]);
+    for _ in 0..2 {
+        _ = node.send(&call).await;
+    }
+    assert_eq!((w.board.runs(), w.effects().await), (2, 2));
+}
+
+async fn an_error_recorded_over_an_abandoned_savepoint_commits_no_write(w: World) {
+    let node = w.probe().pool_size(1).start().await;
+    let call = w.strict_call().doing([write("a"), abandon([write("b")]), fail(Status::not_found(""))]);
+    node.send(&call).await.failed(Code::NotFound);
+    node.send(&call).await.replayed_error(Code::NotFound);
+    node.send(&Call::to(READ).doing([savepoint([write("next")])])).await.executed();
+    assert_eq!(w.db().effects().await, ["next"]);
 }
 
 async fn a_dropped_statement_never_yields_ok_without_the_writes(w: World) {

@@ -168,19 +168,33 @@ impl World {
         })
     }
 
-    /// Waits until `count` claims are waiting for a lock. SQLite cannot tell.
+    /// Waits until `count` sessions are waiting for a lock. SQLite cannot tell.
     pub async fn blocked(&self, count: i64) {
         let sessions = match self.engine() {
             Engine::Sqlite => return,
             Engine::Postgres | Engine::PgBouncer => {
                 "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
             }
-            Engine::Mariadb => "information_schema.processlist WHERE db = DATABASE() AND info LIKE 'INSERT%'",
+            Engine::Mariadb => {
+                "information_schema.processlist WHERE db = DATABASE() AND info RLIKE '^(INSERT|UPDATE)'"
+            }
             Engine::Mysql => {
                 "performance_schema.data_locks WHERE object_schema = DATABASE() AND lock_status = 'WAITING'"
             }
         };
-        eventually("claims wait for a lock", async || self.db().count(sessions).await >= count).await;
+        eventually("sessions wait for a lock", async || self.db().count(sessions).await >= count).await;
+    }
+
+    /// Has PostgreSQL hold the COMMIT of any [`write`] until the returned connection is dropped.
+    pub async fn hold_commits(&self) -> Box<dyn Sql> {
+        let mut holder = self.db().connect().await;
+        let trigger = "CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS \
+                         'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END'; \
+                       CREATE CONSTRAINT TRIGGER hold AFTER INSERT ON effects \
+                         DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION hold(); \
+                       SELECT pg_advisory_lock(1)";
+        holder.execute(trigger).await.unwrap();
+        holder
     }
 
     /// Freezes `child` at a moment when it is not SQLite's one writer, which would block all others.
