@@ -117,6 +117,16 @@ impl Server {
         sql::connect(self.url()).await.expect("the server takes connections")
     }
 
+    /// Panics with the end of its log if it has died by itself.
+    pub(crate) fn assert_alive(&self) {
+        let exit = self.process.lock().unwrap().as_mut().and_then(Process::exited);
+        if let Some(exit) = exit {
+            let log = self.log();
+            let end: Vec<_> = log.lines().rev().take(10).collect();
+            panic!("{} died ({exit}). Its log, last line first:\n{}", self.recipe.serve[0], end.join("\n"));
+        }
+    }
+
     async fn start(recipe: impl FnOnce(&str, u16) -> Recipe) -> Self {
         let (folder, port) = (Folder::new(), free_port());
         if let Some(user) = unprivileged() {
