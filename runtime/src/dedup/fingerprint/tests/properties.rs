@@ -53,7 +53,7 @@ fn scramble(node: &Node, rng: &mut Rng) -> Vec<u8> {
 
 /// Makes one small change somewhere in the tree, or now and then none.
 fn edit(node: &mut Node, rng: &mut Rng) {
-    let below = Vec::from_iter(node.children.iter_mut().chain(node.named.values_mut()));
+    let below: Vec<_> = node.children.iter_mut().chain(node.named.values_mut()).collect();
     if let Some(child) = rng.choice(below).filter(|_| rng.bool()) {
         return edit(child, rng);
     }
