@@ -33,8 +33,8 @@ pub trait Engine: Sized + Send + 'static {
     ) -> impl Future<Output = Result<Reply, SqlError>> + Send;
 
     /// Deals with a statement that nobody waits for any more, and tells whether the connection can
-    /// still be rolled back and used. A COMMIT is never cancelled.
-    fn interrupt(&mut self, committing: bool) -> impl Future<Output = bool> + Send;
+    /// still be rolled back and used.
+    fn interrupt(&mut self, may_cancel: bool) -> impl Future<Output = bool> + Send;
 
     /// How diesel's transaction manager sees the connection.
     fn depth(&mut self) -> Depth;
@@ -71,6 +71,9 @@ pub struct Dialect {
 pub struct Survey {
     /// Whether statements stay prepared on their connection.
     pub(super) caches_statements: bool,
+    /// Whether a cancel request is unsafe, because a pooler may be there. The driver hangs up as soon
+    /// as it has sent one, and that can crash `PgBouncer` 1.18 for all its clients.
+    pub(super) shuns_cancels: bool,
     /// Whether the server can look for a vanished client in the middle of a statement.
     pub(super) checks_client: bool,
     /// The limits that the connection has already. Ours never loosen them.

@@ -129,7 +129,9 @@ impl<C: Connection> Database<C> {
         };
         for _ in 0..5 {
             match migrate().await {
-                Err(error) if error.fault == Fault::Conflict => {}
+                // PostgreSQL's IF NOT EXISTS can miss a schema that was created while we waited for
+                // our turn, and then meets it as a duplicate key.
+                Err(error) if matches!(error.fault, Fault::Conflict | Fault::Data) => {}
                 result => return result,
             }
         }

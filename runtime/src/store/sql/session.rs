@@ -98,7 +98,8 @@ impl<C: Connection> Session<C> {
     }
 
     async fn clean_up(mut self, interrupted: bool, committing: bool) {
-        if !interrupted || self.connection().interrupt(committing).await {
+        let may_cancel = !committing && !self.survey.shuns_cancels;
+        if !interrupted || self.connection().interrupt(may_cancel).await {
             self.roll_back().await;
         }
     }

@@ -13,6 +13,7 @@ places!(
     a_takeover_waits_for_a_step_that_is_committing,
     a_constraint_that_fails_at_commit_is_not_an_unknown_outcome,
 );
+places!([pgbouncer] stopping_many_statements_leaves_the_pooler_running);
 places!([postgres postgres_bb8] a_commit_never_overtakes_its_completion_on_a_cold_connection);
 
 /// One keyed call of each kind that writes to the database.
@@ -181,4 +182,18 @@ async fn a_takeover_waits_for_a_step_that_is_committing(w: World) {
     w.board.open("g");
     stale.await.refused(Reason::LeaseLost);
     assert_eq!(w.db().effects().await, ["old"]);
+}
+
+/// `PgBouncer` 1.18 can exit when the sender of a cancel request hangs up without waiting.
+async fn stopping_many_statements_leaves_the_pooler_running(w: World) {
+    let node = w.probe().pool_size(10).start().await;
+    let sleepers = "pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
+    let call = Call::to(TRANSACT).doing([w.slow_statement()]);
+    for _ in 0..4 {
+        let pending: Vec<_> = (0..10).map(|_| node.send(&call)).collect();
+        eventually("the statements run", async || w.db().count(sleepers).await == 10).await;
+        drop(pending);
+        eventually("the statements end", async || w.db().count(sleepers).await == 0).await;
+    }
+    node.send(&w.call()).await.executed();
 }

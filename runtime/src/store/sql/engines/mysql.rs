@@ -83,8 +83,8 @@ macro_rules! engine {
                 Ok(reply)
             }
 
-            async fn interrupt(&mut self, committing: bool) -> bool {
-                if !committing && let Err(error) = self.cancel_token().cancel_query().await {
+            async fn interrupt(&mut self, may_cancel: bool) -> bool {
+                if may_cancel && let Err(error) = self.cancel_token().cancel_query().await {
                     tracing::debug!(%error, "the statement could not be cancelled");
                 }
                 false

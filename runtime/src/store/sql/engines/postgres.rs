@@ -73,6 +73,7 @@ impl Engine for AsyncPgConnection {
         };
         Ok(Survey {
             caches_statements: positive(0).is_some(),
+            shuns_cancels: positive(0).is_none(),
             statement_limit: positive(1).map(Duration::from_millis),
             idle_limit: positive(2).map(Duration::from_millis),
             checks_client: positive(3).is_some(),
@@ -94,13 +95,13 @@ impl Engine for AsyncPgConnection {
         }
     }
 
-    async fn interrupt(&mut self, committing: bool) -> bool {
+    async fn interrupt(&mut self, may_cancel: bool) -> bool {
         // Most often no statement was running, and the connection need not be lost.
         if let Ok(answer) = timeout(Duration::from_millis(25), self.batch_execute("")).await {
             return answer.is_ok();
         }
         // This fails where TLS is required. The server then notices that the connection has closed.
-        if !committing && let Err(error) = self.cancel_token().cancel_query(tokio_postgres::NoTls).await {
+        if may_cancel && let Err(error) = self.cancel_token().cancel_query(tokio_postgres::NoTls).await {
             tracing::debug!(%error, "the statement could not be cancelled");
         }
         false
