@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use http::HeaderName;
 use tonic::{Response, metadata::MetadataMap};
 
 pub(crate) const KEY: &str = "idempotency-key";
@@ -19,7 +20,9 @@ pub(crate) fn unmark<T>(mut response: Response<T>) -> Response<T> {
 
 /// The caller's `grpc-timeout`. A malformed one is ignored, as tonic ignores it.
 pub(crate) fn timeout(metadata: &MetadataMap) -> Option<Duration> {
-    parse_timeout(metadata.get(TIMEOUT)?.as_encoded_bytes())
+    // Parsed once, and not on every call.
+    static NAME: HeaderName = HeaderName::from_static(TIMEOUT);
+    parse_timeout(metadata.as_ref().get(&NAME)?.as_bytes())
 }
 
 /// Parses up to eight digits and a unit.

@@ -3,7 +3,11 @@
 //! The breaker guards everyone, so nothing that one caller can bring about counts against it: not a
 //! short deadline, not leaving, not a long queue, and not a value that the database turns down.
 
-use std::panic::AssertUnwindSafe;
+use std::{
+    future::poll_fn,
+    panic::{AssertUnwindSafe, catch_unwind},
+    task::Poll,
+};
 
 use futures_util::FutureExt;
 use tokio::time::Instant;
@@ -82,8 +86,11 @@ impl Drop for Trial<'_> {
 
 /// Turns a panic in users' code into an error. What that code borrowed of ours is rolled back or
 /// released next, so no broken state is seen again.
-pub(crate) fn catching<T>(work: impl Future<Output = Result<T>>) -> impl Future<Output = Result<T>> {
-    AssertUnwindSafe(work)
-        .catch_unwind()
-        .map(|result| result.unwrap_or_else(|_| Err(Error::refused(panicked()))))
+pub(crate) fn catching<T>(
+    mut work: impl Future<Output = Result<T>> + Unpin,
+) -> impl Future<Output = Result<T>> + Unpin {
+    poll_fn(move |cx| {
+        let polled = catch_unwind(AssertUnwindSafe(|| work.poll_unpin(cx)));
+        polled.unwrap_or_else(|_| Poll::Ready(Err(Error::refused(panicked()))))
+    })
 }

@@ -87,7 +87,7 @@ async fn handle(
     handler: BoxFuture<'static, Result<Response<Wire>>>,
     lease: Option<&Lease>,
 ) -> Result<Result<Response<Wire>, Status>, Refusal> {
-    let running = attempt.in_time(Disposable::new(catching(handler)));
+    let running = attempt.in_time(catching(Disposable::from(handler)));
     let result = match lease {
         Some(lease) => lease.while_held(running).await.ok_or_else(|| lease::lost(attempt.method()))?,
         None => running.await,

@@ -9,7 +9,7 @@ use std::{
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Admission, LimitRequest, RateLimit, RateLimiter,
+    Admission, Algorithm, LimitRequest, RateLimit, RateLimiter,
     config::Rule,
     meter::Turn,
     tenants::{self, Tenants},
@@ -72,6 +72,16 @@ impl Bucket {
         self.rule.per_tenant
     }
 
+    /// Whether admission can take time. If not, [`admit_now`](Self::admit_now) does the same.
+    pub(crate) fn may_wait(&self) -> bool {
+        self.custom.is_some() || self.rule.algorithm == Algorithm::LeakyBucket
+    }
+
+    #[inline]
+    pub(crate) fn admit_now(&self, tenant: Option<&str>, now: Instant) -> Result<(), Refusal> {
+        self.take(tenant.filter(|_| self.rule.per_tenant), now, None).map(drop).map_err(refusal)
+    }
+
     /// Counts a call and waits for its turn. A call that is dropped while it waits stays counted.
     #[inline]
     pub(crate) async fn admit(
@@ -83,13 +93,12 @@ impl Bucket {
         let tenant = tenant.filter(|_| self.rule.per_tenant);
         let turn = match &self.custom {
             None => self.take(tenant, now, deadline),
-            // Boxed, like the sleep, to keep every other call's future small.
-            Some(custom) => Box::pin(self.ask(&**custom, tenant, now, deadline)).await,
+            Some(custom) => self.ask(&**custom, tenant, now, deadline).await,
         };
         match turn {
             Ok(Duration::ZERO) => {}
-            Ok(wait) => Box::pin(sleep(wait)).await,
-            Err(wait) => return Err(Refusal::new(Reason::RateLimited, "too many calls").with_wait(wait)),
+            Ok(wait) => sleep(wait).await,
+            Err(wait) => return Err(refusal(wait)),
         }
         Ok(())
     }
@@ -121,4 +130,8 @@ impl Bucket {
             Admission::DecideLocally => self.take(tenant, Instant::now(), deadline),
         }
     }
+}
+
+fn refusal(wait: Duration) -> Refusal {
+    Refusal::new(Reason::RateLimited, "too many calls").with_wait(wait)
 }

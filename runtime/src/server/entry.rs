@@ -1,6 +1,6 @@
 //! What every call goes through before its method's own work: tenant, rate limit, authorize.
 
-use std::{pin::pin, sync::Arc};
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
@@ -49,10 +49,19 @@ impl Hooks {
             if bucket.per_tenant() {
                 self.require_tenant(call)?;
             }
-            let admit = pin!(bucket.admit(call.tenant(), started, deadline.earliest()));
-            until(deadline.earliest(), admit).await.ok_or_else(timed_out)??;
+            if bucket.may_wait() {
+                let admit = Box::pin(bucket.admit(call.tenant(), started, deadline.earliest()));
+                until(deadline.earliest(), admit).await.ok_or_else(timed_out)??;
+            } else {
+                bucket.admit_now(call.tenant(), started)?;
+            }
         }
         Ok(deadline)
+    }
+
+    /// Whether time can pass between a call's arrival and its handler. If not, the clock need not be read.
+    pub(super) fn may_wait(&self, plan: &Plan) -> bool {
+        self.authorize.is_some() || plan.bucket.as_ref().is_some_and(|bucket| bucket.may_wait())
     }
 
     pub(super) fn require_tenant(&self, call: &Call) -> Result<(), Refusal> {

@@ -1,6 +1,6 @@
 //! Idempotent methods, in each of the three modes. They take and give bytes, and decode here.
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use futures_util::future::BoxFuture;
 use prost::Message;
@@ -103,38 +103,46 @@ fn encode<Res: Message>(response: Response<Res>) -> Response<Wire> {
     header::unmark(response).map(|reply| Wire(reply.encode_to_vec().into()))
 }
 
-fn serve<Req: Message + Default + 'static>(
+async fn serve<Req: Message + Default + 'static>(
     shared: &Shared,
     method: Method,
     request: Request<Wire>,
-    protocol: impl FnOnce(Attempt, Request<Req>) -> Disposable<Result<Answer, Refusal>> + Send,
-) -> impl Future<Output = Result<Response<Wire>, Status>> + Send {
+    protocol: impl FnOnce(Attempt, Request<Req>) -> Disposable<Result<Answer, Refusal>>,
+) -> Result<Response<Wire>, Status> {
     let started = Instant::now();
-    observed(method, started, async move {
-        let (mut call, Wire(bytes)) = Call::new(method, request);
-        let deadline = shared.hooks.admit(shared.plans.of(method), &mut call, started).await?;
-        let permit = shared.load.admit()?;
-        let mut message = match Req::decode(bytes.clone()) {
-            Ok(message) => message,
-            // As tonic answers.
-            Err(error) => return Ok(Answer::rejected(Status::internal(error.to_string()))),
+    observed(method, started, pin!(answer(shared, method, started, request, protocol))).await
+}
+
+async fn answer<Req: Message + Default + 'static>(
+    shared: &Shared,
+    method: Method,
+    started: Instant,
+    request: Request<Wire>,
+    protocol: impl FnOnce(Attempt, Request<Req>) -> Disposable<Result<Answer, Refusal>>,
+) -> Result<Answer, Refusal> {
+    let (mut call, Wire(bytes)) = Call::new(method, request);
+    let deadline = shared.hooks.admit(shared.plans.of(method), &mut call, started).await?;
+    let permit = shared.load.admit()?;
+    let mut message = match Req::decode(bytes.clone()) {
+        Ok(message) => message,
+        // As tonic answers.
+        Err(error) => return Ok(Answer::rejected(Status::internal(error.to_string()))),
+    };
+    if let Some(hook) = &shared.hooks.authorize {
+        (call, message) = match authorize(hook, call, message, &deadline).await? {
+            Ok(allowed) => allowed,
+            Err(status) => return Ok(Answer::rejected(status)),
         };
-        if let Some(hook) = &shared.hooks.authorize {
-            (call, message) = match authorize(hook, call, message, &deadline).await? {
-                Ok(allowed) => allowed,
-                Err(status) => return Ok(Answer::rejected(status)),
-            };
-        }
-        let attempt = match attempt(shared, &call, &bytes, deadline, permit) {
-            Ok(attempt) => attempt,
-            Err(error) => return error.into_answer(Undone::Yes).map(Answer::rejected),
-        };
-        drop(bytes);
-        let (progress, timeout) = (attempt.progress.clone(), attempt.timeout);
-        let stop = if attempt.claim.is_some() { Some(timeout) } else { deadline.earliest() };
-        let running = protocol(attempt, call.into_request(message, stop));
-        supervise(running, progress, timeout, deadline.caller).await.ok_or_else(timed_out)?
-    })
+    }
+    let attempt = match attempt(shared, &call, &bytes, deadline, permit) {
+        Ok(attempt) => attempt,
+        Err(error) => return error.into_answer(Undone::Yes).map(Answer::rejected),
+    };
+    drop(bytes);
+    let (progress, timeout) = (attempt.progress.clone(), attempt.timeout);
+    let stop = if attempt.claim.is_some() { Some(timeout) } else { deadline.earliest() };
+    let running = protocol(attempt, call.into_request(message, stop));
+    supervise(running, progress, timeout, deadline.caller).await.ok_or_else(timed_out)?
 }
 
 /// Finds the call's key, and takes its fingerprint.

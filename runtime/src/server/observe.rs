@@ -1,11 +1,11 @@
 //! One span and one count for each call, however it ends.
 
-use std::panic::AssertUnwindSafe;
+use std::{future::poll_fn, panic::AssertUnwindSafe, pin::Pin};
 
 use futures_util::FutureExt;
 use tokio::time::Instant;
 use tonic::{Code, Response, Status};
-use tracing::{Instrument, Span, field::Empty};
+use tracing::{Span, field::Empty};
 
 use crate::{
     Method, Refusal,
@@ -14,15 +14,17 @@ use crate::{
     telemetry,
 };
 
-/// Runs `call`, and turns its refusal or a panic in a user's hook into a status.
+/// Runs `call`, and turns its refusal or a panic in a user's hook into a status. It takes the call
+/// pinned, so that a large future is not copied into this one.
 pub(super) async fn observed<T>(
     method: Method,
     started: Instant,
-    call: impl Future<Output = Result<Answer<T>, Refusal>>,
+    call: Pin<&mut impl Future<Output = Result<Answer<T>, Refusal>>>,
 ) -> Result<Response<T>, Status> {
     let span = tracing::info_span!("onceward.call", method = method.name(), outcome = Empty, code = Empty);
-    let mut end = End { method, started, outcome: "cancelled", code: Code::Cancelled, span: span.clone() };
-    let answer = AssertUnwindSafe(call).catch_unwind().instrument(span).await;
+    let mut end = End { method, started, outcome: "cancelled", code: Code::Cancelled, span };
+    let mut call = AssertUnwindSafe(call).catch_unwind();
+    let answer = poll_fn(|cx| end.span.in_scope(|| call.poll_unpin(cx))).await;
     let result;
     (end.outcome, result) = match answer.unwrap_or_else(|_| Err(panicked())) {
         Ok(Answer { served: Served::Executed, result }) => ("executed", result),

@@ -25,27 +25,29 @@ type Replies<Res> = BoxStream<'static, Result<Res, Status>>;
 macro_rules! entry_points {
     ($single:ident, $streamed:ident, streams_requests: $streams_requests:literal) => {
         /// Serves a call with a single reply.
-        pub fn $single<T: Shareable, C, Req: Shareable, Res: Send + 'static>(
+        pub async fn $single<T: Shareable, C, Req: Shareable, Res: Send + 'static>(
             wrapped: &Wrapped<T, C>,
             method: Method,
             request: Request<Req>,
             handler: Handler<T, Req, Res>,
-        ) -> impl Future<Output = Result<Response<Res>, Status>> + Send {
+        ) -> Result<Response<Res>, Status> {
             let (shared, started) = (&*wrapped.runtime.shared, Instant::now());
             let shape = Shape { handler, streams_requests: $streams_requests, finish: |reply, _| reply };
-            observed(method, started, serve(shared, &wrapped.handlers, method, started, request, shape))
+            let call = pin!(serve(shared, &wrapped.handlers, method, started, request, shape));
+            observed(method, started, call).await
         }
 
         /// Serves a call with a stream of replies. The breaker sees only whether the stream opens.
-        pub fn $streamed<T: Shareable, C, Req: Shareable, Res: Send + 'static>(
+        pub async fn $streamed<T: Shareable, C, Req: Shareable, Res: Send + 'static>(
             wrapped: &Wrapped<T, C>,
             method: Method,
             request: Request<Req>,
             handler: Handler<T, Req, impl Stream<Item = Result<Res, Status>> + Send + 'static>,
-        ) -> impl Future<Output = Result<Response<Replies<Res>>, Status>> + Send {
+        ) -> Result<Response<Replies<Res>>, Status> {
             let (shared, started) = (&*wrapped.runtime.shared, Instant::now());
             let shape = Shape { handler, streams_requests: $streams_requests, finish: guard };
-            observed(method, started, serve(shared, &wrapped.handlers, method, started, request, shape))
+            let call = pin!(serve(shared, &wrapped.handlers, method, started, request, shape));
+            observed(method, started, call).await
         }
     };
 }
@@ -82,15 +84,19 @@ async fn serve<T: Shareable, Req: Shareable, Res: Send + 'static, Out>(
         };
     }
 
-    let pace = if streams_requests { Pace::Caller } else { Pace::Handler(Instant::now()) };
+    let pace = match (streams_requests, shared.hooks.may_wait(plan)) {
+        (true, _) => Pace::Caller,
+        (false, true) => Pace::Handler(Instant::now()),
+        (false, false) => Pace::Handler(started),
+    };
     let trial = Trial::begin(plan.breaker.as_ref(), &deadline, pace)?;
     let request = call.into_request(message, deadline.earliest());
     let result = if dispose::NEEDED {
         let handlers = handlers.clone();
-        let running = Disposable::new(async move { catching(handler(&handlers, request)).await });
-        until(deadline.earliest(), running).await
+        let running = Disposable::new(async move { handler(&handlers, request).await });
+        until(deadline.earliest(), catching(running)).await
     } else {
-        until(deadline.earliest(), pin!(catching(handler(handlers, request)))).await
+        until(deadline.earliest(), catching(handler(handlers, request))).await
     };
     let result = result.ok_or_else(timed_out)?;
     trial.end(&result);

@@ -15,6 +15,7 @@ use tonic::{Request, Response, Status, service::Routes, transport::Channel};
 use crate::{
     by_hand,
     measure::{Caller, Variant, closed_loop},
+    prepared::Prepared,
     proto::{TransferRequest, TransferResponse, bank_client::BankClient, bank_plain_server, bank_server},
 };
 
@@ -89,7 +90,11 @@ macro_rules! bank {
                 let &TransferRequest { payer, payee, amount, .. } = request;
                 let add = |account: i64, amount: i64| {
                     let change = accounts::balance.eq(accounts::balance + amount);
-                    diesel::update(accounts::table.find(account)).set(change).returning(accounts::balance)
+                    Prepared(
+                        diesel::update(accounts::table.find(account))
+                            .set(change)
+                            .returning(accounts::balance),
+                    )
                 };
                 let payer_balance = add(payer, -amount).get_result(tx).await?;
                 let payee_balance = add(payee, amount).get_result(tx).await?;

@@ -10,6 +10,7 @@ use tonic::{Request, Response, Status};
 
 use crate::{
     bank::{internal, postgres::transfer},
+    prepared::Prepared,
     proto::{TransferRequest, TransferResponse, bank_plain_server::Bank},
 };
 
@@ -65,6 +66,6 @@ async fn once(
         return Ok(TransferResponse::decode(&*stored.unwrap_or_default()).map_err(internal));
     }
     let reply = transfer(tx, request).await?;
-    diesel::update(record).set(response.eq(reply.encode_to_vec())).execute(tx).await?;
+    Prepared(diesel::update(record).set(response.eq(reply.encode_to_vec()))).execute(tx).await?;
     Ok(Ok(reply))
 }

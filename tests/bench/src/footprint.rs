@@ -43,8 +43,11 @@ pub async fn run() {
     }))
     .await;
     let size = "SELECT pg_total_relation_size('onceward_records') / count(*) AS v FROM onceward_records";
+    let fresh = database.number(size).await;
+    database.execute("VACUUM FULL onceward_records").await;
+    let packed = database.number(size).await;
     println!("\nFootprint");
-    println!("  {} bytes for a record on PostgreSQL, indexes included", database.number(size).await);
+    println!("  {packed} bytes for a record on PostgreSQL with its indexes, and {fresh} before any vacuum");
     println!("  {per_call} bytes of memory for a waiting duplicate, tonic's client and server included");
 }
 

@@ -9,6 +9,7 @@ mod fingerprint;
 mod footprint;
 mod measure;
 mod policies;
+mod prepared;
 mod round_trips;
 mod table_size;
 

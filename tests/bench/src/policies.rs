@@ -80,7 +80,7 @@ pub async fn in_process(schedule: Schedule) {
         .layer(TimeLimiterLayer::builder().timeout_duration(Duration::from_secs(5)).build())
         .layer(limit.build().expect("a valid limit"))
         .layer(CircuitBreakerLayer::builder().consecutive_failures(5).build().expect("a valid breaker"))
-        .service_fn(async |_: Request<Nothing>| Ok::<_, Status>(Response::new(Nothing {})));
+        .service_fn(|request| guarded_plain_server::Guarded::ping(&Empty, request));
     let wrapped = Runtime::in_memory().wrap(Empty);
     for threads in [1, 2] {
         let variants = [
