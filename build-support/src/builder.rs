@@ -156,12 +156,8 @@ impl Builder {
             output::write(&path, &protos.encode())?;
         }
 
-        let generator = emit::Generator {
-            tonic: self.tonic.clone(),
-            services: services.into_iter().map(|s| (s.name.clone(), s)).collect(),
-            uncommented: settings.uncommented,
-            plain_servers: self.plain_servers,
-        };
+        let generator =
+            emit::Generator::new(self.tonic.clone(), services, settings.uncommented, self.plain_servers);
         // tonic's `compile_protos` adds this attribute, and its `compile_fds` does not.
         self.prost.type_attribute(".", "#[allow(clippy::all)]");
         self.prost.service_generator(Box::new(generator));

@@ -29,11 +29,25 @@ pub(crate) use self::service_config::service_config;
 use crate::model::Service;
 
 pub(crate) struct Generator {
-    pub tonic: Tonic,
+    tonic: Tonic,
     /// The services that have a policy, by full name.
-    pub services: HashMap<String, Service>,
-    pub uncommented: HashSet<String>,
-    pub plain_servers: bool,
+    services: HashMap<String, Service>,
+    uncommented: HashSet<String>,
+    plain_servers: bool,
+    /// By package, which is what tonic's module attributes are matched against.
+    probes: HashMap<String, Option<Probe>>,
+}
+
+impl Generator {
+    pub fn new(
+        tonic: Tonic,
+        services: Vec<Service>,
+        uncommented: HashSet<String>,
+        plain_servers: bool,
+    ) -> Self {
+        let services = services.into_iter().map(|service| (service.name.clone(), service)).collect();
+        Self { tonic, services, uncommented, plain_servers, probes: HashMap::new() }
+    }
 }
 
 impl ServiceGenerator for Generator {
@@ -42,7 +56,8 @@ impl ServiceGenerator for Generator {
         let Some(service) = self.services.get(name.trim_start_matches('.')) else {
             return buf.push_str(&generate(self.tonic.clone(), prost));
         };
-        let Some(probe) = Probe::run(&self.tonic, &prost) else {
+        let probe = self.probes.entry(prost.package.clone());
+        let Some(probe) = probe.or_insert_with_key(|package| Probe::run(&self.tonic, package)) else {
             return;
         };
         let names = Names::new(service, &prost, &probe.proto_path, &self.uncommented);

@@ -25,8 +25,8 @@ pub(super) struct ServerStyle {
 
 impl Probe {
     /// `None` if the builder generates neither client nor server.
-    pub fn run(tonic: &Tonic, like: &Service) -> Option<Self> {
-        let code = generate(tonic.clone(), service(&like.package, &like.name));
+    pub fn run(tonic: &Tonic, package: &str) -> Option<Self> {
+        let code = generate(tonic.clone(), service(package));
         let modules = syn::parse_file(&code).ok()?.items;
         let module = |suffix: &str| {
             modules.iter().find_map(|item| match item {
@@ -68,7 +68,7 @@ impl ServerStyle {
 
 /// The path of the codec that generated code will use; empty if there is to be no such code.
 pub(crate) fn codec(tonic: &Tonic) -> String {
-    let code = generate(tonic.clone(), service("", "Probe"));
+    let code = generate(tonic.clone(), service(""));
     let codec = code.split_once("let codec = ").and_then(|(_, rest)| rest.split_once("::default()"));
     codec.map_or("", |(path, _)| path).split_whitespace().collect()
 }
@@ -78,10 +78,10 @@ fn path_before<'a>(code: &'a str, end: &str) -> Option<&'a str> {
     before.rsplit(|c: char| c == '<' || c.is_whitespace()).next()
 }
 
-fn service(package: &str, name: &str) -> Service {
+fn service(package: &str) -> Service {
     Service {
-        name: name.to_owned(),
-        proto_name: name.to_owned(),
+        name: "Probe".to_owned(),
+        proto_name: "Probe".to_owned(),
         package: package.to_owned(),
         comments: Comments::default(),
         options: prost_types::ServiceOptions::default(),

@@ -8,6 +8,10 @@ pub mod shop {
 }
 
 /// Rings an item up, in a future that can be spawned.
+///
+/// # Errors
+///
+/// If the last attempt fails.
 pub fn ring(
     channel: Channel,
     item: shop::Item,
