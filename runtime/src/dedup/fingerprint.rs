@@ -8,6 +8,9 @@
 //! - A field that leads to none of those is copied unread, exactly as an unknown field is. So
 //!   replicas that know different fields agree, until one of them knows another map or exclusion.
 //!
+//! Sorting loses which member of a oneof came last. No encoder writes two, and a sender that does can
+//! only be replayed its own first reply where it would have been refused.
+//!
 //! Stored, format 1 is that version byte, the hash, and eight bytes that digest the rules.
 
 use std::ops::Range;

@@ -42,7 +42,8 @@ pub trait Store: Send + Sync + 'static {
     ///   keeps its fingerprint and its age.
     ///
     /// The lease then ends `claim.lease()` from now, and the record expires `claim.ttl()` after
-    /// that. In any other case nothing changes, and the record in the way is returned.
+    /// that. In any other case nothing changes, and the record in the way is returned. A store
+    /// that resends a request may also return `None` for a record that this owner has reserved already.
     async fn reserve(&self, claim: &Claim, replacing: Option<Owner>) -> Result<Option<Record>, StoreError>;
 
     /// Starts the lease anew, and moves the expiry with it.

@@ -19,3 +19,34 @@ pub mod shop {
 mod pages {
     include!(concat!(env!("OUT_DIR"), "/pages.rs"));
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, path::Path};
+
+    /// The README's fragments cannot compile alone, so each of their lines must be in its quick start.
+    #[test]
+    fn the_readme_quotes_its_quick_start() {
+        let (opening, quick_start) = include_str!("../../../README.md").split_once("## Quick start").unwrap();
+        let blocks = opening.split("```rust,ignore").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+        let lines: Vec<_> =
+            blocks.flat_map(str::lines).map(str::trim).filter(|line| !line.starts_with("//")).collect();
+        assert!(lines.len() > 5);
+        for line in lines {
+            assert!(quick_start.lines().any(|theirs| theirs.trim() == line), "{line}");
+        }
+    }
+
+    #[test]
+    fn no_page_skips_a_snippet_or_links_to_a_missing_file() {
+        let pages = fs::read_dir("../../docs").unwrap().map(|entry| entry.unwrap().path());
+        for page in pages.chain([Path::new("../../README.md").into()]) {
+            let text = fs::read_to_string(&page).unwrap();
+            assert!(page.ends_with("README.md") || !text.contains("rust,ignore"), "{page:?}");
+            let targets = text.split("](").skip(1).map(|rest| rest.split([')', '#']).next().unwrap());
+            for target in targets.filter(|target| !target.starts_with("https://")) {
+                assert!(page.parent().unwrap().join(target).exists(), "{page:?} links to {target}");
+            }
+        }
+    }
+}
