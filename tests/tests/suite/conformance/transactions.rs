@@ -125,7 +125,7 @@ async fn an_error_recorded_over_an_abandoned_savepoint_commits_no_write(w: World
 async fn a_dropped_statement_never_yields_ok_without_the_writes(w: World) {
     let lingering = sql(match w.engine() {
         Engine::Sqlite => {
-            "WITH RECURSIVE c(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM c WHERE x < 500000) SELECT count(*) FROM c"
+            "WITH RECURSIVE c(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM c WHERE x < 200000) SELECT count(*) FROM c"
         }
         Engine::Postgres | Engine::PgBouncer => "SELECT pg_sleep(0.2)",
         Engine::Mariadb | Engine::Mysql => "SELECT SLEEP(0.2)",

@@ -3,7 +3,12 @@
 //! A write transaction begins with BEGIN IMMEDIATE: a deferred one that later finds another writer
 //! fails at once. Another process's lock is waited out here, where the wait can be cancelled.
 
-use std::{num::NonZeroU32, sync::Arc, time::Duration};
+use std::{
+    num::NonZeroU32,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    time::Duration,
+};
 
 use diesel::{
     Connection as _, QueryResult, SqliteConnection,
@@ -53,6 +58,12 @@ impl Engine for SyncConnectionWrapper<SqliteConnection> {
         _: &Survey,
         interrupt: &Interrupt,
     ) -> Result<Reply, SqlError> {
+        // A handler that drops its own query on a current-thread runtime panics, and leaves the query
+        // to a thread that shares the connection. Until that lets go, diesel-async panics when asked
+        // for the depth, which in a destructor would abort the process. It has no gentler way to ask.
+        while catch_unwind(AssertUnwindSafe(|| self.depth())).is_err() {
+            self.spawn_blocking(|_| Ok(())).await?;
+        }
         let commands = Arc::new(commands);
         loop {
             let (commands, interrupt) = (commands.clone(), interrupt.clone());
