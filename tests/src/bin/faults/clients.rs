@@ -3,6 +3,7 @@
 
 use std::{
     collections::BTreeMap,
+    error::Error,
     sync::{
         Mutex,
         atomic::{AtomicI64, Ordering::Relaxed},
@@ -131,25 +132,28 @@ fn is_final(answer: &Answer) -> bool {
 }
 
 fn classify(status: &Status) -> Answer {
-    let refusal = Refusal::from_status(status);
-    match (status.code(), refusal.as_ref().map(|it| (it.reason(), it.effect()))) {
-        (Code::FailedPrecondition, None) => Answer::Declined(status.message().to_owned()),
-        (Code::InvalidArgument, None | Some((Reason::KeyReused, _))) => Answer::KeyReused,
-        (
-            Code::Cancelled
+    // A status that came over the wire has no source. HTTP/2's own errors do, under many codes.
+    if status.source().is_some() {
+        let timed_out = status.code() == Code::Cancelled;
+        return Answer::Unknown(if timed_out { "no answer" } else { "broken connection" }.into());
+    }
+    let refusal = Refusal::from_status(status).map(|refusal| (refusal.reason(), refusal.effect()));
+    let may_pass = matches!(
+        status.code(),
+        Code::Cancelled
             | Code::Unknown
             | Code::DeadlineExceeded
             | Code::Aborted
             | Code::Internal
-            | Code::Unavailable,
-            why,
-        ) => match why {
-            Some((reason, Effect::Unknown)) => Answer::Unknown(reason.to_string()),
-            Some((reason, _)) => Answer::DidNotRun(reason.to_string()),
-            None if status.code() == Code::Cancelled => Answer::Unknown("no answer".into()),
-            None => Answer::Unknown("other failure".into()),
-        },
-        _ => Answer::Unexpected(format!("{status:?}")),
+            | Code::Unavailable
+    );
+    match (status.code(), refusal) {
+        (Code::FailedPrecondition, None) => Answer::Declined(status.message().to_owned()),
+        (Code::InvalidArgument, None | Some((Reason::KeyReused, _))) => Answer::KeyReused,
+        _ if !may_pass => Answer::Unexpected(format!("{status:?}")),
+        (_, Some((reason, Effect::Unknown))) => Answer::Unknown(reason.to_string()),
+        (_, Some((reason, _))) => Answer::DidNotRun(reason.to_string()),
+        (code, None) => Answer::Unknown(format!("{code:?}")),
     }
 }
 

@@ -70,7 +70,8 @@ where
     let routes = match options.flaw {
         None => routes.add_service(BankServer::new(runtime.wrap(RightBank::<C>::new(teller)))),
         Some(flaw) => {
-            routes.add_service(bank_plain_server::BankServer::new(WrongBank { flaw, pool, teller }))
+            let bank = WrongBank { flaw, on_sqlite: !options.database_url.contains("://"), pool, teller };
+            routes.add_service(bank_plain_server::BankServer::new(bank))
         }
     };
     listen(options.port, routes).1.join_all().await;

@@ -23,6 +23,7 @@ pub enum Flaw {
 
 pub struct WrongBank<M: Manager> {
     pub flaw: Flaw,
+    pub on_sqlite: bool,
     pub pool: Pool<M>,
     pub teller: Arc<Teller>,
 }
@@ -52,6 +53,9 @@ impl<M: Manager<Type: Sql, Error: std::error::Error + Sync> + 'static> WrongBank
         let scope = if self.flaw == Flaw::SharedKeys { 0 } else { tenant };
         let name = format!("{scope} {method} {number}");
         let mut connection = self.pool.get().await.map_err(Error::internal)?;
+        if self.on_sqlite {
+            connection.execute("PRAGMA busy_timeout = 3000").await?;
+        }
 
         let stored =
             connection.texts(&format!("SELECT reply AS v FROM replies WHERE name = '{name}'")).await?;
