@@ -37,6 +37,11 @@ impl Deadline {
         self.method.is_some_and(|method| end + (method - self.started) / 10 >= method)
     }
 
+    /// All the time that the call has had and still has.
+    pub(crate) fn allowed(&self) -> Duration {
+        self.earliest().map_or(MAX_DURATION, |end| end - self.started)
+    }
+
     pub(crate) fn has_half_left_at(&self, now: Instant) -> bool {
         self.method.is_none_or(|method| now - self.started <= method - now)
     }

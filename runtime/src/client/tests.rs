@@ -75,6 +75,7 @@ async fn a_call_is_sent_again_only_if_that_is_safe_and_may_help() {
         (Refusal::new(Reason::CommitUnknown, "").into(), true, false),
         (broken(), true, false),
         (Status::unavailable("the handler's own"), true, false),
+        (told_to_calm_down(), true, false),
         (Status::from_error(TimeoutExpired(()).into()), true, false),
         (Status::unknown("the handler's own"), false, false),
         (Status::cancelled("the handler's own"), false, false),
@@ -192,4 +193,11 @@ async fn a_stream_is_not_cut_short_by_the_attempt_timeout() {
         Ok(Response::new(()))
     };
     assert!(call_stream(&Client::default(), READ, Request::new(()), slow).await.is_ok());
+}
+
+/// As tonic reports HTTP/2's `ENHANCE_YOUR_CALM`.
+fn told_to_calm_down() -> Status {
+    let mut status = Status::resource_exhausted("h2 protocol error");
+    status.set_source(std::sync::Arc::new(io::Error::other("too_many_resets")));
+    status
 }

@@ -1,14 +1,14 @@
 //! One call of an idempotent method, with its types erased, and the parts of it that both protocols
 //! share.
 
-use std::{future::poll_fn, pin::Pin, sync::Arc, task::Poll, time::Duration};
+use std::{error::Error, future::poll_fn, pin::Pin, sync::Arc, task::Poll, time::Duration};
 
 use bytes::Bytes;
 use tokio::time::Instant;
 use tonic::{Response, Status};
 
 use super::{
-    load::Permit,
+    load::{Permit, overloaded},
     outcome::{Outcome, is_client_fault},
     turns::Turns,
 };
@@ -18,7 +18,7 @@ use crate::{
     error::store_unavailable,
     plan::Plan,
     spec::DedupSpec,
-    store::{Claim, Record, State},
+    store::{Claim, Record, State, sql::Crowded},
     supervise::Progress,
     telemetry::{self, Event},
     trial::{Pace, Trial},
@@ -111,7 +111,10 @@ impl Attempt {
         Answer { served: if self.claim.is_some() { Served::Executed } else { Served::Unkeyed }, result }
     }
 
-    pub(super) fn store_failed(&self, error: &dyn std::fmt::Display) -> Refusal {
+    pub(super) fn store_failed(&self, error: &dyn Error) -> Refusal {
+        if error.source().is_some_and(<dyn Error>::is::<Crowded>) {
+            return overloaded("too many calls are waiting for the database");
+        }
         telemetry::count(Event::StoreError, self.method());
         tracing::error!(%error, "the store failed");
         store_unavailable()

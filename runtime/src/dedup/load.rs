@@ -26,16 +26,12 @@ impl Load {
     }
 
     pub(crate) fn admit(self: &Arc<Self>) -> Result<Permit, Refusal> {
-        let refuse = |why| {
-            let wait = Duration::from_millis(fastrand::u64(100..=500));
-            Refusal::new(Reason::Overloaded, why).with_wait(wait)
-        };
         let counted =
             self.count.fetch_update(SeqCst, SeqCst, |count| (count < self.max).then_some(count + 1));
-        counted.map_err(|_| refuse("the server has too many calls in flight"))?;
+        counted.map_err(|_| overloaded("the server has too many calls in flight"))?;
         // Counted first: a drain either sees this call, or is seen by it.
         let permit = Permit(self.clone());
-        if self.closed.load(SeqCst) { Err(refuse("the server is shutting down")) } else { Ok(permit) }
+        if self.closed.load(SeqCst) { Err(overloaded("the server is shutting down")) } else { Ok(permit) }
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -51,6 +47,10 @@ impl Load {
             drained.await;
         }
     }
+}
+
+pub(super) fn overloaded(why: &'static str) -> Refusal {
+    Refusal::new(Reason::Overloaded, why).with_wait(Duration::from_millis(fastrand::u64(100..=500)))
 }
 
 pub(crate) struct Permit(Arc<Load>);

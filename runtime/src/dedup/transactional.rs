@@ -104,6 +104,7 @@ async fn unkeyed<C: Connection>(
 
 fn begin(attempt: &Attempt) -> Begin {
     Begin::for_handler(attempt.tenant.clone(), attempt.spec.isolation, attempt.timeout)
+        .with_patience(attempt.deadline.allowed() / 2)
 }
 
 /// Runs the handler. A reply comes back only if the transaction is fit to commit.

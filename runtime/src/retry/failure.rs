@@ -6,10 +6,12 @@ use std::{error::Error, iter, time::Duration};
 use tonic::{Code, ConnectError, Status, TimeoutExpired};
 
 use super::Advice;
-use crate::{Effect, Reason, Refusal, codes::Codes, header};
+use crate::{Effect, Reason, Refusal, codes::Codes, header, refusal::is_unsettled};
 
-/// The codes under which tonic reports a connection or a stream that broke.
-const TRANSPORT: Codes = Codes::of(&[Code::Unknown, Code::Internal, Code::Unavailable, Code::Cancelled]);
+/// The codes under which tonic reports a connection or a stream that broke. The last is for a
+/// server that hangs up with `ENHANCE_YOUR_CALM`.
+const TRANSPORT: Codes =
+    Codes::of(&[Code::Unknown, Code::Internal, Code::Unavailable, Code::Cancelled, Code::ResourceExhausted]);
 
 pub(crate) struct Failure {
     pub(crate) status: Status,
@@ -38,12 +40,14 @@ impl Failure {
             Cause::Unreachable
         } else if sources().any(<dyn Error>::is::<TimeoutExpired>) {
             return Self::timed_out();
-        } else if status.source().is_some() && TRANSPORT.contains(status.code()) {
-            Cause::Broken
-        } else if status.metadata().contains_key(header::REPLAYED) {
+        } else if status.metadata().contains_key(header::REPLAYED) && status.source().is_none() {
             Cause::Replayed
+        } else if let Some(refusal) = Refusal::from_status(&status) {
+            Cause::Refused(refusal)
+        } else if status.source().is_some() && !is_unsettled(&status) && TRANSPORT.contains(status.code()) {
+            Cause::Broken
         } else {
-            Refusal::from_status(&status).map_or(Cause::Answered, Cause::Refused)
+            Cause::Answered
         };
         Self { status, cause }
     }

@@ -169,7 +169,10 @@ fn attempt(
         let rules = Rules { shapes: method.service.shapes, root: spec.shape };
         let fingerprint = rules.fingerprint(*plan.rules.get_or_init(|| rules.digest()), message)?;
         let key = RecordKey::new(tenant.clone(), method.name(), key);
-        Ok(Arc::new(Claim::new(key, fingerprint, spec.lease, plan.ttl.unwrap_or(spec.ttl))))
+        let mut claim = Claim::new(key, fingerprint, spec.lease, plan.ttl.unwrap_or(spec.ttl));
+        // Its steps will have to queue again.
+        claim.patience = deadline.allowed() / 4;
+        Ok(Arc::new(claim))
     });
     let claim = claim.transpose().map_err(malformed)?;
     Ok(Attempt {

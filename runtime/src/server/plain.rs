@@ -1,5 +1,7 @@
 //! Methods that are not idempotent, in all four call shapes.
 
+#![allow(clippy::missing_errors_doc)]
+
 use std::{pin::pin, sync::Arc};
 
 use futures_util::{Stream, future::BoxFuture, stream::BoxStream};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::RecordKey;
-use crate::supervise::Progress;
+use crate::{invalid::MAX_DURATION, supervise::Progress};
 
 /// A random token that stands for one attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,13 +33,15 @@ pub struct Claim {
     ttl: Duration,
     /// Lets the SQL store say that the call can still be cancelled while it waits for the pool.
     pub(crate) progress: Progress,
+    /// How long the SQL store lets it wait for the pool in a crowd.
+    pub(crate) patience: Duration,
 }
 
 impl Claim {
     /// A claim with a new owner. The runtime makes these; a store's own tests may too.
     pub fn new(key: RecordKey, fingerprint: Bytes, lease: Duration, ttl: Duration) -> Self {
         let owner = Owner(uuid::Uuid::new_v4().into_bytes());
-        Self { key, fingerprint, owner, lease, ttl, progress: Progress::default() }
+        Self { key, fingerprint, owner, lease, ttl, progress: Progress::default(), patience: MAX_DURATION }
     }
 
     /// What the record is filed under.

@@ -14,6 +14,8 @@ pub struct Begin {
     pub(super) purpose: Purpose,
     pub(super) tenant: Arc<str>,
     pub(super) isolation: Option<Isolation>,
+    /// How long it waits for a connection in a crowd.
+    pub(super) patience: Option<Duration>,
     timeout: Option<Instant>,
     idle: Duration,
 }
@@ -32,17 +34,28 @@ pub(super) enum Purpose {
 
 impl Begin {
     pub(crate) fn for_handler(tenant: Arc<str>, isolation: Option<Isolation>, timeout: Instant) -> Self {
-        Self { purpose: Purpose::Handler, tenant, isolation, timeout: Some(timeout), idle: Duration::MAX }
+        Self {
+            purpose: Purpose::Handler,
+            tenant,
+            isolation,
+            patience: None,
+            timeout: Some(timeout),
+            idle: Duration::MAX,
+        }
     }
 
     /// A transaction of our own. Each of its statements must see the latest commit.
     pub(super) fn own(purpose: Purpose, tenant: &str) -> Self {
         let (isolation, idle) = (Some(Isolation::ReadCommitted), Duration::from_secs(30));
-        Self { purpose, tenant: tenant.into(), isolation, timeout: None, idle }
+        Self { purpose, tenant: tenant.into(), isolation, patience: None, timeout: None, idle }
     }
 
     pub(crate) fn idle_at_most(self, limit: Duration) -> Self {
         Self { idle: self.idle.min(limit), ..self }
+    }
+
+    pub(crate) fn with_patience(self, patience: Duration) -> Self {
+        Self { patience: Some(patience), ..self }
     }
 
     /// How long one statement may run.

@@ -2,7 +2,14 @@
 //!
 //! A lease that waited behind a long line of new calls would lapse under a healthy owner.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use tokio::{
     sync::{Mutex, OwnedMutexGuard},
@@ -10,7 +17,7 @@ use tokio::{
 };
 
 use super::{
-    Connection, SqlError,
+    Begin, Connection, SqlError,
     begin::Purpose,
     pool::{Borrowed, Loan, Source},
 };
@@ -32,17 +39,48 @@ pub(super) struct Checkout<C> {
     writer: Arc<Mutex<()>>,
     /// Lets one transaction at a time wait for `writer`, so that upkeep is never behind more.
     queue: Mutex<()>,
+    /// Each waiting call holds a clone.
+    crowd: Arc<()>,
+    served: AtomicUsize,
 }
+
+/// The database works, but has more calls waiting than it can serve in time.
+#[derive(Debug, thiserror::Error)]
+#[error("too many calls are waiting for a connection")]
+pub(crate) struct Crowded;
 
 /// The turn to write, where there is a single writer.
 pub(super) type WriteTurn = Option<OwnedMutexGuard<()>>;
 
 impl<C: Connection> Checkout<C> {
     pub(super) fn new(pool: Arc<dyn Source<C>>) -> Self {
-        Self { pool, spare: Arc::default(), writer: Arc::default(), queue: Mutex::default() }
+        Self {
+            pool,
+            spare: Arc::default(),
+            writer: Arc::default(),
+            queue: Mutex::default(),
+            crowd: Arc::default(),
+            served: 0.into(),
+        }
     }
 
-    pub(super) async fn get(&self, purpose: Purpose) -> Result<(Borrowed<C>, WriteTurn), SqlError> {
+    /// Past its patience, a call leaves a queue that is moving too slowly for those in it. Otherwise
+    /// each would get its connection just before its deadline, and none would finish.
+    pub(super) async fn get(&self, begin: &Begin) -> Result<(Borrowed<C>, WriteTurn), SqlError> {
+        let mut waiting = pin!(self.wait(begin.purpose));
+        let Some(patience) = begin.patience else { return waiting.await };
+        let (_place, served_before) = (self.crowd.clone(), self.served.load(Relaxed));
+        if let Ok(checked_out) = timeout(patience, &mut waiting).await {
+            return checked_out;
+        }
+        let others = Arc::strong_count(&self.crowd) - 2;
+        if others > 0 && self.served.load(Relaxed) != served_before {
+            return Err(SqlError::new(Fault::Unavailable, Crowded));
+        }
+        waiting.await
+    }
+
+    async fn wait(&self, purpose: Purpose) -> Result<(Borrowed<C>, WriteTurn), SqlError> {
         let checked_out = match (purpose, C::DIALECT.single_writer) {
             (Purpose::Upkeep, false) => self.soonest().await.map(|borrowed| (borrowed, None)),
             (Purpose::Upkeep, true) => {
@@ -52,6 +90,7 @@ impl<C: Connection> Checkout<C> {
             (Purpose::Read, _) | (_, false) => self.pool.borrow().await.map(|borrowed| (borrowed, None)),
             (_, true) => self.in_turn().await,
         };
+        self.served.fetch_add(1, Relaxed);
         checked_out.map_err(|error| SqlError::new(Fault::Unavailable, error))
     }
 

@@ -92,7 +92,7 @@ where
 impl<C: Connection> Database<C> {
     /// A connection, and the commands that begin a transaction on it, for the caller to add to.
     pub(super) async fn session(&self, begin: Begin) -> Result<(Session<C>, Vec<Command>), SqlError> {
-        let (borrowed, turn) = self.checkout.get(begin.purpose).await?;
+        let (borrowed, turn) = self.checkout.get(&begin).await?;
         let set_tenant =
             self.set_tenant.as_ref().map(|statement| statement.bind(|_| Value::text(&begin.tenant)));
         let commands = [Command::Begin(begin)].into_iter().chain(set_tenant.map(Command::Query)).collect();

@@ -25,6 +25,7 @@ use std::sync::Arc;
 pub use self::pool::Pool;
 pub(crate) use self::{
     begin::Begin,
+    checkout::Crowded,
     database::Database,
     engine::SqlError,
     pool::Source,

@@ -26,7 +26,8 @@ impl<C: Connection> Store for Database<C> {
         let claimed = bid_until_decided(Bid::new(replacing), |bid| async move {
             // Until there is a connection, nothing has been sent that a leaving caller could strand.
             claim.progress.enter(Stage::Cancellable);
-            let (mut session, mut commands) = self.session(begin(Purpose::Write, claim)).await?;
+            let begin = begin(Purpose::Write, claim).with_patience(claim.patience);
+            let (mut session, mut commands) = self.session(begin).await?;
             claim.progress.enter(Stage::Running);
             let mut read = commands.clone();
             bid.place(&mut commands, &self.statements, claim, "reserved");

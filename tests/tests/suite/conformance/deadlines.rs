@@ -14,7 +14,10 @@ in_every_mode!(
     the_deadline_covers_the_authorize_hook,
 );
 transactional!(a_slow_statement_is_cancelled_and_its_locks_go, the_deadline_covers_the_wait_for_the_pool);
-on_every_engine!(the_deadline_covers_the_wait_for_a_lock);
+on_every_engine!(
+    a_crowd_is_refused_while_there_is_time_to_serve_the_rest,
+    the_deadline_covers_the_wait_for_a_lock
+);
 on_database_servers!(a_commit_that_was_sent_is_never_cancelled);
 
 const SHORT: Duration = Duration::from_millis(200);
@@ -187,4 +190,17 @@ async fn a_commit_that_was_sent_is_never_cancelled(w: World) {
     in_flight(&node, 0).await;
     w.start().await.send(&call).await.replayed();
     assert_eq!(w.effects().await, 1);
+}
+
+/// In a plain queue, each call would get its connection just before its timeout, and none would finish.
+async fn a_crowd_is_refused_while_there_is_time_to_serve_the_rest(w: World) {
+    let node = w.probe().pool_size(1).timeout(BRIEF * 6).start().await;
+    let slow = |key: u8| w.call().key([key]).doing([w.effect(), sleep(BRIEF / 5)]);
+    let answers = futures_util::future::join_all((0..50).map(|key| node.send(&slow(key)))).await;
+    let (served, refused): (Vec<_>, Vec<_>) = answers.into_iter().partition(Result::is_ok);
+    assert!(!served.is_empty() && !refused.is_empty());
+    assert_eq!(w.effects().await, served.len());
+    for answer in refused {
+        assert_eq!(answer.refused(Reason::Overloaded).effect(), Effect::None);
+    }
 }
