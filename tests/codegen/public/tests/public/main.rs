@@ -9,6 +9,7 @@ mod support;
 #[test]
 #[ignore = "needs ONCEWARD_PUBLIC_PROTOS"]
 fn every_keyed_mutation_is_deduplicated() {
+    std::env::var("ONCEWARD_PUBLIC_PROTOS").expect("this should name the public protos' include root");
     for (package, keyed) in [
         ("served/google.cloud.parametermanager.v1", 6),
         ("served/google.cloud.alloydb.v1", 24),
@@ -18,8 +19,7 @@ fn every_keyed_mutation_is_deduplicated() {
         ("compiled/google.showcase.v1beta1", 1),
         ("compiled/grpc.testing", 0),
     ] {
-        let code = std::fs::read_to_string(format!("{}/{package}.rs", env!("OUT_DIR")));
-        let code = code.expect("set ONCEWARD_PUBLIC_PROTOS to the public protos' include root");
+        let code = std::fs::read_to_string(format!("{}/{package}.rs", env!("OUT_DIR"))).unwrap();
         assert!(code.contains("RetryingClient"), "{package}");
         assert_eq!(code.matches("DedupSpec::new").count(), keyed, "{package}");
     }
