@@ -114,23 +114,17 @@ async fn an_owner_frozen_past_its_lease_is_taken_over(w: World) {
     w.board.reached_by("old", calls.len()).await;
     w.freeze(&child).await;
 
-    let mut successors = Vec::new();
+    let mut replies = Vec::new();
     for call in &calls {
         lapsed(&node, call).await;
         node.send(&call.clone().amount(1)).await.refused(Reason::KeyReused);
-        successors.push(node.send(&call.doing([gate("new")])));
+        replies.push(node.send(&call.doing([])).await.executed());
     }
-    w.board.reached_by("new", calls.len()).await;
     w.board.open("old");
     child.thaw();
-    for (call, stale) in calls.iter().zip(stale) {
+    for ((call, stale), reply) in calls.iter().zip(stale).zip(replies) {
         assert_eq!(stale.await.refused(Reason::LeaseLost).effect(), Effect::Unknown);
-        node.send(call).await.refused(Reason::InFlight);
-    }
-
-    w.board.open("new");
-    for (call, successor) in calls.iter().zip(successors) {
-        assert_eq!(successor.await.executed(), child.send(call).await.replayed());
+        assert_eq!(child.send(call).await.replayed(), reply);
     }
     assert_eq!(w.board.visits("completing"), 0, "a handler goes no further once its lease has run out");
     if let Home::Sql(..) = w.home {

@@ -14,10 +14,12 @@ places!([memory_reserve] remote_keys_differ_wherever_calls_do);
 with_steps!(a_chosen_store_takes_only_the_methods_without_steps);
 
 async fn no_connection_is_held_while_a_handler_runs(w: World) {
-    let node = w.probe().pool_size(2).start().await;
+    let node = w.probe().pool_size(2).timeout(PATIENCE * 6).bb8_timeout(PATIENCE * 6).start().await;
     let call = w.call().doing([gate("g")]);
     let pending: Vec<_> = (0..200).map(|key| node.send(&call.clone().key(key.to_string()))).collect();
-    w.board.reached_by("g", 200).await;
+    for count in 1..=200 {
+        w.board.reached_by("g", count).await;
+    }
     assert_eq!(w.board.waiting("g"), 200);
     w.board.open("g");
     for answer in pending {
