@@ -7,7 +7,9 @@ use onceward_build::tonic_prost_build;
 fn main() -> Result<(), Box<dyn Error>> {
     onceward_build::compile_protos(&["proto/probe/v1/probe.proto"], &["proto"])?;
     onceward_build::compile_protos(&["proto/resilience/v1/resilience.proto"], &["proto"])?;
-    onceward_build::configure().plain_servers().compile_protos(&["proto/faults/v1/faults.proto"], &["proto"])?;
+    onceward_build::configure()
+        .plain_servers()
+        .compile_protos(&["proto/faults/v1/faults.proto"], &["proto"])?;
 
     onceward_build::configure()
         .policy("timing.v1.Timed.Overlaid", r#"timeout: "90s""#)
