@@ -5,12 +5,34 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
+use tonic::Request;
 
 use crate::{
     Reservation, Runtime,
     dedup::{reservation::random_seed, steps::Steps},
+    server::call::Context,
     store::{RecordKey, sql::DatabaseOf},
 };
+
+/// Sets what a handler gets from [`RequestExt::tenant`](crate::RequestExt::tenant).
+///
+/// ```
+/// use onceward::{RequestExt, testing};
+///
+/// let mut request = tonic::Request::new(());
+/// testing::set_tenant(&mut request, "acme");
+/// testing::set_time_left(&mut request, std::time::Duration::from_secs(60));
+/// assert_eq!(request.tenant(), Some("acme"));
+/// assert!((50..=60).contains(&request.time_left().unwrap().as_secs()));
+/// ```
+pub fn set_tenant<T>(request: &mut Request<T>, name: &str) {
+    request.extensions_mut().get_or_insert_default::<Context>().tenant = Some(name.into());
+}
+
+/// Sets what [`RequestExt::time_left`](crate::RequestExt::time_left) counts down from. Nothing stops the handler.
+pub fn set_time_left<T>(request: &mut Request<T>, time: Duration) {
+    request.extensions_mut().get_or_insert_default::<Context>().stop = Instant::now().checked_add(time);
+}
 
 /// Makes a [`Reservation`] with no server, lease or record behind it.
 ///

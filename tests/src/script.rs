@@ -91,6 +91,11 @@ pub fn step(name: &str, script: impl Into<Vec<Action>>) -> Action {
     action(Kind::Step(Block { name: name.into(), script: script.into() }))
 }
 
+/// Adds the result of the step `name` to the notes, if it has one.
+pub fn step_result(name: &str) -> Action {
+    action(Kind::StepResult(name.into()))
+}
+
 /// Stands for a remote effect: takes `key_for(label)` to the board, and adds it to the notes.
 pub fn remote(label: &str) -> Action {
     action(Kind::Remote(label.into()))

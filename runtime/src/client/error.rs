@@ -79,7 +79,11 @@ impl CallError {
 impl fmt::Display for CallError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = self.reason.map_or(code_name(self.code()), Reason::as_str);
-        let outcome = if self.did_not_run() { "did not run" } else { "outcome unknown" };
+        let outcome = match self.effect {
+            _ if self.is_replay() => "recorded by an earlier run",
+            Effect::None => "did not run",
+            Effect::Earlier | Effect::Unknown => "outcome unknown",
+        };
         let plural = if self.attempts == 1 { "" } else { "s" };
         write!(f, "{name}: {} ({outcome}, {} attempt{plural})", self.status.message(), self.attempts)
     }

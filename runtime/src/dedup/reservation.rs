@@ -86,9 +86,31 @@ impl<C: Connection> Reservation<C> {
         T: Message + Default,
         F: for<'a> AsyncFnOnce(&'a mut C) -> Result<T> + for<'a> Lending<&'a mut C, Result<T>> + Send,
     {
-        let database =
-            self.database.as_ref().ok_or_else(|| Error::internal("the reservation has no database"))?;
-        self.steps.run(database, name, work).await
+        self.steps.run(self.database()?, name, work).await
+    }
+
+    /// The result of a step that has committed for this key, without running anything.
+    ///
+    /// A handler that undoes its steps must ask for the undoing step first. A retry would otherwise
+    /// skip the steps as done, and go on to its remote call.
+    ///
+    /// ```
+    /// # async fn book<C: onceward::Connection>(reservation: &onceward::Reservation<C>) -> onceward::Result<()> {
+    /// if let Some(why) = reservation.step_result::<String>("give up").await? {
+    ///     return Err(tonic::Status::failed_precondition(why).into());
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the database fails, or the stored result is not a `T`.
+    pub async fn step_result<T: Message + Default>(&self, name: &str) -> Result<Option<T>> {
+        self.steps.find(self.database()?, name).await
+    }
+
+    fn database(&self) -> Result<&Database<C>> {
+        self.database.as_deref().ok_or_else(|| Error::internal("the reservation has no database"))
     }
 }
 

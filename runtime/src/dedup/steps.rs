@@ -80,15 +80,30 @@ impl Steps {
         self.stored.load(SeqCst)
     }
 
+    pub(super) async fn find<C: Connection, T: Message + Default>(
+        &self,
+        database: &Database<C>,
+        name: &str,
+    ) -> Result<Option<T>> {
+        check_name(name)?;
+        let mut result = self.results().get(name).cloned();
+        if let Some(claim) = self.claim.as_ref().filter(|_| result.is_none() && self.any_may_have_committed())
+        {
+            let failed = |error| self.failed(error);
+            let mut tx = database.begin(self.begin.clone()).await.map_err(failed)?;
+            result = tx.find_step(claim, name).await.map_err(failed)?;
+            tx.roll_back().await;
+        }
+        result.map(|result| read(name, &result)).transpose()
+    }
+
     pub(super) async fn run<C, T, F>(&self, database: &Database<C>, name: &str, work: F) -> Result<T>
     where
         C: Connection,
         T: Message + Default,
         F: for<'a> Lending<&'a mut C, Result<T>> + Send,
     {
-        if !(1..=255).contains(&name.len()) || name.contains('\0') {
-            return Err(Error::internal("a step's name must be 1 to 255 bytes, with no NUL"));
-        }
+        check_name(name)?;
         if let Some(result) = self.results().get(name) {
             return read(name, result);
         }
@@ -143,6 +158,13 @@ impl Steps {
             store_unavailable()
         })
     }
+}
+
+fn check_name(name: &str) -> Result<()> {
+    if !(1..=255).contains(&name.len()) || name.contains('\0') {
+        return Err(Error::internal("a step's name must be 1 to 255 bytes, with no NUL"));
+    }
+    Ok(())
 }
 
 fn read<T: Message + Default>(name: &str, result: &Bytes) -> Result<T> {

@@ -65,13 +65,13 @@ impl fmt::Debug for Call {
     }
 }
 
-#[derive(Clone)]
-struct Context {
-    stop: Option<Instant>,
-    tenant: Option<Arc<str>>,
+#[derive(Clone, Default)]
+pub(crate) struct Context {
+    pub(crate) stop: Option<Instant>,
+    pub(crate) tenant: Option<Arc<str>>,
 }
 
-/// What a handler can ask of its request. Both answers are `None` when a test calls it directly.
+/// What a handler can ask of its request. A test gives the answers through [`testing`](crate::testing).
 ///
 /// ```
 /// use onceward::RequestExt;

@@ -1,6 +1,6 @@
 //! What goes into a store, and what comes out.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use bytes::Bytes;
 
@@ -94,7 +94,7 @@ impl Record {
 }
 
 /// How far a key's call has come.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum State {
     /// An attempt is running, or died while it was.
@@ -112,6 +112,20 @@ pub enum State {
     /// The call had its effect and left no outcome. A store also reports this for a record that it
     /// cannot read, because a spent key never runs its handler again.
     Spent,
+}
+
+/// Leaves the outcome out, so that printing a record puts no reply in a log.
+impl fmt::Debug for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Reserved { lease_left } => {
+                f.debug_struct("Reserved").field("lease_left", lease_left).finish()
+            }
+            Self::Released => f.write_str("Released"),
+            Self::Completed { .. } => f.debug_struct("Completed").finish_non_exhaustive(),
+            Self::Spent => f.write_str("Spent"),
+        }
+    }
 }
 
 impl State {

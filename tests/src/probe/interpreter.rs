@@ -90,6 +90,9 @@ impl Run<'_> {
                 let result = reservation.step(&block.name, self.work(block), result).await?;
                 self.reply.notes.push(result);
             }
+            Kind::StepResult(name) => {
+                self.reply.notes.extend(needed(self.reservation)?.step_result(name).await?);
+            }
             Kind::Remote(label) => {
                 let key = needed(self.reservation)?.key_for(label);
                 self.visit(&format!("{label}:{key}"), false).await?;
@@ -153,6 +156,9 @@ pub(super) trait Reserved: Sync {
     fn key(&self) -> Option<&[u8]>;
     fn key_for(&self, label: &str) -> String;
     fn validate_only(&self) -> bool;
+    fn step_result<'a>(&'a self, _: &'a str) -> BoxFuture<'a, Result<Option<String>>> {
+        Box::pin(async { Ok(None) })
+    }
     fn step<'a>(&'a self, name: &'a str, work: Work<'a>, result: String) -> BoxFuture<'a, Result<String>>;
 }
 
@@ -187,6 +193,10 @@ impl<C: Connection + Sql> Reserved for WithSteps<'_, C> {
 
     fn validate_only(&self) -> bool {
         self.0.validate_only()
+    }
+
+    fn step_result<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Option<String>>> {
+        Box::pin(self.0.step_result(name))
     }
 
     fn step<'a>(&'a self, name: &'a str, work: Work<'a>, result: String) -> BoxFuture<'a, Result<String>> {

@@ -17,7 +17,7 @@ async fn serve_on(store: &MemoryStore, board: &Board) -> Node {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-#[ignore = "takes half a minute"]
+#[ignore = "takes up to two minutes"]
 async fn a_million_keys_stay_within_the_bound_and_evict_no_call_in_flight() {
     let (store, board) = (MemoryStore::new(BOUND), Board::default());
     let node = serve_on(&store, &board).await;

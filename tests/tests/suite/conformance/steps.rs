@@ -4,6 +4,7 @@ use super::prelude::*;
 
 with_steps!(
     a_later_attempt_gets_a_steps_result_without_running_it,
+    a_handler_can_ask_whether_a_step_has_committed,
     a_step_that_fails_leaves_nothing,
     a_committed_step_binds_the_key_to_its_request,
     a_key_that_expired_or_was_forgotten_inherits_no_steps,
@@ -37,6 +38,16 @@ async fn a_later_attempt_gets_a_steps_result_without_running_it(w: World) {
     assert_eq!(reply.notes[1], format!("order:{}", reply.run));
     assert_eq!(w.board.visits("again"), 0);
     assert_eq!(w.db().effects().await, ["hold", "order"]);
+}
+
+async fn a_handler_can_ask_whether_a_step_has_committed(w: World) {
+    let node = w.start().await;
+    node.send(&call().doing([hold(), outage()])).await.failed(Code::Unavailable);
+    let script = [step_result("undo"), step_result("hold"), hold(), step("undo", []), step_result("undo")];
+    let notes = node.send(&call().doing(script)).await.executed().notes;
+    assert_eq!(notes.len(), 4, "{notes:?}");
+    assert_eq!((&notes[0], &notes[2]), (&notes[1], &notes[3]));
+    assert!(node.send(&call().key("other").doing([step_result("hold")])).await.executed().notes.is_empty());
 }
 
 async fn a_step_that_fails_leaves_nothing(w: World) {
