@@ -62,7 +62,7 @@ impl<M: Manager<Type: Sql, Error: std::error::Error + Sync> + 'static> WrongBank
         if let Some(reply) = stored.first() {
             let numbers: Vec<_> = reply.split(' ').flat_map(str::parse).collect();
             let [amount, tenant, debit, credit, charge] = numbers[..] else { unreachable!("we wrote it") };
-            if amount != job.amount {
+            if tenant == job.key.tenant && amount != job.amount {
                 return Err(Status::invalid_argument("the key was used for another amount").into());
             }
             return Ok(Receipt { tenant, debit, credit, charge });
