@@ -122,8 +122,8 @@ macro_rules! bank {
                 Pool::builder(manager).max_size(CLIENTS).build().expect("the pool has no timeouts")
             }
 
-            pub async fn runtime(url: &str) -> Runtime<$connection> {
-                let builder = Runtime::builder().database(pool(url)).migrate().single_tenant().no_sweep();
+            pub async fn runtime(pool: Pool<$connection>) -> Runtime<$connection> {
+                let builder = Runtime::builder().database(pool).migrate().single_tenant().no_sweep();
                 builder.build().await.expect("the database is up")
             }
 

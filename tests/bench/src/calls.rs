@@ -1,25 +1,21 @@
 //! Keyed transfers over gRPC: plain, by hand and under onceward.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use diesel_async::SimpleAsyncConnection;
 use onceward_tests::{Database, Direction, Engine, Proxy};
 
 use crate::{
-    bank::{self, CLIENTS, Payer, Plain, PlainSqlite, Served, new_transfer, postgres, sqlite},
+    bank::{self, CLIENTS, Plain, PlainSqlite, Served, postgres, sqlite},
     by_hand::ByHand,
-    measure::{Caller, Schedule, Variant, closed_loop, compare},
-    proto::{TransferRequest, TransferResponse},
+    measure::{Schedule, compare, percentiles},
 };
 
 pub async fn contenders(url: &str) -> [(&'static str, Served); 3] {
     [
         ("plain", bank::serve(Plain(postgres::pool(url))).await),
         ("by hand", bank::serve(ByHand(postgres::pool(url))).await),
-        ("onceward", postgres::onceward(&postgres::runtime(url).await).await),
+        ("onceward", postgres::onceward(&postgres::runtime(postgres::pool(url)).await).await),
     ]
 }
 
@@ -43,11 +39,14 @@ pub async fn distant(schedule: Schedule) {
     let url = database.url_through(&proxy);
 
     let mut connection = postgres::pool(&url).get().await.expect("the database is up");
-    let started = Instant::now();
+    let mut times = Vec::new();
     for _ in 0..200 {
+        let started = Instant::now();
         connection.batch_execute("SELECT").await.expect("the database is up");
+        times.push(started.elapsed());
     }
-    let title = format!("{:.2?} to PostgreSQL and back", started.elapsed() / 200);
+    let [median] = percentiles(times.into_iter(), [50]);
+    let title = format!("{median:.2?} to PostgreSQL and back");
     let contenders = contenders(&url).await;
     first_calls(&title, schedule, &contenders, 1).await;
     first_calls(&title, schedule, &contenders, CLIENTS).await;
@@ -62,42 +61,7 @@ pub async fn sqlite(schedule: Schedule) {
     let (plain, guarded) = (bank::database(Engine::Sqlite).await, bank::database(Engine::Sqlite).await);
     let contenders = [
         ("plain", bank::serve(PlainSqlite(sqlite::pool(&plain.url()), tokio::sync::Mutex::default())).await),
-        ("onceward", sqlite::onceward(&sqlite::runtime(&guarded.url()).await).await),
+        ("onceward", sqlite::onceward(&sqlite::runtime(sqlite::pool(&guarded.url())).await).await),
     ];
     first_calls("SQLite", schedule, &contenders, CLIENTS).await;
-}
-
-type History = Arc<Vec<(TransferRequest, TransferResponse)>>;
-
-/// Sends old transfers again, so many different ones that duplicates seldom meet.
-pub struct Repeater(pub Payer, pub History);
-
-impl Caller for Repeater {
-    async fn call(&mut self) {
-        let (request, first) = &self.1[fastrand::usize(..self.1.len())];
-        assert_eq!(self.0.0.transfer(request.clone()).await.expect("it replays").get_ref(), first);
-    }
-}
-
-pub async fn history(served: &Served, length: usize) -> History {
-    let (mut payer, mut history) = (served.payer(), Vec::new());
-    for request in std::iter::repeat_with(new_transfer).take(length) {
-        let reply = payer.0.transfer(request.clone()).await.expect("the transfer succeeds");
-        history.push((request, reply.into_inner()));
-    }
-    Arc::new(history)
-}
-
-pub async fn replays(schedule: Schedule) {
-    let database = bank::database(Engine::Postgres).await;
-    let contenders = contenders(&database.url()).await;
-    let mut variants = Vec::new();
-    for (name, served) in &contenders[1..] {
-        let history = history(served, 5000).await;
-        variants.push(Variant::new(name, move |length| {
-            let history = history.clone();
-            closed_loop(length, CLIENTS, 1, move || Repeater(served.payer(), history.clone()))
-        }));
-    }
-    compare(&format!("Replays, PostgreSQL on loopback, {CLIENTS} clients"), schedule, &variants).await;
 }

@@ -10,6 +10,7 @@ mod footprint;
 mod measure;
 mod policies;
 mod prepared;
+mod replays;
 mod round_trips;
 mod table_size;
 
@@ -62,7 +63,7 @@ async fn main() {
             Part::RoundTrips => round_trips::run().await,
             Part::Distant => calls::distant(schedule).await,
             Part::Loopback => calls::loopback(schedule).await,
-            Part::Replays => calls::replays(schedule).await,
+            Part::Replays => replays::run(schedule).await,
             Part::TableSize => table_size::run(schedule).await,
             Part::Sqlite => calls::sqlite(schedule).await,
             Part::Empty => policies::over_grpc(schedule).await,

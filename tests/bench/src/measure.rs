@@ -93,7 +93,7 @@ pub async fn compare(title: &str, schedule: Schedule, variants: &[Variant<'_>]) 
     }
 }
 
-fn percentiles<T: Copy + PartialOrd, const N: usize>(
+pub fn percentiles<T: Copy + PartialOrd, const N: usize>(
     values: impl Iterator<Item = T>,
     ranks: [usize; N],
 ) -> [T; N] {

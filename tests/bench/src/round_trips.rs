@@ -8,9 +8,10 @@ use tonic::{Request, Response, Status, service::Routes, transport::Channel};
 
 use crate::{
     bank::{self, Served, new_transfer, postgres},
-    calls::{Repeater, contenders, history},
+    calls::contenders,
     measure::Caller,
     proto::{TransferRequest, TransferResponse, remote_client::RemoteClient, remote_server},
+    replays::History,
 };
 
 const CALLS: u32 = 100;
@@ -46,10 +47,13 @@ pub async fn run() {
         count(&format!("first call, {name}"), &database, &proxy, served.payer()).await;
     }
     for (name, served) in &contenders[1..] {
-        let repeater = Repeater(served.payer(), history(served, 20).await);
-        count(&format!("replay, {name}"), &database, &proxy, repeater).await;
+        let history = History::of(served, 20).await;
+        count(&format!("replay, {name}"), &database, &proxy, history.repeater(served)).await;
     }
-    let runtime = postgres::runtime(&url).await;
+    let elsewhere = postgres::onceward(&postgres::runtime(postgres::pool(&database.url())).await).await;
+    let history = History::of(&elsewhere, 2 * CALLS as usize).await;
+    count("replay, other replica", &database, &proxy, history.repeater(&contenders[2].1)).await;
+    let runtime = postgres::runtime(postgres::pool(&url)).await;
     let remote = Served::new(Routes::new(remote_server::RemoteServer::new(runtime.wrap(Remote)))).await;
     count("reserve mode", &database, &proxy, RemoteClient::new(remote.channel.clone())).await;
 }

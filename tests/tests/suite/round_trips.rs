@@ -42,9 +42,40 @@ async fn a_keyed_call_takes_no_extra_round_trips() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn a_retry_to_the_same_process_is_one_query() {
+    let db = Database::new(Engine::Postgres).await;
+    let proxy = db.proxy().await;
+    let (node, other) =
+        (Probe::on(&db).url(db.url_through(&proxy)).pool_size(1).start().await, Probe::on(&db).start().await);
+    for method in [TRANSACT, RESERVE] {
+        let call = |key: &str| Call::to(method).key(key);
+        let replay = async |key| {
+            let before = proxy.round_trips();
+            assert!(node.send(&call(key)).await.unwrap().is_replay());
+            proxy.round_trips() - before - PING
+        };
+        proxy.delay(Direction::ToClient, Duration::ZERO);
+        node.send(&call("here")).await.unwrap();
+        for key in ["prepares the statements", "elsewhere"] {
+            other.send(&call(key)).await.unwrap();
+        }
+        replay("prepares the statements").await;
+
+        proxy.delay(Direction::ToClient, Duration::from_millis(100));
+        let counts = [replay("here").await, replay("elsewhere").await, replay("elsewhere").await];
+        assert_eq!(counts, [1, 2, 1], "{method}");
+
+        // The process remembers the key, but only the database knows its record.
+        db.execute("DELETE FROM onceward_records").await;
+        assert!(!node.send(&call("here")).await.unwrap().is_replay());
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn a_replay_writes_nothing() {
     let db = Database::private(Engine::Postgres, Fsync::Off).await;
-    let node = Probe::on(&db).start().await;
+    let (node, other) = (Probe::on(&db).start().await, Probe::on(&db).start().await);
     // Every write takes a transaction id, a row lock included.
     let next_id =
         async || db.number("SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint AS v").await;
@@ -53,7 +84,9 @@ async fn a_replay_writes_nothing() {
         node.send(&call).await.unwrap();
         let written = next_id().await;
         assert!(written > start);
-        assert!(node.send(&call).await.unwrap().is_replay());
+        for node in [&node, &other] {
+            assert!(node.send(&call).await.unwrap().is_replay());
+        }
         assert_eq!(next_id().await, written, "{method}");
     }
 }

@@ -7,6 +7,7 @@ use super::{
     checkout::Checkout,
     engine::{Command, Reply, Survey},
     query::{Statement, Value},
+    recent::Recent,
     session::Session,
     statements::{Found, Statements},
     transaction::MARK,
@@ -22,6 +23,8 @@ pub(crate) struct Database<C> {
     pub(super) survey: Survey,
     /// Puts `$tenant` where row-level security looks for it.
     pub(super) set_tenant: Option<Arc<Statement>>,
+    /// Present if a record can be read with no transaction.
+    pub(super) recent: Option<Recent>,
     /// Why a sweep would miss records, if it would.
     pub(crate) sweep_obstacle: Option<String>,
 }
@@ -111,6 +114,21 @@ impl<C: Connection> Database<C> {
         session.exchange(all).await
     }
 
+    /// The live record of a key that looks like a retry. One statement finds it, where a losing bid
+    /// takes a whole transaction.
+    pub(super) async fn glance(
+        &self,
+        session: &mut Session<C>,
+        bid: Bid,
+        claim: &Claim,
+    ) -> Result<Option<Record>, SqlError> {
+        let seen = |recent: &Recent| recent.note(claim.key());
+        if !matches!(bid, Bid::Insert) || !self.recent.as_ref().is_some_and(seen) {
+            return Ok(None);
+        }
+        Ok(Found::from(session.read_alone(self.statements.read.of(claim, &[])).await?).live())
+    }
+
     /// Begins a transaction that claims no key.
     pub(crate) async fn begin(&self, begin: Begin) -> Result<Transaction<C>, SqlError> {
         let (mut session, mut commands) = self.session(begin).await?;
@@ -131,6 +149,9 @@ impl<C: Connection> Database<C> {
         let begin = &begin;
         bid_until_decided(Bid::new(replacing), |bid| async move {
             let (mut session, mut commands) = self.session(begin.clone()).await?;
+            if let Some(record) = self.glance(&mut session, bid, claim).await? {
+                return Ok(Err(Found::Live(record)));
+            }
             bid.place(&mut commands, &self.statements, claim, "spent");
             commands.extend(undoable.then_some(MARK));
             if let Bid::TakeOver(_) = bid {

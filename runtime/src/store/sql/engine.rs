@@ -71,6 +71,8 @@ pub struct Dialect {
 pub struct Survey {
     /// Whether statements stay prepared on their connection.
     pub(super) caches_statements: bool,
+    /// Whether a query sent outside any transaction sees only what has committed, and leaves nothing open.
+    pub(super) reads_alone: bool,
     /// Whether a cancel request is unsafe, because a pooler may be there. The driver hangs up as soon
     /// as it has sent one, and that can crash `PgBouncer` 1.18 for all its clients.
     pub(super) shuns_cancels: bool,

@@ -14,6 +14,7 @@ mod engines;
 pub mod migrations;
 mod pool;
 mod query;
+mod recent;
 mod reservations;
 mod schema;
 mod session;

@@ -28,6 +28,9 @@ impl<C: Connection> Store for Database<C> {
             claim.progress.enter(Stage::Cancellable);
             let begin = begin(Purpose::Write, claim).with_patience(claim.patience);
             let (mut session, mut commands) = self.session(begin).await?;
+            if let Some(record) = self.glance(&mut session, bid, claim).await? {
+                return Ok(Err(Found::Live(record)));
+            }
             claim.progress.enter(Stage::Running);
             let mut read = commands.clone();
             bid.place(&mut commands, &self.statements, claim, "reserved");
@@ -59,10 +62,7 @@ impl<C: Connection> Store for Database<C> {
 
     async fn get(&self, key: &RecordKey) -> Result<Option<Record>, StoreError> {
         let read = Command::Query(self.statements.read.bind(|_| Value::blob(key.id())));
-        Ok(match self.run(Begin::own(Purpose::Read, key.tenant()), [read]).await?.row.into() {
-            Found::Live(record) => Some(record),
-            Found::Nothing | Found::Expired => None,
-        })
+        Ok(Found::from(self.run(Begin::own(Purpose::Read, key.tenant()), [read]).await?.row).live())
     }
 
     async fn forget(&self, key: &RecordKey) -> Result<bool, StoreError> {

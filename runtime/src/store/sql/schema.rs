@@ -11,6 +11,7 @@ use super::{
     database::Bid,
     engine::{Command, Survey},
     query::{Column, Statement, Value},
+    recent::Recent,
     statements::Statements,
 };
 use crate::{
@@ -69,11 +70,14 @@ impl<C: Connection> Database<C> {
             statements: Arc::new(Statements::new(C::DIALECT, &prefix)),
             survey: Survey::default(),
             set_tenant,
+            recent: None,
             sweep_obstacle: None,
         };
         let (mut session, _) = database.session(Begin::own(Purpose::Read, "")).await?;
         database.survey = session.survey().await?;
         drop(session);
+        // The tenant can be set only in a transaction.
+        database.recent = (database.survey.reads_alone && database.set_tenant.is_none()).then(Recent::new);
 
         let known = C::DIALECT.migrations.len();
         match database.version(&prefix).await? {

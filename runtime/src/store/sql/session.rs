@@ -10,6 +10,7 @@ use super::{
     checkout::WriteTurn,
     engine::{Command, Depth, Interrupt, Reply, Survey},
     pool::Borrowed,
+    query::{Query, Row},
 };
 use crate::{
     dispose::{Disposable, in_background},
@@ -87,6 +88,13 @@ impl<C: Connection> Session<C> {
             self.state = State::Clean;
         }
         Ok(reply)
+    }
+
+    /// Runs a query with no transaction around it, where the survey allows that.
+    pub(super) async fn read_alone(&mut self, query: Query) -> Result<Option<Row>, SqlError> {
+        let reply = self.exchange(vec![Command::Query(query)]).await?;
+        self.state = State::Clean;
+        Ok(reply.row)
     }
 
     /// Ends the transaction, if there still is one. If that fails, closing the connection does.

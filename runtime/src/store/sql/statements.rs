@@ -111,6 +111,15 @@ pub(super) enum Found {
     Live(Record),
 }
 
+impl Found {
+    pub(super) fn live(self) -> Option<Record> {
+        match self {
+            Self::Live(record) => Some(record),
+            Self::Nothing | Self::Expired => None,
+        }
+    }
+}
+
 impl From<Option<Row>> for Found {
     /// A row that makes no sense reads as spent, which never runs a handler.
     fn from(row: Option<Row>) -> Self {

@@ -73,6 +73,8 @@ impl Engine for AsyncPgConnection {
         };
         Ok(Survey {
             caches_statements: positive(0).is_some(),
+            // A pooler could prepare the query on one server connection, and run it on another.
+            reads_alone: positive(0).is_some(),
             shuns_cancels: positive(0).is_none(),
             statement_limit: positive(1).map(Duration::from_millis),
             idle_limit: positive(2).map(Duration::from_millis),
