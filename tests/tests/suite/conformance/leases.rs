@@ -22,7 +22,8 @@ async fn a_handler_that_runs_for_ten_leases_is_never_taken_over(w: World) {
     if let Home::Sql(..) = w.home {
         crowd.extend([(); 2].map(|()| node.send(&Call::to(READ).doing([gate("pool")]))));
         w.board.reached_by("pool", 2).await;
-        let methods = [TRANSACT, RESERVE, READ].into_iter().cycle();
+        // No reservations: they would leave the queue after a quarter of their time.
+        let methods = [TRANSACT, READ].into_iter().cycle();
         crowd.extend(
             methods.zip(0..30).map(|(method, key)| node.send(&Call::to(method).key(key.to_string()))),
         );

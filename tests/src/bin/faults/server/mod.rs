@@ -21,7 +21,12 @@ use tokio::time::sleep;
 use tonic::service::Routes;
 
 pub use self::wrong::Flaw;
-use self::{bank::RightBank, control::Controls, teller::Teller, wrong::WrongBank};
+use self::{
+    bank::RightBank,
+    control::Controls,
+    teller::Teller,
+    wrong::{Finishing, WrongBank},
+};
 
 pub const POOL_SIZE: usize = 4;
 pub const SWEEP_EVERY: Duration = Duration::from_millis(250);
@@ -71,7 +76,7 @@ where
         None => routes.add_service(BankServer::new(runtime.wrap(RightBank::<C>::new(teller)))),
         Some(flaw) => {
             let bank = WrongBank { flaw, on_sqlite: !options.database_url.contains("://"), pool, teller };
-            routes.add_service(bank_plain_server::BankServer::new(bank))
+            routes.add_service(bank_plain_server::BankServer::new(Finishing(Arc::new(bank))))
         }
     };
     listen(options.port, routes).1.join_all().await;

@@ -28,18 +28,30 @@ pub struct WrongBank<M: Manager> {
     pub teller: Arc<Teller>,
 }
 
+/// Finishes each call, even one whose caller has gone. A dropped one would leave its transaction open
+/// in the pool, and stall every writer: a second flaw, on top of the chosen one.
+pub struct Finishing<M: Manager>(pub Arc<WrongBank<M>>);
+
+impl<M: Manager<Type: Sql, Error: std::error::Error + Sync> + 'static> Finishing<M> {
+    async fn finish(&self, job: Job) -> Result<Response<Receipt>, Status> {
+        let bank = self.0.clone();
+        let answer = tokio::spawn(async move { bank.answer(&job).await }).await;
+        Ok(Response::new(answer.map_err(Error::internal)??))
+    }
+}
+
 #[tonic::async_trait]
-impl<M: Manager<Type: Sql, Error: std::error::Error + Sync> + 'static> Bank for WrongBank<M> {
+impl<M: Manager<Type: Sql, Error: std::error::Error + Sync> + 'static> Bank for Finishing<M> {
     async fn transfer(&self, request: Request<Order>) -> Result<Response<Receipt>, Status> {
-        Ok(Response::new(self.answer(&Job::read(&request, Method::Transfer)?).await?))
+        self.finish(Job::read(&request, Method::Transfer)?).await
     }
 
     async fn pay(&self, request: Request<Order>) -> Result<Response<Receipt>, Status> {
-        Ok(Response::new(self.answer(&Job::read(&request, Method::Pay)?).await?))
+        self.finish(Job::read(&request, Method::Pay)?).await
     }
 
     async fn pay_or_wait(&self, request: Request<Order>) -> Result<Response<Receipt>, Status> {
-        Ok(Response::new(self.answer(&Job::read(&request, Method::PayOrWait)?).await?))
+        self.finish(Job::read(&request, Method::PayOrWait)?).await
     }
 
     async fn linger(&self, _: Request<Order>) -> Result<Response<Receipt>, Status> {
