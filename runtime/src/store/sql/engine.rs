@@ -68,6 +68,7 @@ pub struct Dialect {
 
 /// What an engine found out at start-up.
 #[derive(Clone, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a finding of its own")]
 pub struct Survey {
     /// Whether statements stay prepared on their connection.
     pub(super) caches_statements: bool,
