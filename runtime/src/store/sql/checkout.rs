@@ -2,17 +2,11 @@
 //!
 //! A lease that waited behind a long line of new calls would lapse under a healthy owner.
 
-use std::{
-    pin::pin,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
+use futures_util::future::OptionFuture;
 use tokio::{
-    sync::{Mutex, OwnedMutexGuard},
+    sync::{Mutex, OwnedMutexGuard, Semaphore},
     time::timeout,
 };
 
@@ -39,12 +33,11 @@ pub(super) struct Checkout<C> {
     writer: Arc<Mutex<()>>,
     /// Lets one transaction at a time wait for `writer`, so that upkeep is never behind more.
     queue: Mutex<()>,
-    /// Each waiting call holds a clone.
-    crowd: Arc<()>,
-    served: AtomicUsize,
+    /// A place for each new call that is next for a connection: as many as can write at once.
+    front: Semaphore,
 }
 
-/// The database works, but has more calls waiting than it can serve in time.
+/// More calls are waiting than the database can serve in time.
 #[derive(Debug, thiserror::Error)]
 #[error("too many calls are waiting for a connection")]
 pub(crate) struct Crowded;
@@ -54,30 +47,26 @@ pub(super) type WriteTurn = Option<OwnedMutexGuard<()>>;
 
 impl<C: Connection> Checkout<C> {
     pub(super) fn new(pool: Arc<dyn Source<C>>) -> Self {
+        let writers = if C::DIALECT.single_writer { 1 } else { pool.size() };
         Self {
             pool,
             spare: Arc::default(),
             writer: Arc::default(),
             queue: Mutex::default(),
-            crowd: Arc::default(),
-            served: 0.into(),
+            front: Semaphore::new(writers.clamp(1, Semaphore::MAX_PERMITS)),
         }
     }
 
-    /// Past its patience, a call leaves a queue that is moving too slowly for those in it. Otherwise
-    /// each would get its connection just before its deadline, and none would finish.
+    /// A call that is not at the front within its patience leaves. Otherwise each in a long queue would
+    /// get its connection just before its deadline, and none would finish.
+    ///
+    /// At the front it stays, for to leave while the pool pings or opens a connection loses that
+    /// connection, and under overload the next call would do the same.
     pub(super) async fn get(&self, begin: &Begin) -> Result<(Borrowed<C>, WriteTurn), SqlError> {
-        let mut waiting = pin!(self.wait(begin.purpose));
-        let Some(patience) = begin.patience else { return waiting.await };
-        let (_place, served_before) = (self.crowd.clone(), self.served.load(Relaxed));
-        if let Ok(checked_out) = timeout(patience, &mut waiting).await {
-            return checked_out;
-        }
-        let others = Arc::strong_count(&self.crowd) - 2;
-        if others > 0 && self.served.load(Relaxed) != served_before {
-            return Err(SqlError::new(Fault::Unavailable, Crowded));
-        }
-        waiting.await
+        let place =
+            OptionFuture::from(begin.patience.map(|patience| timeout(patience, self.front.acquire())));
+        let _place = place.await.transpose().map_err(|_| SqlError::new(Fault::Unavailable, Crowded))?;
+        self.wait(begin.purpose).await
     }
 
     async fn wait(&self, purpose: Purpose) -> Result<(Borrowed<C>, WriteTurn), SqlError> {
@@ -90,7 +79,6 @@ impl<C: Connection> Checkout<C> {
             (Purpose::Read, _) | (_, false) => self.pool.borrow().await.map(|borrowed| (borrowed, None)),
             (_, true) => self.in_turn().await,
         };
-        self.served.fetch_add(1, Relaxed);
         checked_out.map_err(|error| SqlError::new(Fault::Unavailable, error))
     }
 

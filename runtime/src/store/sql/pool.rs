@@ -18,6 +18,9 @@ pub trait Pool: Source<<Self as Pool>::Connection> {
 pub trait Source<C>: Send + Sync + 'static {
     fn borrow(&self) -> BoxFuture<'_, Result<Borrowed<C>, BoxError>>;
 
+    /// The most connections that it will hold.
+    fn size(&self) -> usize;
+
     /// Whether a connection is free at this moment.
     fn has_idle(&self) -> bool;
 
@@ -55,6 +58,10 @@ mod for_deadpool {
     {
         fn borrow(&self) -> BoxFuture<'_, Result<Borrowed<C>, BoxError>> {
             Box::pin(async { Ok(Box::new(self.get().await?) as Borrowed<C>) })
+        }
+
+        fn size(&self) -> usize {
+            self.status().max_size
         }
 
         fn has_idle(&self) -> bool {
@@ -101,6 +108,10 @@ mod for_bb8 {
     {
         fn borrow(&self) -> BoxFuture<'_, Result<Borrowed<C>, BoxError>> {
             Box::pin(async { Ok(Box::new(self.get_owned().await?) as Borrowed<C>) })
+        }
+
+        fn size(&self) -> usize {
+            self.config().max_size as usize
         }
 
         fn has_idle(&self) -> bool {

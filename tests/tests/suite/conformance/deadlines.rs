@@ -19,6 +19,7 @@ on_every_engine!(
     the_deadline_covers_the_wait_for_a_lock
 );
 on_database_servers!(a_commit_that_was_sent_is_never_cancelled);
+places!([postgres] calls_are_served_while_others_leave_faster_than_the_pool_can_ping);
 
 const SHORT: Duration = Duration::from_millis(200);
 
@@ -203,4 +204,22 @@ async fn a_crowd_is_refused_while_there_is_time_to_serve_the_rest(w: World) {
     for answer in refused {
         assert_eq!(answer.refused(Reason::Overloaded).effect(), Effect::None);
     }
+}
+
+/// A call that left in the middle of the pool's ping would take the connection with it.
+async fn calls_are_served_while_others_leave_faster_than_the_pool_can_ping(w: World) {
+    let (timeout, gap) = (Duration::from_secs(2), Duration::from_millis(10));
+    let (probe, proxy) = w.proxied().await;
+    let node = probe.pool_size(1).timeout(timeout).start().await;
+    proxy.delay(Direction::ToClient, gap * 3);
+
+    let (mut ticks, mut calls) = (tokio::time::interval(gap), Vec::new());
+    for key in 0..600 {
+        ticks.tick().await;
+        calls.push(node.send(&w.call().key(key.to_string())));
+    }
+    // The middle third come to a full queue, and their time ends before the load does.
+    let answers = futures_util::future::join_all(calls).await;
+    assert!(answers[200..400].iter().any(Result::is_ok));
+    assert!(answers[200..400].iter().any(Result::is_err));
 }
