@@ -89,7 +89,7 @@ impl Phase {
         let mut times: Vec<_> = answers.iter().map(|(_, took)| *took).collect();
         times.sort_unstable();
         println!(
-            "{rate:>4}/s for {seconds} s: {}; median {:.0?}, slowest {:.1?}; memory {resident_kib} KiB",
+            "{rate:>4}/s for {seconds} s: {}; median {:.1?}, slowest {:.1?}; memory {resident_kib} KiB",
             tally(answers.iter().map(|(answer, _)| answer.name())),
             times[times.len() / 2],
             times[times.len() - 1],
