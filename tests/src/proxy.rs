@@ -145,7 +145,8 @@ impl Trap {
 
 async fn accept(listener: TcpListener, target: SocketAddr, shared: Arc<Shared>) {
     let mut links = JoinSet::new();
-    while let Ok((client, _)) = listener.accept().await {
+    loop {
+        let (client, _) = listener.accept().await.expect("the proxy can accept");
         while links.try_join_next().is_some() {}
         let Weather { down, cuts, .. } = *shared.weather.borrow();
         if !down {
