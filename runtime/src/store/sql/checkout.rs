@@ -47,7 +47,7 @@ pub(super) type WriteTurn = Option<OwnedMutexGuard<()>>;
 
 impl<C: Connection> Checkout<C> {
     pub(super) fn new(pool: Arc<dyn Source<C>>) -> Self {
-        let writers = if C::DIALECT.single_writer { 1 } else { pool.size() };
+        let writers = if C::DIALECT.single_writer { 1 } else { pool.max_size() };
         Self {
             pool,
             spare: Arc::default(),

@@ -19,7 +19,7 @@ pub trait Source<C>: Send + Sync + 'static {
     fn borrow(&self) -> BoxFuture<'_, Result<Borrowed<C>, BoxError>>;
 
     /// The most connections that it will hold.
-    fn size(&self) -> usize;
+    fn max_size(&self) -> usize;
 
     /// Whether a connection is free at this moment.
     fn has_idle(&self) -> bool;
@@ -60,7 +60,7 @@ mod for_deadpool {
             Box::pin(async { Ok(Box::new(self.get().await?) as Borrowed<C>) })
         }
 
-        fn size(&self) -> usize {
+        fn max_size(&self) -> usize {
             self.status().max_size
         }
 
@@ -110,7 +110,7 @@ mod for_bb8 {
             Box::pin(async { Ok(Box::new(self.get_owned().await?) as Borrowed<C>) })
         }
 
-        fn size(&self) -> usize {
+        fn max_size(&self) -> usize {
             self.config().max_size as usize
         }
 
