@@ -12,7 +12,7 @@ use std::{
 use futures_util::future::BoxFuture;
 
 /// Whether an unfinished future needs care. Without SQLite, none does.
-pub(crate) const NEEDED: bool = cfg!(feature = "sqlite");
+pub(crate) const NEEDED: bool = cfg!(feature = "sqlite-system");
 
 pub(crate) fn dispose(work: impl Send + 'static) {
     if NEEDED && let Ok(runtime) = tokio::runtime::Handle::try_current() {

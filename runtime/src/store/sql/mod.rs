@@ -3,13 +3,16 @@
 //! The protocol is written once, as [`statements`] that a [`Database`] sends through a [`session`].
 //! An [`engine`] supplies its dialect, and a way to send several commands at once.
 
-#![cfg_attr(not(all(feature = "postgres", feature = "sqlite", feature = "deadpool")), allow(dead_code))]
+#![cfg_attr(
+    not(all(feature = "postgres", feature = "sqlite-system", feature = "deadpool")),
+    allow(dead_code)
+)]
 
 mod begin;
 mod checkout;
 mod database;
 mod engine;
-#[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql", feature = "mariadb"))]
+#[cfg(any(feature = "sqlite-system", feature = "postgres", feature = "mysql", feature = "mariadb"))]
 mod engines;
 pub mod migrations;
 mod pool;
