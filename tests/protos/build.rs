@@ -11,12 +11,17 @@ fn main() -> Result<(), Box<dyn Error>> {
         .plain_servers()
         .compile_protos(&["proto/faults/v1/faults.proto"], &["proto"])?;
 
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    onceward_build::configure()
+        .file_descriptor_set_path(out.join("fingerprint.binpb"))
+        .compile_protos(&["proto/fingerprint/v1/fingerprint.proto"], &["proto"])?;
+
     onceward_build::configure()
         .policy("timing.v1.Timed.Overlaid", r#"timeout: "90s""#)
         .compile_protos(&["proto/timing/v1/timing.proto"], &["proto"])?;
 
     // The same package again, so it needs a folder of its own.
-    let next = PathBuf::from(env::var("OUT_DIR")?).join("next");
+    let next = out.join("next");
     fs::create_dir_all(&next)?;
     let tonic = tonic_prost_build::configure()
         .out_dir(next)

@@ -13,7 +13,11 @@ use hyper_util::{
     rt::TokioExecutor,
 };
 use onceward::Method;
-use prost::Message;
+use prost::{
+    DecodeError, Message,
+    bytes::{Buf, BufMut},
+    encoding::{DecodeContext, WireType},
+};
 use tokio::task::JoinHandle;
 use tonic::{
     Request, Response, Status,
@@ -150,6 +154,34 @@ impl Client {
         let (service, method) = call.method.name().rsplit_once('.').expect("a method has a service");
         let path = PathAndQuery::try_from(format!("/{service}/{method}")).expect("the path is valid");
         self.grpc.clone().unary(call.carrying(message), path, ProstCodec::default()).await
+    }
+}
+
+/// A message that is sent exactly as these bytes, for [`Client::exchange`].
+#[derive(Clone, Debug, Default)]
+pub struct Encoded(pub Vec<u8>);
+
+impl Message for Encoded {
+    fn encode_raw(&self, buffer: &mut impl BufMut) {
+        buffer.put_slice(&self.0);
+    }
+
+    fn merge_field(
+        &mut self,
+        _: u32,
+        _: WireType,
+        _: &mut impl Buf,
+        _: DecodeContext,
+    ) -> Result<(), DecodeError> {
+        unimplemented!("it is only ever sent")
+    }
+
+    fn encoded_len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn clear(&mut self) {
+        self.0.clear();
     }
 }
 

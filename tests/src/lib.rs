@@ -22,7 +22,7 @@ pub use onceward_test_protos::probe::{Command, Reply, local_methods::*, remote_m
 
 pub use self::{
     board::Board,
-    client::{Answer, Call, Client, Pending, TENANT},
+    client::{Answer, Call, Client, Encoded, Pending, TENANT},
     database::{Database, Engine},
     probe::{Child, Node, PoolKind, Probe},
     process::{Process, free_port},

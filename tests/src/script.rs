@@ -30,6 +30,11 @@ pub fn query(query: impl Into<String>) -> Action {
     action(Kind::Query(query.into()))
 }
 
+/// Runs a query with `count` bound values.
+pub fn bind(count: u32) -> Action {
+    action(Kind::Bind(count))
+}
+
 /// Leaves a mark on the [board](crate::Board).
 pub fn mark(name: &str) -> Action {
     action(Kind::Mark(name.into()))
@@ -89,6 +94,11 @@ pub fn cut_short(script: impl Into<Vec<Action>>) -> Action {
 /// run that committed it.
 pub fn step(name: &str, script: impl Into<Vec<Action>>) -> Action {
     action(Kind::Step(Block { name: name.into(), script: script.into() }))
+}
+
+/// Runs `script` as a reservation's step whose result is `()`.
+pub fn unit_step(name: &str, script: impl Into<Vec<Action>>) -> Action {
+    action(Kind::UnitStep(Block { name: name.into(), script: script.into() }))
 }
 
 /// Adds the result of the step `name` to the notes, if it has one.

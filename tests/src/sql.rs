@@ -2,11 +2,14 @@
 
 use diesel::{
     ConnectionResult, QueryResult, QueryableByName,
+    backend::Backend,
+    query_builder::{AstPass, QueryFragment, QueryId},
+    serialize::ToSql,
     sql_types::{BigInt, Text},
 };
 use diesel_async::{
-    AsyncConnection, AsyncMariadbConnection, AsyncMysqlConnection, AsyncPgConnection, RunQueryDsl,
-    SimpleAsyncConnection, sync_connection_wrapper::SyncConnectionWrapper,
+    AsyncConnection, AsyncConnectionCore, AsyncMariadbConnection, AsyncMysqlConnection, AsyncPgConnection,
+    RunQueryDsl, SimpleAsyncConnection, sync_connection_wrapper::SyncConnectionWrapper,
 };
 use futures_util::future::BoxFuture;
 
@@ -26,6 +29,8 @@ pub trait Sql: Send + 'static {
     async fn texts(&mut self, sql: &str) -> QueryResult<Vec<String>>;
     /// Reads a column of 64-bit integers.
     async fn numbers(&mut self, sql: &str) -> QueryResult<Vec<i64>>;
+    /// Runs a query with `count` bound values.
+    async fn bind(&mut self, count: u32) -> QueryResult<()>;
     /// Runs `work` in diesel's own `transaction`.
     async fn nest<'w>(&mut self, work: Work<'w>) -> onceward::Result<()>;
 }
@@ -40,6 +45,30 @@ struct TextRow {
 struct NumberRow {
     #[diesel(sql_type = BigInt)]
     v: i64,
+}
+
+/// `SELECT 1 WHERE 1 IN (..)`, with this many bound values in the list.
+#[derive(Clone, Copy)]
+struct ManyBinds(u32);
+
+impl QueryId for ManyBinds {
+    type QueryId = ();
+    const HAS_STATIC_QUERY_ID: bool = false;
+}
+
+impl<DB: Backend> QueryFragment<DB> for ManyBinds
+where
+    i64: ToSql<BigInt, DB>,
+{
+    fn walk_ast<'b>(&'b self, mut out: AstPass<'_, 'b, DB>) -> QueryResult<()> {
+        out.push_sql("SELECT 1 FROM counters WHERE n IN (0");
+        for _ in 0..self.0 {
+            out.push_sql(",");
+            out.push_bind_param::<BigInt, _>(&1_i64)?;
+        }
+        out.push_sql(")");
+        Ok(())
+    }
 }
 
 macro_rules! implement {
@@ -58,6 +87,10 @@ macro_rules! implement {
             async fn numbers(&mut self, sql: &str) -> QueryResult<Vec<i64>> {
                 let rows = diesel::sql_query(sql).load::<NumberRow>(self).await?;
                 Ok(rows.into_iter().map(|row| row.v).collect())
+            }
+
+            async fn bind(&mut self, count: u32) -> QueryResult<()> {
+                self.execute_returning_count(ManyBinds(count)).await.map(drop)
             }
 
             async fn nest<'w>(&mut self, work: Work<'w>) -> onceward::Result<()> {

@@ -6,6 +6,12 @@ pub mod faults {
     tonic::include_proto!("faults.v1");
 }
 
+pub mod fingerprint {
+    tonic::include_proto!("fingerprint.v1");
+
+    pub const DESCRIPTOR_SET: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/fingerprint.binpb"));
+}
+
 pub mod probe {
     tonic::include_proto!("probe.v1");
 }

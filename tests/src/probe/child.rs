@@ -28,6 +28,14 @@ impl Probe {
         self.spawn_with(Command::new(profile.join("probe-server"))).await
     }
 
+    /// Serves in a child process that was built from the last release: the `probe-server` that
+    /// `ONCEWARD_RELEASED_SERVER` names. `.ci/released` builds it.
+    pub async fn spawn_released(self) -> Child {
+        let program = env::var_os("ONCEWARD_RELEASED_SERVER");
+        self.spawn_with(Command::new(program.expect("ONCEWARD_RELEASED_SERVER names the released server")))
+            .await
+    }
+
     /// Serves in a child process whose `main` calls [`serve_as_child`].
     pub async fn spawn_with(mut self, mut command: Command) -> Child {
         assert!(self.tunings.is_empty(), "a closure cannot go to a child process");

@@ -72,6 +72,7 @@ impl Run<'_> {
         match kind {
             Kind::Sql(statements) => needed(sql)?.execute(statements).await?,
             Kind::Query(query) => self.reply.notes.extend(needed(sql)?.texts(query).await?),
+            Kind::Bind(count) => needed(sql)?.bind(*count).await?,
             Kind::Mark(name) => self.visit(name, false).await?,
             Kind::Gate(name) => self.visit(name, true).await?,
             Kind::SleepMillis(millis) => tokio::time::sleep(Duration::from_millis(*millis)).await,
@@ -89,6 +90,9 @@ impl Run<'_> {
                     (needed(self.reservation)?, format!("{}:{}", block.name, self.reply.run));
                 let result = reservation.step(&block.name, self.work(block), result).await?;
                 self.reply.notes.push(result);
+            }
+            Kind::UnitStep(block) => {
+                needed(self.reservation)?.unit_step(&block.name, self.work(block)).await?
             }
             Kind::StepResult(name) => {
                 self.reply.notes.extend(needed(self.reservation)?.step_result(name).await?);
@@ -159,7 +163,16 @@ pub(super) trait Reserved: Sync {
     fn step_result<'a>(&'a self, _: &'a str) -> BoxFuture<'a, Result<Option<String>>> {
         Box::pin(async { Ok(None) })
     }
-    fn step<'a>(&'a self, name: &'a str, work: Work<'a>, result: String) -> BoxFuture<'a, Result<String>>;
+    fn step<'a>(&'a self, _: &'a str, _: Work<'a>, _: String) -> BoxFuture<'a, Result<String>> {
+        Box::pin(async { Err(no_steps()) })
+    }
+    fn unit_step<'a>(&'a self, _: &'a str, _: Work<'a>) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async { Err(no_steps()) })
+    }
+}
+
+fn no_steps() -> Error {
+    Status::unimplemented("this method has no steps").into()
 }
 
 impl Reserved for Reservation {
@@ -173,10 +186,6 @@ impl Reserved for Reservation {
 
     fn validate_only(&self) -> bool {
         self.validate_only()
-    }
-
-    fn step<'a>(&'a self, _: &'a str, _: Work<'a>, _: String) -> BoxFuture<'a, Result<String>> {
-        Box::pin(async { Err(Error::from(Status::unimplemented("this method has no steps"))) })
     }
 }
 
@@ -201,5 +210,9 @@ impl<C: Connection + Sql> Reserved for WithSteps<'_, C> {
 
     fn step<'a>(&'a self, name: &'a str, work: Work<'a>, result: String) -> BoxFuture<'a, Result<String>> {
         Box::pin(self.0.step(name, async move |tx| work(tx, &&()).await.map(|()| result)))
+    }
+
+    fn unit_step<'a>(&'a self, name: &'a str, work: Work<'a>) -> BoxFuture<'a, Result<()>> {
+        Box::pin(self.0.step(name, async move |tx| work(tx, &&()).await))
     }
 }

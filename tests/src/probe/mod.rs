@@ -104,6 +104,11 @@ impl Probe {
         self.set(|settings| settings.ttl_millis = Some(millis(ttl)))
     }
 
+    /// The runtime's `.retention(..)`.
+    pub fn retention(self, period: Duration) -> Self {
+        self.set(|settings| settings.retention_millis = Some(millis(period)))
+    }
+
     /// The runtime's `.sweep_every(..)`. Without it, there is no background sweep.
     pub fn sweep_every(self, period: Duration) -> Self {
         self.set(|settings| settings.sweep_millis = Some(millis(period)))

@@ -18,7 +18,7 @@ async fn releases(w: &World) -> (Node, Node) {
 
 /// Sends `call` as a client of the next release would.
 async fn with_memo(node: &Node, call: &Call, memo: &str) -> Result<tonic::Response<next::Reply>, Status> {
-    let Command { request_id, validate_only, amount, labels, script } = call.command.clone();
+    let Command { request_id, validate_only, amount, labels, script, .. } = call.command.clone();
     node.exchange(
         call,
         next::Command { request_id, validate_only, amount, labels, script, memo: memo.into() },

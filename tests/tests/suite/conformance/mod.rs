@@ -26,6 +26,7 @@ mod path;
 mod plain;
 mod postgres;
 mod records;
+mod released;
 mod replay;
 mod reserve;
 mod startup;

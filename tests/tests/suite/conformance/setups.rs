@@ -22,6 +22,7 @@ macro_rules! place {
     (mysql_reserve, $test:ident) => { place!(mysql_reserve, $test, Reserve, Sql(Mysql, Bb8), Many, "needs MySQL, in ONCEWARD_MYSQLD"); };
     (redis_reserve, $test:ident) => { place!(redis_reserve, $test, Reserve, Redis, Many, "needs Redis"); };
     (memory_reserve, $test:ident) => { place!(memory_reserve, $test, Reserve, Memory, Many); };
+    (sqlite_released, $test:ident) => { place!(sqlite_released, $test, Reserve, Sql(Sqlite, Deadpool), Many, "needs ONCEWARD_RELEASED_SERVER"); };
     (best_effort, $test:ident) => { place!(best_effort, $test, BestEffort, Memory, Many); };
     ($name:ident, $test:ident, $mode:ident, $home:ident $(($engine:ident, $pool:ident))?, $threads:ident $(, $needs:literal)?) => {
         #[test]

@@ -1,0 +1,118 @@
+//! A server built from the last release and today's, side by side on one store.
+
+use onceward_test_protos::probe::Header;
+use prost::Message;
+
+use super::prelude::*;
+
+macro_rules! beside_the_release {
+    ($($tests:tt)+) => {
+        places!([sqlite_released postgres_reserve mariadb_reserve mysql_reserve] $($tests)+);
+    };
+}
+
+beside_the_release!(
+    each_replays_what_the_other_completed,
+    each_resumes_what_the_other_left_in_a_crash,
+    each_resumes_what_the_other_released,
+    each_replays_the_others_request_in_an_unusual_encoding,
+);
+places!([redis_reserve] each_honours_the_others_reservations);
+
+#[derive(Clone, Copy, Debug)]
+enum Build {
+    Released,
+    Today,
+}
+
+/// Each build goes first once.
+const ORDERS: [[Build; 2]; 2] = [[Build::Released, Build::Today], [Build::Today, Build::Released]];
+
+impl Build {
+    async fn spawn(self, probe: Probe) -> Child {
+        match self {
+            Self::Released => probe.spawn_released().await,
+            Self::Today => probe.spawn().await,
+        }
+    }
+}
+
+/// Two servers, and a key that no other pair uses.
+async fn pair(w: &World, [first, second]: [Build; 2]) -> (Child, Child, String) {
+    (first.spawn(w.probe()).await, second.spawn(w.probe()).await, format!("{first:?} first"))
+}
+
+async fn each_replays_what_the_other_completed(w: World) {
+    for order in ORDERS {
+        let (first, second, key) = pair(&w, order).await;
+        for (method, script) in [(TRANSACT, write("tx")), (STEPS, step("s", [write("step")]))] {
+            let mut call = Call::to(method).key(&key).amount(5).doing([script]);
+            call.command.labels = (0..8).map(|n| (n.to_string(), n.to_string())).collect();
+            call.command.header = Some(Header { name: "a".into(), value: "b".into() });
+            assert_eq!(first.send(&call).await.executed(), second.send(&call).await.replayed());
+            second.send(&call.amount(6)).await.refused(Reason::KeyReused);
+        }
+        let declined = Call::to(TRANSACT_STRICT).key(&key).doing([fail(Status::not_found("no such card"))]);
+        first.send(&declined).await.failed(Code::NotFound);
+        second.send(&declined).await.replayed_error(Code::NotFound);
+    }
+    assert_eq!(w.db().effects().await, ["step", "step", "tx", "tx"]);
+}
+
+async fn each_resumes_what_the_other_left_in_a_crash(w: World) {
+    for order in ORDERS {
+        let (first, second, key) = pair(&w, order).await;
+        let call = Call::to(STEPS_BRIEF).key(&key);
+        let _dying = first.send(&call.doing([step("hold", [write("hold")]), remote(&key), gate(&key)]));
+        w.board.reached(&key).await;
+        first.kill();
+
+        let script = [step("hold", [write("again")]), remote(&key), step("order", [write("order")])];
+        let reply = retry(&second, &call.doing(script)).await.executed();
+        let run_that_held = reply.notes[0].strip_prefix("hold:").unwrap().parse::<u64>().unwrap();
+        assert_ne!(run_that_held, reply.run);
+        assert_eq!(w.board.remote_keys(&key), [&*reply.notes[1]]);
+    }
+    assert_eq!(w.db().effects().await, ["hold", "hold", "order", "order"]);
+}
+
+async fn each_resumes_what_the_other_released(w: World) {
+    for order in ORDERS {
+        let (first, second, key) = pair(&w, order).await;
+        for code in [Code::Unavailable, Code::FailedPrecondition] {
+            let call = Call::to(STEPS).key(format!("{key}, {code:?}"));
+            let hold = step("hold", [write("hold")]);
+            first.send(&call.doing([hold.clone(), fail(Status::new(code, ""))])).await.failed(code);
+            second.send(&call.clone().amount(1)).await.refused(Reason::KeyReused);
+            let reply = second.send(&call.doing([hold])).await.executed();
+            assert_eq!(first.send(&call).await.replayed(), reply);
+        }
+    }
+    assert_eq!(w.db().effects().await, ["hold"; 4]);
+}
+
+async fn each_replays_the_others_request_in_an_unusual_encoding(w: World) {
+    let half = |name: &str, value: &str| Header { name: name.into(), value: value.into() }.encode_to_vec();
+    for order in ORDERS {
+        let (first, second, key) = pair(&w, order).await;
+        let call = Call::to(TRANSACT).key(key);
+        let mut request = call.command.encode_to_vec();
+        prost::encoding::bytes::encode(7, &[half("", "value"), half("name", "")].concat(), &mut request);
+        let reply: Reply = first.exchange(&call, Encoded(request.clone())).await.executed();
+        assert_eq!(second.exchange::<_, Reply>(&call, Encoded(request)).await.replayed(), reply);
+    }
+}
+
+async fn each_honours_the_others_reservations(w: World) {
+    for order in ORDERS {
+        let (first, second, key) = pair(&w, order).await;
+        let call = Call::to(RESERVE_BRIEF).key(&key);
+        let _dying = first.send(&call.doing([gate(&key)]));
+        w.board.reached(&key).await;
+        second.send(&call.clone().amount(1)).await.refused(Reason::KeyReused);
+        first.kill();
+
+        let reply = retry(&second, &call).await.executed();
+        assert_eq!(order[0].spawn(w.probe()).await.send(&call).await.replayed(), reply);
+    }
+}
