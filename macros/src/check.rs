@@ -6,7 +6,7 @@
 use proc_macro2::TokenStream;
 use quote::ToTokens;
 use syn::spanned::Spanned;
-use syn::{Error, FnArg, ImplItemFn, Type, parse_quote, parse_quote_spanned};
+use syn::{Error, FnArg, ImplItemFn, Stmt, Type, parse_quote, parse_quote_spanned};
 
 use crate::table::{Kind, Rpc};
 
@@ -70,7 +70,14 @@ pub(crate) fn same_connection(rpc: &Rpc, connection: &TokenStream, first: &Rpc, 
         };
     };
     *parameter = parse_quote_spanned!(span=> onceward_tx: &mut Self::__Connection);
-    handler.block.stmts.insert(0, conversion);
+    prepend(handler, conversion);
+}
+
+/// Adds a first statement to the handler. It goes after any leading items, where clippy wants them.
+pub(crate) fn prepend(handler: &mut ImplItemFn, statement: Stmt) {
+    let statements = &mut handler.block.stmts;
+    let items = statements.iter().take_while(|statement| matches!(statement, Stmt::Item(_))).count();
+    statements.insert(items, statement);
 }
 
 /// What a parameter's type refers to, if it is that sort of reference.

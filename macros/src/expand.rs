@@ -3,12 +3,12 @@
 
 use std::collections::HashMap;
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
 use syn::spanned::Spanned;
-use syn::{Error, ImplItem, ItemImpl, Type, braced};
+use syn::{Error, FnArg, ImplItem, ImplItemFn, ItemImpl, Pat, PatIdent, Type, braced, parse_quote};
 
 use crate::check;
 use crate::table::{Kind, Rpc, Table};
@@ -120,9 +120,25 @@ fn handlers(table: &Table, item: &mut ItemImpl) -> Vec<Handler> {
                 check::same_connection(rpc, connection, first, function);
             }
         }
+        if rpc.kind == Kind::Reserve {
+            announce_attempt(function);
+        }
         Handler::Sound(connection)
     });
     handlers.collect()
+}
+
+/// Tells the reservation that its handler has begun. A test may call the handler twice with one
+/// reservation to play a retry, which must not be taken for a step name that is used twice.
+fn announce_attempt(handler: &mut ImplItemFn) {
+    let Some(FnArg::Typed(parameter)) = handler.sig.inputs.last() else { return };
+    let Pat::Ident(PatIdent { ident: reservation, .. }) = &*parameter.pat else { return };
+    let guard = Ident::new("_attempt", Span::mixed_site());
+    let statement = parse_quote! {
+        #[allow(clippy::used_underscore_binding)]
+        let #guard = ::onceward::__private::enter_handler(#reservation);
+    };
+    check::prepend(handler, statement);
 }
 
 fn connection(rpc: &Rpc, referent: &Type) -> TokenStream {

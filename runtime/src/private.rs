@@ -37,6 +37,11 @@ impl<C> Reserved for crate::Reservation<C> {
     type Connection = C;
 }
 
+/// Called first in each reserve handler, so that a test's reservation knows where an attempt begins.
+pub fn enter_handler<C>(reservation: &crate::Reservation<C>) -> crate::dedup::steps::HandlerGuard<'_> {
+    reservation.steps.enter_handler()
+}
+
 /// The parsers of untrusted bytes, for the fuzzers and the benchmarks.
 pub mod parsers {
     pub use crate::{

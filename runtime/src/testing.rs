@@ -34,6 +34,14 @@ pub fn set_time_left<T>(request: &mut Request<T>, time: Duration) {
     request.extensions_mut().get_or_insert_default::<Context>().stop = Instant::now().checked_add(time);
 }
 
+/// Begins a retry on a [`TestReservation`], for code that is tested without its handler: each step
+/// that has committed gives its result once more, where it would fail as a name that is used twice.
+///
+/// Calling a handler does this by itself. A reservation that a runtime made is left as it is.
+pub fn next_attempt<C>(reservation: &Reservation<C>) {
+    reservation.steps.next_attempt();
+}
+
 /// Makes a [`Reservation`] with no server, lease or record behind it.
 ///
 /// ```
@@ -77,7 +85,8 @@ impl TestReservation {
     }
 
     /// For a handler with steps, which commit in `runtime`'s database. The reservation remembers
-    /// their results, so calling the handler with it again plays a retry.
+    /// their results, so calling the handler with it again plays a retry. For a function that is not
+    /// a handler, call [`next_attempt`] in between.
     pub fn build_on<C>(self, runtime: &Runtime<C>) -> Reservation<C> {
         self.build_with(runtime.database.clone())
     }

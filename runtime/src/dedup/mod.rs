@@ -13,6 +13,8 @@ pub(crate) mod outcome;
 pub(crate) mod reservation;
 pub(crate) mod reserve;
 mod ruling;
+mod step_names;
+mod step_result;
 pub(crate) mod steps;
 pub(crate) mod transactional;
 pub(crate) mod turns;

@@ -1,8 +1,8 @@
 //! What a call leaves for its retries, as bytes.
 //!
 //! Stored, format 1 is that version byte, the first four bytes of the payload's SHA-256, and the
-//! payload: an [`Envelope`] for an outcome, the message itself for a step's result. The checksum is
-//! there because most damage to protobuf still decodes, and would replay as a different reply.
+//! payload: an [`Envelope`] for an outcome, or a [step's result](super::step_result). The checksum
+//! is there because most damage to protobuf still decodes, and would replay as a different reply.
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -55,26 +55,29 @@ struct Header {
 impl Outcome {
     pub(crate) fn of_reply(response: &Response<Wire>) -> Bytes {
         let (body, metadata) = (response.get_ref().0.clone(), headers(response.metadata()));
-        seal(&Envelope { body, metadata, ..Envelope::default() })
+        seal(&[], &Envelope { body, metadata, ..Envelope::default() })
     }
 
     pub(crate) fn of_error(status: &Status) -> Bytes {
-        seal(&Envelope {
-            code: status.code().into(),
-            body: Bytes::copy_from_slice(status.details()),
-            message: status.message().to_owned(),
-            metadata: headers(status.metadata()),
-            not_stored: false,
-        })
+        seal(
+            &[],
+            &Envelope {
+                code: status.code().into(),
+                body: Bytes::copy_from_slice(status.details()),
+                message: status.message().to_owned(),
+                metadata: headers(status.metadata()),
+                not_stored: false,
+            },
+        )
     }
 
     pub(crate) fn not_stored() -> Bytes {
-        seal(&Envelope { not_stored: true, ..Envelope::default() })
+        seal(&[], &Envelope { not_stored: true, ..Envelope::default() })
     }
 
     /// `None` if the bytes are damaged, or in a newer format.
     pub fn decode(stored: &Bytes) -> Option<Self> {
-        let envelope: Envelope = unseal(stored)?;
+        let envelope = Envelope::decode(unseal(stored)?).ok()?;
         if envelope.not_stored {
             return Some(Self::NotStored);
         }
@@ -109,18 +112,21 @@ fn headers(metadata: &MetadataMap) -> Vec<Header> {
         .collect()
 }
 
-pub(crate) fn seal(message: &impl Message) -> Bytes {
-    let mut sealed = Vec::with_capacity(HEADER + message.encoded_len());
+/// Adds the version and the checksum to a payload of `prefix` and then `message`.
+pub(super) fn seal(prefix: &[u8], message: &impl Message) -> Bytes {
+    let mut sealed = Vec::with_capacity(HEADER + prefix.len() + message.encoded_len());
     sealed.resize(HEADER, VERSION);
+    sealed.extend_from_slice(prefix);
     message.encode_raw(&mut sealed);
     let checksum = Sha256::digest(&sealed[HEADER..]);
     sealed[1..HEADER].copy_from_slice(&checksum[..HEADER - 1]);
     sealed.into()
 }
 
-pub(crate) fn unseal<M: Message + Default>(sealed: &Bytes) -> Option<M> {
+/// The payload, if its version is ours and its checksum holds.
+pub(super) fn unseal(sealed: &Bytes) -> Option<Bytes> {
     let ([VERSION, checksum @ ..], payload) = sealed.split_first_chunk::<HEADER>()? else { return None };
-    Sha256::digest(payload).starts_with(checksum).then(|| M::decode(sealed.slice(HEADER..)).ok())?
+    Sha256::digest(payload).starts_with(checksum).then(|| sealed.slice(HEADER..))
 }
 
 pub(crate) fn lost() -> Refusal {

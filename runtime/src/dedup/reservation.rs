@@ -67,8 +67,9 @@ impl<C: Connection> Reservation<C> {
     /// A later attempt gets that result, and `work` does not run.
     ///
     /// `name` tells a handler's steps apart, in 1 to 255 bytes. It is stored, so renaming a step
-    /// makes it run again for the keys in flight. The database ends a step that sits idle for a
-    /// whole lease: make remote calls between steps, not in them.
+    /// makes it run again for the keys in flight. In a loop, put the item's id or index in the name.
+    /// The database ends a step that sits idle for a whole lease: make remote calls between steps,
+    /// not in them.
     ///
     /// ```
     /// # async fn hold<C: onceward::Connection>(reservation: &onceward::Reservation<C>) -> onceward::Result<()> {
@@ -79,8 +80,11 @@ impl<C: Connection> Reservation<C> {
     ///
     /// # Errors
     ///
-    /// An error from `work` rolls the step back and is not stored. The step also fails if the
-    /// database does, or if another attempt has taken the key over.
+    /// An error from `work` rolls the step back and is not stored. The step also fails if:
+    ///
+    /// - this attempt has used `name` already, for a step that succeeded or is still running;
+    /// - an earlier attempt stored another kind of result: `()`, each scalar and messages are kinds;
+    /// - the database fails, or another attempt has taken the key over.
     pub async fn step<T, F>(&self, name: &str, work: F) -> Result<T>
     where
         T: Message + Default,

@@ -8,7 +8,7 @@ use std::{
     collections::HashMap,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicBool, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
 };
 
@@ -18,8 +18,9 @@ use tokio::time::Instant;
 
 use super::{
     attempt::Attempt,
-    lease,
-    outcome::{self, seal, unseal},
+    lease, outcome,
+    step_names::{self, StepNames},
+    step_result,
 };
 use crate::{
     Connection, Error, Result,
@@ -40,8 +41,11 @@ pub(crate) struct Steps {
     pub(super) validate_only: bool,
     /// Whether the database may hold a step of this key, from this attempt or an earlier one.
     stored: AtomicBool,
-    /// The results so far, so that a name means the same with a key and without.
+    /// The results so far. Without a key, the database has none to give back.
     results: Mutex<HashMap<String, Bytes>>,
+    names: StepNames,
+    /// In a user's test, where one value serves many attempts: how many handlers are running with it.
+    test_handlers: Option<AtomicUsize>,
 }
 
 impl Steps {
@@ -55,6 +59,8 @@ impl Steps {
             validate_only: attempt.validate_only,
             stored: resumed.into(),
             results: Mutex::default(),
+            names: StepNames::default(),
+            test_handlers: None,
         })
     }
 
@@ -73,7 +79,24 @@ impl Steps {
             validate_only,
             stored: false.into(),
             results: Mutex::default(),
+            names: StepNames::default(),
+            test_handlers: Some(0.into()),
         })
+    }
+
+    /// In a test, forgets which names have been used. The steps' results stay.
+    pub(crate) fn next_attempt(&self) {
+        if self.test_handlers.is_some() {
+            self.names.clear();
+        }
+    }
+
+    /// In a test, each call of a handler is an attempt, unless another handler made the call.
+    pub(crate) fn enter_handler(&self) -> HandlerGuard<'_> {
+        if self.test_handlers.as_ref().is_some_and(|running| running.fetch_add(1, SeqCst) == 0) {
+            self.next_attempt();
+        }
+        HandlerGuard(self.test_handlers.as_ref())
     }
 
     pub(super) fn any_may_have_committed(&self) -> bool {
@@ -85,7 +108,7 @@ impl Steps {
         database: &Database<C>,
         name: &str,
     ) -> Result<Option<T>> {
-        check_name(name)?;
+        step_names::check(name)?;
         let mut result = self.results().get(name).cloned();
         if let Some(claim) = self.claim.as_ref().filter(|_| result.is_none() && self.any_may_have_committed())
         {
@@ -103,9 +126,9 @@ impl Steps {
         T: Message + Default,
         F: for<'a> Lending<&'a mut C, Result<T>> + Send,
     {
-        check_name(name)?;
+        let mut guard = self.names.take(name)?;
         if let Some(result) = self.results().get(name) {
-            return read(name, result);
+            return read(name, result).inspect(|_| guard.keep = true);
         }
         let failed = |error| self.failed(error);
         let mut tx = database.begin(self.begin.clone()).await.map_err(failed)?;
@@ -113,7 +136,7 @@ impl Steps {
             && let Some(result) = tx.find_step(claim, name).await.map_err(failed)?
         {
             tx.roll_back().await;
-            return read(name, &result);
+            return read(name, &result).inspect(|_| guard.keep = true);
         }
 
         let (connection, loan) = tx.lend();
@@ -125,7 +148,7 @@ impl Steps {
                 return Err(error);
             }
         };
-        let result = seal(&value);
+        let result = step_result::encode(&value);
         if let Some(claim) = &self.claim {
             if !tx.save_step(claim, name, result.clone()).await.map_err(failed)? {
                 tx.roll_back().await;
@@ -136,8 +159,14 @@ impl Steps {
         if self.validate_only {
             tx.roll_back().await;
         } else {
-            tx.commit().await.map_err(failed)?;
+            // With no key, a second try could not find out whether this COMMIT took effect.
+            guard.keep = self.claim.is_none();
+            tx.commit()
+                .await
+                .inspect_err(|error| guard.keep &= error.may_have_committed())
+                .map_err(failed)?;
         }
+        guard.keep = true;
         self.results().insert(name.to_owned(), result);
         Ok(value)
     }
@@ -160,16 +189,20 @@ impl Steps {
     }
 }
 
-fn check_name(name: &str) -> Result<()> {
-    if !(1..=255).contains(&name.len()) || name.contains('\0') {
-        return Err(Error::internal("a step's name must be 1 to 255 bytes, with no NUL"));
+/// Held while a handler runs.
+pub struct HandlerGuard<'a>(Option<&'a AtomicUsize>);
+
+impl Drop for HandlerGuard<'_> {
+    fn drop(&mut self) {
+        if let Some(running) = self.0 {
+            running.fetch_sub(1, SeqCst);
+        }
     }
-    Ok(())
 }
 
 fn read<T: Message + Default>(name: &str, result: &Bytes) -> Result<T> {
-    unseal(result).ok_or_else(|| {
-        tracing::error!(step = name, "a step's stored result is corrupt, newer, or of another type");
+    step_result::decode(result).map_err(|error| {
+        tracing::error!(step = name, "a step's stored result cannot be read: {error}");
         Error::refused(outcome::lost())
     })
 }

@@ -13,6 +13,9 @@ with_steps!(
     a_timeout_cancels_a_steps_statement,
     a_corrupt_step_never_runs_again,
     a_recorded_error_leaves_the_steps_committed,
+    a_name_that_is_used_twice_fails_the_call,
+    a_step_that_failed_can_be_tried_again_under_its_name,
+    a_result_of_another_type_is_never_read,
 );
 
 fn call() -> Call {
@@ -83,7 +86,8 @@ async fn a_committed_step_binds_the_key_to_its_request(w: World) {
 }
 
 async fn a_key_that_expired_or_was_forgotten_inherits_no_steps(w: World) {
-    let (forgetful, node) = (w.probe().ttl(Duration::from_millis(50)).start().await, w.start().await);
+    let brief = Duration::from_millis(50);
+    let (forgetful, node) = (w.probe().ttl(brief).retention(brief).start().await, w.start().await);
     forgetful.send(&call().doing([hold(), outage()])).await.failed(Code::Unavailable);
     expired(&node, &call()).await;
 
@@ -99,7 +103,7 @@ async fn a_key_that_expired_or_was_forgotten_inherits_no_steps(w: World) {
 
 async fn steps_are_told_apart_by_exact_name_and_by_key(w: World) {
     let node = w.start().await;
-    let names = ["abc", "ABC", "abc ", "ábc", "🔑", "'; --", &"n".repeat(255), "abc"];
+    let names = ["abc", "ABC", "abc ", "ábc", "🔑", "'; --", &"n".repeat(255)];
     let steps = names.map(|name| step(name, [write("step")]));
     for call in [call(), call().key("other"), call().tenant("other")] {
         node.send(&call.doing([&steps[..], &[outage()]].concat())).await.failed(Code::Unavailable);
@@ -143,5 +147,33 @@ async fn a_recorded_error_leaves_the_steps_committed(w: World) {
     let call = Call::to(STEPS_STRICT).key("key").doing([hold(), declined]);
     node.send(&call).await.failed(Code::FailedPrecondition);
     node.send(&call).await.replayed_error(Code::FailedPrecondition);
+    assert_eq!(w.db().effects().await, ["hold"]);
+}
+
+async fn a_name_that_is_used_twice_fails_the_call(w: World) {
+    let node = w.start().await;
+    let script = ["first", "second", "third"].map(|item| step("write line", [write(item)]));
+    // The second keyed call is a retry, which finds the name's first use in the database.
+    for call in [call(), call(), call().key(""), call().validate_only()] {
+        node.send(&call.doing(script.clone())).await.refused(Reason::HandlerFailed);
+    }
+    assert_eq!(w.db().effects().await, ["first", "first"]);
+}
+
+async fn a_step_that_failed_can_be_tried_again_under_its_name(w: World) {
+    let node = w.start().await;
+    for call in [call(), call().key("")] {
+        node.send(&call.doing([swallow([step("hold", [write("lost"), outage()])]), hold()])).await.executed();
+    }
+    assert_eq!(w.db().effects().await, ["hold", "hold"]);
+}
+
+async fn a_result_of_another_type_is_never_read(w: World) {
+    let node = w.start().await;
+    node.send(&call().doing([unit_step("hold", [write("hold")]), outage()])).await.failed(Code::Unavailable);
+    for reads_a_string in [hold(), step_result("hold")] {
+        node.send(&call().doing([reads_a_string])).await.refused(Reason::OutcomeLost);
+    }
+    node.send(&call().doing([unit_step("hold", [write("again")])])).await.executed();
     assert_eq!(w.db().effects().await, ["hold"]);
 }
