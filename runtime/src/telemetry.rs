@@ -42,6 +42,11 @@ pub(crate) fn records_swept(count: u64) {
     metrics::counter!("onceward_records_swept_total").increment(count);
 }
 
+pub(crate) fn unfinished_swept(method: &str) {
+    #[cfg(feature = "metrics")]
+    metrics::counter!("onceward_unfinished_swept_total", "method" => method.to_owned()).increment(1);
+}
+
 pub(crate) fn circuit_changed(name: &'static str, state: &'static str) {
     #[cfg(feature = "metrics")]
     metrics::counter!("onceward_circuit_changes_total", "circuit" => name, "state" => state).increment(1);

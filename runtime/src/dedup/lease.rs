@@ -25,7 +25,11 @@ use crate::{
 #[derive(Clone)]
 pub(super) enum Ending {
     Complete(Bytes),
+    /// The attempt failed. If a step has committed, the call is now unfinished.
     Release,
+    /// The handler turned the request down, and this attempt or an earlier one may have acted.
+    Decline,
+    /// Nothing has happened under the key.
     Free,
 }
 
@@ -203,6 +207,7 @@ impl Keeper {
                 None => store.renew(&claim).await,
                 Some(Ending::Complete(outcome)) => store.complete(&claim, outcome).await,
                 Some(Ending::Release) => store.release(&claim).await,
+                Some(Ending::Decline) => store.release(&claim.without_retention()).await,
                 Some(Ending::Free) => store.free(&claim).await,
             }
         });

@@ -68,7 +68,13 @@ pub(crate) async fn run<C: Send + 'static>(
     let outcome = result.as_ref().ok().and_then(|result| attempt.outcome(result));
     let ending = match (&outcome, &result) {
         (Some(outcome), _) => Ending::Complete(outcome.clone()),
-        (None, Ok(Err(status))) if is_client_fault(status) && !steps.any_may_have_committed() => Ending::Free,
+        (None, Ok(Err(status))) if is_client_fault(status) => {
+            if steps.any_may_have_committed() {
+                Ending::Decline
+            } else {
+                Ending::Free
+            }
+        }
         (None, _) => Ending::Release,
     };
     match (settle(attempt, lease, ending).await, outcome, &mut turn) {

@@ -8,7 +8,7 @@ use super::{
     call::Call,
     entry::Hooks,
     records::{Stores, Sweeper},
-    runtime::{DEFAULT_MAX_IN_FLIGHT, Runtime, Shared},
+    runtime::{DEFAULT_MAX_IN_FLIGHT, DEFAULT_RETENTION, Runtime, Shared},
 };
 use crate::{
     Circuit, CircuitBreaker, Connection, InvalidSetting, Method, NoDatabase, Pool, RateLimit, RateLimiter,
@@ -46,6 +46,7 @@ struct Parts {
     knows_tenants: bool,
     stores: Stores,
     max_in_flight: Option<usize>,
+    retention: Option<Duration>,
     sweep_every: Setting<Duration>,
 }
 
@@ -159,6 +160,16 @@ impl<C: 'static> RuntimeBuilder<C> {
         self
     }
 
+    /// How long the record of an unfinished call is kept, if that is longer than its TTL. The default
+    /// is 30 days.
+    ///
+    /// A reserve call is unfinished when it has committed a step, and has ended in neither an outcome
+    /// nor a client fault. While its record is kept, a retry does not repeat its steps.
+    pub fn retention(mut self, period: Duration) -> Self {
+        self.parts.retention = Some(period);
+        self
+    }
+
     /// How often expired records are deleted. The default is every 15 minutes.
     pub fn sweep_every(mut self, interval: Duration) -> Self {
         self.parts.sweep_every = Setting::On(interval);
@@ -235,7 +246,7 @@ impl<C: 'static> RuntimeBuilder<C> {
     pub async fn build(self) -> Result<Runtime<C>, BuildError> {
         self.parts.check()?;
         let sweep_every = self.parts.sweep_every();
-        let Parts { options, settings, hooks, mut stores, max_in_flight, .. } = self.parts;
+        let Parts { options, settings, hooks, mut stores, max_in_flight, retention, .. } = self.parts;
         let sets_tenant = options.tenant_setting.is_some();
         let mut database = None;
         if let Some(open) = self.open {
@@ -249,6 +260,7 @@ impl<C: 'static> RuntimeBuilder<C> {
             plans: Plans::new(settings),
             hooks,
             sets_tenant,
+            retention: retention.unwrap_or(DEFAULT_RETENTION),
             load: Load::new(max_in_flight.unwrap_or(DEFAULT_MAX_IN_FLIGHT)),
             turns: Arc::default(),
             sweeper: sweep_every.map(|every| Sweeper::start(stores.clone(), every)),
@@ -272,6 +284,7 @@ impl Parts {
         InvalidSetting::unless(has_tenants, "tenant_setting", "go with `.tenant(..)`")?;
         InvalidSetting::unless(self.max_in_flight != Some(0), "max_in_flight", "be at least 1")?;
         self.sweep_every().map_or(Ok(()), |every| InvalidSetting::check_duration("sweep_every", every))?;
+        self.retention.map_or(Ok(()), |period| InvalidSetting::check_duration("retention", period))?;
         self.options.check()?;
         self.settings.check()
     }

@@ -1,6 +1,6 @@
 //! Idempotent methods, in each of the three modes. They take and give bytes, and decode here.
 
-use std::{pin::pin, sync::Arc};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use prost::Message;
@@ -47,7 +47,7 @@ where
     Res: Message + 'static,
 {
     let (handlers, database) = (wrapped.handlers.clone(), H::database(&wrapped.runtime.database).0);
-    serve(&wrapped.runtime.shared, method, request, move |attempt, request| {
+    serve(&wrapped.runtime.shared, method, None, request, move |attempt, request| {
         let database = database.expect("a runtime whose type names a connection has a database");
         let handler: dedup::transactional::Handler<H> =
             Box::new(move |tx| Box::pin(async move { handler(&handlers, request, tx).await.map(encode) }));
@@ -70,7 +70,8 @@ where
 {
     let (handlers, database) = (wrapped.handlers.clone(), H::database(&wrapped.runtime.database).0);
     let store = wrapped.runtime.shared.stores.for_reserve(database.is_some());
-    serve(&wrapped.runtime.shared, method, request, move |attempt, request| {
+    let retention = database.is_some().then_some(wrapped.runtime.shared.retention);
+    serve(&wrapped.runtime.shared, method, retention, request, move |attempt, request| {
         let handler: dedup::reserve::Handler<H> = Box::new(move |reservation| {
             Box::pin(async move { handler(&handlers, request, &reservation).await.map(encode) })
         });
@@ -92,7 +93,7 @@ where
 {
     let handlers = wrapped.handlers.clone();
     let store: Arc<dyn Store> = wrapped.runtime.shared.stores.memory.clone();
-    serve(&wrapped.runtime.shared, method, request, move |attempt, request| {
+    serve(&wrapped.runtime.shared, method, None, request, move |attempt, request| {
         let handler: dedup::reserve::Handler<NoDatabase> =
             Box::new(move |_| Box::pin(async move { handler(&handlers, request).await.map(encode) }));
         Disposable::new(dedup::reserve::run(attempt, store, None, handler))
@@ -103,19 +104,22 @@ fn encode<Res: Message>(response: Response<Res>) -> Response<Wire> {
     header::unmark(response).map(|reply| Wire(reply.encode_to_vec().into()))
 }
 
+/// `retention` is given if the handler has steps.
 async fn serve<Req: Message + Default + 'static>(
     shared: &Shared,
     method: Method,
+    retention: Option<Duration>,
     request: Request<Wire>,
     protocol: impl FnOnce(Attempt, Request<Req>) -> Disposable<Result<Answer, Refusal>>,
 ) -> Result<Response<Wire>, Status> {
     let started = Instant::now();
-    observed(method, started, pin!(answer(shared, method, started, request, protocol))).await
+    observed(method, started, pin!(answer(shared, method, retention, started, request, protocol))).await
 }
 
 async fn answer<Req: Message + Default + 'static>(
     shared: &Shared,
     method: Method,
+    retention: Option<Duration>,
     started: Instant,
     request: Request<Wire>,
     protocol: impl FnOnce(Attempt, Request<Req>) -> Disposable<Result<Answer, Refusal>>,
@@ -134,7 +138,7 @@ async fn answer<Req: Message + Default + 'static>(
             Err(status) => return Ok(Answer::rejected(status)),
         };
     }
-    let attempt = match attempt(shared, &call, &bytes, deadline, permit) {
+    let attempt = match attempt(shared, &call, &bytes, deadline, retention, permit) {
         Ok(attempt) => attempt,
         Err(error) => return error.into_answer(Undone::Yes).map(Answer::rejected),
     };
@@ -151,6 +155,7 @@ fn attempt(
     call: &Call,
     message: &[u8],
     deadline: Deadline,
+    retention: Option<Duration>,
     permit: Permit,
 ) -> Result<Attempt> {
     let (method, plan) = (call.method, shared.plans.of(call.method));
@@ -170,6 +175,7 @@ fn attempt(
         let fingerprint = rules.fingerprint(*plan.rules.get_or_init(|| rules.digest()), message)?;
         let key = RecordKey::new(tenant.clone(), method.name(), key);
         let mut claim = Claim::new(key, fingerprint, spec.lease, plan.ttl.unwrap_or(spec.ttl));
+        claim.retention = retention.map(|retention| retention.max(claim.ttl()));
         // Its steps will have to queue again.
         claim.patience = deadline.allowed() / 4;
         Ok(Arc::new(claim))

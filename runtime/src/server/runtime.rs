@@ -15,6 +15,7 @@ use crate::{
 };
 
 pub(super) const DEFAULT_MAX_IN_FLIGHT: usize = 10_000;
+pub(super) const DEFAULT_RETENTION: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 /// Applies the protos' policies. One serves any number of services, and clones share everything.
 ///
@@ -45,6 +46,8 @@ pub(super) struct Shared {
     pub(super) hooks: Hooks,
     /// Whether every transaction tells the database its tenant.
     pub(super) sets_tenant: bool,
+    /// How long the record of an unfinished call is kept.
+    pub(super) retention: Duration,
     pub(super) load: Arc<Load>,
     pub(super) turns: Arc<Turns>,
     pub(super) stores: Stores,
@@ -63,6 +66,7 @@ impl Runtime {
             plans: Plans::new(Settings::default()),
             hooks: Hooks::default(),
             sets_tenant: false,
+            retention: DEFAULT_RETENTION,
             load: Load::new(DEFAULT_MAX_IN_FLIGHT),
             turns: Arc::default(),
             stores: Stores::default(),

@@ -31,6 +31,9 @@ pub struct Claim {
     owner: Owner,
     lease: Duration,
     ttl: Duration,
+    /// If the handler has steps: how long the SQL store keeps the record should the call be left
+    /// unfinished, with a step committed. At least `ttl`.
+    pub(crate) retention: Option<Duration>,
     /// Lets the SQL store say that the call can still be cancelled while it waits for the pool.
     pub(crate) progress: Progress,
     /// How long the SQL store lets it wait for the pool in a crowd.
@@ -41,7 +44,13 @@ impl Claim {
     /// A claim with a new owner. The runtime makes these; a store's own tests may too.
     pub fn new(key: RecordKey, fingerprint: Bytes, lease: Duration, ttl: Duration) -> Self {
         let owner = Owner(uuid::Uuid::new_v4().into_bytes());
-        Self { key, fingerprint, owner, lease, ttl, progress: Progress::default(), patience: MAX_DURATION }
+        let (progress, patience) = (Progress::default(), MAX_DURATION);
+        Self { key, fingerprint, owner, lease, ttl, retention: None, progress, patience }
+    }
+
+    /// The same claim, for a call that has ended and so is kept for its TTL alone.
+    pub(crate) fn without_retention(&self) -> Self {
+        Self { retention: None, ..self.clone() }
     }
 
     /// What the record is filed under.

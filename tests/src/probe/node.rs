@@ -136,6 +136,9 @@ fn builder(settings: &Settings) -> Builder {
     if let Some(ttl) = settings.ttl_millis.map(Duration::from_millis) {
         builder = IDEMPOTENT.into_iter().fold(builder, |builder, method| builder.ttl(method, ttl));
     }
+    if let Some(period) = settings.retention_millis {
+        builder = builder.retention(Duration::from_millis(period));
+    }
     if let Some(url) = &settings.redis_url {
         builder = builder.store(RedisStore::new(url.as_str()).expect("the URL is valid"));
     }

@@ -27,6 +27,8 @@ pub(crate) struct Database<C> {
     pub(super) recent: Option<Recent>,
     /// Why a sweep would miss records, if it would.
     pub(crate) sweep_obstacle: Option<String>,
+    /// Whether row-level security may hide a record's steps, with no `set_tenant` to get past it.
+    pub(super) hides_steps: bool,
 }
 
 /// How the next try at a key goes.
@@ -96,10 +98,14 @@ impl<C: Connection> Database<C> {
     /// A connection, and the commands that begin a transaction on it, for the caller to add to.
     pub(super) async fn session(&self, begin: Begin) -> Result<(Session<C>, Vec<Command>), SqlError> {
         let (borrowed, turn) = self.checkout.get(&begin).await?;
-        let set_tenant =
-            self.set_tenant.as_ref().map(|statement| statement.bind(|_| Value::text(&begin.tenant)));
-        let commands = [Command::Begin(begin)].into_iter().chain(set_tenant.map(Command::Query)).collect();
+        let tell_tenant = self.tell_tenant(&begin.tenant);
+        let commands = [Command::Begin(begin)].into_iter().chain(tell_tenant).collect();
         Ok((Session::new(borrowed, turn, self.survey.clone())?, commands))
+    }
+
+    /// Names the tenant for the rest of the transaction, if the runtime has a `tenant_setting`.
+    pub(super) fn tell_tenant(&self, tenant: &str) -> Option<Command> {
+        self.set_tenant.as_ref().map(|statement| Command::Query(statement.bind(|_| Value::text(tenant))))
     }
 
     /// Runs `commands` as a whole transaction, in one round trip where the engine can.

@@ -56,9 +56,11 @@ pub struct Dialect {
     /// `$id`, once every step that holds [`step_lock`](Self::step_lock) on that record has ended.
     pub(super) id_after_steps: &'static str,
     pub(super) step_lock: &'static str,
+    /// What ends a SELECT for it to lock its rows: waiting for other locks, and skipping locked rows.
+    pub(super) row_locks: (&'static str, &'static str),
     /// In place of the usual completion of a transactional claim.
     pub(super) complete_claim: Option<&'static str>,
-    /// Deletes the records that `{due}` selects, and none that a call has reclaimed since.
+    /// Deletes the records that `{due}` selects and locks, and none that a call has reclaimed since.
     pub(super) sweep: &'static str,
     /// Counts the tables called `$name`.
     pub(super) count_tables: &'static str,

@@ -22,6 +22,7 @@ mod reservations;
 mod schema;
 mod session;
 mod statements;
+mod sweep;
 mod transaction;
 
 use std::sync::Arc;

@@ -73,6 +73,7 @@ impl Statement {
             "owner" => Value::blob(claim.owner().as_bytes()),
             "lease" => Value::millis(claim.lease()),
             "ttl" => Value::millis(claim.ttl()),
+            "retention" => Value::millis(claim.retention.unwrap_or(claim.ttl())),
             _ => {
                 others.iter().find(|(other, _)| *other == name).expect("a value for each parameter").1.clone()
             }

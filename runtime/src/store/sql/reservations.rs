@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use tokio::time::Instant;
 
 use super::{
     Begin, Connection, Database, SqlError,
@@ -12,12 +11,11 @@ use super::{
     database::{Bid, bid_until_decided},
     engine::Command,
     query::{Query, Value},
-    statements::{Found, SWEEP_BATCH},
+    statements::{Found, Statements},
 };
 use crate::{
     store::{Claim, Owner, Record, RecordKey, Store, StoreError},
     supervise::Stage,
-    telemetry,
 };
 
 #[async_trait]
@@ -45,19 +43,23 @@ impl<C: Connection> Store for Database<C> {
     }
 
     async fn renew(&self, claim: &Claim) -> Result<bool, StoreError> {
-        self.upkeep(claim, self.statements.renew.of(claim, &[])).await
+        self.upkeep(claim, [self.statements.renew.of(claim, &[])]).await
     }
 
     async fn complete(&self, claim: &Claim, outcome: Bytes) -> Result<bool, StoreError> {
-        self.upkeep(claim, self.statements.complete.of(claim, &[("outcome", Value::Blob(outcome))])).await
+        self.upkeep(claim, [self.statements.complete.of(claim, &[("outcome", Value::Blob(outcome))])]).await
     }
 
     async fn release(&self, claim: &Claim) -> Result<bool, StoreError> {
-        self.upkeep(claim, self.statements.release.of(claim, &[])).await
+        let Statements { release, lock, release_or_retain, .. } = &*self.statements;
+        match claim.retention {
+            None => self.upkeep(claim, [release.of(claim, &[])]).await,
+            Some(_) => self.upkeep(claim, [lock.of(claim, &[]), release_or_retain.of(claim, &[])]).await,
+        }
     }
 
     async fn free(&self, claim: &Claim) -> Result<bool, StoreError> {
-        self.upkeep(claim, self.statements.free.of(claim, &[])).await
+        self.upkeep(claim, [self.statements.free.of(claim, &[])]).await
     }
 
     async fn get(&self, key: &RecordKey) -> Result<Option<Record>, StoreError> {
@@ -71,30 +73,17 @@ impl<C: Connection> Store for Database<C> {
     }
 
     async fn sweep(&self) -> Result<u64, StoreError> {
-        if let Some(obstacle) = &self.sweep_obstacle {
-            return Err(StoreError::new(obstacle.clone()));
-        }
-        let mut total = 0;
-        loop {
-            let (mut session, mut commands) = self.session(Begin::own(Purpose::Sweep, "")).await?;
-            commands.extend([Command::Query(self.statements.sweep.unbound()), Command::Commit]);
-            let started = Instant::now();
-            let count = session.exchange(commands).await?.count;
-            drop(session);
-            telemetry::records_swept(count as u64);
-            total += count as u64;
-            if count < SWEEP_BATCH {
-                return Ok(total);
-            }
-            // Calls keep four fifths of the database's time.
-            tokio::time::sleep((started.elapsed() * 4).min(Duration::from_secs(1))).await;
+        match &self.sweep_obstacle {
+            Some(obstacle) => Err(StoreError::new(obstacle.clone())),
+            None => Ok(self.sweep_records().await?),
         }
     }
 }
 
 impl<C: Connection> Database<C> {
-    async fn upkeep(&self, claim: &Claim, write: Query) -> Result<bool, StoreError> {
-        Ok(self.run(begin(Purpose::Upkeep, claim), [Command::Query(write)]).await?.count == 1)
+    /// Runs `queries` as one transaction, and says whether its write found the record.
+    async fn upkeep<const N: usize>(&self, claim: &Claim, queries: [Query; N]) -> Result<bool, StoreError> {
+        Ok(self.run(begin(Purpose::Upkeep, claim), queries.map(Command::Query)).await?.count == 1)
     }
 }
 

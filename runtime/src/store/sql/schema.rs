@@ -72,6 +72,7 @@ impl<C: Connection> Database<C> {
             set_tenant,
             recent: None,
             sweep_obstacle: None,
+            hides_steps: false,
         };
         let (mut session, _) = database.session(Begin::own(Purpose::Read, "")).await?;
         database.survey = session.survey().await?;
@@ -87,6 +88,8 @@ impl<C: Connection> Database<C> {
             found => database.migrate(found, quoted.as_deref()).await?,
         }
         database.sweep_obstacle = database.try_sweeping(&prefix).await?;
+        database.hides_steps =
+            database.set_tenant.is_none() && database.has_row_security(&prefix, "onceward_steps").await?;
         Ok(database)
     }
 
@@ -142,19 +145,23 @@ impl<C: Connection> Database<C> {
         migrate().await
     }
 
+    async fn has_row_security(&self, prefix: &str, table: &str) -> Result<bool, SqlError> {
+        let Some(sql) = C::DIALECT.row_security else { return Ok(false) };
+        Ok(self.number(sql, "", &format!("{prefix}{table}")).await? > 0)
+    }
+
     /// Under row-level security, a sweep that may see no rows deletes none and reports no error. So
     /// this files a record for a tenant, looks whether the sweep can delete it, and rolls back.
     async fn try_sweeping(&self, prefix: &str) -> Result<Option<String>, SqlError> {
         const TENANT: &str = "00000000-0000-0000-0000-000000000000";
-        let Some(guarded) = C::DIALECT.row_security else { return Ok(None) };
-        if self.number(guarded, "", &format!("{prefix}onceward_records")).await? == 0 {
+        if !self.has_row_security(prefix, "onceward_records").await? {
             return Ok(None);
         }
         let key = RecordKey::new(TENANT, "onceward", uuid::Uuid::new_v4().as_bytes());
         let claim = Claim::new(key, Bytes::new(), Duration::ZERO, Duration::from_secs(60));
         let (mut session, mut commands) = self.session(Begin::own(Purpose::Sweep, TENANT)).await?;
         Bid::Insert.place(&mut commands, &self.statements, &claim, "reserved");
-        commands.extend(self.set_tenant.iter().map(|set| Command::Query(set.bind(|_| Value::text("")))));
+        commands.extend(self.tell_tenant(""));
         // The sweep locks its rows before it deletes them, which takes the right to update.
         commands.extend(
             [&self.statements.renew, &self.statements.free].map(|it| Command::MustMatch(it.of(&claim, &[]))),

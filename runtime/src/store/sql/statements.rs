@@ -1,4 +1,8 @@
 //! Every statement of the protocol. All times come from the database's clock.
+//!
+//! A process can die at any moment after a step commits. So a handler with steps reserves its key for
+//! the whole retention period, and the record's expiry comes down to the TTL when the call ends. If
+//! the process dies before any step, the [sweep](super::sweep) finds that out.
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,6 +18,9 @@ use crate::store::{Owner, Record, State};
 /// How many records one transaction of the sweep deletes.
 pub(super) const SWEEP_BATCH: usize = 1000;
 
+/// A record whose call has not ended in an outcome or a client fault. It is unfinished if it has steps.
+const MAY_BE_UNFINISHED: &str = "(state = 'reserved' OR state = 'released' AND lease_until > 0)";
+
 pub(super) struct Statements {
     /// The primary key decides between rivals: the loser waits for the winner's transaction to end,
     /// and then inserts nothing, or wins after all.
@@ -28,23 +35,35 @@ pub(super) struct Statements {
     pub(super) read: Arc<Statement>,
     /// Misses if the handler ended our transaction, for the claim went with it.
     pub(super) complete_claim: Arc<Statement>,
-    /// These four miss for a stale owner. `complete` can be repeated after a lost acknowledgement.
+    /// These five miss for a stale owner. `complete` can be repeated after a lost acknowledgement.
     pub(super) renew: Arc<Statement>,
     pub(super) complete: Arc<Statement>,
+    /// Zeroes `lease_until`, which marks a released record as not unfinished.
     pub(super) release: Arc<Statement>,
+    /// The same, unless a step has committed: then the record is kept for the retention period.
+    pub(super) release_or_retain: Arc<Statement>,
     pub(super) free: Arc<Statement>,
     pub(super) forget: Arc<Statement>,
+    /// Waits for any step that is committing, so that the next statement sees it.
+    pub(super) lock: Arc<Statement>,
     pub(super) count_steps: Arc<Statement>,
     pub(super) find_step: Arc<Statement>,
     /// Misses for a stale owner, and keeps a takeover waiting until the step has committed.
     pub(super) save_step: Arc<Statement>,
+    /// Deletes a batch of the expired records that cannot be unfinished.
     pub(super) sweep: Arc<Statement>,
+    /// Locks one record that is due unless it has steps, or that has expired and may have them.
+    pub(super) lock_abandoned: Arc<Statement>,
+    pub(super) delete: Arc<Statement>,
+    /// Has the sweep pass a record over until it expires.
+    pub(super) postpone: Arc<Statement>,
 }
 
 impl Statements {
     /// `schema` is empty, or a quoted name and a dot.
     pub(super) fn new(dialect: &Dialect, schema: &str) -> Self {
         let Dialect { now, insert_or_skip: (insert, or_skip), id_after_steps, step_lock, .. } = dialect;
+        let (for_update, skip_locked) = dialect.row_locks;
         let (records, steps) = ("{schema}onceward_records", "{schema}onceward_steps");
         let read = |columns: &'static [Column], sql: &str| {
             Statement::new(&sql.replace("{records}", records).replace("{now}", now), schema, columns)
@@ -52,7 +71,7 @@ impl Statements {
         let write = |sql: &str| read(&[], sql);
 
         let held = "id = $id AND owner = $owner AND state = 'reserved'";
-        let lease = format!("lease_until = {now} + $lease, expires_at = {now} + $lease + $ttl");
+        let lease = format!("lease_until = {now} + $lease, expires_at = {now} + $lease + $retention");
         let complete = |states: &str| {
             format!(
                 "UPDATE {records} SET state = 'completed', outcome = $outcome, expires_at = {now} + $ttl \
@@ -60,14 +79,20 @@ impl Statements {
             )
         };
         let due = format!(
-            "FROM {records} WHERE sweep_at <= {now} AND expires_at <= {now} ORDER BY sweep_at LIMIT {SWEEP_BATCH}"
+            "FROM {records} WHERE sweep_at <= {now} AND expires_at <= {now} AND NOT {MAY_BE_UNFINISHED} \
+             ORDER BY sweep_at LIMIT {SWEEP_BATCH} {skip_locked}"
         );
+        let if_steps = |then: &str, otherwise: &str| {
+            format!(
+                "CASE WHEN EXISTS (SELECT 1 FROM {steps} WHERE record_id = $id) THEN {then} ELSE {otherwise} END"
+            )
+        };
         Self {
             insert: write(&format!(
                 "{insert} {records} (id, tenant, method, idempotency_key, state, fingerprint, owner, \
                  created_at, lease_until, expires_at, sweep_at) \
                  SELECT $id, $tenant, $method, $key, $state, $fingerprint, $owner, \
-                 t, t + $lease, t + $lease + $ttl, t + $ttl FROM (SELECT {now} AS t) AS clock WHERE TRUE {or_skip}"
+                 t, t + $lease, t + $lease + $retention, t + $ttl FROM (SELECT {now} AS t) AS clock WHERE TRUE {or_skip}"
             )),
             take_over: write(&format!(
                 "UPDATE {records} SET state = $state, owner = $owner, {lease}, sweep_at = {now} + $ttl \
@@ -86,10 +111,18 @@ impl Statements {
             renew: write(&format!("UPDATE {records} SET {lease} WHERE {held}")),
             complete: write(&complete("'reserved', 'completed'")),
             release: write(&format!(
-                "UPDATE {records} SET state = 'released', expires_at = {now} + $ttl WHERE {held}"
+                "UPDATE {records} SET state = 'released', lease_until = 0, expires_at = {now} + $ttl WHERE {held}"
+            )),
+            release_or_retain: write(&format!(
+                "UPDATE {records} SET state = 'released', lease_until = {}, expires_at = {now} + {}, sweep_at = {} \
+                 WHERE {held}",
+                if_steps(now, "0"),
+                if_steps("$retention", "$ttl"),
+                if_steps("{now} + $retention", "sweep_at"),
             )),
             free: write(&format!("DELETE FROM {records} WHERE {held}")),
             forget: write(&format!("DELETE FROM {records} WHERE id = $id AND expires_at > {now}")),
+            lock: read(&[Blob], &format!("SELECT id FROM {records} WHERE id = $id {for_update}")),
             count_steps: read(&[Int], &format!("SELECT count(*) FROM {steps} WHERE record_id = $id")),
             find_step: read(
                 &[Blob],
@@ -100,6 +133,18 @@ impl Statements {
                  SELECT id, $name, tenant, $result FROM {records} WHERE {held} {step_lock}"
             )),
             sweep: write(&dialect.sweep.replace("{due}", &due)),
+            // The row does not hold its TTL, but `sweep_at - created_at` is never less.
+            lock_abandoned: read(
+                &[Blob, Text, Text, Text, Int, Int],
+                &format!(
+                    "SELECT id, tenant, method, idempotency_key, expires_at, {now} FROM {records} \
+                     WHERE sweep_at <= {now} AND {MAY_BE_UNFINISHED} AND (expires_at <= {now} OR state = 'reserved' \
+                     AND lease_until <= {now} AND lease_until + sweep_at - created_at <= {now}) \
+                     ORDER BY sweep_at LIMIT 1 {skip_locked}"
+                ),
+            ),
+            delete: write(&format!("DELETE FROM {records} WHERE id = $id")),
+            postpone: write(&format!("UPDATE {records} SET sweep_at = expires_at WHERE id = $id")),
         }
     }
 }

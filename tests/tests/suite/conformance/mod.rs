@@ -33,6 +33,7 @@ mod startup;
 mod steps;
 mod telemetry;
 mod transactions;
+mod unfinished;
 
 mod prelude {
     pub use std::time::{Duration, Instant};

@@ -11,7 +11,9 @@ places!(
     the_database_holds_the_methods_timeout_too,
     a_slow_commit_outlasts_the_timeout_and_the_caller,
     a_takeover_waits_for_a_step_that_is_committing,
-    a_constraint_that_fails_at_commit_is_not_an_unknown_outcome,
+    a_transactional_takeover_sees_the_step_that_it_waited_for,
+    a_step_cannot_commit_after_a_transactional_takeover,
+    the_sweep_takes_only_expired_records_from_a_partitioned_table,
 );
 places!([pgbouncer] stopping_many_statements_leaves_the_pooler_running);
 places!([postgres postgres_bb8] a_commit_never_overtakes_its_completion_on_a_cold_connection);
@@ -44,7 +46,7 @@ async fn the_tables_can_live_in_any_schema(w: World) {
 }
 
 /// Lets a transaction see only the rows of the tenant in `app.tenant`.
-async fn secure_rows(w: &World) {
+pub async fn secure_rows(w: &World) {
     w.start().await;
     w.db().execute("ALTER TABLE effects ADD tenant TEXT DEFAULT current_setting('app.tenant', true)").await;
     for table in ["effects", "onceward_records", "onceward_steps"] {
@@ -129,16 +131,6 @@ async fn the_database_holds_the_methods_timeout_too(w: World) {
     assert_eq!(notes[1], "15000", "a stricter limit of the user's own stands");
 }
 
-async fn a_constraint_that_fails_at_commit_is_not_an_unknown_outcome(w: World) {
-    w.db().execute("ALTER TABLE effects ADD UNIQUE (label) DEFERRABLE INITIALLY DEFERRED").await;
-    let node = w.probe().pool_size(1).start().await;
-    for call in [w.call(), w.call().key("")] {
-        node.send(&call.doing([write("a"), write("a")])).await.refused(Reason::HandlerFailed);
-        node.send(&call).await.executed();
-    }
-    assert_eq!(w.effects().await, 0);
-}
-
 /// A COMMIT that is pipelined behind a statement can overtake it while that is being prepared.
 async fn a_commit_never_overtakes_its_completion_on_a_cold_connection(w: World) {
     let node = w.probe().pool_size(16).start().await;
@@ -182,6 +174,71 @@ async fn a_takeover_waits_for_a_step_that_is_committing(w: World) {
     w.board.open("g");
     stale.await.refused(Reason::LeaseLost);
     assert_eq!(w.db().effects().await, ["old"]);
+}
+
+async fn default_to_repeatable_read(w: &World) {
+    let level = "default_transaction_isolation = 'repeatable read'";
+    w.db().execute(&format!("ALTER DATABASE {} SET {level}", w.db().name())).await;
+}
+
+/// A snapshot that was taken before the wait would show no step.
+async fn a_transactional_takeover_sees_the_step_that_it_waited_for(w: World) {
+    default_to_repeatable_read(&w).await;
+    let (reserving, transactional) = (w.start().await, w.probe().next_release().start().await);
+    let holder = w.hold_commits().await;
+    let call = Call::to(STEPS).key("key");
+    let _stale = reserving.send(&call.doing([step("s", [write("step")]), gate("never")]));
+    w.blocked(1).await;
+    w.db().execute("UPDATE onceward_records SET lease_until = 0").await;
+    let successor = transactional.send(&call.doing([write("whole")]));
+    w.blocked(2).await;
+
+    drop(holder);
+    successor.await.refused(Reason::OutcomeLost);
+    assert_eq!(w.db().effects().await, ["step"]);
+}
+
+/// In the step's snapshot, the record is still its own.
+async fn a_step_cannot_commit_after_a_transactional_takeover(w: World) {
+    default_to_repeatable_read(&w).await;
+    let (reserving, transactional) = (w.start().await, w.probe().next_release().start().await);
+    let call = Call::to(STEPS).key("key");
+    let stale = reserving.send(&call.doing([step("s", [write("step"), gate("g")])]));
+    w.board.reached("g").await;
+    w.db().execute("UPDATE onceward_records SET lease_until = 0").await;
+    let successor = transactional.send(&call.doing([write("whole"), gate("g")]));
+    w.board.reached_by("g", 2).await;
+
+    w.board.open("g");
+    successor.await.executed();
+    stale.await.unwrap_err();
+    assert_eq!(w.db().effects().await, ["whole"]);
+}
+
+/// A row's `ctid` is unique only within its partition.
+async fn the_sweep_takes_only_expired_records_from_a_partitioned_table(w: World) {
+    w.start().await;
+    let partitions = (0..4).map(|n| {
+        format!(
+            "CREATE TABLE part{n} PARTITION OF onceward_records FOR VALUES WITH (MODULUS 4, REMAINDER {n})"
+        )
+    });
+    let partition = format!(
+        "ALTER TABLE onceward_records RENAME TO whole; \
+         CREATE TABLE onceward_records (LIKE whole INCLUDING ALL) PARTITION BY HASH (id); {}",
+        partitions.collect::<Vec<_>>().join(";")
+    );
+    w.db().execute(&partition).await;
+    let node = w.start().await;
+    let call = |key: u32| w.call().key(key.to_string());
+    for key in 0..200 {
+        node.send(&call(key)).await.executed();
+    }
+    w.db().execute("UPDATE onceward_records SET expires_at = 0 WHERE idempotency_key::int % 5 = 0").await;
+    w.db().execute("UPDATE onceward_records SET sweep_at = 0").await;
+
+    assert_eq!(node.runtime().sweep().await.unwrap(), 40);
+    assert_eq!(w.db().count("onceward_records WHERE expires_at > 0").await, 160);
 }
 
 /// `PgBouncer` 1.18 can exit when the sender of a cancel request hangs up without waiting.

@@ -16,6 +16,7 @@ beside_the_release!(
     each_resumes_what_the_other_left_in_a_crash,
     each_resumes_what_the_other_released,
     each_replays_the_others_request_in_an_unusual_encoding,
+    the_released_sweep_spares_our_unfinished_calls,
 );
 places!([redis_reserve] each_honours_the_others_reservations);
 
@@ -101,6 +102,27 @@ async fn each_replays_the_others_request_in_an_unusual_encoding(w: World) {
         let reply: Reply = first.exchange(&call, Encoded(request.clone())).await.executed();
         assert_eq!(second.exchange::<_, Reply>(&call, Encoded(request)).await.replayed(), reply);
     }
+}
+
+async fn the_released_sweep_spares_our_unfinished_calls(w: World) {
+    let ttl = Duration::from_millis(50);
+    let today = w.probe().ttl(ttl).spawn().await;
+    let hold = || step("hold", [write("hold")]);
+    let (failed, crashed) = (Call::to(STEPS).key("failed"), Call::to(STEPS_BRIEF).key("crashed"));
+    today.send(&failed.doing([hold(), fail(Status::unavailable(""))])).await.failed(Code::Unavailable);
+    let _dying = today.send(&crashed.doing([hold(), gate("g")]));
+    w.board.reached("g").await;
+    today.kill();
+
+    // This record expires after the others would have, so once it is swept they have been passed over.
+    let released = w.probe().ttl(LEASE + ttl * 2).sweep_every(ttl).spawn_released().await;
+    released.send(&Call::to(TRANSACT).key("later")).await.executed();
+    let later = "onceward_records WHERE idempotency_key = 'later'";
+    eventually("the later record is swept", async || w.db().count(later).await == 0).await;
+    for call in [failed, crashed] {
+        retry(&released, &call.doing([hold()])).await.executed();
+    }
+    assert_eq!(w.db().effects().await, ["hold", "hold"]);
 }
 
 async fn each_honours_the_others_reservations(w: World) {

@@ -23,8 +23,9 @@ const DIALECT: Dialect = Dialect {
     insert_or_skip: ("INSERT IGNORE INTO", ""),
     id_after_steps: "$id",
     step_lock: "LOCK IN SHARE MODE",
+    row_locks: ("FOR UPDATE", "FOR UPDATE SKIP LOCKED"),
     complete_claim: None,
-    sweep: "DELETE r FROM (SELECT id {due} FOR UPDATE SKIP LOCKED) AS due \
+    sweep: "DELETE r FROM (SELECT id {due}) AS due \
             STRAIGHT_JOIN {records} AS r ON r.id = due.id WHERE r.expires_at <= {now}",
     count_tables: "SELECT count(*) FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = $name",
     row_security: None,

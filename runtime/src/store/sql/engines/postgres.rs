@@ -38,6 +38,7 @@ impl Engine for AsyncPgConnection {
         // FOR KEY SHARE lets the lease be renewed during a step. Only FOR UPDATE waits for it.
         id_after_steps: "(SELECT id FROM {records} WHERE id = $id FOR UPDATE)",
         step_lock: "FOR KEY SHARE",
+        row_locks: ("FOR UPDATE", "FOR UPDATE SKIP LOCKED"),
         // COMMIT is already on its way, so a miss has to fail the transaction: it divides by zero.
         // An upsert finds its row with no scan, where a serializable UPDATE would lock a page of the
         // index and so conflict with other keys.
@@ -47,7 +48,9 @@ impl Engine for AsyncPgConnection {
              ON CONFLICT (id) DO UPDATE SET state = 'completed', outcome = $outcome, expires_at = {now} + $ttl \
              RETURNING 1 / (r.owner = $owner)::int",
         ),
-        sweep: "DELETE FROM {records} WHERE ctid = ANY (ARRAY (SELECT ctid {due} FOR UPDATE SKIP LOCKED))",
+        // A row is found by its ctid with no index, but each partition of a table has the same ctids.
+        sweep: "WITH due AS MATERIALIZED (SELECT tableoid, ctid {due}) DELETE FROM {records} \
+                WHERE ctid = ANY (ARRAY (SELECT ctid FROM due)) AND ((tableoid, ctid) IN (SELECT * FROM due)) IS TRUE",
         count_tables: "SELECT count(to_regclass($name))",
         row_security: Some("SELECT row_security_active($name)::int::bigint"),
     };

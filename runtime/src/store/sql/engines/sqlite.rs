@@ -40,6 +40,7 @@ impl Engine for SyncConnectionWrapper<SqliteConnection> {
         insert_or_skip: ("INSERT INTO", "ON CONFLICT DO NOTHING"),
         id_after_steps: "$id",
         step_lock: "",
+        row_locks: ("", ""),
         complete_claim: None,
         sweep: "DELETE FROM {records} WHERE id IN (SELECT id {due})",
         count_tables: "SELECT count(*) FROM sqlite_schema WHERE type = 'table' AND name = $name",

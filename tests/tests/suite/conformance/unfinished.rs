@@ -1,0 +1,166 @@
+//! A reserve call that has committed a step and not ended is kept past its TTL, and never dropped
+//! in silence.
+
+use super::{postgres::secure_rows, prelude::*};
+use crate::capture::{Log, Metrics};
+
+with_steps!(
+    a_late_retry_repeats_no_step_after_a_failure,
+    a_late_retry_repeats_no_step_after_a_crash,
+    a_call_that_has_ended_or_has_no_step_lasts_one_ttl,
+    the_longer_of_the_ttl_and_the_retention_period_counts,
+    the_sweep_logs_and_counts_each_unfinished_call,
+);
+places!([postgres_reserve pgbouncer_reserve] the_sweep_tells_unfinished_calls_under_row_security);
+
+const TTL: Duration = Duration::from_millis(50);
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+fn refund() -> Action {
+    step("refund", [write("refund")])
+}
+
+fn outage() -> Action {
+    fail(Status::unavailable("the provider is down"))
+}
+
+/// Waits until a TTL has passed by the database's clock.
+async fn one_ttl_later(node: &Node) {
+    let witness = Call::to(TRANSACT).key("witness");
+    node.send(&witness).await.executed();
+    expired(node, &witness).await;
+}
+
+async fn a_late_retry_repeats_no_step_after_a_failure(w: World) {
+    let (node, impatient) =
+        (w.probe().ttl(TTL).start().await, w.probe().ttl(TTL).timeout(BRIEF).start().await);
+    let calls = ["error", "panic", "timeout", "resumed"].map(|key| Call::to(STEPS).key(key));
+    node.send(&calls[0].doing([refund(), outage()])).await.failed(Code::Unavailable);
+    node.send(&calls[1].doing([refund(), panic("oops")])).await.refused(Reason::HandlerFailed);
+    impatient.send(&calls[2].doing([refund(), gate("never")])).await.refused(Reason::Timeout);
+    in_flight(&impatient, 0).await;
+    // The second attempt fails before it comes to the step that the first one committed.
+    for script in [vec![refund(), outage()], vec![outage()]] {
+        node.send(&calls[3].doing(script)).await.failed(Code::Unavailable);
+    }
+
+    one_ttl_later(&node).await;
+    assert_eq!(node.runtime().sweep().await.unwrap(), 1);
+    for call in &calls {
+        let left = record(&node, call).await.unwrap().expires_in;
+        assert!(left <= 30 * DAY && left > 29 * DAY, "{left:?}");
+        node.send(&call.doing([refund()])).await.executed();
+    }
+    assert_eq!(w.db().count("effects").await, 4);
+}
+
+/// Kills a server under two calls: `stepped` has committed a step, and `stepless` has not.
+async fn crash(w: &World, probe: Probe) -> Call {
+    let server = probe.spawn().await;
+    let (stepped, stepless) = (Call::to(STEPS_BRIEF).key("stepped"), Call::to(STEPS_BRIEF).key("stepless"));
+    let _dying =
+        [server.send(&stepped.doing([refund(), gate("g")])), server.send(&stepless.doing([gate("g")]))];
+    w.board.reached_by("g", 2).await;
+    server.kill();
+    stepped
+}
+
+async fn sweep_until(node: &Node, count: u64) {
+    let mut swept = 0;
+    eventually("the records are swept", async || {
+        swept += node.runtime().sweep().await.unwrap();
+        swept >= count
+    })
+    .await;
+    assert_eq!(swept, count);
+}
+
+async fn a_late_retry_repeats_no_step_after_a_crash(w: World) {
+    let stepped = crash(&w, w.probe().ttl(TTL)).await;
+    let node = w.probe().ttl(LEASE + TTL).start().await;
+    one_ttl_later(&node).await;
+    sweep_until(&node, 2).await;
+    assert_eq!(w.db().texts("SELECT idempotency_key AS v FROM onceward_records").await, ["stepped"]);
+
+    node.send(&stepped.doing([refund()])).await.executed();
+    assert_eq!(w.db().effects().await, ["refund"]);
+}
+
+async fn a_call_that_has_ended_or_has_no_step_lasts_one_ttl(w: World) {
+    let (log, _capturing) = Log::capture();
+    let node = w.probe().ttl(TTL).start().await;
+    let call = |key, script: &[Action]| Call::to(STEPS).key(key).doing(script);
+    let calls = [
+        call("completed", &[refund()]),
+        call("declined", &[refund(), fail(Status::failed_precondition("declined"))]),
+        call("no step", &[outage()]),
+        call("rolled back", &[step("refund", [write("refund"), outage()])]),
+    ];
+    for call in &calls {
+        _ = node.send(call).await;
+        expired(&node, call).await;
+    }
+    assert_eq!(node.runtime().sweep().await.unwrap(), 4);
+    assert_eq!(log.lines_with("unfinished"), [""; 0]);
+}
+
+async fn the_longer_of_the_ttl_and_the_retention_period_counts(w: World) {
+    for (key, ttl, retention) in [("retention", DAY, 3 * DAY), ("ttl", 3 * DAY, DAY)] {
+        let (node, call) = (w.probe().ttl(ttl).retention(retention).start().await, Call::to(STEPS).key(key));
+        node.send(&call.doing([refund(), outage()])).await.failed(Code::Unavailable);
+        let left = record(&node, &call).await.unwrap().expires_in;
+        assert!(left <= 3 * DAY && left + PATIENCE > 3 * DAY, "{key}: {left:?}");
+    }
+}
+
+async fn reports_each_unfinished_call(w: &World, probe: impl Fn() -> Probe) {
+    let (log, _capturing) = Log::capture();
+    let metrics = Metrics::default();
+    let _recording = metrics::set_default_local_recorder(&metrics);
+    let probe = || probe().ttl(TTL).retention(TTL * 2);
+    let node = probe().start().await;
+    let failed = Call::to(STEPS).tenant("other").key("failed").doing([refund(), step("more", []), outage()]);
+    node.send(&failed).await.failed(Code::Unavailable);
+    crash(w, probe()).await;
+    sweep_until(&node, 3).await;
+
+    let warnings = log.lines_with("unfinished");
+    assert_eq!(warnings.len(), 2, "{warnings:?}");
+    for fields in [
+        r#"method="probe.v1.Local.Steps" tenant="other" key="failed" steps=2"#,
+        r#"method="probe.v1.Local.StepsBrief" tenant="acme" key="stepped" steps=1"#,
+    ] {
+        assert!(warnings.iter().any(|line| line.contains("WARN") && line.contains(fields)), "{warnings:?}");
+    }
+    for line in [
+        "onceward_records_swept_total = 3",
+        "onceward_unfinished_swept_total probe.v1.Local.Steps = 1",
+        "onceward_unfinished_swept_total probe.v1.Local.StepsBrief = 1",
+    ] {
+        assert!(metrics.lines().contains(&line.to_owned()), "{line} in {:#?}", metrics.lines());
+    }
+}
+
+async fn the_sweep_logs_and_counts_each_unfinished_call(w: World) {
+    reports_each_unfinished_call(&w, || w.probe()).await;
+    assert_eq!((w.db().count("onceward_records").await, w.db().count("onceward_steps").await), (0, 0));
+}
+
+/// The sweep's policy lets it see every record, and no step.
+async fn the_sweep_tells_unfinished_calls_under_row_security(w: World) {
+    secure_rows(&w).await;
+    let policy = "USING (current_setting('onceward.sweep', true) = 'on')";
+    w.db().execute(&format!("CREATE POLICY onceward_sweep ON onceward_records {policy}")).await;
+    reports_each_unfinished_call(&w, || w.probe().tenant_setting("app.tenant")).await;
+
+    // A runtime that cannot name a tenant sees no steps, and must not take that for none.
+    let secured = w.probe().tenant_setting("app.tenant").ttl(LEASE + TTL).start().await;
+    let server = w.probe().tenant_setting("app.tenant").ttl(TTL).spawn().await;
+    let call = Call::to(STEPS_BRIEF).key("hidden");
+    let _dying = server.send(&call.doing([refund(), gate("h")]));
+    w.board.reached("h").await;
+    server.kill();
+    one_ttl_later(&secured).await;
+    assert_eq!(w.start().await.runtime().sweep().await.unwrap(), 1);
+    assert!(record(&secured, &call).await.is_some());
+}
