@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     Begin, Connection, SqlError, Transaction,
+    begin::Purpose,
     checkout::Checkout,
     engine::{Command, Reply, Survey},
     query::{Statement, Value},
@@ -14,7 +15,7 @@ use super::{
 };
 use crate::{
     fault::Fault,
-    store::{Claim, Owner, Record},
+    store::{Claim, Owner, Record, State},
 };
 
 pub(crate) struct Database<C> {
@@ -154,26 +155,53 @@ impl<C: Connection> Database<C> {
     ) -> Result<Result<Transaction<C>, Record>, SqlError> {
         let begin = &begin;
         bid_until_decided(Bid::new(replacing), |bid| async move {
+            if let Bid::TakeOver(owner) = bid
+                && let Some(obstacle) = self.evict(claim, owner, begin).await?
+            {
+                return Ok(Err(obstacle));
+            }
             let (mut session, mut commands) = self.session(begin.clone()).await?;
             if let Some(record) = self.glance(&mut session, bid, claim).await? {
                 return Ok(Err(Found::Live(record)));
             }
             bid.place(&mut commands, &self.statements, claim, "spent");
             commands.extend(undoable.then_some(MARK));
-            if let Bid::TakeOver(_) = bid {
-                commands.push(Command::Query(self.statements.count_steps.of(claim, &[])));
-            }
-            let reply = session.exchange(commands).await?;
-            // Part of the effect has committed in steps, and this handler would do all of it again.
-            let half_done = reply.number() > 0;
-            if reply.count == 1 && !half_done {
+            if session.exchange(commands).await?.count == 1 {
                 return Ok(Ok(Transaction::new(session, self.statements.clone())));
             }
-            // A statement of its own, to see a rival that committed while the bid waited. A record
-            // that is half done reads as our own claim has left it: spent.
+            // A statement of its own, to see a rival that committed while the bid waited.
             let read = Command::Query(self.statements.read.of(claim, &[]));
             Ok(Err(session.exchange(vec![read, Command::Rollback]).await?.row.into()))
         })
         .await
+    }
+
+    /// Ends the reservation that `owner` left when the method was in reserve mode, so that a
+    /// transactional handler can take the key over. Returns what is in the way of that, if anything.
+    ///
+    /// It is a transaction of its own. Above READ COMMITTED, the handler's would take its snapshot
+    /// before waiting for a step that is committing, and then would not see that step.
+    async fn evict(&self, claim: &Claim, owner: Owner, handler: &Begin) -> Result<Option<Found>, SqlError> {
+        let mut begin = Begin::own(Purpose::Write, claim.key().tenant()).idle_at_most(handler.idle_limit());
+        begin.patience = handler.patience;
+        let (mut session, mut commands) = self.session(begin).await?;
+        let evict = self.statements.evict.of(claim, &[("replacing", Value::blob(owner.as_bytes()))]);
+        commands.extend([evict, self.statements.count_steps.of(claim, &[])].map(Command::Query));
+        let reply = session.exchange(commands).await?;
+        let obstacle = match (reply.count, reply.number()) {
+            (1, 0) => return session.exchange(vec![Command::Commit]).await.map(|_| None),
+            // Part of the effect has committed in steps, and this handler would do all of it again.
+            (1, _) => Found::Live(Record::new(
+                State::Spent,
+                claim.fingerprint().clone(),
+                owner,
+                Duration::ZERO,
+                claim.ttl(),
+            )),
+            // The record has changed, and the next bid will read it.
+            _ => Found::Nothing,
+        };
+        session.roll_back().await;
+        Ok(Some(obstacle))
     }
 }

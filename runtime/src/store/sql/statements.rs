@@ -30,6 +30,9 @@ pub(super) struct Statements {
     pub(super) insert: Arc<Statement>,
     /// Of the rivals that saw the same vacant record, the first changes its owner and the others miss.
     pub(super) take_over: Arc<Statement>,
+    /// Releases a vacant record, once any step of its owner's that is committing has done so. After
+    /// that, none can commit.
+    pub(super) evict: Arc<Statement>,
     /// Misses if a rival has reclaimed the key since we saw it expired. Steps go with their record.
     pub(super) delete_expired: Arc<Statement>,
     pub(super) read: Arc<Statement>,
@@ -71,6 +74,11 @@ impl Statements {
         let write = |sql: &str| read(&[], sql);
 
         let held = "id = $id AND owner = $owner AND state = 'reserved'";
+        let vacant = format!(
+            "id = {id_after_steps} AND owner = $replacing AND expires_at > {now} \
+             AND (state = 'released' OR state = 'reserved' AND lease_until <= {now})"
+        );
+        let released = format!("state = 'released', lease_until = 0, expires_at = {now} + $ttl");
         let lease = format!("lease_until = {now} + $lease, expires_at = {now} + $lease + $retention");
         let complete = |states: &str| {
             format!(
@@ -95,10 +103,9 @@ impl Statements {
                  t, t + $lease, t + $lease + $retention, t + $ttl FROM (SELECT {now} AS t) AS clock WHERE TRUE {or_skip}"
             )),
             take_over: write(&format!(
-                "UPDATE {records} SET state = $state, owner = $owner, {lease}, sweep_at = {now} + $ttl \
-                 WHERE id = {id_after_steps} AND owner = $replacing AND expires_at > {now} \
-                 AND (state = 'released' OR state = 'reserved' AND lease_until <= {now})"
+                "UPDATE {records} SET state = $state, owner = $owner, {lease}, sweep_at = {now} + $ttl WHERE {vacant}"
             )),
+            evict: write(&format!("UPDATE {records} SET {released} WHERE {vacant}")),
             delete_expired: write(&format!("DELETE FROM {records} WHERE id = $id AND expires_at <= {now}")),
             read: read(
                 &[Text, Blob, Blob, Blob, Int, Int, Int, Int],
@@ -110,9 +117,7 @@ impl Statements {
             complete_claim: write(dialect.complete_claim.unwrap_or(&complete("'spent'"))),
             renew: write(&format!("UPDATE {records} SET {lease} WHERE {held}")),
             complete: write(&complete("'reserved', 'completed'")),
-            release: write(&format!(
-                "UPDATE {records} SET state = 'released', lease_until = 0, expires_at = {now} + $ttl WHERE {held}"
-            )),
+            release: write(&format!("UPDATE {records} SET {released} WHERE {held}")),
             release_or_retain: write(&format!(
                 "UPDATE {records} SET state = 'released', lease_until = {}, expires_at = {now} + {}, sweep_at = {} \
                  WHERE {held}",
