@@ -5,11 +5,11 @@ use std::{error::Error, future::poll_fn, pin::Pin, sync::Arc, task::Poll, time::
 
 use bytes::Bytes;
 use tokio::time::Instant;
-use tonic::{Response, Status};
+use tonic::{Code, Response, Status};
 
 use super::{
     load::{Permit, overloaded},
-    outcome::{Outcome, is_client_fault},
+    outcome::{Outcome, is_client_fault, not_stored},
     turns::Turns,
 };
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
     error::store_unavailable,
     plan::Plan,
     spec::DedupSpec,
-    store::{Claim, Record, State, sql::Crowded},
+    store::{Claim, Record, State, Store, sql::Crowded},
     supervise::Progress,
     telemetry::{self, Event},
     trial::{Pace, Trial},
@@ -91,20 +91,25 @@ impl Attempt {
         .await
     }
 
-    /// What to store of a handler's result, if anything.
-    pub(super) fn outcome(&self, result: &Result<Response<Wire>, Status>) -> Option<Bytes> {
+    /// What to put in `store` of a handler's result, if anything.
+    pub(super) fn outcome(
+        &self,
+        result: &Result<Response<Wire>, Status>,
+        store: &dyn Store,
+    ) -> Option<Bytes> {
         let cap = self.spec.max_response_bytes;
-        match result {
+        let (code, outcome) = match result {
             Ok(response) if cap > 0 && response.get_ref().0.len() as u64 > cap => {
-                telemetry::count(Event::ResponseNotStored, self.method());
-                tracing::warn!(bytes = response.get_ref().0.len(), cap, "the reply is too large to store");
-                Some(Outcome::not_stored())
+                return Some(not_stored(self.method(), Code::Ok, response.get_ref().0.len()));
             }
-            Ok(response) => Some(Outcome::of_reply(response)),
-            Err(status) => {
-                (self.spec.record_errors && is_client_fault(status)).then(|| Outcome::of_error(status))
+            Ok(response) => (Code::Ok, Outcome::of_reply(response)),
+            Err(status) if self.spec.record_errors && is_client_fault(status) => {
+                (status.code(), Outcome::of_error(status))
             }
-        }
+            Err(_) => return None,
+        };
+        let fits = outcome.len() <= store.max_outcome_bytes();
+        Some(if fits { outcome } else { not_stored(self.method(), code, outcome.len()) })
     }
 
     pub(super) fn answer(&self, result: Result<Response<Wire>, Status>) -> Answer {

@@ -11,9 +11,13 @@ use tokio::{
     sync::{oneshot, watch},
     time::{Instant, sleep, timeout, timeout_at},
 };
+use tonic::Code;
 use tracing::Instrument;
 
-use super::load::Permit;
+use super::{
+    load::Permit,
+    outcome::{Outcome, not_stored},
+};
 use crate::{
     Reason, Refusal,
     dispose::{Disposable, in_background},
@@ -21,6 +25,9 @@ use crate::{
     supervise::Stage,
     telemetry::{self, Event},
 };
+
+/// No store is taken to have a limit below this many bytes, unless it says so.
+const LARGE_OUTCOME: usize = 32 << 10;
 
 #[derive(Clone)]
 pub(super) enum Ending {
@@ -176,18 +183,40 @@ impl Keeper {
         }
     }
 
-    async fn finish(&self, ending: Ending, applied: Option<oneshot::Sender<bool>>, valid_until: Instant) {
+    async fn finish(
+        &self,
+        mut ending: Ending,
+        applied: Option<oneshot::Sender<bool>>,
+        mut valid_until: Instant,
+    ) {
         if let Some(answer) = self.write(Some(ending.clone())).await {
             applied.map(|applied| applied.send(answer));
             return;
         }
         drop(applied);
+        let method = self.claim.key().method();
         let completing = matches!(ending, Ending::Complete(_));
         if completing {
-            telemetry::count(Event::CompletionFailed, self.claim.key().method());
+            telemetry::count(Event::CompletionFailed, method);
         }
+        // A store may have a limit on size that it has not stated. If it takes a renewal and then fails
+        // on a large outcome, and does so twice, it is not down: it will never take that outcome.
+        let mut renewals = 0;
         while Instant::now() < valid_until {
             sleep(self.pause()).await;
+            let asked = Instant::now();
+            let is_large = matches!(&ending, Ending::Complete(outcome) if outcome.len() > LARGE_OUTCOME);
+            if is_large && self.write(None).await == Some(true) {
+                valid_until = asked + self.claim.lease();
+                renewals += 1;
+            }
+            if let Ending::Complete(outcome) = &ending
+                && is_large
+                && renewals > 2
+            {
+                let code = Outcome::decode(outcome).map_or(Code::Ok, |outcome| outcome.code());
+                ending = Ending::Complete(not_stored(method, code, outcome.len()));
+            }
             match self.write(Some(ending.clone())).await {
                 Some(true) => return,
                 Some(false) => break,

@@ -14,6 +14,7 @@ use crate::{
     Reason, Refusal,
     refusal::is_unsettled,
     store::{Record, State},
+    telemetry::{self, Event},
     wire::Wire,
 };
 
@@ -25,7 +26,7 @@ const HEADER: usize = 1 + 4;
 pub enum Outcome {
     /// With a reply, or with an error that was recorded.
     Answered(Result<Response<Wire>, Status>),
-    /// With a reply over the method's cap.
+    /// With a reply over the method's cap, or too large for the store.
     NotStored,
 }
 
@@ -71,8 +72,19 @@ impl Outcome {
         )
     }
 
-    pub(crate) fn not_stored() -> Bytes {
-        seal(&[], &Envelope { not_stored: true, ..Envelope::default() })
+    /// What is stored in place of an outcome that is too large: only how the call ended.
+    fn too_large(code: Code) -> Bytes {
+        match code {
+            Code::Ok => seal(&[], &Envelope { not_stored: true, ..Envelope::default() }),
+            code => Self::of_error(&Status::new(code, "the first call's error was too large to store")),
+        }
+    }
+
+    pub(crate) fn code(&self) -> Code {
+        match self {
+            Self::Answered(Ok(_)) | Self::NotStored => Code::Ok,
+            Self::Answered(Err(status)) => status.code(),
+        }
     }
 
     /// `None` if the bytes are damaged, or in a newer format.
@@ -97,10 +109,7 @@ impl Record {
     /// The code that the key's call ended with, if it is completed and its outcome can be read.
     pub fn code(&self) -> Option<Code> {
         let State::Completed { outcome } = &self.state else { return None };
-        Some(match Outcome::decode(outcome)? {
-            Outcome::Answered(Ok(_)) | Outcome::NotStored => Code::Ok,
-            Outcome::Answered(Err(status)) => status.code(),
-        })
+        Some(Outcome::decode(outcome)?.code())
     }
 }
 
@@ -127,6 +136,13 @@ pub(super) fn seal(prefix: &[u8], message: &impl Message) -> Bytes {
 pub(super) fn unseal(sealed: &Bytes) -> Option<Bytes> {
     let ([VERSION, checksum @ ..], payload) = sealed.split_first_chunk::<HEADER>()? else { return None };
     Sha256::digest(payload).starts_with(checksum).then(|| sealed.slice(HEADER..))
+}
+
+/// Counts and logs an outcome of `bytes` that cannot be kept, and gives what to store in its place.
+pub(super) fn not_stored(method: &'static str, code: Code, bytes: usize) -> Bytes {
+    telemetry::count(Event::ResponseNotStored, method);
+    tracing::warn!(bytes, "the reply is too large to store");
+    Outcome::too_large(code)
 }
 
 pub(crate) fn lost() -> Refusal {

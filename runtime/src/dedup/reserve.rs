@@ -65,7 +65,7 @@ pub(crate) async fn run<C: Send + 'static>(
     let steps = Steps::new(attempt, resumed);
     let reservation = Reservation::new(attempt, database, steps.clone());
     let result = handle(attempt, trial, handler(reservation), Some(&lease)).await;
-    let outcome = result.as_ref().ok().and_then(|result| attempt.outcome(result));
+    let outcome = result.as_ref().ok().and_then(|result| attempt.outcome(result, &*store));
     let ending = match (&outcome, &result) {
         (Some(outcome), _) => Ending::Complete(outcome.clone()),
         (None, Ok(Err(status))) if is_client_fault(status) => {

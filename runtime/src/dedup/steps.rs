@@ -28,7 +28,7 @@ use crate::{
     fault::Fault,
     lending::{self, Lending},
     store::{
-        Claim,
+        Claim, Store,
         sql::{Begin, Database, SqlError},
     },
     telemetry::{self, Event},
@@ -150,6 +150,11 @@ impl Steps {
         };
         let result = step_result::encode(&value);
         if let Some(claim) = &self.claim {
+            if result.len() > database.max_outcome_bytes() {
+                tx.roll_back().await;
+                let error = format!("the result of the step {name:?} is too large for the database to store");
+                return Err(Error::fault(Fault::Data, error));
+            }
             if !tx.save_step(claim, name, result.clone()).await.map_err(failed)? {
                 tx.roll_back().await;
                 return Err(Error::refused(lease::lost(self.method)));

@@ -54,7 +54,7 @@ async fn keyed<C: Connection>(
         |replacing| database.claim(claim, replacing, begin(attempt), attempt.spec.record_errors).err_into();
     match contest::enter(attempt, claim, Some(&mut turn), bid).await? {
         Contest::Won { prize: tx, resumed } => {
-            let executed = execute(attempt, claim, tx, &mut turn, handler).await;
+            let executed = execute(attempt, claim, database, tx, &mut turn, handler).await;
             executed.map_err(|refusal| refusal.after_earlier_run(resumed))
         }
         Contest::Replayed(answer) => Ok(answer),
@@ -65,13 +65,14 @@ async fn keyed<C: Connection>(
 async fn execute<C: Connection>(
     attempt: &Attempt,
     claim: &Claim,
+    database: &Database<C>,
     mut tx: Transaction<C>,
     turn: &mut Turn<'_>,
     handler: Handler<C>,
 ) -> Result<Answer, Refusal> {
     attempt.progress.enter(Stage::Running);
     let result = handle(attempt, &mut tx, handler).await;
-    let Some(outcome) = result.as_ref().ok().and_then(|result| attempt.outcome(result)) else {
+    let Some(outcome) = result.as_ref().ok().and_then(|result| attempt.outcome(result, database)) else {
         tx.roll_back().await;
         return result.map(|result| attempt.answer(result));
     };

@@ -28,7 +28,7 @@ pub struct MemoryStore(Arc<Mutex<Table>>);
 impl MemoryStore {
     /// A store that holds up to `max_bytes`, counting 512 bytes for each record beside its outcome.
     ///
-    /// An outcome over a quarter of that is not kept: its key is [spent](State::Spent).
+    /// A reply over a quarter of that is not kept: its retries get `RESPONSE_NOT_STORED`.
     pub fn new(max_bytes: usize) -> Self {
         Self(Arc::new(Mutex::new(Table { max_bytes, ..Table::default() })))
     }
@@ -117,6 +117,10 @@ impl Store for MemoryStore {
         let expired: Vec<Id> =
             table.entries.iter().filter(|(_, entry)| entry.expires <= now).map(|(id, _)| *id).collect();
         Ok(expired.iter().filter_map(|id| table.remove(id)).count() as u64)
+    }
+
+    fn max_outcome_bytes(&self) -> usize {
+        self.table().max_bytes / 4
     }
 }
 

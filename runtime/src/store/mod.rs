@@ -71,6 +71,12 @@ pub trait Store: Send + Sync + 'static {
     async fn sweep(&self) -> Result<u64, StoreError> {
         Ok(0)
     }
+
+    /// The largest outcome that [`complete`](Self::complete) can take. A larger reply is sent to its
+    /// caller and recorded as not stored, so that the handler does not run again.
+    fn max_outcome_bytes(&self) -> usize {
+        usize::MAX
+    }
 }
 
 #[async_trait]
@@ -105,6 +111,10 @@ impl<S: Store + ?Sized> Store for Arc<S> {
 
     async fn sweep(&self) -> Result<u64, StoreError> {
         S::sweep(self).await
+    }
+
+    fn max_outcome_bytes(&self) -> usize {
+        S::max_outcome_bytes(self)
     }
 }
 

@@ -84,6 +84,8 @@ pub struct Survey {
     /// The limits that the connection has already. Ours never loosen them.
     pub(super) statement_limit: Option<Duration>,
     pub(super) idle_limit: Option<Duration>,
+    /// The most bytes that a statement or a row may have, where the server sets that.
+    pub(super) packet_limit: Option<usize>,
 }
 
 #[derive(Clone, Debug)]

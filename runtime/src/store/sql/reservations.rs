@@ -78,6 +78,11 @@ impl<C: Connection> Store for Database<C> {
             None => Ok(self.sweep_records().await?),
         }
     }
+
+    fn max_outcome_bytes(&self) -> usize {
+        // PostgreSQL and SQLite take a gigabyte. The rest of the row needs room too.
+        self.survey.packet_limit.unwrap_or(1_000_000_000).saturating_sub(1024)
+    }
 }
 
 impl<C: Connection> Database<C> {

@@ -60,8 +60,17 @@ async fn a_reply_too_large_for_the_store_is_never_made_again() {
     let node = serve_on(&store, &board).await;
     let call = Call::to(BEST_EFFORT).key("key").doing([pad(2 << 20)]);
     node.send(&call).await.executed();
-    node.send(&call).await.refused(Reason::OutcomeLost);
+    node.send(&call).await.refused(Reason::ResponseNotStored);
     assert!(store.bytes() <= BOUND);
+}
+
+#[tokio::test]
+async fn an_error_too_large_for_the_store_is_recorded_by_its_code() {
+    let node = serve_on(&MemoryStore::new(4000), &Board::default()).await;
+    let error = Status::with_details(Code::NotFound, "no such card", vec![7; 2000].into());
+    let call = Call::to(BEST_EFFORT_STRICT).key("key").doing([fail(error)]);
+    assert_eq!(node.send(&call).await.failed(Code::NotFound).details().len(), 2000);
+    assert!(node.send(&call).await.replayed_error(Code::NotFound).details().is_empty());
 }
 
 #[tokio::test]

@@ -21,6 +21,7 @@ mod keys;
 mod leases;
 mod memory;
 mod outages;
+mod oversize;
 mod own_store;
 mod path;
 mod plain;

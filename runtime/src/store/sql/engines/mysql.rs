@@ -55,6 +55,13 @@ macro_rules! engine {
         impl Engine for $connection {
             const DIALECT: &'static Dialect = &DIALECT;
 
+            async fn survey(&mut self) -> Result<Survey, SqlError> {
+                let limit = Statement::new("SELECT CAST(@@max_allowed_packet AS SIGNED)", "", &[Column::Int]);
+                let commands = vec![Command::Query(limit.unbound())];
+                let reply = self.exchange(commands, &Survey::default(), &Interrupt::default()).await?;
+                Ok(Survey { packet_limit: reply.number().try_into().ok(), ..Survey::default() })
+            }
+
             async fn exchange(&mut self, commands: Vec<Command>, _: &Survey, _: &Interrupt) -> Result<Reply, SqlError> {
                 use diesel_async::SimpleAsyncConnection;
 

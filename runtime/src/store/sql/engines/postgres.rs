@@ -82,6 +82,7 @@ impl Engine for AsyncPgConnection {
             statement_limit: positive(1).map(Duration::from_millis),
             idle_limit: positive(2).map(Duration::from_millis),
             checks_client: positive(3).is_some(),
+            packet_limit: None,
         })
     }
 

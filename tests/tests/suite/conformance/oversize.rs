@@ -1,0 +1,68 @@
+//! What is too large for the store is recorded as such, and never makes the handler run again.
+
+use onceward::CircuitBreaker;
+
+use super::prelude::*;
+
+places!([mariadb mysql mariadb_reserve mysql_reserve] a_reply_over_the_packet_limit_is_recorded_as_not_stored);
+places!([mariadb_reserve redis_reserve] so_is_a_reply_over_a_limit_that_was_lowered_after_start_up);
+
+places!([mariadb mysql] a_statement_over_the_packet_limit_is_no_outage);
+
+const LIMIT: u32 = 1 << 20;
+
+async fn lower_the_limit(w: &World) {
+    let server = w.store_server();
+    if w.home == Home::Redis {
+        let mut redis =
+            redis::Client::open(server.url()).unwrap().get_multiplexed_async_connection().await.unwrap();
+        redis::cmd("CONFIG").arg(("SET", "proto-max-bulk-len", LIMIT)).exec_async(&mut redis).await.unwrap();
+    } else {
+        server.connect().await.execute(&format!("SET GLOBAL max_allowed_packet = {LIMIT}")).await.unwrap();
+    }
+}
+
+async fn a_reply_over_the_packet_limit_is_recorded_as_not_stored(w: World) {
+    let w = w.apart().await;
+    lower_the_limit(&w).await;
+    let node = w.start().await;
+    // Either side of the limit, and closer and closer to it, each call has one of two fates.
+    let sizes = [2 * LIMIT, LIMIT, LIMIT - 100, LIMIT - 500, LIMIT - 1100, LIMIT - 2000];
+    let mut replayed = Vec::new();
+    for size in sizes {
+        let call = w.call().key(size.to_string()).doing([w.effect(), pad(size)]);
+        let first = node.send(&call).await.executed();
+        match node.send(&call).await {
+            Ok(replay) => replayed.push((size, Ok(replay).replayed() == first)),
+            refused => _ = refused.refused(Reason::ResponseNotStored),
+        }
+    }
+    assert_eq!(replayed.last(), Some(&(LIMIT - 2000, true)));
+    assert_eq!(w.effects().await, sizes.len());
+}
+
+async fn so_is_a_reply_over_a_limit_that_was_lowered_after_start_up(w: World) {
+    let w = w.apart().await;
+    let (probe, proxy) = w.proxied().await;
+    let node = probe.start().await;
+    lower_the_limit(&w).await;
+    // A connection keeps the limit that it began with.
+    proxy.cut();
+
+    let call = w.call().doing([w.effect(), pad(2 * LIMIT)]);
+    retry_past(&[Reason::StoreUnavailable], &node, &call).await.executed();
+    retry_past(&[Reason::StoreUnavailable, Reason::InFlight], &node, &call)
+        .await
+        .refused(Reason::ResponseNotStored);
+    assert_eq!(w.effects().await, 1);
+}
+
+async fn a_statement_over_the_packet_limit_is_no_outage(w: World) {
+    let w = w.apart().await;
+    lower_the_limit(&w).await;
+    let breaker = CircuitBreaker::new().consecutive_failures(1);
+    let node = w.probe().tune(move |builder| builder.default_circuit_breaker(breaker)).start().await;
+    let huge = sql(format!("SELECT '{}'", "x".repeat(2 * LIMIT as usize)));
+    node.send(&w.call().doing([huge])).await.refused(Reason::HandlerFailed);
+    node.send(&w.call()).await.executed();
+}
