@@ -20,7 +20,7 @@ impl Fault {
         use diesel::result::{DatabaseErrorKind as Kind, Error};
 
         match error {
-            Error::NotFound => Self::Data,
+            Error::NotFound | Error::SerializationError(_) => Self::Data,
             Error::QueryBuilderError(cause) if cause.is::<diesel::result::EmptyChangeset>() => Self::Data,
             Error::BrokenTransactionManager
             | Error::NotInTransaction
@@ -28,19 +28,24 @@ impl Fault {
             Error::RollbackErrorOnCommit { commit_error, .. } => Self::of(commit_error),
             Error::DatabaseError(kind, info) => match kind {
                 Kind::SerializationFailure => Self::Conflict,
-                Kind::ClosedConnection | Kind::UnableToSendCommand | Kind::ReadOnlyTransaction => {
-                    Self::Unavailable
-                }
+                Kind::ClosedConnection | Kind::ReadOnlyTransaction => Self::Unavailable,
+                // diesel-async gives this kind to every error of tokio-postgres's own.
+                Kind::UnableToSendCommand => Self::of_message(info.message()).unwrap_or(Self::Unavailable),
                 Kind::UniqueViolation
                 | Kind::ForeignKeyViolation
                 | Kind::NotNullViolation
                 | Kind::CheckViolation
                 | Kind::RestrictViolation
                 | Kind::ExclusionViolation => Self::Data,
-                _ => info
-                    .sqlstate()
-                    .and_then(|state| Self::of_sqlstate(state.as_str()))
-                    .unwrap_or_else(|| Self::of_message(info.message())),
+                _ => {
+                    let state = info.sqlstate();
+                    let by_code = state.as_ref().and_then(|state| Self::of_sqlstate(state.as_str()));
+                    match (by_code, Self::of_message(info.message())) {
+                        // MySQL files a packet that is too large among the failures of a connection.
+                        (Some(Self::Unavailable), Some(Self::Data)) => Self::Data,
+                        (by_code, by_message) => by_code.or(by_message).unwrap_or(Self::Other),
+                    }
+                }
             },
             _ => Self::Other,
         }
@@ -57,20 +62,41 @@ impl Fault {
         })
     }
 
-    /// diesel passes on no code for these errors of SQLite and MySQL, only their text.
-    fn of_message(message: &str) -> Self {
-        [
-            ("database is locked", Self::Conflict),
-            ("Lock wait timeout exceeded", Self::Conflict),
-            ("Record has changed since last read", Self::Conflict),
-            ("no such savepoint", Self::Broken),
-            ("SAVEPOINT", Self::Broken),
-            ("Input/output error", Self::Unavailable),
-            ("Connection to the server is closed", Self::Unavailable),
-            ("Connection was killed", Self::Unavailable),
-        ]
-        .into_iter()
-        .find_map(|(text, fault)| message.contains(text).then_some(fault))
-        .unwrap_or(Self::Other)
+    /// For the errors whose code diesel does not pass on: the drivers' own, SQLite's, and those that
+    /// MySQL files under one general SQLSTATE. MySQL's are in English within our transactions.
+    ///
+    /// Only the start of a message is matched, because the rest can quote a caller's values.
+    fn of_message(message: &str) -> Option<Self> {
+        const STARTS: &[(&str, Fault)] = &[
+            // tokio-postgres
+            ("error encoding message to server", Fault::Data),
+            ("error serializing parameter", Fault::Data),
+            ("error deserializing column", Fault::Other),
+            ("expected ", Fault::Other),
+            // SQLite
+            ("database is locked", Fault::Conflict),
+            ("no such savepoint", Fault::Broken),
+            ("too many SQL variables", Fault::Data),
+            ("too many terms in compound SELECT", Fault::Data),
+            ("Expression tree is too large", Fault::Data),
+            ("string or blob too big", Fault::Data),
+            ("integer overflow", Fault::Data),
+            ("malformed JSON", Fault::Data),
+            // MySQL and MariaDB
+            ("Lock wait timeout exceeded", Fault::Conflict),
+            ("Record has changed since last read", Fault::Conflict),
+            ("SAVEPOINT", Fault::Broken),
+            ("Connection was killed", Fault::Unavailable),
+            ("Prepared statement contains too many placeholders", Fault::Data),
+            ("Got a packet bigger than", Fault::Data),
+            ("Parameter of prepared statement which is set through", Fault::Data),
+            ("Incorrect string value", Fault::Data),
+            // mysql_async
+            ("Driver error: `Packet too large", Fault::Data),
+            ("Driver error: `MySQL supports up to", Fault::Data),
+            ("Input/output error", Fault::Unavailable),
+            ("Driver error: `Connection to the server is closed", Fault::Unavailable),
+        ];
+        STARTS.iter().find_map(|&(start, fault)| message.starts_with(start).then_some(fault))
     }
 }

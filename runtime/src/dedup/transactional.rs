@@ -16,13 +16,13 @@ use super::{
     turns::Turn,
 };
 use crate::{
-    Connection, Error, Refusal, Result,
+    Connection, Effect, Error, Refusal, Result,
     deadline::timed_out,
     error::{Undone, refusal_for},
     fault::Fault,
     store::{
         Claim,
-        sql::{Begin, Database, SqlError, Transaction},
+        sql::{Begin, Commit, Database, SqlError, Transaction},
     },
     supervise::Stage,
     trial::catching,
@@ -145,6 +145,10 @@ fn refuse(attempt: &Attempt, error: &SqlError) -> Refusal {
     match error.fault {
         Fault::Conflict => refusal_for(Fault::Conflict, Undone::Yes),
         Fault::Unavailable | Fault::Other => attempt.store_failed(error),
+        Fault::Data if error.commit == Commit::Rejected => {
+            tracing::error!(%error, "a deferred constraint or trigger rolled the handler's transaction back");
+            refusal_for(Fault::Data, Undone::Yes).with_effect(Effect::None)
+        }
         Fault::Broken | Fault::Data => {
             tracing::error!(%error, "the handler returned, but its transaction had failed or ended");
             refusal_for(Fault::Broken, Undone::Yes)

@@ -182,22 +182,47 @@ impl Interrupt {
 #[error("{source}")]
 pub struct SqlError {
     pub(crate) fault: Fault,
-    commit_sent: bool,
+    pub(crate) commit: Commit,
     source: BoxError,
+}
+
+/// What became of the COMMIT of an exchange that failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Commit {
+    /// None was sent, or a command before it had failed the transaction.
+    NotReached,
+    /// The database answered it with an error, and rolled back.
+    Rejected,
+    /// It was sent, and may have taken effect.
+    Unknown,
 }
 
 impl SqlError {
     pub(super) fn new(fault: Fault, source: impl Into<BoxError>) -> Self {
-        Self { fault, commit_sent: false, source: source.into() }
+        Self { fault, commit: Commit::NotReached, source: source.into() }
     }
 
-    /// Notes the last command that was sent.
-    pub(super) fn at(self, command: Option<&Command>) -> Self {
-        Self { commit_sent: matches!(command, Some(Command::Commit)), ..self }
+    /// Notes the command that failed.
+    pub(super) fn at(self, command: &Command) -> Self {
+        let commit = match (command, self.fault) {
+            (Command::Commit, Fault::Unavailable | Fault::Other) => Commit::Unknown,
+            (Command::Commit, Fault::Conflict | Fault::Data) => Commit::Rejected,
+            _ => Commit::NotReached,
+        };
+        Self { commit, ..self }
     }
 
-    /// Whether COMMIT was sent, and the error is not one by which the database turns it down.
+    /// Notes the last command that was sent, without waiting for the answer that failed.
+    pub(super) fn ahead_of(self, last: &Command) -> Self {
+        match (last, self.commit, self.fault) {
+            (Command::Commit, Commit::NotReached, Fault::Unavailable | Fault::Other) => {
+                Self { commit: Commit::Unknown, ..self }
+            }
+            _ => self,
+        }
+    }
+
     pub(crate) fn may_have_committed(&self) -> bool {
-        self.commit_sent && matches!(self.fault, Fault::Unavailable | Fault::Other)
+        self.commit == Commit::Unknown
     }
 }

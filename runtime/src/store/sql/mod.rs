@@ -32,7 +32,7 @@ pub(crate) use self::{
     begin::Begin,
     checkout::Crowded,
     database::Database,
-    engine::SqlError,
+    engine::{Commit, SqlError},
     pool::Source,
     schema::{Options, SetupError},
     transaction::Transaction,

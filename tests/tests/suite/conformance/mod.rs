@@ -10,6 +10,7 @@ mod answers;
 mod world;
 
 mod crashes;
+mod database_errors;
 mod deadlines;
 mod deploys;
 mod direct;

@@ -31,19 +31,22 @@ const DIALECT: Dialect = Dialect {
     row_security: None,
 };
 
-const RESTORE: &str = "SET SESSION autocommit = @onceward_autocommit, wait_timeout = @onceward_wait_timeout";
+const RESTORE: &str = "SET SESSION autocommit = @onceward_autocommit, wait_timeout = @onceward_wait_timeout, \
+                       lc_messages = @onceward_lc_messages";
 
 static ECHO: LazyLock<Arc<Statement>> =
     LazyLock::new(|| Statement::new("SELECT CAST($number AS SIGNED)", "", &[Column::Int]));
 
-/// `wait_timeout` closes the connection of a frozen process, and so frees its locks.
+/// `wait_timeout` closes the connection of a frozen process, and so frees its locks. Errors are put
+/// in English, because diesel-async drops their numbers and some can be told apart only by their text.
 fn begin_script(begin: &Begin) -> String {
     let seconds = begin.idle_limit().as_secs().saturating_add(1).min(2_147_483);
     let isolation =
         begin.isolation_level().map(|level| format!("SET TRANSACTION {level};")).unwrap_or_default();
     format!(
-        "SET @onceward_autocommit = @@SESSION.autocommit, @onceward_wait_timeout = @@SESSION.wait_timeout;\
-         SET SESSION autocommit = 0, wait_timeout = {seconds}; {isolation} START TRANSACTION"
+        "SET @onceward_autocommit = @@SESSION.autocommit, @onceward_wait_timeout = @@SESSION.wait_timeout, \
+         @onceward_lc_messages = @@SESSION.lc_messages;\
+         SET SESSION autocommit = 0, wait_timeout = {seconds}, lc_messages = 'en_US'; {isolation} START TRANSACTION"
     )
 }
 
@@ -86,7 +89,7 @@ macro_rules! engine {
                             return Err(SqlError::new(Fault::Broken, "a statement was dropped before its answer came"));
                         }
                     }
-                    self.batch_execute(&script).await.map_err(|error| SqlError::from(error).at(Some(command)))?;
+                    self.batch_execute(&script).await.map_err(|error| SqlError::from(error).at(command))?;
                 }
                 Ok(reply)
             }

@@ -19,12 +19,15 @@ use futures_util::future::{join, join_all};
 use tokio::{task::unconstrained, time::timeout};
 
 use super::send;
-use crate::store::sql::{
-    Begin, Connection, SqlError,
-    begin::Purpose,
-    engine::{Command, Depth, Dialect, Engine, Interrupt, Output, Reply, Survey},
-    migrations,
-    query::{Column, Statement, Value},
+use crate::{
+    fault::Fault,
+    store::sql::{
+        Begin, Connection, SqlError,
+        begin::Purpose,
+        engine::{Command, Depth, Dialect, Engine, Interrupt, Output, Reply, Survey},
+        migrations,
+        query::{Column, Statement, Value},
+    },
 };
 
 impl Connection for AsyncPgConnection {}
@@ -130,7 +133,7 @@ async fn pipelined(
     static COMMIT: LazyLock<Arc<Statement>> = LazyLock::new(|| Statement::new("COMMIT", "", &[]));
 
     let scripts: Vec<_> = commands.iter().map_while(|command| script(command, survey)).collect();
-    let queries = &commands[scripts.len()..];
+    let (scripted, queries) = commands.split_at(scripts.len());
     let scripts = async {
         if scripts.is_empty() { Ok(()) } else { { connection }.batch_execute(&scripts.join(";")).await }
     };
@@ -148,14 +151,28 @@ async fn pipelined(
     let (scripts, outputs) = unconstrained(join(scripts, outputs)).await;
 
     let collect = || {
-        scripts?;
+        if let (Err(error), Some(last)) = (scripts, scripted.last()) {
+            return Err(failed(error, last));
+        }
         let mut reply = Reply::default();
         for (command, output) in queries.iter().zip(outputs) {
-            reply.add(command, output?)?;
+            reply.add(command, output.map_err(|error| failed(error, command))?)?;
         }
         Ok(reply)
     };
-    collect().map_err(|error: SqlError| error.at(commands.last()))
+    collect().map_err(|error: SqlError| commands.last().into_iter().fold(error, SqlError::ahead_of))
+}
+
+/// A deferred trigger runs within COMMIT, and can raise any SQLSTATE. Such an error has rolled the
+/// transaction back. Only the classes that tell of a failing connection or server leave that open.
+fn failed(error: diesel::result::Error, command: &Command) -> SqlError {
+    const UNCERTAIN: [&str; 6] = ["08", "40003", "53", "57", "58", "XX"];
+    let is_definite = matches!(&error, diesel::result::Error::DatabaseError(_, info)
+        if info.sqlstate().is_some_and(|state| !UNCERTAIN.iter().any(|class| state.as_str().starts_with(class))));
+    match (command, Fault::of(&error)) {
+        (Command::Commit, Fault::Other) if is_definite => SqlError::new(Fault::Data, error).at(command),
+        (_, fault) => SqlError::new(fault, error).at(command),
+    }
 }
 
 async fn one_by_one(
@@ -171,7 +188,7 @@ async fn one_by_one(
                 connection.batch_execute(&script.unwrap_or_default()).await.map(|()| Output::Nothing)
             }
         };
-        reply.add(command, output.map_err(|error| SqlError::from(error).at(Some(command)))?)?;
+        reply.add(command, output.map_err(|error| failed(error, command))?)?;
     }
     Ok(reply)
 }

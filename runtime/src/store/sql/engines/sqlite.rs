@@ -98,7 +98,7 @@ fn run(
     let mut reply = Reply::default();
     for (index, command) in commands.iter().enumerate() {
         let output =
-            execute(connection, command, interrupt).map_err(|error| SqlError::from(error).at(Some(command)));
+            execute(connection, command, interrupt).map_err(|error| SqlError::from(error).at(command));
         match output.and_then(|output| reply.add(command, output)) {
             Ok(()) => {}
             Err(error) if error.fault != Fault::Conflict => return Some(Err(error)),
