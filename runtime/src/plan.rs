@@ -51,8 +51,12 @@ impl Settings {
         let timeout = defaults.timeout.over(Some(DEFAULT_TIMEOUT), own);
         let timeout = layer.timeout.over(spec.timeout.over(timeout, own), own);
         // A default's burst or bucket was chosen for the default's rate, so a method with a limit
-        // of its own takes none of it.
-        let rate_limit = spec.rate_limit.over(defaults.rate_limit.value(), own);
+        // of its own takes neither.
+        let default_limit = match layer.rate_limit {
+            Setting::On(_) => defaults.rate_limit.value().map(RateLimit::without_burst_and_bucket),
+            Setting::Off | Setting::Unset => defaults.rate_limit.value(),
+        };
+        let rate_limit = spec.rate_limit.over(default_limit, own);
         let breaker = spec.circuit_breaker.over(defaults.circuit_breaker.value(), CircuitBreaker::or);
         let breaker = breaker.or_else(|| layer.circuit.is_some().then(CircuitBreaker::new));
         Merged {

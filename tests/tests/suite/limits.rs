@@ -142,6 +142,38 @@ async fn an_override_wins_field_by_field_or_switches_the_limit_off() {
 }
 
 #[tokio::test]
+async fn an_override_takes_no_burst_or_bucket_that_was_chosen_for_another_rate() {
+    let limiter = Arc::new(BucketNames::default());
+    let desk = Desk::with(|builder| {
+        builder
+            .rate_limiter(limiter.clone())
+            .default_rate_limit(RateLimit::new(5000, HOUR).burst(500).bucket("server").per_tenant(true))
+            .rate_limit(UNSET, RateLimit::new(5, HOUR))
+            .rate_limit(BALANCE, RateLimit::new(5, HOUR))
+            .rate_limit(TOKENS, RateLimit::new(1, HOUR))
+    });
+    let desk = desk.await;
+    // The proto gives `Tokens` a burst of 3.
+    for (method, expected) in [(UNSET, 5), (BALANCE, 5), (TOKENS, 1)] {
+        assert_eq!(admitted(&desk, method).await, expected, "{method}");
+        assert_eq!(*limiter.0.lock().unwrap(), method.name());
+    }
+    assert_eq!(exhaust(&desk, &Call::to(UNSET).tenant("other")).await.0, 5, "it is still per tenant");
+}
+
+/// Remembers the last bucket that it was asked about.
+#[derive(Default)]
+struct BucketNames(Mutex<String>);
+
+#[onceward::async_trait]
+impl RateLimiter for BucketNames {
+    async fn admit(&self, request: LimitRequest<'_>) -> Admission {
+        request.bucket.clone_into(&mut self.0.lock().unwrap());
+        Admission::DecideLocally
+    }
+}
+
+#[tokio::test]
 async fn nonsense_fails_the_build_and_names_the_method() {
     let builder = || Runtime::builder().single_tenant();
     for (builder, expected) in [
