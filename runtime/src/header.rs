@@ -25,6 +25,12 @@ pub(crate) fn timeout(metadata: &MetadataMap) -> Option<Duration> {
     parse_timeout(metadata.as_ref().get(&NAME)?.as_bytes())
 }
 
+/// Whether the caller's gRPC library has sent this call before, as a service config tells it to.
+pub(crate) fn is_retry(metadata: &MetadataMap) -> bool {
+    static NAME: HeaderName = HeaderName::from_static("grpc-previous-rpc-attempts");
+    metadata.as_ref().get(&NAME).is_some_and(|attempts| attempts != "0")
+}
+
 /// Parses up to eight digits and a unit.
 pub fn parse_timeout(value: &[u8]) -> Option<Duration> {
     let (unit, digits) = value.split_last().filter(|(_, digits)| digits.len() <= 8)?;

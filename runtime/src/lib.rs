@@ -45,6 +45,7 @@ pub mod store;
 mod supervise;
 mod telemetry;
 pub mod testing;
+mod transport;
 mod trial;
 mod wire;
 

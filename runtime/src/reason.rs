@@ -104,6 +104,15 @@ impl Effect {
         }
     }
 
+    /// What two attempts may have done between them.
+    pub(crate) fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Unknown, _) | (_, Self::Unknown) => Self::Unknown,
+            (Self::Earlier, _) | (_, Self::Earlier) => Self::Earlier,
+            (Self::None, Self::None) => Self::None,
+        }
+    }
+
     /// A name from a later release reads as `Unknown`, which is always safe to assume.
     pub(crate) fn parse(name: &str) -> Self {
         [Self::None, Self::Earlier]

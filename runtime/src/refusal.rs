@@ -143,8 +143,8 @@ pub(crate) fn disown(mut status: Status) -> Status {
 /// Marks a status as not the last word on a downstream call, whatever its code: `ALREADY_EXISTS`
 /// may only mean that the call is in flight. Passed on, it is never taken for a client fault.
 pub(crate) fn unsettled(mut status: Status) -> Status {
-    if status.source().is_none() {
-        status.set_source(Arc::new(Unsettled));
+    if !is_unsettled(&status) {
+        status.set_source(Arc::new(Unsettled(status.clone())));
     }
     status
 }
@@ -153,9 +153,26 @@ pub(crate) fn is_unsettled(status: &Status) -> bool {
     status.source().is_some_and(<dyn Error>::is::<Unsettled>)
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("the call may still have its effect")]
-struct Unsettled;
+/// The source that `status` had before any marking. One that came over the wire has none.
+pub(crate) fn own_source(status: &Status) -> Option<&(dyn Error + 'static)> {
+    if is_unsettled(status) { status.source()?.source() } else { status.source() }
+}
+
+/// Holds the status as it was, so that its source stays in the chain.
+#[derive(Debug)]
+struct Unsettled(Status);
+
+impl fmt::Display for Unsettled {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the call may still have its effect")
+    }
+}
+
+impl Error for Unsettled {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        self.0.source()
+    }
+}
 
 #[cfg(test)]
 mod tests {

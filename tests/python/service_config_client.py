@@ -4,6 +4,7 @@ Usage: service_config_client.py ADDRESS SERVICE_CONFIG_JSON, with protoc's stubs
 It prints how each call ended. The test that runs it breaks the connection and judges the result.
 """
 
+import re
 import sys
 
 import grpc
@@ -15,7 +16,9 @@ def report(method, job):
     try:
         receipt, call = method.with_call(job)
     except grpc.RpcError as error:
-        print(f"{job.name}: {error.code().name}")
+        details = dict(error.trailing_metadata()).get("grpc-status-details-bin", b"")
+        effect = re.search(rb"effect..([a-z]+)", details, re.DOTALL)
+        print(f"{job.name}: {error.code().name}" + (f", effect {effect[1].decode()}" if effect else ""))
     else:
         replayed = ("idempotent-replayed", "true") in call.initial_metadata()
         print(f"{job.name}: run {receipt.run}, {'replayed' if replayed else 'first'}")
@@ -29,6 +32,7 @@ def main(address, config):
         report(bank.Settle, pb.Job(request_id="2", name="limited"))
         unavailable, _ = grpc.StatusCode.UNAVAILABLE.value
         report(bank.Transfer, pb.Job(name="may have no key", act=pb.ACT_FAIL, code=unavailable))
+        report(bank.Settle, pb.Job(request_id="3", name="ran, then limited", act=pb.ACT_FAIL, code=unavailable))
 
 
 if __name__ == "__main__":

@@ -104,11 +104,7 @@ impl<'a> Attempts<'a> {
         if self.repeatable || failure.effect() != Effect::Unknown {
             self.advice = failure.advice(self.schedule.rule().codes);
         }
-        let effect = match (earlier.map_or(Effect::None, CallError::effect), failure.effect()) {
-            (Effect::Unknown, _) | (_, Effect::Unknown) => Effect::Unknown,
-            (Effect::Earlier, _) | (_, Effect::Earlier) => Effect::Earlier,
-            (Effect::None, Effect::None) => Effect::None,
-        };
+        let effect = earlier.map_or(Effect::None, CallError::effect).and(failure.effect());
         let attempts = earlier.map_or(0, CallError::attempts) + 1;
         CallError { reason: failure.reason(), status: failure.status, effect, attempts }
     }

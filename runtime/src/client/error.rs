@@ -4,7 +4,11 @@ use std::{error::Error, fmt, time::Duration};
 
 use tonic::{Code, Status};
 
-use crate::{Effect, Reason, Refusal, header, refusal::unsettled, telemetry::code_name};
+use crate::{
+    Effect, Reason, Refusal,
+    retry::{for_all_attempts, is_replay},
+    telemetry::code_name,
+};
 
 /// The failure of a call, after all its attempts.
 ///
@@ -71,8 +75,7 @@ impl CallError {
 
     /// Whether this is the recorded error of an earlier call or attempt with the same key.
     pub fn is_replay(&self) -> bool {
-        // A replayed reply that breaks off leaves its headers on tonic's own error.
-        self.status.source().is_none() && self.status.metadata().contains_key(header::REPLAYED)
+        is_replay(&self.status)
     }
 }
 
@@ -99,12 +102,7 @@ impl Error for CallError {
 /// so that a gateway which passes it on does not tell its own caller that nothing happened.
 impl From<CallError> for Status {
     fn from(error: CallError) -> Self {
-        match Refusal::from_status(&error.status) {
-            Some(refusal) if refusal.effect() != error.effect => refusal.with_effect(error.effect).into(),
-            // The last attempt's error says nothing of what an earlier one did, unless it was recorded.
-            None if error.attempts > 1 && !error.is_replay() => unsettled(error.status),
-            _ => error.status,
-        }
+        for_all_attempts(error.status, error.attempts, error.effect)
     }
 }
 

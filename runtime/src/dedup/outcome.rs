@@ -15,6 +15,7 @@ use crate::{
     refusal::is_unsettled,
     store::{Record, State},
     telemetry::{self, Event},
+    transport::TransportError,
     wire::Wire,
 };
 
@@ -159,6 +160,7 @@ pub(crate) fn commit_unknown() -> Refusal {
 /// Whether an error is the caller's own doing, so that the same request would only meet it again.
 pub(crate) fn is_client_fault(status: &Status) -> bool {
     !is_unsettled(status)
+        && TransportError::of(status).is_none()
         && matches!(
             status.code(),
             Code::InvalidArgument

@@ -6,7 +6,13 @@ use std::{error::Error, iter, time::Duration};
 use tonic::{Code, ConnectError, Status, TimeoutExpired};
 
 use super::Advice;
-use crate::{Effect, Reason, Refusal, codes::Codes, header, refusal::is_unsettled};
+use crate::{
+    Effect, Reason, Refusal,
+    codes::Codes,
+    header,
+    refusal::{is_unsettled, own_source, unsettled},
+    transport::TransportError,
+};
 
 /// The codes under which tonic reports a connection or a stream that broke. The last is for a
 /// server that hangs up with `ENHANCE_YOUR_CALM`.
@@ -21,7 +27,7 @@ pub(crate) struct Failure {
 enum Cause {
     /// No connection could be made, so nothing was sent.
     Unreachable,
-    /// The connection broke, before or after the server acted.
+    /// The connection or the reply broke off, here or at a proxy, before or after the server acted.
     Broken,
     /// The time that we gave the attempt ran out.
     TimedOut,
@@ -33,21 +39,30 @@ enum Cause {
 }
 
 impl Failure {
-    pub(crate) fn of(status: Status) -> Self {
-        // A status that came over the wire has no source.
-        let sources = || iter::successors(status.source(), |&error| error.source());
+    pub(crate) fn of(mut status: Status) -> Self {
+        let source = own_source(&status);
+        let sources = || iter::successors(source, |&error| error.source());
         let cause = if sources().any(<dyn Error>::is::<ConnectError>) {
-            Cause::Unreachable
+            // If it is marked, this was the last of several attempts, and an earlier one got through.
+            if is_unsettled(&status) { Cause::Broken } else { Cause::Unreachable }
         } else if sources().any(<dyn Error>::is::<TimeoutExpired>) {
             return Self::timed_out();
-        } else if status.metadata().contains_key(header::REPLAYED) && status.source().is_none() {
+        } else if is_replay(&status) {
             Cause::Replayed
         } else if let Some(refusal) = Refusal::from_status(&status) {
             Cause::Refused(refusal)
-        } else if status.source().is_some() && !is_unsettled(&status) && TRANSPORT.contains(status.code()) {
-            Cause::Broken
         } else {
-            Cause::Answered
+            match TransportError::of(&status) {
+                Some(TransportError::Outage) => {
+                    // gRPC's code for these, which tonic gives only if the page is empty.
+                    status =
+                        Status::with_metadata(Code::Unavailable, status.message(), status.metadata().clone());
+                    Cause::Broken
+                }
+                Some(TransportError::Truncated) => Cause::Broken,
+                _ if source.is_some() && TRANSPORT.contains(status.code()) => Cause::Broken,
+                Some(TransportError::Lasting) | None => Cause::Answered,
+            }
         };
         Self { status, cause }
     }
@@ -101,5 +116,23 @@ impl Failure {
         };
         let millis = value.to_str().ok().and_then(|text| text.parse().ok());
         millis.map_or(Advice::GiveUp, |millis| Advice::Wait(Duration::from_millis(millis)))
+    }
+}
+
+/// Whether `status` is the recorded error of an earlier run. A replayed reply that tonic could not
+/// read leaves its headers, the replay marker among them, on tonic's own error.
+pub(crate) fn is_replay(status: &Status) -> bool {
+    status.metadata().contains_key(header::REPLAYED)
+        && status.source().is_none()
+        && TransportError::of(status).is_none()
+}
+
+/// Makes the status of the last of `attempts` speak for all of them, which together had `effect`.
+pub(crate) fn for_all_attempts(status: Status, attempts: u32, effect: Effect) -> Status {
+    match Refusal::from_status(&status) {
+        Some(refusal) if refusal.effect() != effect => refusal.with_effect(effect).into(),
+        // Any other error says nothing of what an earlier attempt did, unless it was recorded.
+        None if attempts > 1 && effect != Effect::None && !is_replay(&status) => unsettled(status),
+        _ => status,
     }
 }

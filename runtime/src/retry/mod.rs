@@ -14,6 +14,6 @@ mod tests;
 pub(crate) use budget::Budget;
 pub use config::Retry;
 pub(crate) use config::Rule;
-pub(crate) use failure::Failure;
+pub(crate) use failure::{Failure, for_all_attempts, is_replay};
 pub use retrier::{Retrier, RetryError};
 pub(crate) use schedule::{Advice, Schedule};

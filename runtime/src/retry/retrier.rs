@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{sleep, timeout};
 use tonic::Status;
 
-use super::{Advice, Budget, Failure, Retry, Rule, Schedule};
-use crate::InvalidSetting;
+use super::{Advice, Budget, Failure, Retry, Rule, Schedule, for_all_attempts};
+use crate::{Effect, InvalidSetting};
 
 /// Retries any future, with backoff and a budget that its clones share.
 ///
@@ -56,49 +56,60 @@ impl Retrier {
     /// `transient`.
     ///
     /// # Errors
-    /// That of the last attempt.
+    /// That of the last attempt, which says nothing of what the earlier ones did.
     pub async fn run<T, E, F: IntoFuture<Output = Result<T, E>>>(
         &self,
         attempt: impl FnMut() -> F,
         mut transient: impl FnMut(&E) -> bool,
     ) -> Result<T, RetryError<E>> {
-        self.repeat(attempt, |error| if transient(error) { Advice::BackOff } else { Advice::GiveUp }).await
+        let judge = |error: &RetryError<E>| match error {
+            RetryError::Failed(error) if !transient(error) => Advice::GiveUp,
+            RetryError::Failed(_) | RetryError::TimedOut => Advice::BackOff,
+        };
+        self.repeat(attempt, judge).await
     }
 
     /// [`run`](Self::run) for a gRPC call. It retries on [`Retry::codes`], broken connections and
     /// refusals that give a wait, and obeys pushback.
     ///
     /// # Errors
-    /// That of the last attempt, or `DEADLINE_EXCEEDED` if it timed out.
+    /// That of the last attempt, or `DEADLINE_EXCEEDED` if it timed out. If it is a refusal, its
+    /// [effect](crate::Refusal::effect) is that of all the attempts.
     pub async fn call<T, F: IntoFuture<Output = Result<T, Status>>>(
         &self,
         attempt: impl FnMut() -> F,
     ) -> Result<T, Status> {
-        let judge = |status: &Status| Failure::of(status.clone()).advice(self.rule.codes);
-        self.repeat(attempt, judge).await.map_err(|error| match error {
-            RetryError::Failed(status) => status,
-            RetryError::TimedOut => Failure::timed_out().status,
-        })
+        let failure = |error: &RetryError<Status>| match error {
+            RetryError::Failed(status) => Failure::of(status.clone()),
+            RetryError::TimedOut => Failure::timed_out(),
+        };
+        let (mut attempts, mut effect) = (0, Effect::None);
+        let result = self.repeat(attempt, |error| {
+            let failure = failure(error);
+            (attempts, effect) = (attempts + 1, effect.and(failure.effect()));
+            failure.advice(self.rule.codes)
+        });
+        result.await.map_err(|error| for_all_attempts(failure(&error).status, attempts, effect))
     }
 
     async fn repeat<T, E, F: IntoFuture<Output = Result<T, E>>>(
         &self,
         mut attempt: impl FnMut() -> F,
-        mut judge: impl FnMut(&E) -> Advice,
+        mut judge: impl FnMut(&RetryError<E>) -> Advice,
     ) -> Result<T, RetryError<E>> {
         let mut schedule = Schedule::begin(self.rule, &self.budget);
         loop {
             let wait = {
-                let (advice, error) =
-                    match timeout(self.rule.attempt_timeout.unwrap_or(Duration::MAX), attempt()).await {
-                        Ok(Ok(value)) => {
-                            schedule.succeeded();
-                            return Ok(value);
-                        }
-                        Ok(Err(error)) => (judge(&error), RetryError::Failed(error)),
-                        Err(_) => (Advice::BackOff, RetryError::TimedOut),
-                    };
-                schedule.next(advice, Duration::MAX).ok_or(error)?
+                let error = match timeout(self.rule.attempt_timeout.unwrap_or(Duration::MAX), attempt()).await
+                {
+                    Ok(Ok(value)) => {
+                        schedule.succeeded();
+                        return Ok(value);
+                    }
+                    Ok(Err(error)) => RetryError::Failed(error),
+                    Err(_) => RetryError::TimedOut,
+                };
+                schedule.next(judge(&error), Duration::MAX).ok_or(error)?
             };
             sleep(wait).await;
         }

@@ -1,10 +1,11 @@
 use std::{future, iter, time::Duration};
 
+use futures_util::FutureExt;
 use tokio::time::Instant;
-use tonic::{Code, Status};
+use tonic::{Code, ConnectError, Status};
 
 use super::{Advice, Budget, Retrier, Retry, RetryError, Schedule};
-use crate::{header, invalid::MAX_DURATION};
+use crate::{Effect, Reason, Refusal, header, invalid::MAX_DURATION};
 
 const fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -122,5 +123,30 @@ fn nonsense_is_named() {
     ] {
         let message = Retrier::new(retry).unwrap_err().to_string();
         assert!(message.starts_with(&format!("`retry.{option}` must")), "{message}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retriers_error_speaks_for_timeouts_and_for_a_retrier_within_it() {
+    let retrier = Retrier::new(Retry::new().max_attempts(2).attempt_timeout(ms(50))).unwrap();
+    let open = || Status::from(Refusal::new(Reason::CircuitOpen, "open"));
+    let unreachable = || Status::from_error(ConnectError("refused".into()).into());
+    let twice = async |errors: [Option<Status>; 2]| {
+        let mut errors = errors.into_iter();
+        let attempt = || {
+            errors
+                .next()
+                .flatten()
+                .map_or(future::pending().boxed(), |status| future::ready(Err::<(), _>(status)).boxed())
+        };
+        retrier.call(attempt).await.unwrap_err()
+    };
+    let effect = |status: Status| Refusal::from_status(&status).unwrap().effect();
+    assert_eq!(effect(twice([None, Some(open())]).await), Effect::Unknown);
+
+    for (first, expected) in [(unreachable(), Effect::None), (Status::unavailable("it ran"), Effect::Unknown)]
+    {
+        let inner = twice([Some(first), Some(unreachable())]).await;
+        assert_eq!(effect(twice([Some(inner), Some(open())]).await), expected);
     }
 }

@@ -112,8 +112,9 @@ async fn serve<Req: Message + Default + 'static>(
     request: Request<Wire>,
     protocol: impl FnOnce(Attempt, Request<Req>) -> Disposable<Result<Answer, Refusal>>,
 ) -> Result<Response<Wire>, Status> {
-    let started = Instant::now();
-    observed(method, started, pin!(answer(shared, method, retention, started, request, protocol))).await
+    let (started, is_retry) = (Instant::now(), header::is_retry(request.metadata()));
+    observed(method, started, is_retry, pin!(answer(shared, method, retention, started, request, protocol)))
+        .await
 }
 
 async fn answer<Req: Message + Default + 'static>(

@@ -8,7 +8,7 @@ use tonic::{Code, Response, Status};
 use tracing::{Span, field::Empty};
 
 use crate::{
-    Method, Refusal,
+    Effect, Method, Refusal,
     dedup::attempt::{Answer, Served},
     error::panicked,
     telemetry,
@@ -16,9 +16,13 @@ use crate::{
 
 /// Runs `call`, and turns its refusal or a panic in a user's hook into a status. It takes the call
 /// pinned, so that a large future is not copied into this one.
+///
+/// A gRPC library that retries shows its caller only the last attempt's status. So if this call
+/// `is_retry`, no refusal says that nothing happened.
 pub(super) async fn observed<T>(
     method: Method,
     started: Instant,
+    is_retry: bool,
     call: Pin<&mut impl Future<Output = Result<Answer<T>, Refusal>>>,
 ) -> Result<Response<T>, Status> {
     let span = tracing::info_span!("onceward.call", method = method.name(), outcome = Empty, code = Empty);
@@ -31,6 +35,9 @@ pub(super) async fn observed<T>(
         Ok(Answer { served: Served::Replayed, result }) => ("replayed", result),
         Ok(Answer { served: Served::Unkeyed, result }) => ("unkeyed", result),
         Ok(Answer { served: Served::Rejected, result }) => ("rejected", result),
+        Err(refusal) if is_retry && refusal.effect() == Effect::None => {
+            (refusal.reason().as_str(), Err(refusal.with_effect(Effect::Unknown).into()))
+        }
         Err(refusal) => (refusal.reason().as_str(), Err(refusal.into())),
     };
     end.code = result.as_ref().map_or_else(Status::code, |_| Code::Ok);

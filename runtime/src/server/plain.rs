@@ -35,8 +35,9 @@ macro_rules! entry_points {
         ) -> Result<Response<Res>, Status> {
             let (shared, started) = (&*wrapped.runtime.shared, Instant::now());
             let shape = Shape { handler, streams_requests: $streams_requests, finish: |reply, _| reply };
+            let is_retry = header::is_retry(request.metadata());
             let call = pin!(serve(shared, &wrapped.handlers, method, started, request, shape));
-            observed(method, started, call).await
+            observed(method, started, is_retry, call).await
         }
 
         /// Serves a call with a stream of replies. The breaker sees only whether the stream opens.
@@ -48,8 +49,9 @@ macro_rules! entry_points {
         ) -> Result<Response<Replies<Res>>, Status> {
             let (shared, started) = (&*wrapped.runtime.shared, Instant::now());
             let shape = Shape { handler, streams_requests: $streams_requests, finish: guard };
+            let is_retry = header::is_retry(request.metadata());
             let call = pin!(serve(shared, &wrapped.handlers, method, started, request, shape));
-            observed(method, started, call).await
+            observed(method, started, is_retry, call).await
         }
     };
 }

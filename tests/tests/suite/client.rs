@@ -1,18 +1,21 @@
 //! The generated client, against a real server.
 
+mod intermediaries;
 mod outages;
 mod python;
 
 use std::{net::SocketAddr, time::Duration};
 
-use onceward::{CircuitBreaker, Client, Effect, RateLimit, Reason, ResponseExt, Retry, with_key};
+use onceward::{
+    CircuitBreaker, Client, Effect, RateLimit, Reason, Refusal, ResponseExt, Retrier, Retry, with_key,
+};
 use onceward_test_protos::resilience::{
     Act, Job,
     bank_service_client::{BankServiceClient, BankServiceRetryingClient},
     bank_service_methods::{APPEND, BALANCE, CHARGE, TRANSFER},
     stream_service_client::StreamServiceClient,
 };
-use onceward_tests::{Direction, Proxy};
+use onceward_tests::{Call, Direction, Proxy};
 use tokio::{join, time::Instant};
 use tonic::{Code, Request, transport::Channel};
 
@@ -163,4 +166,33 @@ async fn the_clients_own_breaker_keeps_calls_off_the_wire() {
     assert_eq!((error.reason(), error.attempts(), error.did_not_run()), (Some(Reason::CircuitOpen), 0, true));
     skip(HOUR).await;
     assert_eq!(bank.balance(Job::default()).await.unwrap().get_ref().run, 4);
+}
+
+#[tokio::test]
+async fn a_retrier_says_that_nothing_ran_only_if_that_is_true_of_every_attempt() {
+    let breaker = CircuitBreaker::new().consecutive_failures(1).open_for(Duration::from_secs(60));
+    let desk = Desk::with(|builder| builder.circuit_breaker(TRANSFER, breaker)).await;
+    let retrier =
+        Retrier::new(Retry::new().max_attempts(2).initial_backoff(Duration::from_millis(1))).unwrap();
+    let status =
+        retrier.call(|| desk.send(TRANSFER, keyed("k", failing(Code::Unavailable)))).await.unwrap_err();
+    let refusal = Refusal::from_status(&status).unwrap();
+    assert_eq!((refusal.reason(), refusal.effect()), (Reason::CircuitOpen, Effect::Unknown));
+
+    let status =
+        retrier.call(|| desk.send(TRANSFER, keyed(&"k".repeat(256), Job::default()))).await.unwrap_err();
+    assert_eq!(Refusal::from_status(&status).unwrap().effect(), Effect::None);
+}
+
+#[tokio::test]
+async fn a_refusal_of_grpcs_own_retry_does_not_say_that_nothing_ran() {
+    let desk = Desk::with(|builder| builder.rate_limit(APPEND, RateLimit::new(1, HOUR))).await;
+    desk.send(APPEND, Job::default()).await.unwrap();
+    for (method, job) in [(APPEND, Job::default()), (TRANSFER, keyed(&"k".repeat(256), Job::default()))] {
+        for (previous, effect) in [("0", Effect::None), ("1", Effect::Unknown), ("many", Effect::Unknown)] {
+            let call = Call::to(method).header("grpc-previous-rpc-attempts", previous);
+            let status = desk.send_as(call, job.clone()).await.unwrap_err();
+            assert_eq!(Refusal::from_status(&status).unwrap().effect(), effect, "{method} after {previous}");
+        }
+    }
 }

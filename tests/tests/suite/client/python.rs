@@ -13,7 +13,7 @@ use crate::desk::{Desk, HOUR};
 
 const PUSHBACK: Duration = Duration::from_millis(1500);
 
-/// Refuses the third attempt that it sees, and notes when each came.
+/// Refuses the third attempt that it sees and all after the fifth, and notes when each came.
 #[derive(Default)]
 struct Doorman(Mutex<Vec<Instant>>);
 
@@ -22,7 +22,11 @@ impl RateLimiter for Doorman {
     async fn admit(&self, _: LimitRequest<'_>) -> Admission {
         let mut arrivals = self.0.lock().unwrap();
         arrivals.push(Instant::now());
-        if arrivals.len() == 3 { Admission::Refuse(PUSHBACK) } else { Admission::Admit }
+        match arrivals.len() {
+            3 => Admission::Refuse(PUSHBACK),
+            6.. => Admission::Refuse(Duration::from_millis(1)),
+            _ => Admission::Admit,
+        }
     }
 }
 
@@ -49,11 +53,19 @@ async fn grpcio_retries_a_lost_reply_and_obeys_pushback() {
     proxy.resume();
 
     let printed = script.await.unwrap().unwrap();
-    assert_eq!(printed, "lost: run 1, replayed\nlimited: run 2, first\nmay have no key: UNAVAILABLE\n");
-    assert_eq!(desk.runs(), ["lost", "limited", "may have no key"]);
+    assert_eq!(
+        printed.lines().collect::<Vec<_>>(),
+        [
+            "lost: run 1, replayed",
+            "limited: run 2, first",
+            "may have no key: UNAVAILABLE",
+            "ran, then limited: RESOURCE_EXHAUSTED, effect unknown",
+        ]
+    );
+    assert_eq!(desk.runs(), ["lost", "limited", "may have no key", "ran, then limited"]);
     assert_eq!(desk.database.effects().await, ["limited", "lost"]);
     let arrivals = doorman.0.lock().unwrap();
-    assert_eq!(arrivals.len(), 4);
+    assert_eq!(arrivals.len(), 4 + 5);
     // grpcio rounds its timers to a millisecond, by a clock that it reads only now and then.
     assert!(arrivals[3] - arrivals[2] > PUSHBACK * 9 / 10);
 }
