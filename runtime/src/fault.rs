@@ -94,6 +94,7 @@ impl Fault {
             // mysql_async
             ("Driver error: `Packet too large", Fault::Data),
             ("Driver error: `MySQL supports up to", Fault::Data),
+            ("Input/output error: Input/output error: Packet is larger than", Fault::Data),
             ("Input/output error", Fault::Unavailable),
             ("Driver error: `Connection to the server is closed", Fault::Unavailable),
         ];

@@ -10,8 +10,9 @@ use std::{
 use crate::{
     InvalidSetting, Method,
     breaker::{Breaker, Circuit, CircuitBreaker},
+    invalid::MAX_DURATION,
     limit::{Bucket, Buckets, RateLimit, RateLimiter},
-    spec::{DEFAULT_TIMEOUT, ServiceSpec, Setting},
+    spec::{DEFAULT_TIMEOUT, Mode, ServiceSpec, Setting},
 };
 
 /// What the runtime's builder says of one method, or of all.
@@ -22,6 +23,7 @@ pub(crate) struct Layer {
     pub(crate) circuit_breaker: Setting<CircuitBreaker>,
     pub(crate) circuit: Option<Arc<dyn Circuit>>,
     pub(crate) ttl: Option<Duration>,
+    pub(crate) lease: Option<Duration>,
 }
 
 #[derive(Default)]
@@ -38,6 +40,7 @@ struct Merged {
     circuit_breaker: Option<CircuitBreaker>,
     circuit: Option<Arc<dyn Circuit>>,
     ttl: Option<Duration>,
+    lease: Option<Duration>,
 }
 
 impl Settings {
@@ -65,6 +68,7 @@ impl Settings {
             circuit_breaker: layer.circuit_breaker.over(breaker, CircuitBreaker::or),
             circuit: layer.circuit,
             ttl: layer.ttl,
+            lease: layer.lease,
         }
     }
 
@@ -76,6 +80,7 @@ impl Settings {
             circuit_breaker: circuit_breaker.value(),
             circuit: None,
             ttl: None,
+            lease: None,
         };
         defaults.check().map_err(|invalid| invalid.of("the runtime's defaults"))?;
         self.overrides.iter().try_for_each(|(&method, layer)| {
@@ -90,6 +95,8 @@ impl Settings {
         } else {
             InvalidSetting::unless(layer.ttl.is_none(), "ttl", "be set on an idempotent method")?;
         }
+        let reserves = method.spec().dedup.as_ref().is_some_and(|dedup| dedup.mode == Mode::Reserve);
+        InvalidSetting::unless(reserves || layer.lease.is_none(), "lease", "be set on a reserve method")?;
         self.merge(method).check()
     }
 }
@@ -98,6 +105,8 @@ impl Merged {
     fn check(&self) -> Result<(), InvalidSetting> {
         self.timeout.map_or(Ok(()), |timeout| InvalidSetting::check_duration("timeout", timeout))?;
         self.ttl.map_or(Ok(()), |ttl| InvalidSetting::check_duration("ttl", ttl))?;
+        let renewable = |lease| (Duration::from_millis(100)..=MAX_DURATION).contains(&lease);
+        InvalidSetting::unless(self.lease.is_none_or(renewable), "lease", "be between 100 ms and 10 years")?;
         self.rate_limit.map_or(Ok(()), |limit| limit.check())?;
         self.circuit_breaker.map_or(Ok(()), |breaker| breaker.check())
     }
@@ -109,8 +118,9 @@ pub(crate) struct Plan {
     pub(crate) timeout: Option<Duration>,
     pub(crate) bucket: Option<Arc<Bucket>>,
     pub(crate) breaker: Option<Breaker>,
-    /// Overrides the proto's.
+    /// These two override the proto's.
     pub(crate) ttl: Option<Duration>,
+    pub(crate) lease: Option<Duration>,
     /// The digest of the method's fingerprint rules, from its first keyed call on.
     pub(crate) rules: OnceLock<[u8; 8]>,
 }
@@ -149,13 +159,15 @@ impl Plans {
     }
 
     fn plan(&self, method: Method) -> Plan {
-        let Merged { timeout, rate_limit, circuit_breaker, circuit, ttl } = self.settings.merge(method);
+        let Merged { timeout, rate_limit, circuit_breaker, circuit, ttl, lease } =
+            self.settings.merge(method);
         Plan {
             method,
             timeout,
             bucket: rate_limit.map(|limit| self.buckets.get(method.name(), limit)),
             breaker: circuit_breaker.map(|breaker| Breaker::for_method(method.name(), breaker, circuit)),
             ttl,
+            lease,
             rules: OnceLock::new(),
         }
     }

@@ -13,6 +13,7 @@ use crate::{
     header,
     invalid::MAX_DURATION,
     retry::{Advice, Failure, Schedule},
+    spec::Mode,
 };
 
 pub(super) struct Attempts<'a> {
@@ -20,6 +21,9 @@ pub(super) struct Attempts<'a> {
     schedule: Schedule<'a>,
     breaker: Option<Breaker>,
     deadline: Option<Instant>,
+    attempt_timeout: Option<Duration>,
+    /// For a keyed reserve call whose caller set no deadline: the lease that it may yet wait out.
+    lease: Option<Duration>,
     /// Whether the call may be sent again even if an attempt has had its effect.
     repeatable: bool,
     /// The call's error so far, while it waits for another attempt.
@@ -31,7 +35,9 @@ pub(super) struct Attempts<'a> {
 impl<'a> Attempts<'a> {
     pub(super) fn new(client: &'a Client, method: Method, metadata: &MetadataMap, keyed: bool) -> Self {
         let repeatable = keyed || method.spec().safe_to_retry;
-        Self { repeatable, ..Self::under(client.0.settings.retry(method), client, method, metadata) }
+        let reserves = method.spec().dedup.as_ref().filter(|dedup| keyed && dedup.mode == Mode::Reserve);
+        let lease = reserves.filter(|_| header::timeout(metadata).is_none()).map(|dedup| dedup.lease);
+        Self { lease, repeatable, ..Self::under(client.0.settings.retry(method), client, method, metadata) }
     }
 
     pub(super) fn single(client: &'a Client, method: Method, metadata: &MetadataMap) -> Self {
@@ -45,6 +51,8 @@ impl<'a> Attempts<'a> {
             schedule: Schedule::begin(retry.rule(), &client.0.budget),
             breaker: client.breaker(method),
             deadline: timeout.map(|timeout| Instant::now() + timeout.min(MAX_DURATION)),
+            attempt_timeout: retry.rule().attempt_timeout,
+            lease: None,
             repeatable: false,
             failed: None,
             advice: Advice::GiveUp,
@@ -68,8 +76,7 @@ impl<'a> Attempts<'a> {
         }
         let ticket = self.breaker.as_ref().map(Breaker::admit).transpose().map_err(unsent)?;
 
-        let attempt_timeout = self.schedule.rule().attempt_timeout;
-        let cut_short = attempt_timeout.filter(|limit| time_left.is_none_or(|left| *limit < left));
+        let cut_short = self.attempt_timeout.filter(|limit| time_left.is_none_or(|left| *limit < left));
         let limit = cut_short.or(time_left);
         let started = Instant::now();
         let result = match limit {
@@ -104,17 +111,31 @@ impl<'a> Attempts<'a> {
         if self.repeatable || failure.effect() != Effect::Unknown {
             self.advice = failure.advice(self.schedule.rule().codes);
         }
+        if failure.may_be_crash() {
+            self.allow_for_lease();
+        }
         let effect = earlier.map_or(Effect::None, CallError::effect).and(failure.effect());
         let attempts = earlier.map_or(0, CallError::attempts) + 1;
         CallError { reason: failure.reason(), status: failure.status, effect, attempts }
     }
 
+    /// Moves the deadline, once, so that a dead owner's lease can end and the handler then have its
+    /// whole timeout. No single attempt gets more than that timeout, which the server would not allow.
+    fn allow_for_lease(&mut self) {
+        if let Some((lease, timeout)) = self.lease.take().zip(builder::timeout(self.method)) {
+            self.deadline = Some(Instant::now() + lease + timeout);
+            self.attempt_timeout = Some(self.attempt_timeout.map_or(timeout, |own| own.min(timeout)));
+        }
+    }
+
     /// Waits until the next attempt is due, or gives the error back if there is to be none.
     pub(super) async fn pause(&mut self, error: CallError) -> Result<(), CallError> {
         let advice = mem::replace(&mut self.advice, Advice::GiveUp);
-        let Some(wait) = self.schedule.next(advice, self.time_left().unwrap_or(Duration::MAX)) else {
-            return Err(error);
+        let wait = match (error.reason, self.time_left()) {
+            (Some(Reason::InFlight), Some(time_left)) => self.schedule.next_in_flight(advice, time_left),
+            (_, time_left) => self.schedule.next(advice, time_left.unwrap_or(Duration::MAX)),
         };
+        let Some(wait) = wait else { return Err(error) };
         tracing::debug!(method = self.method.name(), attempt = error.attempts, code = ?error.code(), ?wait, "retrying");
         self.failed = Some(error);
         sleep(wait).await;

@@ -23,6 +23,7 @@ static SERVICE: ServiceSpec = ServiceSpec::new(
         MethodSpec::unary("t.S.Plain").retry(EXACT),
         MethodSpec::unary("t.S.Read").safe_to_retry().timeout(ms(1000)).retry(EXACT.attempt_timeout(ms(300))),
         MethodSpec::unary("t.S.Once").safe_to_retry().no_retry(),
+        MethodSpec::unary("t.S.Reserve").dedup(DedupSpec::new(Mode::Reserve, 0).key_field(&[1])).retry(EXACT),
     ],
     &[&[]],
 );
@@ -30,6 +31,7 @@ const KEYED: Method = method(&SERVICE, 0);
 const PLAIN: Method = method(&SERVICE, 1);
 const READ: Method = method(&SERVICE, 2);
 const ONCE: Method = method(&SERVICE, 3);
+const RESERVE: Method = method(&SERVICE, 4);
 
 fn refused(reason: Reason) -> Status {
     Refusal::new(reason, "").with_wait(ms(10)).into()
@@ -193,6 +195,42 @@ async fn a_stream_is_not_cut_short_by_the_attempt_timeout() {
         Ok(Response::new(()))
     };
     assert!(call_stream(&Client::default(), READ, Request::new(()), slow).await.is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_in_flight_is_waited_for_a_lease_and_a_timeout_unless_the_caller_says_otherwise() {
+    let in_flight = || Status::from(Refusal::new(Reason::InFlight, "").with_wait(ms(1000)));
+    let counting = Client::builder().retry(RESERVE, Retry::new().max_attempts(5)).build().unwrap();
+    for (client, deadline, attempts) in
+        [(Client::default(), None, 60), (Client::default(), Some(9500), 10), (counting, None, 5)]
+    {
+        let mut request = Request::new("k".to_owned());
+        if let Some(millis) = deadline {
+            request.set_timeout(ms(millis));
+        }
+        let refuse = |_| future::ready(Err::<Response<()>, _>(in_flight()));
+        let error = call_idempotent(&client, RESERVE, request, refuse).await.unwrap_err();
+        assert_eq!((error.reason(), error.attempts()), (Some(Reason::InFlight), attempts));
+    }
+}
+
+/// Under `IN_FLIGHT_WAIT` the server does the waiting, and its own timeout ends that.
+#[tokio::test(start_paused = true)]
+async fn after_a_broken_connection_a_wait_on_the_server_is_tried_again() {
+    let mut timeouts = Vec::new();
+    let send = |request: Request<String>| {
+        timeouts.push(header::timeout(request.metadata()).unwrap().as_millis());
+        let attempt = timeouts.len();
+        async move {
+            match attempt {
+                1 => Err(broken()),
+                2 => future::pending().await,
+                _ => Ok(Response::new(())),
+            }
+        }
+    };
+    call_idempotent(&Client::default(), RESERVE, Request::new("k".to_owned()), send).await.unwrap();
+    assert_eq!(timeouts, [30_000, 30_000, 29_700]);
 }
 
 /// As tonic reports HTTP/2's `ENHANCE_YOUR_CALM`.

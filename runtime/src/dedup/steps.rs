@@ -55,7 +55,7 @@ impl Steps {
             method: attempt.method(),
             claim: attempt.claim.clone(),
             // A frozen owner must not keep its locks from the successor that the lease lets in.
-            begin: begin.idle_at_most(attempt.spec.lease),
+            begin: begin.idle_at_most(attempt.plan.lease.unwrap_or(attempt.spec.lease)),
             validate_only: attempt.validate_only,
             stored: resumed.into(),
             results: Mutex::default(),

@@ -38,7 +38,8 @@ impl Retry {
         }
     }
 
-    /// The most attempts, the first included. The default is 5.
+    /// The most attempts, the first included. The default is 5, beside those of a generated client
+    /// that meet `IN_FLIGHT`.
     pub const fn max_attempts(self, attempts: u32) -> Self {
         Self { max_attempts: Some(attempts), ..self }
     }
@@ -88,8 +89,16 @@ impl Retry {
     }
 
     pub(crate) fn check(&self) -> Result<(), InvalidSetting> {
-        let Rule { max_attempts, initial_backoff, max_backoff, multiplier, jitter, attempt_timeout, codes } =
-            self.rule();
+        let Rule {
+            max_attempts,
+            initial_backoff,
+            max_backoff,
+            multiplier,
+            jitter,
+            attempt_timeout,
+            codes,
+            ..
+        } = self.rule();
         InvalidSetting::unless(max_attempts > 0, "retry.max_attempts", "be at least 1")?;
         InvalidSetting::check_duration("retry.initial_backoff", initial_backoff)?;
         InvalidSetting::check_duration("retry.max_backoff", max_backoff)?;
@@ -106,6 +115,7 @@ impl Retry {
     pub(crate) fn rule(&self) -> Rule {
         Rule {
             max_attempts: self.max_attempts.unwrap_or(5),
+            counts_in_flight: self.max_attempts.is_some(),
             initial_backoff: self.initial_backoff.unwrap_or(Duration::from_millis(100)),
             max_backoff: self.max_backoff.unwrap_or(Duration::from_secs(5)),
             multiplier: self.multiplier.unwrap_or(2.0),
@@ -120,6 +130,8 @@ impl Retry {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Rule {
     pub(crate) max_attempts: u32,
+    /// Whether an attempt that meets `IN_FLIGHT` is one of those. It is if the user chose the number.
+    pub(crate) counts_in_flight: bool,
     pub(crate) initial_backoff: Duration,
     pub(crate) max_backoff: Duration,
     pub(crate) multiplier: f64,

@@ -92,6 +92,11 @@ impl Failure {
         }
     }
 
+    /// Whether the process that holds the call's key may have died.
+    pub(crate) fn may_be_crash(&self) -> bool {
+        matches!(self.cause, Cause::Broken) || self.reason() == Some(Reason::InFlight)
+    }
+
     /// The status's code, except that a broken connection is `UNAVAILABLE`, as in other gRPC clients.
     pub(crate) fn code(&self) -> Code {
         if matches!(self.cause, Cause::Broken) { Code::Unavailable } else { self.status.code() }

@@ -44,15 +44,31 @@ impl<'a> Schedule<'a> {
                 self.backoff = scale(wait, multiplier);
                 scale(wait, 1.0 + jitter * (2.0 * fastrand::f64() - 1.0))
             }
-            // Never sooner than asked, and not all at once with everyone else who was asked.
             Advice::Wait(wait) => {
                 self.backoff = initial_backoff;
-                let spread = scale(wait, jitter * fastrand::f64()).min(time_left.saturating_sub(wait) / 2);
-                wait.saturating_add(spread)
+                self.spread(wait, time_left)
             }
         };
         self.retries += 1;
         (self.retries < max_attempts && wait < time_left && self.budget.pay_for_retry()).then_some(wait)
+    }
+
+    /// The wait before asking again after a key that is in flight. Its owner may have died, and then
+    /// the lease outlasts any sensible number of attempts. So only the time bounds these.
+    pub(crate) fn next_in_flight(&mut self, advice: Advice, time_left: Duration) -> Option<Duration> {
+        match advice {
+            Advice::Wait(wait) if !self.rule.counts_in_flight => {
+                Some(self.spread(wait.max(self.rule.initial_backoff), time_left))
+                    .filter(|wait| *wait < time_left)
+            }
+            _ => self.next(advice, time_left),
+        }
+    }
+
+    /// Never sooner than the server asked, and not all at once with everyone else whom it asked.
+    fn spread(&self, wait: Duration, time_left: Duration) -> Duration {
+        let extra = scale(wait, self.rule.jitter * fastrand::f64());
+        wait.saturating_add(extra.min(time_left.saturating_sub(wait) / 2))
     }
 }
 

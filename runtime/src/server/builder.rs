@@ -235,6 +235,13 @@ impl<C: 'static> RuntimeBuilder<C> {
         self.override_with(method, |layer| layer.ttl = Some(ttl))
     }
 
+    /// Overrides how long a dead owner blocks a key of a reserve method. It is at least 100 ms.
+    ///
+    /// A generated client allows for the proto's lease. For a longer one, give its calls a deadline.
+    pub fn lease(self, method: Method, lease: Duration) -> Self {
+        self.override_with(method, |layer| layer.lease = Some(lease))
+    }
+
     fn override_with(mut self, method: Method, change: impl FnOnce(&mut Layer)) -> Self {
         change(self.parts.settings.overrides.entry(method).or_default());
         self

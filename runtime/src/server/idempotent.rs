@@ -175,7 +175,8 @@ fn attempt(
         let rules = Rules { shapes: method.service.shapes, root: spec.shape };
         let fingerprint = rules.fingerprint(*plan.rules.get_or_init(|| rules.digest()), message)?;
         let key = RecordKey::new(tenant.clone(), method.name(), key);
-        let mut claim = Claim::new(key, fingerprint, spec.lease, plan.ttl.unwrap_or(spec.ttl));
+        let mut claim =
+            Claim::new(key, fingerprint, plan.lease.unwrap_or(spec.lease), plan.ttl.unwrap_or(spec.ttl));
         claim.retention = retention.map(|retention| retention.max(claim.ttl()));
         // Its steps will have to queue again.
         claim.patience = deadline.allowed() / 4;

@@ -1,5 +1,6 @@
 //! The generated client, against a real server.
 
+mod crashes;
 mod intermediaries;
 mod outages;
 mod python;
