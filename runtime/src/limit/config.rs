@@ -72,19 +72,22 @@ impl RateLimit {
     }
 
     /// Fills in what is unset. A burst means something else under another algorithm, so it is
-    /// inherited only along with the algorithm. It was chosen for the inherited rate, so under a lower
-    /// rate it is at most `requests`.
+    /// inherited only along with the algorithm.
     pub(crate) fn or(self, inherited: Self) -> Self {
-        let is_slower = u128::from(self.requests) * inherited.per.as_nanos()
-            < u128::from(inherited.requests) * self.per.as_nanos();
-        let burst = inherited.burst.map(|burst| if is_slower { burst.min(self.requests) } else { burst });
         Self {
-            burst: self.burst.or(burst.filter(|_| self.algorithm.is_none())),
+            burst: self.burst.or(inherited.burst.filter(|_| self.algorithm.is_none())),
             algorithm: self.algorithm.or(inherited.algorithm),
             per_tenant: self.per_tenant.or(inherited.per_tenant),
             bucket: self.bucket.or(inherited.bucket),
             ..self
         }
+    }
+
+    /// The burst that this limit takes from a faster one, if that is more than its own `requests`.
+    pub(crate) fn outsized_burst(self, inherited: Self) -> Option<u32> {
+        let is_slower = u128::from(self.requests) * inherited.per.as_nanos()
+            < u128::from(inherited.requests) * self.per.as_nanos();
+        self.or(inherited).burst.filter(|burst| is_slower && self.burst.is_none() && *burst > self.requests)
     }
 
     /// What a method with a rate of its own can still take from the runtime's default.

@@ -214,8 +214,8 @@ impl<C: 'static> RuntimeBuilder<C> {
 
     /// Overrides a method's rate limit, field by field. `None` switches it off.
     ///
-    /// It takes no burst or bucket from the default limit. If it lowers the proto's rate, it takes a
-    /// burst of at most its own `requests`.
+    /// It takes no burst or bucket from the default limit. It does take the proto's, so when you
+    /// lower the rate, set the burst too.
     pub fn rate_limit(self, method: Method, limit: impl Into<Option<RateLimit>>) -> Self {
         self.override_with(method, |layer| layer.rate_limit = limit.into().into())
     }

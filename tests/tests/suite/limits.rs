@@ -22,7 +22,10 @@ use onceward_test_protos::resilience::{
 use onceward_tests::Call;
 use tonic::{Code, Status};
 
-use crate::desk::{Answer, Desk, HOUR, is_nearly, keyed, skip, wait_of};
+use crate::{
+    capture::Log,
+    desk::{Answer, Desk, HOUR, is_nearly, keyed, skip, wait_of},
+};
 
 fn reason(answer: Answer) -> Option<Reason> {
     Refusal::from_status(&answer.unwrap_err()).map(|refusal| refusal.reason())
@@ -142,7 +145,8 @@ async fn an_override_wins_field_by_field_or_switches_the_limit_off() {
 }
 
 #[tokio::test]
-async fn an_override_takes_no_burst_or_bucket_that_was_chosen_for_another_rate() {
+async fn an_override_takes_no_burst_or_bucket_from_the_default_and_warns_of_the_protos() {
+    let (log, _capturing) = Log::capture();
     let limiter = Arc::new(BucketNames::default());
     let desk = Desk::with(|builder| {
         builder
@@ -154,11 +158,13 @@ async fn an_override_takes_no_burst_or_bucket_that_was_chosen_for_another_rate()
     });
     let desk = desk.await;
     // The proto gives `Tokens` a burst of 3.
-    for (method, expected) in [(UNSET, 5), (BALANCE, 5), (TOKENS, 1)] {
+    for (method, expected) in [(UNSET, 5), (BALANCE, 5), (TOKENS, 3)] {
         assert_eq!(admitted(&desk, method).await, expected, "{method}");
         assert_eq!(*limiter.0.lock().unwrap(), method.name());
     }
     assert_eq!(exhaust(&desk, &Call::to(UNSET).tenant("other")).await.0, 5, "it is still per tenant");
+    let warnings = log.lines_with("keeps the proto's burst");
+    assert!(warnings.len() == 1 && warnings[0].contains(TOKENS.name()), "{warnings:?}");
 }
 
 /// Remembers the last bucket that it was asked about.
