@@ -15,6 +15,8 @@ pub(crate) struct Service {
     /// In the proto's order.
     pub methods: Vec<Method>,
     pub shapes: Vec<Shape>,
+    /// All that its idempotent requests can hold, in order of name.
+    pub types: Vec<MessageType>,
 }
 
 pub(crate) struct Method {
@@ -63,6 +65,8 @@ pub(crate) struct Dedup {
     pub mode: Mode,
     /// The request's index in the service's shapes.
     pub shape: usize,
+    /// The request's full name, which is among the service's types.
+    pub request_type: String,
     pub isolation: Option<Choice>,
     /// Field numbers from the request down to the key.
     pub key_field: Option<Vec<u32>>,
@@ -76,7 +80,7 @@ pub(crate) struct Dedup {
     pub max_response_bytes: Option<u64>,
 }
 
-/// The fields of a message whose bytes cannot be fingerprinted as they come, by ascending number.
+/// The fields of a message that are maps or excluded from its fingerprint, or lead to one, by number.
 pub(crate) type Shape = Vec<(u32, Field)>;
 
 /// The numbers are indices of other shapes.
@@ -89,6 +93,37 @@ pub(crate) enum Field {
     /// Any other message with something special inside.
     Message(usize),
     Map(Option<usize>),
+}
+
+pub(crate) struct MessageType {
+    pub name: String,
+    /// By ascending number.
+    pub fields: Vec<(u32, Kind, Label)>,
+}
+
+/// The runtime's enum of this name says what each stands for. The numbers are indices of other types.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Kind {
+    Bool,
+    Int32,
+    Uint32,
+    Int64,
+    Fixed32,
+    Fixed64,
+    Bytes,
+    Message(usize),
+    Group(usize),
+}
+
+/// The runtime's enum of this name says what each stands for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Label {
+    Implicit,
+    Optional,
+    Oneof(u32),
+    Repeated,
+    Packed,
+    Map,
 }
 
 pub(crate) struct RateLimit {

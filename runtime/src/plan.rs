@@ -10,6 +10,7 @@ use std::{
 use crate::{
     InvalidSetting, Method,
     breaker::{Breaker, Circuit, CircuitBreaker},
+    dedup::fingerprint::Fingerprinter,
     invalid::MAX_DURATION,
     limit::{Bucket, Buckets, RateLimit, RateLimiter},
     spec::{DEFAULT_TIMEOUT, Mode, ServiceSpec, Setting},
@@ -95,6 +96,15 @@ impl Settings {
         } else {
             InvalidSetting::unless(layer.ttl.is_none(), "ttl", "be set on an idempotent method")?;
         }
+        if let Some((own, proto)) = layer.rate_limit.value().zip(method.spec().rate_limit.value())
+            && let Some(burst) = own.outsized_burst(proto)
+        {
+            tracing::warn!(
+                method = method.name(),
+                burst,
+                "this override lowers the rate limit but keeps the proto's burst: give it a `.burst(..)` of its own"
+            );
+        }
         let reserves = method.spec().dedup.as_ref().is_some_and(|dedup| dedup.mode == Mode::Reserve);
         InvalidSetting::unless(reserves || layer.lease.is_none(), "lease", "be set on a reserve method")?;
         self.merge(method).check()
@@ -121,8 +131,8 @@ pub(crate) struct Plan {
     /// These two override the proto's.
     pub(crate) ttl: Option<Duration>,
     pub(crate) lease: Option<Duration>,
-    /// The digest of the method's fingerprint rules, from its first keyed call on.
-    pub(crate) rules: OnceLock<[u8; 8]>,
+    /// Made for the method's first keyed call.
+    pub(crate) fingerprinter: OnceLock<Fingerprinter>,
 }
 
 /// The plans of the methods called so far. A runtime meets its services only through their calls,
@@ -168,7 +178,7 @@ impl Plans {
             breaker: circuit_breaker.map(|breaker| Breaker::for_method(method.name(), breaker, circuit)),
             ttl,
             lease,
-            rules: OnceLock::new(),
+            fingerprinter: OnceLock::new(),
         }
     }
 }

@@ -15,7 +15,10 @@ pub use crate::{
         idempotent::{best_effort, reserve, transactional},
         plain::{client_streaming, server_streaming, streaming, unary},
     },
-    spec::{DedupSpec, Field, InFlight, Isolation, MethodSpec, Mode, ServiceSpec, Shape, method},
+    spec::{
+        DedupSpec, Field, InFlight, Isolation, Kind, Label, MessageType, MethodSpec, Mode, ServiceSpec,
+        Shape, check_release as onceward_and_onceward_build_must_be_the_same_release, method,
+    },
     store::sql::Fits,
     wire::Wire,
 };
@@ -46,7 +49,7 @@ pub fn enter_handler<C>(reservation: &crate::Reservation<C>) -> crate::dedup::st
 pub mod parsers {
     pub use crate::{
         dedup::{
-            fingerprint::{Rules, canonical},
+            fingerprint::{Fingerprinter, Rules, Schema, canonical, sorted},
             outcome::Outcome,
         },
         header::parse_timeout,

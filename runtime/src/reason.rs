@@ -46,7 +46,8 @@ reasons! {
     KeyRequired = "KEY_REQUIRED", InvalidArgument, None;
     /// The key was first used with another request.
     KeyReused = "KEY_REUSED", InvalidArgument, None;
-    /// The key was first used under other fingerprint rules, so the requests cannot be compared.
+    /// The key was first used with a request that may or may not be this one: the fingerprint rules
+    /// have changed, or they differ and hold an `Any` of an unknown type.
     KeyUnverifiable = "KEY_UNVERIFIABLE", FailedPrecondition, Earlier;
     /// The call needs a tenant and names no usable one.
     TenantRequired = "TENANT_REQUIRED", Unauthenticated, None;

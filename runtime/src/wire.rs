@@ -1,13 +1,18 @@
-//! Protobuf as bytes: a message that is its own encoding, and a reader of fields.
+//! Protobuf as bytes: a message that is its own encoding, and the reading and framing of fields.
 //!
 //! Dedup works on what the caller sent and on what the handler answered, not on decoded structs,
 //! which forget unknown fields and reorder maps.
+
+use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
 use prost::{
     DecodeError, Message,
     encoding::{self, DecodeContext, WireType},
 };
+
+/// prost decodes no message that is nested deeper.
+pub(crate) const MAX_DEPTH: u32 = 100;
 
 /// A message that keeps the bytes it was decoded from, and encodes to them.
 #[derive(Clone, Debug, Default)]
@@ -138,4 +143,43 @@ pub(crate) fn find<'a>(mut message: &'a [u8], path: &[u32]) -> Result<Option<Ite
         }
     }
     Ok(found)
+}
+
+/// A nested message that is being written anew, and whose length is not yet known.
+pub(crate) struct Frame {
+    number: u32,
+    /// Where the length is in the output. A group has none.
+    length: Option<Range<usize>>,
+    content: usize,
+}
+
+impl Frame {
+    /// Writes `item`'s tag. The length seldom changes, so the old one holds its place.
+    pub(crate) fn open(item: Item<'_>, out: &mut Vec<u8>) -> Self {
+        encoding::encode_key(item.number, item.wire_type, out);
+        let start = out.len();
+        let length = (item.wire_type == WireType::LengthDelimited).then(|| {
+            encoding::encode_varint(item.value.len() as u64, out);
+            start..out.len()
+        });
+        Self { number: item.number, length, content: out.len() }
+    }
+
+    /// Ends the message, and returns the length of its content.
+    pub(crate) fn close(self, out: &mut Vec<u8>) -> usize {
+        let content = out.len() - self.content;
+        let Some(place) = self.length else {
+            encoding::encode_key(self.number, WireType::EndGroup, out);
+            return content;
+        };
+        let mut varint = [0; 10];
+        encoding::encode_varint(content as u64, &mut varint.as_mut_slice());
+        let varint = &varint[..encoding::encoded_len_varint(content as u64)];
+        if varint.len() == place.len() {
+            out[place].copy_from_slice(varint);
+        } else {
+            out.splice(place, varint.iter().copied());
+        }
+        content
+    }
 }

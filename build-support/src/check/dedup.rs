@@ -35,6 +35,7 @@ impl Check<'_> {
         Some(Dedup {
             mode,
             shape: shapes.request(&request, &excluded),
+            request_type: request.full_name().to_owned(),
             isolation: policy.choice("isolation").filter(|_| mode != Mode::BestEffort),
             key_field: key.map(|path| path.iter().map(FieldDescriptor::number).collect()),
             validate_only: validate_only.map(|field| field.number()),

@@ -8,6 +8,7 @@ mod inherited;
 mod path;
 mod resilience;
 mod shape;
+mod types;
 
 use std::time::Duration;
 
@@ -75,7 +76,9 @@ fn service(
             place,
         }
     });
-    let methods = methods.collect();
+    let methods: Vec<Method> = methods.collect();
+    let idempotent = declared.methods.iter().zip(&methods).filter(|(_, method)| method.dedup.is_some());
+    let requests = idempotent.map(|((method, _), _)| method.input()).collect();
     inherited.report(declared.methods.len(), diagnostics);
     Service {
         name: declared.descriptor.full_name().to_owned(),
@@ -83,6 +86,7 @@ fn service(
         methods_module_taken: methods_module_taken(&declared.descriptor),
         methods,
         shapes: shapes.finish(),
+        types: types::reachable(&declared.descriptor, requests),
     }
 }
 

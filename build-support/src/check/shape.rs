@@ -1,5 +1,5 @@
-//! Works out where in a request the fingerprint cannot take bytes as they come: at maps, whose
-//! order means nothing, and at the key and the ignored fields.
+//! Works out where in a request its maps, its key and its ignored fields are. Stored fingerprints
+//! hold a digest of the result, so the same proto must give the same shapes in every release.
 //!
 //! Each message type has one shape, so recursion is a cycle of indices. The messages along an
 //! excluded path get copies, since the same type elsewhere in the request keeps all its fields.

@@ -5,10 +5,13 @@
 use std::time::Duration;
 
 use proc_macro2::{Ident, Literal, TokenStream};
-use quote::{format_ident, quote};
+use quote::{ToTokens, format_ident, quote};
 
 use super::names::Names;
-use crate::model::{Choice, CircuitBreaker, Dedup, Field, Method, Mode, RateLimit, Retry, Shape, Switch};
+use crate::model::{
+    Choice, CircuitBreaker, Dedup, Field, Kind, Label, MessageType, Method, Mode, RateLimit, Retry, Service,
+    Shape, Switch,
+};
 
 pub(super) fn module(names: &Names) -> TokenStream {
     let (module, service) = (names.methods_module(), &names.model.name);
@@ -21,24 +24,27 @@ pub(super) fn module(names: &Names) -> TokenStream {
             pub const #constant: ::onceward::Method = __::method(&__SERVICE, #index);
         }
     });
-    let specs = names.model.methods.iter().map(|method| spec(service, method));
+    let specs = names.model.methods.iter().map(|method| spec(names.model, method));
     let shapes = names.model.shapes.iter().map(shape);
+    let (types, release) = (names.model.types.iter().map(message_type), env!("CARGO_PKG_VERSION"));
     quote! {
         #[doc = #docs]
         pub mod #module {
             #![allow(dead_code, clippy::unreadable_literal)]
             use ::onceward::__private as __;
 
+            const _: () = __::onceward_and_onceward_build_must_be_the_same_release(#release);
+
             #(#constants)*
 
             static __SERVICE: __::ServiceSpec =
-                __::ServiceSpec::new(&[#(#specs),*], &[#(#shapes),*]);
+                __::ServiceSpec::of(&[#(#specs),*], &[#(#shapes),*], &[#(#types),*]);
         }
     }
 }
 
-fn spec(service: &str, method: &Method) -> TokenStream {
-    let name = format!("{service}.{}", method.name);
+fn spec(service: &Service, method: &Method) -> TokenStream {
+    let name = format!("{}.{}", service.name, method.name);
     let start = if method.streams {
         quote!(__::MethodSpec::stream(#name))
     } else {
@@ -47,20 +53,21 @@ fn spec(service: &str, method: &Method) -> TokenStream {
     Chain(start)
         .switch("timeout", method.timeout.as_ref(), |&timeout| duration(timeout))
         .flag("safe_to_retry", method.safe_to_retry)
-        .set("dedup", method.dedup.as_ref().map(dedup))
+        .set("dedup", method.dedup.as_ref().map(|it| dedup(it, &service.types)))
         .switch("rate_limit", method.rate_limit.as_ref(), rate_limit)
         .switch("circuit_breaker", method.circuit_breaker.as_ref(), circuit_breaker)
         .switch("retry", method.retry.as_ref(), retry)
         .0
 }
 
-fn dedup(dedup: &Dedup) -> TokenStream {
+fn dedup(dedup: &Dedup, types: &[MessageType]) -> TokenStream {
     let mode = match dedup.mode {
         Mode::Transactional => quote!(Transactional),
         Mode::Reserve => quote!(Reserve),
         Mode::BestEffort => quote!(BestEffort),
     };
     let shape = Literal::usize_unsuffixed(dedup.shape);
+    let request_type = types.partition_point(|other| other.name < dedup.request_type);
     let key_field = dedup.key_field.as_ref().map(|path| {
         let numbers = path.iter().copied().map(integer);
         quote!(&[#(#numbers),*])
@@ -68,6 +75,7 @@ fn dedup(dedup: &Dedup) -> TokenStream {
     let isolation = dedup.isolation.as_ref().map(variant);
     let in_flight = dedup.in_flight.as_ref().map(variant);
     Chain(quote!(__::DedupSpec::new(__::Mode::#mode, #shape)))
+        .set("request_type", Some(integer(request_type as u64)))
         .set("isolation", isolation.map(|it| quote!(__::Isolation::#it)))
         .set("key_field", key_field)
         .set("validate_only", dedup.validate_only.map(integer))
@@ -132,6 +140,28 @@ fn shape(shape: &Shape) -> TokenStream {
         quote!((#number, __::Field::#variant(#inside)))
     });
     quote!(&[#(#fields),*])
+}
+
+fn message_type(MessageType { name, fields }: &MessageType) -> TokenStream {
+    let fields = fields.iter().map(|&(number, kind, label)| {
+        let number = integer(number);
+        let kind = match kind {
+            Kind::Message(index) => with_number("Message", index as u64),
+            Kind::Group(index) => with_number("Group", index as u64),
+            plain => format_ident!("{}", format!("{plain:?}")).into_token_stream(),
+        };
+        let label = match label {
+            Label::Oneof(lowest) => with_number("Oneof", lowest.into()),
+            plain => format_ident!("{}", format!("{plain:?}")).into_token_stream(),
+        };
+        quote!((#number, __::Kind::#kind, __::Label::#label))
+    });
+    quote!((#name, &[#(#fields),*]))
+}
+
+fn with_number(variant: &str, number: u64) -> TokenStream {
+    let (variant, number) = (format_ident!("{variant}"), integer(number));
+    quote!(#variant(#number))
 }
 
 /// A constructor and the setters called on it.

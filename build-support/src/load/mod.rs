@@ -36,6 +36,11 @@ pub(crate) static POLICY: LazyLock<MessageDescriptor> = LazyLock::new(|| {
         .expect("the built-in options.proto defines Policy")
 });
 
+/// Whether a file is there only for options to be written in.
+pub(crate) fn is_options_support(file: &FileDescriptor) -> bool {
+    file.package_name() == OPTIONS_PACKAGE || file.name() == "google/protobuf/descriptor.proto"
+}
+
 /// The files of a build, imports included.
 pub(crate) struct Protos {
     pub pool: DescriptorPool,

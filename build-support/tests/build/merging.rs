@@ -57,7 +57,7 @@ fn a_method_can_undo_all_that_it_inherits() {
     let service =
         r#"idempotent: true dedup { require_key: true max_response_bytes: 9 key_field: "part.token" }"#;
     let method = r#"dedup { require_key: false max_response_bytes: 0 key_field: "" }"#;
-    assert_eq!(over(method, service), "dedup(DedupSpec::new(Mode::Transactional,0))");
+    assert_eq!(over(method, service), "dedup(DedupSpec::new(Mode::Transactional,0).request_type(1))");
 }
 
 #[test]
@@ -110,8 +110,8 @@ fn a_services_options_pass_over_methods_that_they_do_not_fit() {
     assert_eq!(
         policies(&project.build().unwrap()),
         [
-            "timeout(5,0).dedup(DedupSpec::new(Mode::Transactional,1).key_field(&[2,1])).retry(Retry::new().max_attempts(2))",
-            "timeout(5,0).dedup(DedupSpec::new(Mode::Reserve,2).lease(2,0)).retry(Retry::new().max_attempts(2))",
+            "timeout(5,0).dedup(DedupSpec::new(Mode::Transactional,1).request_type(2).key_field(&[2,1])).retry(Retry::new().max_attempts(2))",
+            "timeout(5,0).dedup(DedupSpec::new(Mode::Reserve,2).request_type(0).lease(2,0)).retry(Retry::new().max_attempts(2))",
             "timeout(5,0).safe_to_retry().retry(Retry::new().max_attempts(2))",
             "",
             "timeout(3600,0)",
@@ -135,7 +135,7 @@ fn every_option_reaches_the_generated_code() {
           codes: CODE_DEADLINE_EXCEEDED
         }"#;
     let expected = r#"timeout(90,0)
-        .dedup(DedupSpec::new(Mode::Reserve,1).isolation(Isolation::RepeatableRead).key_field(&[2,1]).require_key()
+        .dedup(DedupSpec::new(Mode::Reserve,1).request_type(1).isolation(Isolation::RepeatableRead).key_field(&[2,1]).require_key()
           .ttl(3600,0).lease(0,250000000).in_flight(InFlight::AlreadyExists).no_fingerprint().record_errors()
           .max_response_bytes(64))
         .rate_limit(RateLimit::new(2,3,0).burst(4).algorithm(Algorithm::LeakyBucket).per_tenant(true).bucket("a\"b"))

@@ -90,7 +90,7 @@ pub fn policies(output: &Output) -> Vec<String> {
     for path in ["::onceward::", "__::"] {
         code = code.replace(path, "");
     }
-    let (_, table) = code.split_once("ServiceSpec::new(").unwrap();
+    let (_, table) = code.split_once("ServiceSpec::of(").unwrap();
     let (methods, _shapes) = table.split_once("],&[").unwrap();
     let methods = methods.split("MethodSpec::").skip(1);
     let setters = methods.map(|method| method.split_once("\")").unwrap().1.trim_matches(['.', ',']));

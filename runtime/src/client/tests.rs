@@ -17,7 +17,7 @@ const fn ms(count: u64) -> Duration {
 
 const EXACT: Retry = Retry::new().jitter(0.0);
 const KEYS: DedupSpec = DedupSpec::new(Mode::Transactional, 0).key_field(&[1]);
-static SERVICE: ServiceSpec = ServiceSpec::new(
+static SERVICE: ServiceSpec = ServiceSpec::of(
     &[
         MethodSpec::unary("t.S.Keyed").dedup(KEYS).retry(EXACT),
         MethodSpec::unary("t.S.Plain").retry(EXACT),
@@ -26,6 +26,7 @@ static SERVICE: ServiceSpec = ServiceSpec::new(
         MethodSpec::unary("t.S.Reserve").dedup(DedupSpec::new(Mode::Reserve, 0).key_field(&[1])).retry(EXACT),
     ],
     &[&[]],
+    &[],
 );
 const KEYED: Method = method(&SERVICE, 0);
 const PLAIN: Method = method(&SERVICE, 1);

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use tonic::{Code, Response, Status};
 
 use super::{
+    fingerprint::Fingerprint,
     load::{Permit, overloaded},
     outcome::{Outcome, is_client_fault, not_stored},
     turns::Turns,
@@ -35,8 +36,9 @@ pub(crate) struct Attempt {
     /// Empty for a single tenant, and for a call that needs none.
     pub(crate) tenant: Arc<str>,
     pub(crate) key: Option<Vec<u8>>,
-    /// Present if there is a key and the call is for real.
+    /// These two are present if there is a key and the call is for real.
     pub(crate) claim: Option<Arc<Claim>>,
+    pub(crate) fingerprint: Option<Fingerprint>,
     pub(crate) validate_only: bool,
     pub(crate) turns: Arc<Turns>,
     pub(crate) permit: Arc<Permit>,
@@ -68,6 +70,11 @@ pub(crate) enum Served {
 impl Attempt {
     pub(super) fn method(&self) -> &'static str {
         self.plan.method.name()
+    }
+
+    /// What a keyed call bids for its key with.
+    pub(super) fn keyed(&self) -> Option<(&Arc<Claim>, &Fingerprint)> {
+        self.claim.as_ref().zip(self.fingerprint.as_ref())
     }
 
     pub(super) fn time_left(&self) -> Duration {

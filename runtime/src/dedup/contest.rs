@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use super::{
     attempt::{Answer, Attempt},
+    fingerprint::Fingerprint,
     ruling::{self, Ruling},
     turns::Turn,
 };
 use crate::{
     Refusal,
-    store::{Claim, Owner, Record, State, StoreError},
+    store::{Owner, Record, State, StoreError},
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -27,7 +28,7 @@ pub(super) enum Contest<T> {
 /// `bid` claims the key, in place of the given owner if there is one, or finds a record in the way.
 pub(super) async fn enter<T, F>(
     attempt: &Attempt,
-    claim: &Claim,
+    fingerprint: &Fingerprint,
     mut turn: Option<&mut Turn<'_>>,
     bid: impl Fn(Option<Owner>) -> F,
 ) -> Result<Contest<T>, Refusal>
@@ -51,7 +52,7 @@ where
             }
         };
         seen = true;
-        replacing = match ruling::on(&record, claim, attempt.spec)? {
+        replacing = match ruling::on(&record, fingerprint, attempt.spec)? {
             Ruling::Replay(answer) => return Ok(Contest::Replayed(answer)),
             Ruling::TakeOver(owner) => Some(owner),
             // Another process has it, and nothing tells us when that ends.

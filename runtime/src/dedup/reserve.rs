@@ -39,7 +39,7 @@ pub(crate) async fn run<C: Send + 'static>(
     handler: Handler<C>,
 ) -> Result<Answer, Refusal> {
     let attempt = &attempt;
-    let Some(claim) = &attempt.claim else {
+    let Some((claim, fingerprint)) = attempt.keyed() else {
         let reservation = Reservation::new(attempt, database, Steps::new(attempt, false));
         let result = handle(attempt, attempt.trial()?, handler(reservation), None).await?;
         return Ok(attempt.answer(result));
@@ -50,7 +50,7 @@ pub(crate) async fn run<C: Send + 'static>(
         InFlight::Aborted | InFlight::AlreadyExists => None,
     };
     let bid = |replacing| Lease::take(&store, claim, replacing, &attempt.permit);
-    let (lease, resumed) = match contest::enter(attempt, claim, turn.as_mut(), bid).await? {
+    let (lease, resumed) = match contest::enter(attempt, fingerprint, turn.as_mut(), bid).await? {
         Contest::Won { prize, resumed } => (prize, resumed),
         Contest::Replayed(answer) => return Ok(answer),
     };

@@ -7,13 +7,13 @@ use tonic::{Code, metadata::MetadataValue};
 
 use super::{
     attempt::{Answer, Served},
-    fingerprint::{self, Likeness},
+    fingerprint::{Fingerprint, Likeness},
     outcome::{self, Outcome},
 };
 use crate::{
     Reason, Refusal, header,
     spec::{DedupSpec, InFlight},
-    store::{Claim, Owner, Record, State},
+    store::{Owner, Record, State},
 };
 
 /// The longest that a caller is told to wait for a call in flight. Most end well within a lease.
@@ -27,8 +27,8 @@ pub(super) enum Ruling {
     TakeOver(Owner),
 }
 
-pub(super) fn on(record: &Record, claim: &Claim, spec: &DedupSpec) -> Result<Ruling, Refusal> {
-    match fingerprint::compare(&record.fingerprint, claim.fingerprint()) {
+pub(super) fn on(record: &Record, fingerprint: &Fingerprint, spec: &DedupSpec) -> Result<Ruling, Refusal> {
+    match fingerprint.compare(&record.fingerprint) {
         Likeness::Unreadable => return Err(lost("its fingerprint is corrupt or in a newer format")),
         Likeness::Different if spec.fingerprint => {
             return Err(Refusal::new(
@@ -37,8 +37,8 @@ pub(super) fn on(record: &Record, claim: &Claim, spec: &DedupSpec) -> Result<Rul
             ));
         }
         Likeness::Unverifiable if spec.fingerprint => {
-            let message = "this idempotency key was used under another version of the method's schema, \
-                           and the two requests cannot be compared";
+            let message = "this idempotency key was used with a request that cannot be compared with this one: \
+                           the method's schema has changed, or an `Any` holds a type that the server cannot read";
             return Err(Refusal::new(Reason::KeyUnverifiable, message));
         }
         _ => {}

@@ -12,6 +12,7 @@ use tonic::{Response, Status};
 use super::{
     attempt::{Answer, Attempt, completed},
     contest::{self, Contest},
+    fingerprint::Fingerprint,
     outcome,
     turns::Turn,
 };
@@ -37,8 +38,8 @@ pub(crate) async fn run<C: Connection>(
     database: Arc<Database<C>>,
     handler: Handler<C>,
 ) -> Result<Answer, Refusal> {
-    match &attempt.claim {
-        Some(claim) => keyed(&attempt, claim, &database, handler).await,
+    match attempt.keyed() {
+        Some((claim, fingerprint)) => keyed(&attempt, claim, fingerprint, &database, handler).await,
         None => unkeyed(&attempt, &database, handler).await,
     }
 }
@@ -46,13 +47,14 @@ pub(crate) async fn run<C: Connection>(
 async fn keyed<C: Connection>(
     attempt: &Attempt,
     claim: &Claim,
+    fingerprint: &Fingerprint,
     database: &Database<C>,
     handler: Handler<C>,
 ) -> Result<Answer, Refusal> {
     let mut turn = attempt.turns.take((*claim.key().id(), Bytes::new())).await;
     let bid =
         |replacing| database.claim(claim, replacing, begin(attempt), attempt.spec.record_errors).err_into();
-    match contest::enter(attempt, claim, Some(&mut turn), bid).await? {
+    match contest::enter(attempt, fingerprint, Some(&mut turn), bid).await? {
         Contest::Won { prize: tx, resumed } => {
             let executed = execute(attempt, claim, database, tx, &mut turn, handler).await;
             executed.map_err(|refusal| refusal.after_earlier_run(resumed))

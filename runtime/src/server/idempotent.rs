@@ -14,7 +14,7 @@ use crate::{
     dedup::{
         self,
         attempt::{Answer, Attempt},
-        fingerprint::Rules,
+        fingerprint::{Fingerprinter, Rules, Schema},
         key::Asked,
         load::Permit,
     },
@@ -171,18 +171,21 @@ fn attempt(
     }
     let tenant = call.tenant.clone().unwrap_or_default();
 
-    let claim = claimed.map(|key| {
+    let fingerprinter = || {
         let rules = Rules { shapes: method.service.shapes, root: spec.shape };
-        let fingerprint = rules.fingerprint(*plan.rules.get_or_init(|| rules.digest()), message)?;
+        Fingerprinter::new(rules, Schema { types: method.service.types, root: spec.request_type })
+    };
+    let fingerprint = claimed.map(|_| plan.fingerprinter.get_or_init(fingerprinter).fingerprint(message));
+    let fingerprint = fingerprint.transpose().map_err(malformed)?;
+    let claim = claimed.zip(fingerprint.as_ref()).map(|(key, fingerprint)| {
         let key = RecordKey::new(tenant.clone(), method.name(), key);
-        let mut claim =
-            Claim::new(key, fingerprint, plan.lease.unwrap_or(spec.lease), plan.ttl.unwrap_or(spec.ttl));
-        claim.retention = retention.map(|retention| retention.max(claim.ttl()));
+        let (lease, ttl) = (plan.lease.unwrap_or(spec.lease), plan.ttl.unwrap_or(spec.ttl));
+        let mut claim = Claim::new(key, fingerprint.to_stored(), lease, ttl);
+        claim.retention = retention.map(|retention| retention.max(ttl));
         // Its steps will have to queue again.
         claim.patience = deadline.allowed() / 4;
-        Ok(Arc::new(claim))
+        Arc::new(claim)
     });
-    let claim = claim.transpose().map_err(malformed)?;
     Ok(Attempt {
         plan: plan.clone(),
         spec,
@@ -192,6 +195,7 @@ fn attempt(
         tenant,
         key,
         claim,
+        fingerprint,
         validate_only: asked.validate_only,
         turns: shared.turns.clone(),
         permit: Arc::new(permit),

@@ -1,8 +1,14 @@
 //! A fingerprint against the least that reading a request costs: decoding it and hashing its bytes.
 
-use std::{hint::black_box, sync::Arc};
+use std::{
+    hint::black_box,
+    sync::{Arc, LazyLock},
+};
 
-use onceward::__private::{Field, parsers::Rules};
+use onceward::__private::{
+    Field, Kind, Label, MessageType,
+    parsers::{Fingerprinter, Rules, Schema},
+};
 use prost::Message;
 use sha2::{Digest, Sha256};
 
@@ -14,6 +20,23 @@ use crate::{
 
 /// As the build writes them for a transfer: the key is left out, and the labels are a map.
 const RULES: Rules = Rules { shapes: &[&[(1, Field::Excluded), (6, Field::Map(None))]], root: 0 };
+
+const TYPES: &[MessageType] = &[
+    ("LabelsEntry", &[(1, Kind::Bytes, Label::Implicit), (2, Kind::Bytes, Label::Implicit)]),
+    (
+        "TransferRequest",
+        &[
+            (1, Kind::Bytes, Label::Implicit),
+            (2, Kind::Int64, Label::Implicit),
+            (3, Kind::Int64, Label::Implicit),
+            (4, Kind::Int64, Label::Implicit),
+            (5, Kind::Bytes, Label::Repeated),
+            (6, Kind::Message(0), Label::Map),
+        ],
+    ),
+];
+static FINGERPRINTER: LazyLock<Fingerprinter> =
+    LazyLock::new(|| Fingerprinter::new(RULES, Schema { types: TYPES, root: 1 }));
 
 struct Work(fn(&[u8]), Arc<[u8]>);
 
@@ -28,7 +51,7 @@ fn decode_and_hash(bytes: &[u8]) {
 }
 
 fn fingerprint(bytes: &[u8]) {
-    black_box(RULES.fingerprint([0; 8], bytes).expect("a transfer"));
+    black_box(FINGERPRINTER.fingerprint(bytes).expect("a transfer"));
 }
 
 pub async fn run(schedule: Schedule) {

@@ -1,5 +1,5 @@
-//! The canonical form of any bytes is its own canonical form, and means what they meant to prost
-//! but for the excluded fields.
+//! The sorted and canonical forms of any bytes are their own forms, and mean what those bytes meant to
+//! prost but for the excluded fields.
 
 #![no_main]
 
@@ -7,13 +7,13 @@ use std::collections::BTreeMap;
 
 use libfuzzer_sys::fuzz_target;
 use onceward::__private::{
-    Field, Shape,
-    parsers::{Rules, canonical},
+    Field, Kind, Label, MessageType, Shape,
+    parsers::{Rules, Schema, canonical, sorted},
 };
 use prost::Message;
 
 /// No oneof and no varint map key: a sender that writes two members of the one, or spells the other
-/// in two ways, makes an order matter that the canonical form does not keep.
+/// in two ways, makes an order matter that the sorted form does not keep.
 #[derive(Clone, PartialEq, Message)]
 struct Node {
     #[prost(bytes, tag = "1")]
@@ -47,6 +47,32 @@ const NODE: Shape = &[
 ];
 const RULES: Rules = Rules { shapes: &[NODE], root: 0 };
 
+const TYPES: &[MessageType] = &[
+    ("Count", &[(1, Kind::Fixed32, Label::Implicit), (2, Kind::Int64, Label::Implicit)]),
+    ("Label", &[(1, Kind::Bytes, Label::Implicit), (2, Kind::Bytes, Label::Implicit)]),
+    ("Named", &[(1, Kind::Bytes, Label::Implicit), (2, Kind::Message(3), Label::Implicit)]),
+    (
+        "Node",
+        &[
+            (1, Kind::Bytes, Label::Implicit),
+            (2, Kind::Int64, Label::Implicit),
+            (3, Kind::Message(1), Label::Map),
+            (4, Kind::Message(3), Label::Repeated),
+            (5, Kind::Message(2), Label::Map),
+            (6, Kind::Message(0), Label::Map),
+            (7, Kind::Message(3), Label::Optional),
+            (8, Kind::Group(3), Label::Repeated),
+            (9, Kind::Uint32, Label::Packed),
+            // prost skips these, so what they mean is not checked.
+            (10, Kind::Message(4), Label::Oneof(10)),
+            (11, Kind::Int32, Label::Oneof(10)),
+            (12, Kind::Bool, Label::Repeated),
+        ],
+    ),
+    ("google.protobuf.Any", &[(1, Kind::Bytes, Label::Implicit), (2, Kind::Bytes, Label::Implicit)]),
+];
+const SCHEMA: Schema = Schema { types: TYPES, root: 3 };
+
 impl Node {
     /// Drops the keys, and the headers that held nothing else. Says whether there was a key.
     fn strip(&mut self) -> bool {
@@ -58,15 +84,22 @@ impl Node {
 }
 
 fuzz_target!(|bytes: &[u8]| {
-    let form = canonical(RULES, bytes);
-    if let Ok(form) = &form {
-        assert!(form.len() <= bytes.len(), "the form is longer than the request");
-        assert_eq!(canonical(RULES, form).as_ref(), Ok(form), "the form is not its own form");
+    let sorted_form = sorted(RULES, bytes);
+    if let Ok(form) = &sorted_form {
+        assert!(form.len() <= bytes.len(), "the sorted form is longer than the request");
+        assert_eq!(sorted(RULES, form).as_ref(), Ok(form), "the sorted form is not its own form");
+    }
+    let canonical_form = canonical(RULES, SCHEMA, bytes).map(|it| it.form);
+    if let Ok(form) = &canonical_form {
+        let again = canonical(RULES, SCHEMA, form).map(|it| it.form);
+        assert_eq!(again.as_ref(), Ok(form), "the canonical form is not its own form");
     }
     if let Ok(mut sent) = Node::decode(bytes) {
-        let mut kept = Node::decode(&*form.expect("prost decodes what we refuse")).unwrap();
-        assert!(!kept.strip(), "an excluded field was kept");
         sent.strip();
-        assert_eq!(kept, sent);
+        for form in [sorted_form.expect("prost decodes what we refuse")].into_iter().chain(canonical_form) {
+            let mut kept = Node::decode(&*form).unwrap();
+            assert!(!kept.strip(), "an excluded field was kept");
+            assert_eq!(kept, sent);
+        }
     }
 });

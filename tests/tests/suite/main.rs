@@ -6,6 +6,7 @@ mod client;
 mod conformance;
 mod desk;
 mod faults;
+mod fingerprints;
 mod formats;
 mod limits;
 mod redis_limits;

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use prost::encoding::encode_varint;
 
-use super::{Malformed, RULES, canonical, delimited, varint};
+use super::{Malformed, RULES, SCHEMA, delimited, sorted, under, varint};
 
 const LARGEST: usize = 4 << 20;
 
@@ -13,9 +13,9 @@ const LARGEST: usize = 4 << 20;
 fn assert_near_linear(request: impl Fn(usize) -> Vec<u8>) {
     let (large, small) = (request(LARGEST), request(LARGEST / 64));
     assert!(large.len().abs_diff(LARGEST) < LARGEST / 100, "{}", large.len());
-    let seconds = |request, times| {
+    let seconds = |request: &[u8], times| {
         let start = Instant::now();
-        (0..times).for_each(|_| drop(canonical(RULES, request).unwrap()));
+        (0..times).for_each(|_| _ = under(RULES, SCHEMA, request));
         start.elapsed().as_secs_f64()
     };
     let mut ratios = (0..3).map(|_| seconds(&large, 1) / seconds(&small, 64));
@@ -34,7 +34,7 @@ fn tiny_map_entries_in_random_order() {
 
 #[test]
 fn headers_whose_lengths_all_change() {
-    let header = delimited(7, [varint(1, 1), varint(2, 1)].concat());
+    let header = delimited(7, [delimited(1, "a"), varint(2, 1)].concat());
     assert_near_linear(|size| header.repeat(size / header.len()));
 }
 
@@ -62,6 +62,6 @@ fn nothing_but_nesting() {
 fn nothing_but_nested_groups_is_refused() {
     for (start, end) in [(0x23, 0x24), (0x7b, 0x7c)] {
         let groups = [vec![start; LARGEST / 2], vec![end; LARGEST / 2]].concat();
-        assert_eq!(canonical(RULES, &groups), Err(Malformed));
+        assert_eq!(sorted(RULES, &groups), Err(Malformed));
     }
 }

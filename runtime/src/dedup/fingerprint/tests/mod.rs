@@ -1,3 +1,4 @@
+mod compatibility;
 mod cost;
 mod pinned;
 mod properties;
@@ -10,9 +11,9 @@ use prost::{
     encoding::{WireType, encode_key, encode_varint},
 };
 
-use super::{Likeness, Rules, canonical, compare};
+use super::{Fingerprint, Fingerprinter, Likeness, Rules, Schema, canonical, sorted};
 use crate::{
-    spec::{Field, Shape},
+    spec::{Field, FieldType, Kind, Label, MessageType, Shape},
     wire::Malformed,
 };
 
@@ -44,12 +45,30 @@ const NODE: Shape =
 const HEADER: Shape = &[(1, Field::Excluded)];
 const RULES: Rules = Rules { shapes: &[REQUEST, NODE, HEADER], root: 0 };
 
-fn under(rules: Rules, message: &[u8]) -> Bytes {
-    rules.fingerprint(rules.digest(), message).unwrap()
+const NODE_FIELDS: [FieldType; 7] = [
+    (1, Kind::Bytes, Label::Implicit),
+    (2, Kind::Int64, Label::Implicit),
+    (3, Kind::Message(2), Label::Map),
+    (4, Kind::Message(4), Label::Repeated),
+    (5, Kind::Message(3), Label::Map),
+    (6, Kind::Message(0), Label::Map),
+    (7, Kind::Message(1), Label::Optional),
+];
+const TYPES: &[MessageType] = &[
+    ("Count", &[(1, Kind::Uint32, Label::Implicit), (2, Kind::Int64, Label::Implicit)]),
+    ("Header", &[(1, Kind::Bytes, Label::Implicit), (2, Kind::Int64, Label::Implicit)]),
+    ("Label", &[(1, Kind::Bytes, Label::Implicit), (2, Kind::Bytes, Label::Implicit)]),
+    ("Named", &[(1, Kind::Bytes, Label::Implicit), (2, Kind::Message(4), Label::Implicit)]),
+    ("Node", &NODE_FIELDS),
+];
+const SCHEMA: Schema = Schema { types: TYPES, root: 4 };
+
+fn under(rules: Rules, schema: Schema, message: &[u8]) -> Fingerprint {
+    Fingerprinter::new(rules, schema).fingerprint(message).unwrap()
 }
 
 fn fingerprint(message: &[u8]) -> Bytes {
-    under(RULES, message)
+    under(RULES, SCHEMA, message).to_stored()
 }
 
 fn varint(number: u32, value: u64) -> Vec<u8> {
@@ -114,7 +133,7 @@ fn excluded_fields_do_not_count_but_their_siblings_and_namesakes_do() {
 #[test]
 fn a_length_that_shrinks_by_a_byte_is_rewritten() {
     let header = delimited(7, [delimited(1, [b'x'; 200]), varint(2, 1)].concat());
-    assert_eq!(canonical(RULES, &header), Ok(delimited(7, varint(2, 1))));
+    assert_eq!(sorted(RULES, &header), Ok(delimited(7, varint(2, 1))));
 }
 
 #[test]
@@ -159,7 +178,7 @@ fn what_is_not_protobuf_is_refused() {
     let huge_length = b"\x1a\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01";
     for bytes in [&b"\x00"[..], b"\x10", b"\x10\x80", b"\x1a\x05ab", b"\x7b", b"\x7c", b"\x0f", huge_length] {
         for message in [bytes.to_vec(), delimited(3, bytes), delimited(4, bytes)] {
-            assert_eq!(canonical(RULES, &message), Err(Malformed), "{message:x?}");
+            assert_eq!(sorted(RULES, &message), Err(Malformed), "{message:x?}");
         }
     }
 }
@@ -175,18 +194,9 @@ fn other_methods_shapes_do_not_change_the_rules() {
 }
 
 #[test]
-fn a_release_that_adds_a_map_replays_what_it_can_and_accuses_nobody() {
-    let old = Rules { shapes: &[HEADER], root: 0 };
-    let (plain, unsorted) = (varint(2, 1), [label("b", "1"), label("a", "1")].concat());
-    assert_eq!(compare(&under(old, &plain), &fingerprint(&plain)), Likeness::Same);
-    assert_eq!(compare(&under(old, &unsorted), &fingerprint(&unsorted)), Likeness::Unverifiable);
-    assert_eq!(compare(&fingerprint(&plain), &fingerprint(&unsorted)), Likeness::Different);
-}
-
-#[test]
 fn a_short_or_newer_fingerprint_is_unreadable() {
-    let ours = fingerprint(&[]);
-    for stored in [&[][..], &ours[..40], &[&[2], &ours[1..]].concat()] {
-        assert_eq!(compare(stored, &ours), Likeness::Unreadable);
+    let stored = fingerprint(&[]);
+    for stored in [&[][..], &stored[..40], &[&[2], &stored[1..]].concat()] {
+        assert_eq!(under(RULES, SCHEMA, &[]).compare(stored), Likeness::Unreadable);
     }
 }

@@ -3,7 +3,7 @@
 
 use std::fmt::Write;
 
-use super::{RULES, canonical, delimited, fingerprint, label, varint};
+use super::{RULES, delimited, fingerprint, label, sorted, varint};
 use crate::{store::RecordKey, testing::TestReservation};
 
 const TRANSFER: &str = "ledger.v1.LedgerService.Transfer";
@@ -21,7 +21,7 @@ fn fingerprint_format_1() {
     let request =
         [varint(15, 7), label("b", ""), delimited(1, "key"), header, label("a", "1"), varint(2, 42)].concat();
     assert_eq!(
-        canonical(RULES, &request).unwrap(),
+        sorted(RULES, &request).unwrap(),
         b"\x10\x2a\x1a\x06\x0a\x01a\x12\x011\x1a\x03\x0a\x01b\x3a\x02\x10\x01\x78\x07"
     );
     assert_eq!(

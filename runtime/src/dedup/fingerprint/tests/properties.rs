@@ -4,7 +4,7 @@ use fastrand::Rng;
 use proptest::{collection::btree_map, prelude::*, sample::select, test_runner::RngSeed};
 use prost::Message;
 
-use super::{Node, RULES, canonical, delimited, fingerprint, varint};
+use super::{Node, RULES, SCHEMA, canonical, delimited, fingerprint, sorted, varint};
 
 fn nodes() -> impl Strategy<Value = Node> {
     let text = || select(&["", "a", "b", "ab", "\0", "é"]).prop_map(str::to_owned);
@@ -88,9 +88,16 @@ proptest! {
     }
 
     #[test]
-    fn the_canonical_form_is_the_same_message_and_its_own_form(node in nodes(), seed: u64) {
-        let form = canonical(RULES, &scramble(&node, &mut Rng::with_seed(seed))).unwrap();
+    fn the_sorted_form_is_the_same_message_and_its_own_form(node in nodes(), seed: u64) {
+        let form = sorted(RULES, &scramble(&node, &mut Rng::with_seed(seed))).unwrap();
         prop_assert_eq!(Node::decode(&*form).unwrap(), node);
-        prop_assert_eq!(canonical(RULES, &form).unwrap(), form);
+        prop_assert_eq!(sorted(RULES, &form).unwrap(), form);
+    }
+
+    /// So what prost sends is stored exactly as 0.1.0 stores it.
+    #[test]
+    fn the_two_forms_of_an_ordinary_encoding_are_equal(node in nodes(), seed: u64) {
+        let form = canonical(RULES, SCHEMA, &scramble(&node, &mut Rng::with_seed(seed))).unwrap().form;
+        prop_assert_eq!(form, sorted(RULES, &node.encode_to_vec()).unwrap());
     }
 }

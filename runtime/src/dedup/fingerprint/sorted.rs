@@ -1,33 +1,21 @@
-//! Telling a retry from another request under the same key.
+//! A request's sorted form, whose hash every release stores and compares. It can never change.
 //!
-//! A fingerprint is a SHA-256 of the request's bytes in a canonical form, itself valid protobuf:
+//! The form is itself valid protobuf:
 //!
 //! - Fields are in order of number. Occurrences of one field keep their order.
 //! - A map's entries are in order of their keys' bytes, without a default key or value.
 //! - The key field and ignored fields are gone, and so is a parent that held nothing else.
 //! - A field that leads to none of those is copied unread, exactly as an unknown field is. So
 //!   replicas that know different fields agree, until one of them knows another map or exclusion.
-//!
-//! Sorting loses which member of a oneof came last. No encoder writes two, and a sender that does can
-//! only be replayed its own first reply where it would have been refused.
-//!
-//! Stored, format 1 is that version byte, the hash, and eight bytes that digest the rules.
 
 use std::ops::Range;
 
-use bytes::Bytes;
-use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint};
 use sha2::{Digest, Sha256};
 
 use crate::{
     spec::{Field, Shape},
-    wire::{self, Item, Malformed},
+    wire::{self, Frame, Item, MAX_DEPTH, Malformed},
 };
-
-const VERSION: u8 = 1;
-
-/// prost decodes nothing deeper. Below this a message is copied unread.
-const MAX_DEPTH: u32 = 100;
 
 /// Which fields of a method's request are maps or excluded.
 #[derive(Clone, Copy)]
@@ -39,6 +27,12 @@ pub struct Rules {
 }
 
 impl Rules {
+    /// What `shape` says of the field `number`, if anything.
+    pub(super) fn field(self, shape: u32, number: u32) -> Option<Field> {
+        let shape = self.shapes[shape as usize];
+        shape.binary_search_by_key(&number, |(number, _)| *number).ok().map(|index| shape[index].1)
+    }
+
     /// Numbers the shapes as it meets them, so that other methods' shapes make no difference.
     pub fn digest(self) -> [u8; 8] {
         let (mut hash, mut met, mut done) = (Sha256::new(), vec![self.root], 0);
@@ -63,47 +57,14 @@ impl Rules {
         let hash = hash.finalize();
         std::array::from_fn(|index| hash[index])
     }
-
-    /// The fingerprint as it is stored.
-    ///
-    /// # Errors
-    ///
-    /// If `message` is not protobuf.
-    pub fn fingerprint(self, digest: [u8; 8], message: &[u8]) -> Result<Bytes, Malformed> {
-        let hash = Sha256::digest(canonical(self, message)?);
-        Ok([&[VERSION], hash.as_slice(), &digest].concat().into())
-    }
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Likeness {
-    Same,
-    Different,
-    /// Unequal, but taken under different rules.
-    Unverifiable,
-    /// The stored one is corrupt, or in a newer format.
-    Unreadable,
-}
-
-pub(crate) fn compare(stored: &[u8], ours: &[u8]) -> Likeness {
-    const RULES: usize = 1 + 32;
-    if stored.len() != ours.len() || stored.first() != Some(&VERSION) {
-        Likeness::Unreadable
-    } else if stored[..RULES] == ours[..RULES] {
-        Likeness::Same
-    } else if stored[RULES..] == ours[RULES..] {
-        Likeness::Different
-    } else {
-        Likeness::Unverifiable
-    }
-}
-
-/// The canonical form of `message`.
+/// The sorted form of `message`.
 ///
 /// # Errors
 ///
 /// If `message` is not protobuf.
-pub fn canonical(rules: Rules, message: &[u8]) -> Result<Vec<u8>, Malformed> {
+pub fn sorted(rules: Rules, message: &[u8]) -> Result<Vec<u8>, Malformed> {
     let mut writer =
         Writer { shapes: rules.shapes, out: Vec::with_capacity(message.len()), pieces: Vec::new(), depth: 0 };
     writer.message(rules.root, message)?;
@@ -203,25 +164,8 @@ impl<'a> Writer<'a> {
         item: Item<'a>,
         content: impl FnOnce(&mut Self) -> Result<(), Malformed>,
     ) -> Result<usize, Malformed> {
-        encode_key(item.number, item.wire_type, &mut self.out);
-        let prefix = self.out.len();
-        if item.wire_type == WireType::LengthDelimited {
-            // The length seldom changes, so the old one holds the place.
-            encode_varint(item.value.len() as u64, &mut self.out);
-        }
-        let start = self.out.len();
+        let frame = Frame::open(item, &mut self.out);
         content(self)?;
-        let length = self.out.len() - start;
-        if item.wire_type == WireType::StartGroup {
-            encode_key(item.number, WireType::EndGroup, &mut self.out);
-        } else if length != item.value.len() {
-            let mut varint = [0; 10];
-            encode_varint(length as u64, &mut varint.as_mut_slice());
-            self.out.splice(prefix..start, varint.into_iter().take(encoded_len_varint(length as u64)));
-        }
-        Ok(length)
+        Ok(frame.close(&mut self.out))
     }
 }
-
-#[cfg(test)]
-mod tests;
