@@ -31,6 +31,7 @@ pub struct Builder {
     service_config_dir: Option<PathBuf>,
     plain_servers: bool,
     protobuf_codec: bool,
+    deny_warnings: bool,
 }
 
 impl Builder {
@@ -43,6 +44,7 @@ impl Builder {
             service_config_dir: None,
             plain_servers: false,
             protobuf_codec: false,
+            deny_warnings: false,
         }
     }
 
@@ -96,6 +98,15 @@ impl Builder {
         self
     }
 
+    /// Fails the build on any warning of ours, such as a key field that will not be found.
+    ///
+    /// Cargo shows a build script's warnings only for a local package, and they are easily missed. A
+    /// later release may warn of more.
+    pub fn deny_warnings(mut self) -> Self {
+        self.deny_warnings = true;
+        self
+    }
+
     /// Compiles `protos`, whose imports are found under `includes`.
     ///
     /// # Errors
@@ -140,7 +151,7 @@ impl Builder {
         if !self.protobuf_codec {
             check::codec(&services, &emit::codec(&self.tonic), &mut diagnostics);
         }
-        diagnostics.finish()?;
+        diagnostics.finish(self.deny_warnings)?;
 
         let out_dir =
             settings.out_dir.or_else(|| env::var_os("OUT_DIR").map(PathBuf::from)).ok_or_else(|| {

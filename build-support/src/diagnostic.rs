@@ -57,8 +57,11 @@ impl Diagnostics {
         self.push(Diagnostic::at(place, message).fix(fix));
     }
 
-    /// Hands the warnings to Cargo.
-    pub fn finish(self) -> Result<(), Error> {
+    /// Hands the warnings to Cargo, or makes errors of them.
+    pub fn finish(mut self, deny_warnings: bool) -> Result<(), Error> {
+        if deny_warnings {
+            self.errors.append(&mut self.warnings);
+        }
         for warning in &self.warnings {
             warning.to_string().lines().for_each(|line| println!("cargo:warning={line}"));
         }

@@ -9,8 +9,6 @@ use super::shape::Shapes;
 use crate::model::{Choice, Dedup, Mode};
 use crate::resolve::Setting;
 
-const DEFAULT_KEY_FIELD: &str = "request_id";
-
 impl Check<'_> {
     pub fn dedup(&mut self, shapes: &mut Shapes) -> Option<Dedup> {
         if !self.is_idempotent() {
@@ -29,8 +27,7 @@ impl Check<'_> {
         let fingerprint = policy.flag("dedup.fingerprint").unwrap_or(true);
         let mut excluded = self.ignored_fields(fingerprint);
         excluded.extend(key.clone());
-        let validate_only = request.get_field_by_name("validate_only");
-        let validate_only = validate_only.filter(|f| f.kind() == Kind::Bool && !f.is_list());
+        let validate_only = self.validate_only(mode);
 
         Some(Dedup {
             mode,
@@ -101,25 +98,28 @@ impl Check<'_> {
         }
     }
 
-    fn key_field(&mut self) -> Option<Vec<FieldDescriptor>> {
-        let request = self.method.input();
-        if let Some(setting) = self.policy.get("dedup.key_field") {
-            let text = setting.texts().next()?;
-            let found = self.found(setting, text, path::key(&request, text));
-            if found.is_some() || setting.on_method {
-                return found;
-            }
-        }
-        request.get_field_by_name(DEFAULT_KEY_FIELD)?;
-        // Callers will take this field for the key, so it must not be passed over in silence.
-        let found = path::key(&request, DEFAULT_KEY_FIELD).map_err(|miss| {
-            self.diagnostics.add(
-                self.place,
-                format!("`{}` cannot take its key from `{DEFAULT_KEY_FIELD}`: {}", self.method.name(), miss.why),
-                r#"name another field in `dedup.key_field`, or set that to "" to take the key from metadata alone"#,
+    /// The field that asks for a dry run, if the request has one and it is honoured.
+    fn validate_only(&mut self, mode: Mode) -> Option<FieldDescriptor> {
+        const OPTION: &str = "dedup.validate_only";
+        let (request, honoured) = (self.method.input(), self.policy.flag(OPTION));
+        let field = request.get_field_by_name("validate_only");
+        let Some(field) = field.filter(|field| field.kind() == Kind::Bool && !field.is_list()) else {
+            let why = format!("`{}` has no field `bool validate_only`", request.full_name());
+            self.rule_out(self.policy.get(OPTION), OPTION, &why, "add that field, or remove this");
+            return None;
+        };
+        if honoured.is_none() && mode == Mode::Reserve {
+            self.warn(
+                format!(
+                    "`{}` has a `validate_only` field, and a dry run bypasses dedup: a handler that ignores the field \
+                     makes its remote calls on every dry run",
+                    self.method.name()
+                ),
+                "skip them under `reservation.validate_only()` and set `dedup.validate_only` to true, or set it to \
+                 false if the field does not ask for a dry run",
             );
-        });
-        found.ok()
+        }
+        (honoured != Some(false)).then_some(field)
     }
 
     fn ignored_fields(&mut self, fingerprint: bool) -> Vec<Vec<FieldDescriptor>> {
@@ -136,7 +136,12 @@ impl Check<'_> {
         paths.filter_map(|text| self.found(setting, text, path::ignored(&request, text))).collect()
     }
 
-    fn found(&mut self, setting: Setting, text: &str, path: path::Found) -> Option<Vec<FieldDescriptor>> {
+    pub(super) fn found(
+        &mut self,
+        setting: Setting,
+        text: &str,
+        path: path::Found,
+    ) -> Option<Vec<FieldDescriptor>> {
         let subject = format!("`{}` names {text:?}", setting.name);
         if !setting.on_method {
             self.inherited.followed(setting.place, subject, &path);

@@ -5,6 +5,7 @@
 
 mod dedup;
 mod inherited;
+mod key;
 mod path;
 mod resilience;
 mod shape;
@@ -17,7 +18,7 @@ use prost_types::method_options::IdempotencyLevel;
 
 use self::inherited::Inherited;
 use self::shape::{MapHolders, Shapes};
-use crate::diagnostic::{Diagnostics, Place};
+use crate::diagnostic::{Diagnostic, Diagnostics, Place};
 use crate::load::Protos;
 use crate::model::{Method, Service, Switch};
 use crate::resolve::{Declared, Policy, Setting};
@@ -131,6 +132,10 @@ impl Check<'_> {
     fn level(&self) -> IdempotencyLevel {
         let options = self.method.method_descriptor_proto().options.as_ref();
         options.map_or_else(Default::default, prost_types::MethodOptions::idempotency_level)
+    }
+
+    fn warn(&mut self, message: String, fix: impl Into<String>) {
+        self.diagnostics.warn(Diagnostic::at(self.place, message).fix(fix));
     }
 
     /// Rules out a setting that cannot apply because of the field `cause`. That is no mistake when a

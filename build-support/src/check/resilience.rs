@@ -9,6 +9,9 @@ use super::Check;
 use crate::diagnostic::Diagnostics;
 use crate::model::{CircuitBreaker, RateLimit, Retry, Service, Switch};
 use crate::resolve::Setting;
+use crate::value::Value;
+
+const DEFAULT_PER: Duration = Duration::from_secs(1);
 
 impl Check<'_> {
     pub fn rate_limit(&mut self) -> Option<RateLimit> {
@@ -33,13 +36,36 @@ impl Check<'_> {
         let bucket = policy.get("rate_limit.bucket").and_then(|it| it.texts().next());
         let limit = RateLimit {
             requests: policy.count("rate_limit.requests")?,
-            per: policy.duration("rate_limit.per").unwrap_or(Duration::from_secs(1)),
+            per: policy.duration("rate_limit.per").unwrap_or(DEFAULT_PER),
             burst: policy.count("rate_limit.burst").filter(|_| !is_window),
             algorithm,
             per_tenant: policy.flag("rate_limit.per_tenant").unwrap_or(false),
             bucket: bucket.map(str::to_owned),
         };
+        self.warn_of_an_outsized_burst(&limit);
         (!policy.under("rate_limit.").any(Setting::is_invalid)).then_some(limit)
+    }
+
+    /// Under a burst of 500 that came with a higher rate, a limit of 5 a minute admits 500 at once.
+    fn warn_of_an_outsized_burst(&mut self, limit: &RateLimit) -> Option<()> {
+        let policy = self.policy;
+        let (burst, layer) = (limit.burst?, policy.get("rate_limit.burst")?.distance);
+        let with_burst =
+            |name| policy.all(name).find(|setting| setting.distance >= layer).map(|setting| setting.value);
+        let &Value::Count(requests) = with_burst("rate_limit.requests")? else { return None };
+        let per =
+            if let Some(&Value::Duration(per)) = with_burst("rate_limit.per") { per } else { DEFAULT_PER };
+        let is_slower =
+            u128::from(limit.requests) * per.as_nanos() < u128::from(requests) * limit.per.as_nanos();
+        (is_slower && burst > limit.requests).then(|| {
+            self.warn(
+                format!(
+                    "`{}` lowers its rate limit, but still inherits a burst of {burst}",
+                    self.method.name()
+                ),
+                "set `rate_limit.burst` where the rate is lowered",
+            );
+        })
     }
 
     pub fn circuit_breaker(&mut self) -> Option<CircuitBreaker> {

@@ -10,3 +10,4 @@ mod merging;
 mod project;
 mod service_config;
 mod tools;
+mod warnings;
