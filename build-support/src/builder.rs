@@ -1,9 +1,11 @@
 //! The settings of a build, and the order of its stages.
 
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use crate::diagnostic::{Diagnostic, Diagnostics, Error, Place};
+use crate::emit::Probe;
 use crate::layer::Overlay;
 use crate::load::Protos;
 use crate::settings::Settings;
@@ -48,7 +50,8 @@ impl Builder {
         }
     }
 
-    /// Generates with your own tonic builder. No `protoc` runs, so its `protoc_arg`s go nowhere.
+    /// Generates with your own tonic builder. No `protoc` runs, so of its `protoc_arg`s only the
+    /// include paths count.
     pub fn tonic(mut self, builder: tonic_prost_build::Builder) -> Self {
         self.tonic = builder;
         self
@@ -107,7 +110,8 @@ impl Builder {
         self
     }
 
-    /// Compiles `protos`, whose imports are found under `includes`.
+    /// Compiles `protos`, whose imports are found under `includes`. With none, they are found from the
+    /// crate's folder.
     ///
     /// # Errors
     ///
@@ -121,7 +125,7 @@ impl Builder {
         let settings = Settings::read(&self.tonic, &self.prost);
         let protos = match &settings.descriptor_set_input {
             Some(path) => Protos::from_descriptor_set(&read(path)?, Some(path))?,
-            None => Protos::from_sources(&paths(protos), &paths(includes))?,
+            None => Protos::from_sources(&paths(protos), settings.include_paths(&paths(includes)))?,
         };
         self.compile(protos, settings)
     }
@@ -148,8 +152,19 @@ impl Builder {
         let mut diagnostics = Diagnostics::default();
         let declared = resolve::services(&protos, &self.overlays, &mut diagnostics);
         let services = check::services(&protos, &declared, &mut diagnostics);
-        if !self.protobuf_codec {
-            check::codec(&services, &emit::codec(&self.tonic), &mut diagnostics);
+        let packages: BTreeSet<_> =
+            declared.iter().map(|service| service.descriptor.package_name()).collect();
+        let probes =
+            packages.into_iter().map(|package| Ok((package.to_owned(), Probe::run(&self.tonic, package)?)));
+        let probes: HashMap<_, _> = probes.collect::<Result<_, Diagnostic>>()?;
+        if !self.protobuf_codec
+            && let Some(codec) = probes.values().find_map(|probe| probe.codec.as_ref())
+        {
+            check::codec(&services, codec, &mut diagnostics);
+        }
+        let descriptor_set_path = self.descriptor_set_path.or(settings.descriptor_set_output);
+        if descriptor_set_path.is_some() {
+            protos.warn_of_emptied_options(&mut diagnostics);
         }
         diagnostics.finish(self.deny_warnings)?;
 
@@ -163,12 +178,17 @@ impl Builder {
             let path = config_dir.join(format!("{}.service_config.json", service.name));
             output::write(&path, emit::service_config(service).as_bytes())?;
         }
-        if let Some(path) = self.descriptor_set_path.or(settings.descriptor_set_output) {
+        if let Some(path) = descriptor_set_path {
             output::write(&path, &protos.encode())?;
         }
 
-        let generator =
-            emit::Generator::new(self.tonic.clone(), services, settings.uncommented, self.plain_servers);
+        let generator = emit::Generator::new(
+            self.tonic.clone(),
+            services,
+            probes,
+            settings.uncommented,
+            self.plain_servers,
+        );
         // tonic's `compile_protos` adds this attribute, and its `compile_fds` does not.
         self.prost.type_attribute(".", "#[allow(clippy::all)]");
         self.prost.service_generator(Box::new(generator));

@@ -5,8 +5,9 @@
 //! sturdily, in `emit::probe`.
 
 use std::collections::HashSet;
+use std::env;
 use std::fmt::Debug;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use proc_macro2::{TokenStream, TokenTree};
 
@@ -18,6 +19,7 @@ pub(crate) struct Settings {
     pub rerun_if_changed: bool,
     /// Full names of the services and methods whose comments are left out.
     pub uncommented: HashSet<String>,
+    protoc_args: Vec<String>,
 }
 
 impl Settings {
@@ -35,7 +37,26 @@ impl Settings {
             descriptor_set_output: descriptor_set.filter(|_| !is_input),
             rerun_if_changed: !tonic.is("emit_rerun_if_changed", false),
             uncommented: tonic.strings("disable_comments").into_iter().collect(),
+            protoc_args: [prost.strings("protoc_args"), tonic.strings("protoc_args")].concat(),
         }
+    }
+
+    /// Where `protoc` would look for imports, if `tonic-prost-build` ran it with these `includes`.
+    pub fn include_paths(&self, includes: &[&Path]) -> Vec<PathBuf> {
+        let mut paths: Vec<_> = includes.iter().map(PathBuf::from).collect();
+        let mut arguments = self.protoc_args.iter().map(String::as_str);
+        while let Some(argument) = arguments.next() {
+            let list = match argument {
+                "-I" | "--proto_path" => arguments.next(),
+                _ => argument.strip_prefix("-I").or(argument.strip_prefix("--proto_path=")),
+            };
+            paths.extend(list.into_iter().flat_map(env::split_paths));
+        }
+        if !paths.iter().any(|path| path.exists()) {
+            paths.push(".".into());
+        }
+        paths.extend(env::var_os("PROTOC_INCLUDE").map(PathBuf::from));
+        paths
     }
 }
 
@@ -62,7 +83,7 @@ impl Fields {
         matches!(self.value(name), Some(TokenTree::Ident(value)) if *value == flag.to_string())
     }
 
-    /// The strings in `Some("a")` or `{"a", "b"}`.
+    /// The strings in `Some("a")`, `["a", "b"]` or `{"a", "b"}`.
     fn strings(&self, name: &str) -> Vec<String> {
         let Some(TokenTree::Group(group)) = self.value(name) else {
             return Vec::new();

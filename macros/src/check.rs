@@ -4,9 +4,9 @@
 //! still checked.
 
 use proc_macro2::TokenStream;
-use quote::ToTokens;
+use quote::{ToTokens, quote};
 use syn::spanned::Spanned;
-use syn::{Error, FnArg, ImplItemFn, Stmt, Type, parse_quote, parse_quote_spanned};
+use syn::{Error, FnArg, ImplItemFn, Pat, PatIdent, Stmt, Type, parse_quote, parse_quote_spanned};
 
 use crate::table::{Kind, Rpc};
 
@@ -38,7 +38,8 @@ pub(crate) fn handler(rpc: &Rpc, handler: &mut ImplItemFn) -> Result<Option<Type
 
 /// A service has one connection type, which `first`'s handler has set. This handler spells its own
 /// differently, and only the compiler can tell an alias from another type. So the handler takes the
-/// service's type and converts it, through a trait whose absence names both rpcs.
+/// service's type and converts it, through a trait whose absence names both rpcs. The parameter
+/// keeps its name, by which an attribute such as `#[instrument(skip(tx))]` knows it.
 pub(crate) fn same_connection(rpc: &Rpc, connection: &TokenStream, first: &Rpc, handler: &mut ImplItemFn) {
     let Some(FnArg::Typed(parameter)) = handler.sig.inputs.last_mut() else {
         return;
@@ -51,8 +52,20 @@ pub(crate) fn same_connection(rpc: &Rpc, connection: &TokenStream, first: &Rpc, 
     );
     let (pattern, written) = (&parameter.pat, &parameter.ty);
     let span = written.span();
+    let (name, argument) = match &**pattern {
+        Pat::Ident(PatIdent { ident, by_ref: None, subpat: None, .. }) => {
+            (quote!(#ident), Some(quote!((#ident))))
+        }
+        Pat::Wild(_) => (quote!(_), None),
+        _ => return,
+    };
+    // With no name there is nothing to convert, and naming the function is check enough.
+    let annotation = argument.is_some().then(|| quote!(: #written));
+    let attributes = &parameter.attrs;
     let conversion = parse_quote_spanned! {span=>
-        let #pattern: #written = {
+        #[allow(clippy::used_underscore_binding, clippy::no_effect_underscore_binding)]
+        #(#attributes)*
+        let #pattern #annotation = {
             #[diagnostic::on_unimplemented(
                 message = #message,
                 label = "a runtime has one database",
@@ -66,10 +79,10 @@ pub(crate) fn same_connection(rpc: &Rpc, connection: &TokenStream, first: &Rpc, 
                     self
                 }
             }
-            <Self::__Connection as SameConnection<#connection>>::same(onceward_tx)
+            <Self::__Connection as SameConnection<#connection>>::same #argument
         };
     };
-    *parameter = parse_quote_spanned!(span=> onceward_tx: &mut Self::__Connection);
+    *parameter = parse_quote_spanned!(span=> #name: &mut Self::__Connection);
     prepend(handler, conversion);
 }
 

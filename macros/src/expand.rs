@@ -10,11 +10,13 @@ use syn::parse::{Parse, ParseStream};
 use syn::spanned::Spanned;
 use syn::{Error, FnArg, ImplItem, ImplItemFn, ItemImpl, Pat, PatIdent, Type, braced, parse_quote};
 
-use crate::check;
 use crate::table::{Kind, Rpc, Table};
+use crate::{cfg, check, recursion};
 
 pub(crate) struct Input {
     table: Table,
+    /// The table as it was written, to pass on.
+    table_tokens: TokenStream,
     item: ItemImpl,
 }
 
@@ -22,7 +24,7 @@ impl Parse for Input {
     fn parse(input: ParseStream) -> syn::Result<Self> {
         let table;
         braced!(table in input);
-        Ok(Self { table: table.parse()?, item: input.parse()? })
+        Ok(Self { table_tokens: table.fork().parse()?, table: table.parse()?, item: input.parse()? })
     }
 }
 
@@ -36,7 +38,16 @@ enum Handler {
 
 impl Input {
     pub fn expand(self) -> TokenStream {
-        let Self { table, mut item } = self;
+        let Self { table, table_tokens, mut item } = self;
+        if let Some(condition) = cfg::first_condition(&item) {
+            let [on, off] = [true, false].map(|holds| cfg::settle(item.clone(), &condition, holds));
+            return quote! {
+                #[cfg(#condition)]
+                ::onceward::__private::expand_service! { { #table_tokens } #on }
+                #[cfg(not(#condition))]
+                ::onceward::__private::expand_service! { { #table_tokens } #off }
+            };
+        }
         // Left over from a plain tonic impl, it would box the handlers that the trait takes unboxed.
         item.attrs.retain(|attribute| {
             attribute.path().segments.last().is_none_or(|last| last.ident != "async_trait")
@@ -46,6 +57,7 @@ impl Input {
         }
 
         let handlers = handlers(&table, &mut item);
+        recursion::box_cycles(&mut item);
         let mut errors: Vec<_> = handlers.iter().filter_map(Handler::error).collect();
         let mut hidden = quote!(
             const __ADD_THE_ONCEWARD_SERVICE_ATTRIBUTE: () = ();

@@ -17,7 +17,7 @@ pub use crate::{
     },
     spec::{
         DedupSpec, Field, InFlight, Isolation, Kind, Label, MessageType, MethodSpec, Mode, ServiceSpec,
-        Shape, check_release as onceward_and_onceward_build_must_be_the_same_release, method,
+        Shape, method,
     },
     store::sql::Fits,
     wire::Wire,

@@ -39,7 +39,7 @@ pub(crate) fn services(
 /// Keys and fingerprints are read from the request's protobuf bytes, and replies are stored as such.
 pub(crate) fn codec(services: &[Service], codec: &str, diagnostics: &mut Diagnostics) {
     let mut methods = services.iter().flat_map(|service| &service.methods);
-    if !matches!(codec.trim_start_matches("::"), "" | "tonic_prost::ProstCodec")
+    if codec.trim_start_matches("::") != "tonic_prost::ProstCodec"
         && let Some(method) = methods.find(|method| method.dedup.is_some())
     {
         let name = &method.name;

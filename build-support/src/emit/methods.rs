@@ -33,7 +33,7 @@ pub(super) fn module(names: &Names) -> TokenStream {
             #![allow(dead_code, clippy::unreadable_literal)]
             use ::onceward::__private as __;
 
-            const _: () = __::onceward_and_onceward_build_must_be_the_same_release(#release);
+            __::onceward_and_onceward_build_must_be_the_same_release!(#release);
 
             #(#constants)*
 

@@ -23,8 +23,7 @@ use prost_build::ServiceGenerator;
 use tonic_prost_build::Builder as Tonic;
 
 use self::names::Names;
-use self::probe::Probe;
-pub(crate) use self::probe::codec;
+pub(crate) use self::probe::Probe;
 pub(crate) use self::service_config::service_config;
 use crate::model::Service;
 
@@ -34,19 +33,20 @@ pub(crate) struct Generator {
     services: HashMap<String, Service>,
     uncommented: HashSet<String>,
     plain_servers: bool,
-    /// By package, which is what tonic's module attributes are matched against.
-    probes: HashMap<String, Option<Probe>>,
+    /// For the package of each of those services.
+    probes: HashMap<String, Probe>,
 }
 
 impl Generator {
     pub fn new(
         tonic: Tonic,
         services: Vec<Service>,
+        probes: HashMap<String, Probe>,
         uncommented: HashSet<String>,
         plain_servers: bool,
     ) -> Self {
         let services = services.into_iter().map(|service| (service.name.clone(), service)).collect();
-        Self { tonic, services, uncommented, plain_servers, probes: HashMap::new() }
+        Self { tonic, services, uncommented, plain_servers, probes }
     }
 }
 
@@ -56,14 +56,16 @@ impl ServiceGenerator for Generator {
         let Some(service) = self.services.get(name.trim_start_matches('.')) else {
             return buf.push_str(&generate(self.tonic.clone(), prost));
         };
-        let probe = self.probes.entry(prost.package.clone());
-        let Some(probe) = probe.or_insert_with_key(|package| Probe::run(&self.tonic, package)) else {
+        let probe = &self.probes[&prost.package];
+        if probe.client.is_none() && probe.server.is_none() {
             return;
-        };
+        }
         let names = Names::new(service, &prost, &probe.proto_path, &self.uncommented);
 
+        // A crate that has gated both off need not depend on onceward.
+        buf.push_str(&probe.either_module().unwrap_or_default().to_string());
         buf.push_str(&methods::module(&names).to_string());
-        if probe.client {
+        if probe.client.is_some() {
             buf.push_str(&client::module(&self.tonic, &prost, &names));
         }
         if let Some(style) = &probe.server {

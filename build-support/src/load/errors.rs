@@ -8,6 +8,14 @@ use prost_reflect::{DynamicMessage, Kind};
 use super::{OPTIONS_FILE, POLICY};
 use crate::diagnostic::{Diagnostic, Diagnostics, Error, Place, closest};
 
+pub(super) const USE_PROTOC: &str = "if `protoc` accepts this file, have it or `buf build` write a descriptor set, and \
+                                     give that to `compile_descriptor_set`";
+
+/// The line and column that follow `text`.
+pub(super) fn position_after(text: &str) -> (usize, usize) {
+    (text.matches('\n').count() + 1, text.chars().rev().take_while(|&c| c != '\n').count() + 1)
+}
+
 pub(super) fn editions(place: &Place) -> Diagnostic {
     Diagnostic::at(place, "protobuf editions are not supported, because prost cannot generate them")
         .fix(r#"write this file with `syntax = "proto3";` or `syntax = "proto2";`"#)
@@ -27,6 +35,10 @@ pub(super) fn explain(error: &protox::Error, source: Option<(&Path, &str)>) -> E
             .fix(
                 "write the descriptor set with its imports: `protoc --include_imports`, or plain `buf build`",
             ),
+            (None, Some(name)) if report.to_string().contains("JSON name") => {
+                Diagnostic::at(&Place::file(name), report.to_string())
+                    .fix("give one of the two fields a `json_name` of its own, or build from source with `compile_protos`")
+            }
             (None, Some(name)) => Diagnostic::at(&Place::file(name), report.to_string()),
             (None, None) => Diagnostic::new(report.to_string()),
         });
@@ -42,9 +54,7 @@ fn is_missing_import(report: &dyn Report) -> bool {
 fn in_source(report: &dyn Report, path: &Path, text: &str) -> Diagnostic {
     let label = report.labels().and_then(Iterator::last);
     let split = label.and_then(|label| text.split_at_checked(label.offset()));
-    let position = split.map(|(before, _)| {
-        (before.matches('\n').count() + 1, before.chars().rev().take_while(|&c| c != '\n').count() + 1)
-    });
+    let position = split.map(|(before, _)| position_after(before));
     let place = Place { file: path.display().to_string(), position };
     let statement = split.and_then(|(_, rest)| rest.split(';').next()).unwrap_or_default();
     let message = report.to_string();
@@ -57,7 +67,9 @@ fn in_source(report: &dyn Report, path: &Path, text: &str) -> Diagnostic {
     } else if let Some((extension, rest)) = our_option(statement) {
         Some(option_fix(&message, text, extension, rest))
     } else {
-        report.help().map(|help| help.to_string())
+        let is_option =
+            statement.starts_with("option") || statement.starts_with('(') || message.contains("option '");
+        report.help().map(|help| help.to_string()).or_else(|| is_option.then(|| USE_PROTOC.to_owned()))
     };
     let diagnostic = Diagnostic::at(&place, message);
     match fix {

@@ -4,6 +4,7 @@
 //! options win over a vendored copy, so the options that parse are the options that work.
 
 mod errors;
+mod leniency;
 mod positions;
 mod sources;
 
@@ -19,7 +20,7 @@ use protox::file::{ChainFileResolver, DescriptorSetFileResolver, File, FileResol
 
 use self::positions::Positions;
 pub(crate) use self::positions::{METHOD_OPTIONS, SERVICE_OPTIONS};
-use crate::diagnostic::{Diagnostic, Error, Place};
+use crate::diagnostic::{Diagnostic, Diagnostics, Error, Place};
 
 pub(crate) const OPTIONS_FILE: &str = "onceward/v1/options.proto";
 const OPTIONS_PACKAGE: &str = "onceward.v1";
@@ -55,10 +56,12 @@ struct Source {
     /// Comments and spans, when they were kept out of the pool.
     info: Option<SourceCodeInfo>,
     positions: Positions,
+    /// Whether other people's options were emptied, for protox to accept the file.
+    emptied_options: bool,
 }
 
 impl Protos {
-    pub fn from_sources(protos: &[&Path], includes: &[&Path]) -> Result<Self, Error> {
+    pub fn from_sources(protos: &[&Path], includes: Vec<PathBuf>) -> Result<Self, Error> {
         let (pool, sources) = sources::load(protos, includes)?;
         Ok(Self { pool, sources, descriptor_set_path: None })
     }
@@ -111,6 +114,19 @@ impl Protos {
                 None => file.name().to_owned(),
             },
             position: source.and_then(|source| source.positions.nearest(path)),
+        }
+    }
+
+    /// For a build that writes the descriptors. To any other, those options make no difference.
+    pub fn warn_of_emptied_options(&self, diagnostics: &mut Diagnostics) {
+        for file in self
+            .pool
+            .files()
+            .filter(|file| self.sources.get(file.name()).is_some_and(|it| it.emptied_options))
+        {
+            let message = "an option in braces here cannot be read, so the descriptor set lacks the values of all \
+                           such options in this file, other than onceward's";
+            diagnostics.warn(Diagnostic::at(&self.place(&file, &[]), message).fix(errors::USE_PROTOC));
         }
     }
 

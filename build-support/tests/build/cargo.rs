@@ -15,16 +15,21 @@ fn instructions(project: &Project) -> Option<Vec<String>> {
         onceward_build::compile_protos(&["api.proto"], &[root]).unwrap();
         return None;
     }
+    let stdout = run_again(&mut Command::new(env::current_exe().unwrap()), project);
+    Some(stdout.lines().filter_map(|line| line.strip_prefix("cargo:")).map(str::to_owned).collect())
+}
+
+/// Runs the calling test in `project`'s folder, and returns what it printed less that folder's path.
+fn run_again(this_program: &mut Command, project: &Project) -> String {
     let thread = std::thread::current();
-    let output = Command::new(env::current_exe().unwrap())
+    let output = this_program
         .args(["--exact", thread.name().unwrap(), "--nocapture", "--quiet"])
         .envs([(ROOT, project.root()), ("OUT_DIR", &project.path("out"))])
+        .current_dir(project.root())
         .output()
         .unwrap();
     assert!(output.status.success(), "{output:?}");
-    let stdout =
-        String::from_utf8(output.stdout).unwrap().replace(&format!("{}/", project.root().display()), "");
-    Some(stdout.lines().filter_map(|line| line.strip_prefix("cargo:")).map(str::to_owned).collect())
+    String::from_utf8(output.stdout).unwrap().replace(&format!("{}/", project.root().display()), "")
 }
 
 /// A built-in file is not on disk, and naming it would rebuild every time.
@@ -80,4 +85,27 @@ fn a_second_build_touches_no_file() {
             path.display()
         );
     }
+}
+
+/// As `protoc` does under `tonic-prost-build`, which drops the paths that do not exist.
+#[test]
+fn with_no_include_path_imports_are_found_from_the_crates_folder_and_protoc_include() {
+    if env::var_os(ROOT).is_some() {
+        for includes in [&[][..], &["absent"]] {
+            onceward_build::compile_protos(&["proto/shop.proto"], includes).unwrap();
+        }
+        return;
+    }
+    let project = Project::new("")
+        .with(
+            "proto/shop.proto",
+            SHOP.replace("shop.v1;", r#"shop.v1; import "proto/near.proto"; import "far.proto";"#),
+        )
+        .with("proto/near.proto", "")
+        .with("system/far.proto", "");
+    run_again(
+        Command::new(env::current_exe().unwrap()).env("PROTOC_INCLUDE", project.path("system")),
+        &project,
+    );
+    assert!(project.output()["shop.v1.rs"].contains("proto/shop.proto:12"));
 }

@@ -225,13 +225,15 @@ fn overlays() {
 #[test]
 fn files() {
     let mut report = String::new();
-    let cases: [&[u8]; 7] = [
+    let cases: [&[u8]; 9] = [
         b"edition = \"2023\";\nmessage A {}",
         b"// Licence.\n\nedition = \"2024\";",
         b"syntax = \"proto3\";\nimport \"absent.proto\";",
         b"syntax = \"proto3\";\nmessage A { int32 a = 1 }",
         b"syntax = \"proto3\";\nmessage A {}\nservice S { rpc M(A) returns (A) { option (onceward.v1.method).idempotent = true; } }",
         b"syntax = \"proto3\";\n// caf\xe9 in Latin-1",
+        b"\xff\xfes\0y\0n\0",
+        b"syntax = \"proto3\";\nimport \"google/protobuf/descriptor.proto\";\nextend google.protobuf.FileOptions { int32 o = 50001; }\noption (o) = \"text\";",
         b"syntax = \"proto3\";\nimport \"api.proto\";",
     ];
     for proto in cases {

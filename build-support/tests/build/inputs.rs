@@ -97,6 +97,94 @@ fn a_vendored_descriptor_proto_changes_nothing() {
 }
 
 #[test]
+fn include_paths_may_be_given_as_arguments_for_protoc() {
+    let project = Project::new(SHOP.replace("shop.v1;", r#"shop.v1; import "far.proto";"#))
+        .with("vendor/far.proto", "");
+    let vendor = project.path("vendor").display().to_string();
+    for arguments in [
+        vec![format!("-I{vendor}")],
+        vec!["-I".to_owned(), vendor.clone()],
+        vec!["--experimental_allow_proto3_optional".to_owned(), format!("--proto_path={vendor}")],
+    ] {
+        let tonic = arguments.iter().fold(project.tonic(), |tonic, argument| tonic.protoc_arg(argument));
+        project.build_with(project.builder().tonic(tonic)).unwrap();
+    }
+}
+
+#[test]
+fn proto2_fields_may_share_a_json_name() {
+    let fields = "optional int32 a_1 = 1; optional int32 a1 = 2;";
+    let output = Project::new(format!(
+        "syntax = 'proto2'; package t; message M {{ {fields} message N {{ {fields} }} }}"
+    ))
+    .build();
+    assert_eq!(output.unwrap()["t.rs"].matches("pub a_1:").count(), 2);
+    let error = Project::new(format!("syntax = 'proto3'; message M {{ {fields} }}")).build().unwrap_err();
+    assert!(error.contains("api.proto:1:"), "protoc refuses it too: {error}");
+}
+
+/// Text format lets a list of messages do without its colon, and protox does not.
+fn with_a_foreign_option(option: &str) -> Project {
+    let definition = r#"shop.v1; import "google/protobuf/descriptor.proto"; message O { repeated O r = 1; }
+        extend google.protobuf.MethodOptions { O o = 50001; }"#;
+    let definition = definition.replace('\n', "");
+    let proto = SHOP.replace("shop.v1;", &definition);
+    Project::new(proto.replace("(stream Order);", &format!("(stream Order) {{ option {option}; }}")))
+}
+
+#[test]
+fn an_option_of_someone_elses_that_only_protoc_can_read_is_passed_over() {
+    let (readable, unreadable) =
+        (with_a_foreign_option("(o) = { r: [{}] }"), with_a_foreign_option("(o) = { r [{}] }"));
+    assert_eq!(unreadable.build_with(unreadable.builder().deny_warnings()), Ok(readable.build().unwrap()));
+
+    let for_reflection = unreadable.builder().file_descriptor_set_path(unreadable.path("set.binpb"));
+    let warning = unreadable.build_with(for_reflection.deny_warnings()).unwrap_err();
+    assert!(
+        warning.contains("descriptor set lacks") && warning.contains("compile_descriptor_set"),
+        "{warning}"
+    );
+}
+
+#[test]
+fn an_option_that_may_be_ours_is_never_passed_over() {
+    for option in [
+        "(onceward.v1.method) = { timout: '1s' }",
+        "(onceward.v1.method).retry = { attempts: 1 }",
+        "(oncewrd.v1.method) = { timeout: '1s' }",
+    ] {
+        let error = with_a_foreign_option(option).build().unwrap_err();
+        assert!(error.contains("api.proto:30:"), "{error}");
+    }
+    let relative = SHOP
+        .replace("shop.v1;", "onceward.shop;")
+        .replace(r#"(onceward.v1.service).timeout = "10s""#, "(v1.service) = { timout: '1s' }");
+    Project::new(relative).build().unwrap_err();
+}
+
+#[test]
+fn a_tonic_builder_that_cannot_generate_code_is_an_error() {
+    let project = Project::new(SHOP);
+    let error =
+        project.build_with(project.builder().tonic(project.tonic().proto_path("not a path"))).unwrap_err();
+    assert!(error.contains("the tonic builder") && error.contains("`proto_path`"), "{error}");
+    assert!(project.output().is_empty());
+}
+
+#[test]
+fn the_method_constants_are_gated_off_with_the_last_module_that_uses_them() {
+    let project = Project::new(SHOP);
+    let gate = |server: &str, client: &str| {
+        let tonic = project.tonic().server_mod_attribute(".", server).client_mod_attribute(".", client);
+        let code = project.build_with(project.builder().tonic(tonic)).unwrap().remove("shop.v1.rs").unwrap();
+        let (before, _) = code.split_once("/// The methods of").unwrap();
+        before.lines().last().filter(|line| line.starts_with("#[cfg")).map(str::to_owned)
+    };
+    assert_eq!(gate("#[cfg(a)] #[cfg(b)]", "#[cfg(c)]").as_deref(), Some("#[cfg(any(all(c), all(a, b)))]"));
+    assert_eq!(gate("#[cfg(a)]", "#[allow(unused)]"), None);
+}
+
+#[test]
 fn an_option_from_a_later_release_is_refused() {
     let later = OPTIONS_PROTO.replace("Retry retry = 8;", "Retry retry = 8; bool hedge = 99;");
     let proto = SHOP.replace("onceward/v1/", "vendor/").replace(r#"timeout = "10s""#, "hedge = true");

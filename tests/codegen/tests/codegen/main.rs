@@ -1,6 +1,7 @@
 //! Generated code and `#[onceward::service]`, as a user's crate meets them.
 
 mod attribute;
+mod like_async_trait;
 mod names;
 mod settings;
 mod support;
