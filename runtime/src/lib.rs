@@ -17,6 +17,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `sqlite`, `postgres`, `mysql`, `mariadb` | that engine's diesel-async connection as a [`Connection`] |
+//! | `sqlite-system` | the same as `sqlite`, on the system's SQLite in place of a bundled one |
 //! | `deadpool`, `bb8` | that diesel-async pool as a [`Pool`] |
 //! | `redis` | rate limits shared between replicas, and a [`Store`](store::Store) |
 //! | `metrics` | counters and a histogram, through the `metrics` crate |

@@ -43,7 +43,7 @@ pub(crate) use self::{
 /// | Feature | Connection |
 /// |---|---|
 /// | `postgres` | `AsyncPgConnection` |
-/// | `sqlite` | `SyncConnectionWrapper<SqliteConnection>` |
+/// | `sqlite`, `sqlite-system` | `SyncConnectionWrapper<SqliteConnection>` |
 /// | `mysql` | `AsyncMysqlConnection` |
 /// | `mariadb` | `AsyncMariadbConnection` |
 #[diagnostic::on_unimplemented(

@@ -24,6 +24,7 @@ use crate::{
         begin::Purpose,
         engine::{Command, Depth, Dialect, Engine, Interrupt, Output, Reply, Survey},
         migrations,
+        query::{Column, Statement, Value},
     },
 };
 
@@ -36,21 +37,36 @@ impl Engine for SyncConnectionWrapper<SqliteConnection> {
     const DIALECT: &'static Dialect = &Dialect {
         migrations: migrations::SQLITE,
         single_writer: true,
-        now: "CAST(unixepoch('subsec') * 1000 AS INTEGER)",
+        // `unixepoch('subsec')` would be NULL before 3.42, and a system's SQLite may be older.
+        now: "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)",
         insert_or_skip: ("INSERT INTO", "ON CONFLICT DO NOTHING"),
         id_after_steps: "$id",
         step_lock: "",
         row_locks: ("", ""),
         complete_claim: None,
         sweep: "DELETE FROM {records} WHERE id IN (SELECT id {due})",
-        count_tables: "SELECT count(*) FROM sqlite_schema WHERE type = 'table' AND name = $name",
+        count_tables: "SELECT count(*) FROM sqlite_master WHERE type = 'table' AND name = $name",
         row_security: None,
     };
 
     /// Turns on the write-ahead log, so that readers and the writer do not wait for each other.
     async fn survey(&mut self) -> Result<Survey, SqlError> {
         let wal = vec![Command::Script("PRAGMA journal_mode = WAL".into())];
-        self.exchange(wal, &Survey::default(), &Interrupt::default()).await.map(|_| Survey::default())
+        self.exchange(wal, &Survey::default(), &Interrupt::default()).await?;
+        let version =
+            vec![Command::Query(Statement::new("SELECT sqlite_version()", "", &[Column::Text]).unbound())];
+        let row = self.exchange(version, &Survey::default(), &Interrupt::default()).await?.row;
+        // Not an error, because a distribution may have mended its SQLite and kept the number.
+        if let Some([Some(Value::Text(version))]) = row.as_deref()
+            && has_wal_reset_bug(version)
+        {
+            tracing::warn!(
+                version,
+                "this SQLite can lose a commit when two connections write and checkpoint at once (the WAL-reset \
+                 bug): use 3.51.3 or later, as the `sqlite` feature bundles"
+            );
+        }
+        Ok(Survey::default())
     }
 
     async fn exchange(
@@ -87,6 +103,12 @@ impl Engine for SyncConnectionWrapper<SqliteConnection> {
     fn set_depth(&mut self, depth: Depth) {
         super::set_depth(self, depth);
     }
+}
+
+/// The fix is in 3.51.3, and was carried back to 3.44.6 and 3.50.7.
+fn has_wal_reset_bug(version: &str) -> bool {
+    let numbers: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
+    !matches!(*numbers, [3, 44, (6..)] | [3, 50, (7..)]) && *numbers < [3, 51, 3][..]
 }
 
 /// `None` if the database is locked by another connection, and nothing was done.
@@ -154,4 +176,17 @@ fn execute(
         }
     }
     Ok(Output::Nothing)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn knows_which_releases_can_lose_a_commit() {
+        for version in ["3.7.0", "3.40.1", "3.44.5", "3.45.7", "3.50.6", "3.51.2"] {
+            assert!(super::has_wal_reset_bug(version), "{version}");
+        }
+        for version in ["3.44.6", "3.50.7", "3.51.3", "3.51.10", "3.53.0"] {
+            assert!(!super::has_wal_reset_bug(version), "{version}");
+        }
+    }
 }
