@@ -4,6 +4,7 @@ use std::{
     env,
     io::{self, BufRead, BufReader, Read, Write},
     ops::Deref,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
@@ -23,17 +24,17 @@ pub struct Child {
 impl Probe {
     /// Serves in a child process: the `probe-server` that cargo builds with the integration tests.
     pub async fn spawn(self) -> Child {
-        let test = env::current_exe().expect("this program has a path");
-        let profile = test.ancestors().nth(2).expect("a test is in its profile's `deps`");
-        self.spawn_with(Command::new(profile.join("probe-server"))).await
+        self.spawn_with(Command::new(todays_server())).await
     }
 
     /// Serves in a child process that was built from the last release: the `probe-server` that
     /// `ONCEWARD_RELEASED_SERVER` names. `.ci/released` builds it.
     pub async fn spawn_released(self) -> Child {
-        let program = env::var_os("ONCEWARD_RELEASED_SERVER");
-        self.spawn_with(Command::new(program.expect("ONCEWARD_RELEASED_SERVER names the released server")))
-            .await
+        let program = env::var_os("ONCEWARD_RELEASED_SERVER").expect("ONCEWARD_RELEASED_SERVER is set");
+        let size = |path: &Path| path.metadata().expect("the server has been built").len();
+        // Cargo builds both under one name.
+        assert_ne!(size(program.as_ref()), size(&todays_server()), "the released server is today's");
+        self.spawn_with(Command::new(program)).await
     }
 
     /// Serves in a child process whose `main` calls [`serve_as_child`].
@@ -52,6 +53,11 @@ impl Probe {
             process,
         }
     }
+}
+
+fn todays_server() -> PathBuf {
+    let test = env::current_exe().expect("this program has a path");
+    test.ancestors().nth(2).expect("a test is in its profile's `deps`").join("probe-server")
 }
 
 impl Child {
