@@ -9,7 +9,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         "../../examples/checkout/proto/shop/v1/shop.proto",
         "../../examples/checkout/proto/payments/v1/payments.proto",
     ];
-    onceward_build::compile_protos(&protos, &roots)?;
+    onceward_build::configure().plain_servers().compile_protos(&protos, &roots)?;
 
     println!("cargo::rerun-if-changed=../../docs");
     let mut pages = String::new();
