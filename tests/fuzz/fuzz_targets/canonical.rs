@@ -40,12 +40,21 @@ const NODE: Shape = &[
     (1, Field::Excluded),
     (3, Field::Map(None)),
     (4, Field::Message(0)),
-    (5, Field::Map(Some(0))),
+    (5, Field::Map(Some(1))),
     (6, Field::Map(None)),
     (7, Field::Parent(0)),
     (8, Field::Message(0)),
 ];
-const RULES: Rules = Rules { shapes: &[NODE], root: 0 };
+/// No path of `ignore_fields` leads through a map, so nothing in a map's value is excluded.
+const NODE_IN_MAP: Shape = &[
+    (3, Field::Map(None)),
+    (4, Field::Message(1)),
+    (5, Field::Map(Some(1))),
+    (6, Field::Map(None)),
+    (7, Field::Message(1)),
+    (8, Field::Message(1)),
+];
+const RULES: Rules = Rules { shapes: &[NODE, NODE_IN_MAP], root: 0 };
 
 const TYPES: &[MessageType] = &[
     ("Count", &[(1, Kind::Fixed32, Label::Implicit), (2, Kind::Int64, Label::Implicit)]),
@@ -76,7 +85,7 @@ const SCHEMA: Schema = Schema { types: TYPES, root: 3 };
 impl Node {
     /// Drops the keys, and the headers that held nothing else. Says whether there was a key.
     fn strip(&mut self) -> bool {
-        let below = self.children.iter_mut().chain(self.named.values_mut()).chain(&mut self.groups);
+        let below = self.children.iter_mut().chain(&mut self.groups);
         let keyed = below.chain(self.header.as_deref_mut()).fold(false, |keyed, node| node.strip() | keyed);
         self.header.take_if(|header| **header == Self::default());
         !std::mem::take(&mut self.key).is_empty() | keyed
