@@ -17,6 +17,7 @@ use prost::encoding::WireType;
 
 use super::{
     Rules, Schema,
+    occurrence::Occurrence,
     scalar::{self, Value},
 };
 use crate::{
@@ -24,6 +25,7 @@ use crate::{
     wire::{self, Frame, Item, MAX_DEPTH, Malformed},
 };
 
+const MANY_FIELDS: usize = 4096;
 const ANY_TYPE_URL: u32 = 1;
 const ANY_VALUE: u32 = 2;
 
@@ -55,14 +57,6 @@ struct Writer<'a> {
     is_opaque: bool,
 }
 
-/// One field on the wire. It is kept small, because a request can have one for every two bytes.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Occurrence {
-    number: u32,
-    /// Where its tag is in the request.
-    offset: u32,
-}
-
 /// A message's type and its place in the request.
 #[derive(Clone, Copy)]
 struct Message {
@@ -82,15 +76,17 @@ impl<'a> Writer<'a> {
     /// Notes where each field of `bytes` is. They are part of the request.
     fn collect(&mut self, mut bytes: &'a [u8]) -> Result<(), Malformed> {
         while let Some(item) = wire::next(&mut bytes)? {
-            let offset = item.bytes.as_ptr().addr() - self.request.as_ptr().addr();
-            self.occurrences
-                .push(Occurrence { number: item.number, offset: offset.try_into().or(Err(Malformed))? });
+            if self.occurrences.len() == MANY_FIELDS {
+                // Room for as many as there can be. Doubling would end up with more, and copy them.
+                self.occurrences.reserve_exact((self.request.len() / 2).saturating_sub(MANY_FIELDS));
+            }
+            self.occurrences.push(Occurrence::of(item, self.request)?);
         }
         Ok(())
     }
 
     fn item(&self, occurrence: usize) -> Result<Item<'a>, Malformed> {
-        wire::next(&mut &self.request[self.occurrences[occurrence].offset as usize..])?.ok_or(Malformed)
+        self.occurrences[occurrence].item(self.request)
     }
 
     /// Writes the message whose fields have been collected from `first` on.
@@ -186,21 +182,22 @@ impl<'a> Writer<'a> {
     /// Writes the entries as they come, and moves them only if they came out of order.
     fn map(&mut self, entry: Message, run: Range<usize>) -> Result<(), Malformed> {
         let start = self.out.len();
-        let mut entries = Vec::with_capacity(run.len());
-        for one in run {
-            let at = self.out.len();
-            let content = self.nested(entry, one..one + 1)?;
-            entries.push(Entry::new(&self.out[start..], at - start, content)?);
+        for one in run.clone() {
+            let at = self.out.len() - start;
+            self.nested(entry, one..one + 1)?;
+            // Its place in the request is not needed again, so this now holds its place in the output.
+            self.occurrences[one].offset = at.try_into().or(Err(Malformed))?;
         }
-        let written = &self.out[start..];
-        if entries.is_sorted_by(|before, after| before.key(written) < after.key(written)) {
+        let entries = &mut self.occurrences[run];
+        if entries.iter().map(|entry| entry.map_key(&self.out[start..])).is_sorted_by(|one, next| one < next)
+        {
             return Ok(());
         }
-        let written = self.out.split_off(start);
-        entries.sort_unstable_by_key(|entry| (entry.key(&written), Reverse(entry.bytes.start)));
-        entries.dedup_by_key(|entry| entry.key(&written));
-        for entry in entries {
-            self.out.extend_from_slice(slice(&written, &entry.bytes));
+        let written = self.out[start..].to_vec();
+        self.out.truncate(start);
+        entries.sort_unstable_by_key(|entry| (entry.map_key(&written), Reverse(entry.offset)));
+        for same_key in entries.chunk_by(|one, next| one.map_key(&written) == next.map_key(&written)) {
+            self.out.extend_from_slice(same_key[0].item(&written)?.bytes);
         }
         Ok(())
     }
@@ -253,32 +250,4 @@ impl<'a> Writer<'a> {
         }
         Ok(())
     }
-}
-
-/// Where a map's entry and its key are, among the entries that have been written.
-struct Entry {
-    bytes: Range<u32>,
-    key: Range<u32>,
-}
-
-impl Entry {
-    /// The entry that runs from `start` to the end of `written`, with `content` bytes after its length.
-    fn new(written: &[u8], start: usize, content: usize) -> Result<Self, Malformed> {
-        let offset = |offset: usize| u32::try_from(offset).or(Err(Malformed));
-        let mut rest = &written[written.len() - content..];
-        let key = wire::next(&mut rest)?.filter(|first| first.number == 1).map_or(0, |key| key.value.len());
-        let key_end = written.len() - rest.len();
-        Ok(Self {
-            bytes: offset(start)?..offset(written.len())?,
-            key: offset(key_end - key)?..offset(key_end)?,
-        })
-    }
-
-    fn key<'a>(&self, written: &'a [u8]) -> &'a [u8] {
-        slice(written, &self.key)
-    }
-}
-
-fn slice<'a>(bytes: &'a [u8], range: &Range<u32>) -> &'a [u8] {
-    &bytes[range.start as usize..range.end as usize]
 }

@@ -14,6 +14,7 @@
 //! The digests tell a different request from one that a replica with another proto has read differently.
 
 mod canonical;
+mod occurrence;
 mod scalar;
 mod schema;
 mod sorted;

@@ -8,10 +8,9 @@
 //! - A field that leads to none of those is copied unread, exactly as an unknown field is. So
 //!   replicas that know different fields agree, until one of them knows another map or exclusion.
 
-use std::ops::Range;
-
 use sha2::{Digest, Sha256};
 
+use super::occurrence::Occurrence;
 use crate::{
     spec::{Field, Shape},
     wire::{self, Frame, Item, MAX_DEPTH, Malformed},
@@ -29,8 +28,7 @@ pub struct Rules {
 impl Rules {
     /// What `shape` says of the field `number`, if anything.
     pub(super) fn field(self, shape: u32, number: u32) -> Option<Field> {
-        let shape = self.shapes[shape as usize];
-        shape.binary_search_by_key(&number, |(number, _)| *number).ok().map(|index| shape[index].1)
+        rule(self.shapes[shape as usize], number)
     }
 
     /// Numbers the shapes as it meets them, so that other methods' shapes make no difference.
@@ -59,73 +57,75 @@ impl Rules {
     }
 }
 
+fn rule(shape: Shape, number: u32) -> Option<Field> {
+    shape.binary_search_by_key(&number, |(number, _)| *number).ok().map(|index| shape[index].1)
+}
+
 /// The sorted form of `message`.
 ///
 /// # Errors
 ///
 /// If `message` is not protobuf.
 pub fn sorted(rules: Rules, message: &[u8]) -> Result<Vec<u8>, Malformed> {
-    let mut writer =
-        Writer { shapes: rules.shapes, out: Vec::with_capacity(message.len()), pieces: Vec::new(), depth: 0 };
+    let mut writer = Writer { shapes: rules.shapes, out: Vec::with_capacity(message.len()), depth: 0 };
     writer.message(rules.root, message)?;
     Ok(writer.out)
 }
 
-struct Writer<'a> {
+struct Writer {
     shapes: &'static [Shape],
     out: Vec<u8>,
-    /// The fields written so far of every message now open, outermost first.
-    pieces: Vec<Piece<'a>>,
     depth: u32,
 }
 
-/// A stretch of the output, and what it is sorted by: its field number, then its map key.
-struct Piece<'a> {
-    order: (u32, &'a [u8]),
-    bytes: Range<usize>,
-}
-
-impl<'a> Writer<'a> {
+impl Writer {
     /// Writes the fields as they come, and moves them only if they came out of order.
-    fn message(&mut self, shape: u32, mut message: &'a [u8]) -> Result<(), Malformed> {
+    fn message(&mut self, shape: u32, mut message: &[u8]) -> Result<(), Malformed> {
         let shape = if self.depth < MAX_DEPTH { self.shapes[shape as usize] } else { &[] };
-        let (start, first) = (self.out.len(), self.pieces.len());
+        let (start, mut count) = (self.out.len(), 0);
+        let (mut previous, mut in_order) = ((0, &[][..]), true);
         self.depth += 1;
         while let Some(item) = wire::next(&mut message)? {
             let at = self.out.len();
-            let field =
-                shape.binary_search_by_key(&item.number, |(number, _)| *number).map(|index| shape[index].1);
             let mut key: &[u8] = &[];
-            match field {
-                Ok(Field::Excluded) => {}
-                Ok(Field::Parent(shape)) if item.is_nested() => self.nested_unless_empty(shape, item)?,
-                Ok(Field::Message(shape)) if item.is_nested() => _ = self.nested(shape, item)?,
-                Ok(Field::Map(values)) if item.is_nested() => key = self.entry(values, item)?,
+            match rule(shape, item.number) {
+                Some(Field::Excluded) => {}
+                Some(Field::Parent(shape)) if item.is_nested() => self.nested_unless_empty(shape, item)?,
+                Some(Field::Message(shape)) if item.is_nested() => _ = self.nested(shape, item)?,
+                Some(Field::Map(values)) if item.is_nested() => key = self.entry(values, item)?,
                 _ => self.out.extend_from_slice(item.bytes),
             }
-            let (order, end) = ((item.number, key), self.out.len());
-            match self.pieces[first..].last_mut() {
-                _ if at == end => {}
-                Some(last) if last.order == order => last.bytes.end = end,
-                _ => self.pieces.push(Piece { order, bytes: at..end }),
+            if self.out.len() > at {
+                in_order &= previous <= (item.number, key);
+                (previous, count) = ((item.number, key), count + 1);
             }
         }
         self.depth -= 1;
+        if in_order { Ok(()) } else { self.sort(shape, start, count) }
+    }
 
-        let pieces = &mut self.pieces[first..];
-        if !pieces.is_sorted_by_key(|piece| piece.order) {
-            pieces.sort_by_key(|piece| piece.order);
-            let unsorted = self.out.split_off(start);
-            for Piece { bytes, .. } in pieces {
-                self.out.extend_from_slice(&unsorted[bytes.start - start..bytes.end - start]);
+    /// Puts the `count` fields that have been written from `start` on in order of number, then of map key.
+    fn sort(&mut self, shape: Shape, start: usize, count: usize) -> Result<(), Malformed> {
+        let unsorted = self.out[start..].to_vec();
+        self.out.truncate(start);
+        let (mut rest, mut fields) = (&unsorted[..], Vec::with_capacity(count));
+        while let Some(item) = wire::next(&mut rest)? {
+            fields.push(Occurrence::of(item, &unsorted)?);
+        }
+        fields.sort_unstable();
+        for run in fields.chunk_by_mut(|one, next| one.number == next.number) {
+            if let Some(Field::Map(_)) = rule(shape, run[0].number) {
+                run.sort_unstable_by_key(|entry| (entry.map_key(&unsorted), entry.offset));
+            }
+            for field in run {
+                self.out.extend_from_slice(field.item(&unsorted)?.bytes);
             }
         }
-        self.pieces.truncate(first);
         Ok(())
     }
 
     /// Writes a map entry, and returns its key. Encoders differ on whether to write defaults.
-    fn entry(&mut self, values: Option<u32>, entry: Item<'a>) -> Result<&'a [u8], Malformed> {
+    fn entry<'a>(&mut self, values: Option<u32>, entry: Item<'a>) -> Result<&'a [u8], Malformed> {
         const KEY: u32 = 1;
         const VALUE: u32 = 2;
         let key = wire::find(entry.value, &[KEY])?.filter(|key| !key.is_default());
@@ -146,11 +146,11 @@ impl<'a> Writer<'a> {
         Ok(key.map_or(&[], |key| key.value))
     }
 
-    fn nested(&mut self, shape: u32, item: Item<'a>) -> Result<usize, Malformed> {
+    fn nested(&mut self, shape: u32, item: Item<'_>) -> Result<usize, Malformed> {
         self.framed(item, |writer| writer.message(shape, item.value))
     }
 
-    fn nested_unless_empty(&mut self, shape: u32, item: Item<'a>) -> Result<(), Malformed> {
+    fn nested_unless_empty(&mut self, shape: u32, item: Item<'_>) -> Result<(), Malformed> {
         let start = self.out.len();
         if self.nested(shape, item)? == 0 {
             self.out.truncate(start);
@@ -161,7 +161,7 @@ impl<'a> Writer<'a> {
     /// Writes `item`'s tag and framing around new content, and returns the content's length.
     fn framed(
         &mut self,
-        item: Item<'a>,
+        item: Item<'_>,
         content: impl FnOnce(&mut Self) -> Result<(), Malformed>,
     ) -> Result<usize, Malformed> {
         let frame = Frame::open(item, &mut self.out);

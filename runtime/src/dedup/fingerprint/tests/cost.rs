@@ -22,6 +22,25 @@ fn assert_near_linear(request: impl Fn(usize) -> Vec<u8>) {
     assert!(ratios.any(|ratio| dbg!(ratio) < 8.0));
 }
 
+#[test]
+fn memory_stays_within_eight_times_the_request() {
+    let repeated = |piece: &[u8]| piece.repeat(LARGEST / 4 / piece.len());
+    let requests = [
+        ("two fields in turn", repeated(&[0x78, 1, 0x70, 1])),
+        ("the same, nested", delimited(4, repeated(&[0x78, 1, 0x70, 1]))),
+        ("empty map entries", repeated(&[0x1a, 0])),
+        ("two map keys in turn", repeated(&[0x1a, 3, 0x0a, 1, b'a', 0x1a, 0])),
+        ("random map keys", tiny_entries(LARGEST / 4)),
+        ("empty messages", repeated(&[0x22, 0])),
+    ];
+    for (name, request) in requests {
+        let peak = allocation_counter::measure(|| _ = under(RULES, SCHEMA, &request)).bytes_max;
+        let (size, tenths) = (request.len() as u64, peak * 10 / request.len() as u64);
+        println!("{name}: {}.{} times", tenths / 10, tenths % 10);
+        assert!((size / 2..=8 * size).contains(&peak), "{name}: {peak} bytes for {size}");
+    }
+}
+
 fn tiny_entries(size: usize) -> Vec<u8> {
     let mut rng = fastrand::Rng::with_seed(1);
     (0..size / 7).flat_map(|_| [0x1a, 5, 0x0a, 3, rng.u8(..128), rng.u8(..128), rng.u8(..128)]).collect()
