@@ -16,7 +16,7 @@ use super::{Admission, Algorithm, LimitRequest, RateLimiter, meter::SLICES};
 use crate::{
     InvalidSetting,
     invalid::MAX_DURATION,
-    redis_link::{self, Link},
+    redis_link::{self, Link, Target},
 };
 
 pub(super) const SOURCE: &str = include_str!("redis.lua");
@@ -60,7 +60,8 @@ pub struct RedisLimiter {
 }
 
 impl RedisLimiter {
-    /// A limiter on the server at `url`. For more control, convert a [`redis::Client`] instead.
+    /// A limiter on the server at `url`. For more control, or for Sentinel or Cluster, convert one
+    /// of the redis crate's clients instead.
     ///
     /// # Errors
     /// If `url` is not a Redis URL.
@@ -87,18 +88,18 @@ impl RedisLimiter {
     pub fn fallback(self, fallback: Fallback) -> Self {
         Self { fallback, ..self }
     }
-}
 
-impl From<redis::Client> for RedisLimiter {
-    fn from(client: redis::Client) -> Self {
+    fn on_target(target: Target) -> Self {
         Self {
-            link: Arc::new(Link::new(client, "limiter")),
+            link: Arc::new(Link::new(target, "limiter")),
             prefix: redis_link::PREFIX.to_owned(),
             timeout: Duration::from_millis(100),
             fallback: Fallback::default(),
         }
     }
 }
+
+redis_link::from_clients!(RedisLimiter);
 
 #[async_trait]
 impl RateLimiter for RedisLimiter {

@@ -2,6 +2,11 @@
 //!
 //! No caller waits longer than its timeout. While Redis is down most do not wait at all, and it is
 //! dialled at most ten times a second. A script that got no answer may still have run.
+//!
+//! A cluster is dialled again after a failure too, to learn of a failover. Its old connection stays in
+//! use meanwhile, since most of its shards may be well.
+
+mod target;
 
 use std::{
     io,
@@ -16,12 +21,11 @@ use futures_util::{
     FutureExt,
     future::{BoxFuture, Shared},
 };
-use redis::{
-    AsyncConnectionConfig, ErrorKind, FromRedisValue, RedisError, RedisResult, ScriptInvocation,
-    ServerErrorKind, aio::MultiplexedConnection,
-};
+use redis::{FromRedisValue, RedisError, RedisResult, ScriptInvocation};
 use tokio::time::{Instant, timeout_at};
 
+use self::target::Connection;
+pub(crate) use self::target::{Target, from_clients};
 use crate::{InvalidSetting, telemetry};
 
 /// What keys start with, unless the user says otherwise.
@@ -31,7 +35,7 @@ const REDIAL_AFTER: Duration = Duration::from_millis(100);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) struct Link {
-    client: redis::Client,
+    target: Arc<Target>,
     /// What the connection is for, in logs and metrics.
     purpose: &'static str,
     dial: Mutex<Option<Arc<Dial>>>,
@@ -41,7 +45,9 @@ pub(crate) struct Link {
 /// One attempt to connect, and the connection that came of it.
 struct Dial {
     began: Instant,
-    connection: Shared<BoxFuture<'static, RedisResult<MultiplexedConnection>>>,
+    connection: Shared<BoxFuture<'static, RedisResult<Connection>>>,
+    /// A cluster's last connection, to use unless this attempt has given a new one.
+    previous: Option<Connection>,
     broken: AtomicBool,
     /// When the first script since the last answer was sent. Callers that all leave before their
     /// timeout would otherwise never find out that the server has vanished.
@@ -55,8 +61,8 @@ pub(crate) fn open(url: &str) -> Result<redis::Client, InvalidSetting> {
 }
 
 impl Link {
-    pub(crate) fn new(client: redis::Client, purpose: &'static str) -> Self {
-        Self { client, purpose, dial: Mutex::default(), failing: false.into() }
+    pub(crate) fn new(target: Target, purpose: &'static str) -> Self {
+        Self { target: Arc::new(target), purpose, dial: Mutex::default(), failing: false.into() }
     }
 
     /// Runs a script, which must bear being run twice: a connection that Redis closed while it lay
@@ -71,19 +77,6 @@ impl Link {
             Err(error) if error.is_connection_dropped() => self.send(script, timeout, deadline).await,
             reply => reply,
         };
-        self.conclude(reply)
-    }
-
-    /// Runs a script that must not run twice.
-    pub(crate) async fn run_once<T: FromRedisValue>(
-        &self,
-        script: &ScriptInvocation<'_>,
-        timeout: Duration,
-    ) -> RedisResult<T> {
-        self.conclude(self.send(script, timeout, Instant::now() + timeout).await)
-    }
-
-    fn conclude<T: FromRedisValue>(&self, reply: RedisResult<redis::Value>) -> RedisResult<T> {
         self.report(reply.as_ref().err());
         Ok(redis::from_redis_value(reply?)?)
     }
@@ -95,13 +88,16 @@ impl Link {
         deadline: Instant,
     ) -> RedisResult<redis::Value> {
         let dial = self.dial(timeout);
-        // Once a dial has taken longer than any call would wait, the calls stop waiting for it.
-        let mut connection = within(deadline.min(dial.began + timeout), dial.connection.clone()).await?;
-        if dial.broken.load(Relaxed) {
+        let mut connection = match dial.cluster_connection() {
+            Some(connection) => connection,
+            // Once a dial has taken longer than any call would wait, the calls stop waiting for it.
+            None => within(deadline.min(dial.began + timeout), dial.connection.clone()).await?,
+        };
+        if dial.broken.load(Relaxed) && !connection.has_shards() {
             return Err(io::Error::from(io::ErrorKind::NotConnected).into());
         }
         lock(&dial.silent_since).get_or_insert_with(Instant::now);
-        let reply = within(deadline, script.invoke_async(&mut connection)).await;
+        let reply = within(deadline, connection.invoke(script)).await;
         lock(&dial.silent_since).take();
         if reply.as_ref().is_err_and(needs_new_connection) {
             dial.broken.store(true, Relaxed);
@@ -111,8 +107,10 @@ impl Link {
 
     fn dial(&self, timeout: Duration) -> Arc<Dial> {
         let mut current = lock(&self.dial);
-        current.take_if(|dial| dial.has_failed(timeout) && dial.began.elapsed() >= REDIAL_AFTER);
-        current.get_or_insert_with(|| Arc::new(Dial::begin(self.client.clone(), timeout))).clone()
+        let failed = current.take_if(|dial| dial.began.elapsed() >= REDIAL_AFTER && dial.has_failed(timeout));
+        let begin =
+            || Dial::begin(self.target.clone(), timeout, failed.and_then(|dial| dial.cluster_connection()));
+        current.get_or_insert_with(|| Arc::new(begin())).clone()
     }
 
     /// Counts every failure, and logs only the first and the recovery.
@@ -135,28 +133,41 @@ impl Link {
 
 impl Dial {
     /// Connects in a task of its own, since a handshake may need longer than one call can wait.
-    fn begin(client: redis::Client, timeout: Duration) -> Self {
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(CONNECT_TIMEOUT.max(timeout)))
-            .set_response_timeout(None);
-        let task =
-            tokio::spawn(async move { client.get_multiplexed_async_connection_with_config(&config).await });
+    fn begin(target: Arc<Target>, timeout: Duration, previous: Option<Connection>) -> Self {
+        let (began, limit) = (Instant::now(), CONNECT_TIMEOUT.max(timeout));
+        // Twice, because finding the server through Sentinel or a cluster takes a connection too.
+        let task = tokio::spawn(async move { within(began + 2 * limit, target.connect(limit)).await });
         let connection = task.map(|joined| joined.map_err(io::Error::other)?).boxed().shared();
-        Self { began: Instant::now(), connection, broken: false.into(), silent_since: Mutex::default() }
+        Self { began, connection, previous, broken: false.into(), silent_since: Mutex::default() }
+    }
+
+    /// `None` while the attempt goes on.
+    fn result(&self) -> Option<RedisResult<Connection>> {
+        self.connection.clone().now_or_never()
+    }
+
+    /// The newest connection that there is, if it is to a cluster.
+    fn cluster_connection(&self) -> Option<Connection> {
+        self.result().and_then(Result::ok).or_else(|| self.previous.clone()).filter(Connection::has_shards)
     }
 
     fn has_failed(&self, timeout: Duration) -> bool {
-        self.broken.load(Relaxed)
-            || lock(&self.silent_since).is_some_and(|since| since.elapsed() >= timeout)
-            || matches!(self.connection.clone().now_or_never(), Some(Err(_)))
+        match self.result() {
+            None => false,
+            Some(Err(_)) => true,
+            Some(Ok(_)) => {
+                self.broken.load(Relaxed)
+                    || lock(&self.silent_since).is_some_and(|since| since.elapsed() >= timeout)
+            }
+        }
     }
 }
 
-/// Silence may be a peer that has vanished, and a read-only server a primary that has been replaced.
+/// Silence may be a peer that has vanished, and a replica a primary that has been replaced.
 fn needs_new_connection(error: &RedisError) -> bool {
-    error.is_io_error()
-        || error.is_unrecoverable_error()
-        || error.kind() == ErrorKind::Server(ServerErrorKind::ReadOnly)
+    // Before 7.0, Redis gives the error of a script's command within the text of an `ERR`.
+    let says = |code| error.code() == Some(code) || error.detail().is_some_and(|text| text.contains(code));
+    error.is_io_error() || error.is_unrecoverable_error() || says("READONLY") || says("MASTERDOWN")
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

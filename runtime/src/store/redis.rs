@@ -18,11 +18,20 @@ use super::{Claim, Owner, Record, RecordKey, State, Store, StoreError};
 use crate::{
     InvalidSetting,
     invalid::MAX_DURATION,
-    redis_link::{self, Link},
+    redis_link::{self, Link, Target},
 };
 
 static OPERATE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("redis.lua")));
-static DELETE: LazyLock<Script> = LazyLock::new(|| Script::new("return redis.call('DEL', KEYS[1])"));
+
+/// Deletes a record unless it has another owner than `ARGV[1]`, and says whether it is gone.
+static DELETE: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(
+        "local owner = redis.pcall('HGET', KEYS[1], 'owner')
+         if type(owner) == 'string' and #owner == 16 and owner ~= ARGV[1] then return 0 end
+         redis.call('DEL', KEYS[1])
+         return 1",
+    )
+});
 
 /// A [`Store`] that replicas share through Redis. It connects on first use, and again whenever it
 /// has to. Clones share the connection.
@@ -44,7 +53,8 @@ pub struct RedisStore {
 }
 
 impl RedisStore {
-    /// A store on the server at `url`. For more control, convert a [`redis::Client`] instead.
+    /// A store on the server at `url`. For more control, or for Sentinel or Cluster, convert one
+    /// of the redis crate's clients instead.
     ///
     /// # Errors
     /// If `url` is not a Redis URL.
@@ -82,17 +92,17 @@ impl RedisStore {
     async fn run<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> Result<T, StoreError> {
         self.link.run(script, self.timeout).await.map_err(StoreError::new)
     }
-}
 
-impl From<redis::Client> for RedisStore {
-    fn from(client: redis::Client) -> Self {
+    fn on_target(target: Target) -> Self {
         Self {
-            link: Arc::new(Link::new(client, "store")),
+            link: Arc::new(Link::new(target, "store")),
             prefix: redis_link::PREFIX.to_owned(),
             timeout: Duration::from_secs(2),
         }
     }
 }
+
+redis_link::from_clients!(RedisStore);
 
 #[async_trait]
 impl Store for RedisStore {
@@ -124,12 +134,10 @@ impl Store for RedisStore {
     }
 
     async fn forget(&self, key: &RecordKey) -> Result<bool, StoreError> {
-        // Sent again, it could delete the record of a call that began in between. So the read is
-        // what finds out that the connection has been closed.
-        if self.get(key).await?.is_none() {
-            return Ok(false);
-        }
-        self.link.run_once(&self.on(&DELETE, key), self.timeout).await.map_err(StoreError::new)
+        // A script may be sent twice. The second must spare the record of a call that began in between.
+        let Some(record) = self.get(key).await? else { return Ok(false) };
+        let is_gone: bool = self.run(self.on(&DELETE, key).arg(&record.owner.as_bytes()[..])).await?;
+        is_gone.then_some(true).ok_or_else(|| StoreError::new("another call has taken the key meanwhile"))
     }
 }
 
