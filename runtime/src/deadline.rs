@@ -77,7 +77,7 @@ where
     }
 }
 
-fn poll_once<F: Future + Unpin>(future: &mut F) -> impl Future<Output = Poll<F::Output>> {
+pub(crate) fn poll_once<F: Future + Unpin>(future: &mut F) -> impl Future<Output = Poll<F::Output>> {
     poll_fn(move |cx| Poll::Ready(Pin::new(&mut *future).poll(cx)))
 }
 

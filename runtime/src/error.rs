@@ -75,6 +75,20 @@ impl Error {
         matches!(*self.0, Kind::Fault(Fault::Data, _))
     }
 
+    /// Whether the database was cut off, or cannot take work.
+    pub(crate) fn is_unavailable_database(&self) -> bool {
+        matches!(*self.0, Kind::Fault(Fault::Unavailable, _))
+    }
+
+    /// Whether the cause could be anything, a database error that the handler has hidden included.
+    pub(crate) fn is_unexplained(&self) -> bool {
+        match &*self.0 {
+            Kind::Status(status) => matches!(status.code(), Code::Internal | Code::Unknown),
+            Kind::Fault(fault, _) => matches!(fault, Fault::Other | Fault::Broken),
+            Kind::Refused(_) => false,
+        }
+    }
+
     /// The handler's own status, or our refusal in its place.
     pub(crate) fn into_answer(self, undone: Undone) -> Result<Status, Refusal> {
         match *self.0 {

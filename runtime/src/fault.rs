@@ -57,7 +57,9 @@ impl Fault {
             // Data exceptions, integrity constraints, a value too large to index, RAISE and SIGNAL.
             [b'2', b'2' | b'3', ..] | [b'5', b'4', ..] | [b'P', b'0', ..] | [b'4', b'5', ..] => Self::Data,
             b"25P01" | b"25P02" | b"3B001" => Self::Broken,
-            [b'0', b'8', ..] | [b'5', b'3', ..] | [b'5', b'7', b'P', ..] | b"25P03" => Self::Unavailable,
+            [b'0', b'8', ..] | [b'5', b'3', ..] | [b'5', b'7', b'P', ..] | b"25P03" | b"25006" => {
+                Self::Unavailable
+            }
             _ => return None,
         })
     }
@@ -75,6 +77,7 @@ impl Fault {
             ("expected ", Fault::Other),
             // SQLite
             ("database is locked", Fault::Conflict),
+            ("attempt to write a readonly database", Fault::Unavailable),
             ("no such savepoint", Fault::Broken),
             ("too many SQL variables", Fault::Data),
             ("too many terms in compound SELECT", Fault::Data),
@@ -86,6 +89,9 @@ impl Fault {
             ("Lock wait timeout exceeded", Fault::Conflict),
             ("Record has changed since last read", Fault::Conflict),
             ("SAVEPOINT", Fault::Broken),
+            ("The MySQL server is running with the", Fault::Unavailable),
+            ("The MariaDB server is running with the", Fault::Unavailable),
+            ("Running in read-only mode", Fault::Unavailable),
             ("Connection was killed", Fault::Unavailable),
             ("Prepared statement contains too many placeholders", Fault::Data),
             ("Got a packet bigger than", Fault::Data),

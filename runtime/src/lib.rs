@@ -20,6 +20,7 @@
 //! | `sqlite-system` | the same as `sqlite`, on the system's SQLite in place of a bundled one |
 //! | `deadpool`, `bb8` | that diesel-async pool as a [`Pool`] |
 //! | `redis` | rate limits shared between replicas, and a [`Store`](store::Store) |
+//! | `redis-cluster`, `redis-sentinel` | the same, on Redis Cluster or under Sentinel |
 //! | `metrics` | counters and a histogram, through the `metrics` crate |
 
 mod breaker;
@@ -46,6 +47,7 @@ pub mod store;
 mod supervise;
 mod telemetry;
 pub mod testing;
+mod throttle;
 mod transport;
 mod trial;
 mod wire;

@@ -1,6 +1,7 @@
 //! An empty database for one test, on any engine.
 
 use std::{
+    env,
     net::SocketAddr,
     sync::{
         Arc,
@@ -43,6 +44,8 @@ impl Engine {
 }
 
 /// A database with the tables `effects (label)` and `counters (id, n)`, and none of onceward's.
+///
+/// With `ONCEWARD_PARTITIONED` set, one on PostgreSQL does have them, [partitioned](Self::partition).
 pub struct Database {
     engine: Engine,
     name: String,
@@ -83,6 +86,11 @@ impl Database {
         Self::create(engine, Home::Server { pooler, server }).await
     }
 
+    /// On `server`, which runs `engine`.
+    pub async fn on(engine: Engine, server: Server) -> Self {
+        Self::create(engine, Home::Server { pooler: None, server: server.into() }).await
+    }
+
     async fn create(engine: Engine, home: Home) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let name = format!("test{}", COUNT.fetch_add(1, Ordering::Relaxed));
@@ -94,7 +102,21 @@ impl Database {
         }
         let database = Self { engine, name, home };
         database.execute(TABLES).await;
+        if engine.is_postgres() && env::var_os("ONCEWARD_PARTITIONED").is_some() {
+            database.partition().await;
+        }
         database
+    }
+
+    /// Makes onceward's tables if need be, and partitions the records with the manual's own script.
+    pub async fn partition(&self) {
+        let manual = include_str!("../../docs/databases.md");
+        let section = manual.split_once("### Partitioning").expect("the manual has the section").1;
+        let script = section.split("```").nth(1).and_then(|block| block.strip_prefix("sql"));
+        if self.count("pg_class WHERE relname = 'onceward_records' AND relkind = 'p'").await == 0 {
+            self.execute(&onceward::migrations::POSTGRES.concat()).await;
+            self.execute(script.expect("the section has a script")).await;
+        }
     }
 
     /// Its engine.
@@ -123,6 +145,11 @@ impl Database {
         }
     }
 
+    /// The same as [`url`](Self::url), past any pooler.
+    pub fn direct_url(&self) -> String {
+        if self.engine == Engine::Sqlite { self.url() } else { self.url_at(self.server().address()) }
+    }
+
     /// A proxy in front of it, for [`url_through`](Self::url_through).
     pub async fn proxy(&self) -> Proxy {
         Proxy::start(self.front()).await
@@ -146,10 +173,8 @@ impl Database {
 
     /// A new connection, past any pooler.
     pub async fn connect(&self) -> Box<dyn Sql> {
-        let file = self.engine == Engine::Sqlite;
-        let url = if file { self.url() } else { self.url_at(self.server().address()) };
-        let mut connection = sql::connect(&url).await.expect("the database takes connections");
-        if file {
+        let mut connection = sql::connect(&self.direct_url()).await.expect("the database takes connections");
+        if self.engine == Engine::Sqlite {
             connection.execute("PRAGMA busy_timeout = 20000").await.expect("the pragma is valid");
         }
         connection

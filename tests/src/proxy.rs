@@ -17,7 +17,7 @@ use tokio::{
     },
     sync::{mpsc, oneshot, watch},
     task::JoinSet,
-    time::{Instant, sleep_until},
+    time::{Instant, sleep, sleep_until},
 };
 
 use crate::soon;
@@ -59,14 +59,21 @@ struct Shared {
     weather: watch::Sender<Weather>,
     traps: Mutex<Vec<Armed>>,
     round_trips: AtomicU64,
+    connects: AtomicU64,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Weather {
+    /// Where new connections go, if not to the first target.
+    target: Option<SocketAddr>,
+    connect_delay: Duration,
     delay: [Duration; 2],
     stalled: [bool; 2],
     down: bool,
+    /// Whether new connections are black-holed from the start.
+    black_holing: bool,
     cuts: u64,
+    black_holes: u64,
     resumes: u64,
 }
 
@@ -104,6 +111,29 @@ impl Proxy {
         self.cut();
     }
 
+    /// Has the connections that are open now lose all that they carry, for good. So does a firewall
+    /// that has forgotten them.
+    pub fn black_hole(&self) {
+        self.shared.weather.send_modify(|weather| weather.black_holes += 1);
+    }
+
+    /// [Black-holes](Self::black_hole) every connection, and those that are made before [`resume`](Self::resume).
+    pub fn black_hole_all(&self) {
+        self.shared.weather.send_modify(|weather| weather.black_holing = true);
+        self.black_hole();
+    }
+
+    /// Sends new connections to `target`, as a load balancer or a changed DNS name does.
+    pub fn retarget(&self, target: SocketAddr) {
+        assert!(target.ip().is_loopback(), "the proxy stays on loopback");
+        self.shared.weather.send_modify(|weather| weather.target = Some(target));
+    }
+
+    /// Makes each new connection wait this long before it gets through.
+    pub fn delay_connects(&self, delay: Duration) {
+        self.shared.weather.send_modify(|weather| weather.connect_delay = delay);
+    }
+
     /// Holds all that flows one way, a close included, until [`resume`](Self::resume).
     pub fn stall(&self, direction: Direction) {
         self.shared.weather.send_modify(|weather| weather.stalled[direction as usize] = true);
@@ -112,7 +142,8 @@ impl Proxy {
     /// Ends every stall and outage. Delays stay.
     pub fn resume(&self) {
         self.shared.weather.send_modify(|weather| {
-            *weather = Weather { stalled: [false; 2], down: false, resumes: weather.resumes + 1, ..*weather };
+            let resumes = weather.resumes + 1;
+            *weather = Weather { stalled: [false; 2], down: false, black_holing: false, resumes, ..*weather };
         });
     }
 
@@ -134,6 +165,11 @@ impl Proxy {
     pub fn round_trips(&self) -> u64 {
         self.shared.round_trips.load(SeqCst)
     }
+
+    /// How many connections clients have made to it.
+    pub fn connects(&self) -> u64 {
+        self.shared.connects.load(SeqCst)
+    }
 }
 
 impl Trap {
@@ -148,10 +184,12 @@ async fn accept(listener: TcpListener, target: SocketAddr, shared: Arc<Shared>) 
     loop {
         let (client, _) = listener.accept().await.expect("the proxy can accept");
         while links.try_join_next().is_some() {}
-        let Weather { down, cuts, .. } = *shared.weather.borrow();
-        if !down {
-            let link = Link { shared: shared.clone(), answered: true.into(), doomed: Default::default() };
-            links.spawn(link.run(client, target, cuts));
+        shared.connects.fetch_add(1, SeqCst);
+        let at_start = *shared.weather.borrow();
+        if !at_start.down {
+            let (answered, doomed) = (true.into(), Default::default());
+            let link = Link { shared: shared.clone(), at_start, answered, doomed };
+            links.spawn(link.run(client, at_start.target.unwrap_or(target)));
         }
     }
 }
@@ -159,6 +197,8 @@ async fn accept(listener: TcpListener, target: SocketAddr, shared: Arc<Shared>) 
 /// One client's connection.
 struct Link {
     shared: Arc<Shared>,
+    /// The proxy's state when the client connected.
+    at_start: Weather,
     /// Whether the server spoke last.
     answered: AtomicBool,
     /// For each direction, whether its next bytes close the connection.
@@ -166,13 +206,16 @@ struct Link {
 }
 
 impl Link {
-    async fn run(self, mut client: TcpStream, target: SocketAddr, cuts: u64) {
+    async fn run(self, mut client: TcpStream, target: SocketAddr) {
+        if !self.at_start.connect_delay.is_zero() {
+            sleep(self.at_start.connect_delay).await;
+        }
         let Ok(mut server) = TcpStream::connect(target).await else { return };
         _ = (client.set_nodelay(true), server.set_nodelay(true));
         let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
         tokio::select! {
             biased;
-            () = self.until(|weather| weather.cuts != cuts) => {}
+            () = self.until(|weather| weather.cuts != self.at_start.cuts) => {}
             () = self.carry(Direction::ToServer, from_client, to_server) => {}
             () = self.carry(Direction::ToClient, from_server, to_client) => {}
         }
@@ -198,7 +241,8 @@ impl Link {
             let mut recent = Vec::new();
             loop {
                 let next = in_transit.recv().await;
-                self.until(|weather| !weather.stalled[direction as usize]).await;
+                self.until(|weather| !weather.stalled[direction as usize] && !self.is_black_holed(weather))
+                    .await;
                 let Some((due, bytes)) = next else { return };
                 if let Some(due) = due {
                     sleep_until(due).await;
@@ -216,6 +260,10 @@ impl Link {
             () = read => {}
             () = write => {}
         }
+    }
+
+    fn is_black_holed(&self, now: &Weather) -> bool {
+        self.at_start.black_holing || now.black_holes != self.at_start.black_holes
     }
 
     async fn may_pass(&self, direction: Direction, recent: &mut Vec<u8>, bytes: &[u8]) -> bool {

@@ -9,7 +9,7 @@ use tonic::{Code, Response, Status};
 
 use super::{
     fingerprint::Fingerprint,
-    load::{Permit, overloaded},
+    load::Permit,
     outcome::{Outcome, is_client_fault, not_stored},
     turns::Turns,
 };
@@ -125,7 +125,7 @@ impl Attempt {
 
     pub(super) fn store_failed(&self, error: &dyn Error) -> Refusal {
         if error.source().is_some_and(<dyn Error>::is::<Crowded>) {
-            return overloaded("too many calls are waiting for the database");
+            return self.permit.refuse("too many calls are waiting for the database");
         }
         telemetry::count(Event::StoreError, self.method());
         tracing::error!(%error, "the store failed");

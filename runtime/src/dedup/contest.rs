@@ -57,6 +57,7 @@ where
             Ruling::TakeOver(owner) => Some(owner),
             // Another process has it, and nothing tells us when that ends.
             Ruling::Wait => {
+                attempt.permit.may_wait_as_duplicate()?;
                 tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
                 pause = (pause * 2).min(LONGEST_PAUSE);
                 None

@@ -46,7 +46,9 @@ pub(crate) async fn run<C: Send + 'static>(
     };
 
     let mut turn = match attempt.spec.in_flight {
-        InFlight::Wait => Some(attempt.turns.take((*claim.key().id(), claim.fingerprint().clone())).await),
+        InFlight::Wait => {
+            Some(attempt.turns.take((*claim.key().id(), claim.fingerprint().clone()), &attempt.permit).await?)
+        }
         InFlight::Aborted | InFlight::AlreadyExists => None,
     };
     let bid = |replacing| Lease::take(&store, claim, replacing, &attempt.permit);

@@ -41,6 +41,9 @@ pub(crate) struct Steps {
     pub(super) validate_only: bool,
     /// Whether the database may hold a step of this key, from this attempt or an earlier one.
     stored: AtomicBool,
+    /// How many sources there are of steps that the database may hold and `results` does not: the
+    /// earlier attempts, and each COMMIT of ours that has not been acknowledged.
+    unknown: AtomicUsize,
     /// The results so far. Without a key, the database has none to give back.
     results: Mutex<HashMap<String, Bytes>>,
     names: StepNames,
@@ -58,6 +61,7 @@ impl Steps {
             begin: begin.idle_at_most(attempt.plan.lease.unwrap_or(attempt.spec.lease)),
             validate_only: attempt.validate_only,
             stored: resumed.into(),
+            unknown: usize::from(resumed).into(),
             results: Mutex::default(),
             names: StepNames::default(),
             test_handlers: None,
@@ -78,6 +82,7 @@ impl Steps {
             begin,
             validate_only,
             stored: false.into(),
+            unknown: 0.into(),
             results: Mutex::default(),
             names: StepNames::default(),
             test_handlers: Some(0.into()),
@@ -110,12 +115,9 @@ impl Steps {
     ) -> Result<Option<T>> {
         step_names::check(name)?;
         let mut result = self.results().get(name).cloned();
-        if let Some(claim) = self.claim.as_ref().filter(|_| result.is_none() && self.any_may_have_committed())
+        if let Some(claim) = self.claim.as_ref().filter(|_| result.is_none() && self.unknown.load(SeqCst) > 0)
         {
-            let failed = |error| self.failed(error);
-            let mut tx = database.begin(self.begin.clone()).await.map_err(failed)?;
-            result = tx.find_step(claim, name).await.map_err(failed)?;
-            tx.roll_back().await;
+            result = database.find_step(claim, name).await.map_err(|error| self.failed(error))?;
         }
         result.map(|result| read(name, &result)).transpose()
     }
@@ -127,23 +129,18 @@ impl Steps {
         F: for<'a> Lending<&'a mut C, Result<T>> + Send,
     {
         let mut guard = self.names.take(name)?;
-        if let Some(result) = self.results().get(name) {
-            return read(name, result).inspect(|_| guard.keep = true);
+        if let Some(value) = self.find(database, name).await? {
+            guard.keep = true;
+            return Ok(value);
         }
         let failed = |error| self.failed(error);
         let mut tx = database.begin(self.begin.clone()).await.map_err(failed)?;
-        if let Some(claim) = self.claim.as_ref().filter(|_| self.any_may_have_committed())
-            && let Some(result) = tx.find_step(claim, name).await.map_err(failed)?
-        {
-            tx.roll_back().await;
-            return read(name, &result).inspect(|_| guard.keep = true);
-        }
-
         let (connection, loan) = tx.lend();
         let result = loan.during(lending::call(work, connection)).await;
         let value = match result.and_then(|value| tx.check_depth().map(|()| value)) {
             Ok(value) => value,
             Err(error) => {
+                tx.borrower_failed(&error);
                 tx.roll_back().await;
                 return Err(error);
             }
@@ -161,6 +158,7 @@ impl Steps {
             }
             self.stored.store(true, SeqCst);
         }
+        self.unknown.fetch_add(1, SeqCst);
         if self.validate_only {
             tx.roll_back().await;
         } else {
@@ -173,6 +171,7 @@ impl Steps {
         }
         guard.keep = true;
         self.results().insert(name.to_owned(), result);
+        self.unknown.fetch_sub(1, SeqCst);
         Ok(value)
     }
 

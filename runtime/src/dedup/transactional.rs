@@ -51,7 +51,7 @@ async fn keyed<C: Connection>(
     database: &Database<C>,
     handler: Handler<C>,
 ) -> Result<Answer, Refusal> {
-    let mut turn = attempt.turns.take((*claim.key().id(), Bytes::new())).await;
+    let mut turn = attempt.turns.take((*claim.key().id(), Bytes::new()), &attempt.permit).await?;
     let bid =
         |replacing| database.claim(claim, replacing, begin(attempt), attempt.spec.record_errors).err_into();
     match contest::enter(attempt, fingerprint, Some(&mut turn), bid).await? {
@@ -134,7 +134,10 @@ async fn handle<C: Connection>(
     trial.end(&result);
     match result {
         Ok(response) => Ok(Ok(response)),
-        Err(error) => error.into_answer(Undone::Yes).map(Err),
+        Err(error) => {
+            tx.borrower_failed(&error);
+            error.into_answer(Undone::Yes).map(Err)
+        }
     }
 }
 

@@ -10,7 +10,8 @@ use std::{
 use bytes::Bytes;
 use tokio::sync::OwnedMutexGuard;
 
-use crate::store::Record;
+use super::load::Permit;
+use crate::{Refusal, store::Record};
 
 /// A record's id, and a fingerprint if different requests should not wait for each other.
 pub(super) type QueueKey = ([u8; 32], Bytes);
@@ -33,16 +34,19 @@ struct Shared {
 }
 
 impl Turns {
-    pub(super) async fn take(&self, key: QueueKey) -> Turn<'_> {
-        let (head, number) = {
+    pub(super) async fn take(&self, key: QueueKey, permit: &Permit) -> Result<Turn<'_>, Refusal> {
+        let (head, number, is_duplicate) = {
             let mut queues = self.queues();
             let queue = queues.entry(key.clone()).or_default();
             queue.arrivals += 1;
             queue.present += 1;
-            (queue.head.clone(), queue.arrivals)
+            (queue.head.clone(), queue.arrivals, queue.present > 1)
         };
         let place = Place { turns: self, key, number };
-        Turn { head: head.lock_owned().await, place }
+        if is_duplicate {
+            permit.may_wait_as_duplicate()?;
+        }
+        Ok(Turn { head: head.lock_owned().await, place })
     }
 
     fn queues(&self) -> MutexGuard<'_, HashMap<QueueKey, Queue>> {

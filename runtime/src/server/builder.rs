@@ -6,22 +6,26 @@ use tonic::Status;
 
 use super::{
     call::Call,
+    decoding::Decoding,
     entry::Hooks,
     records::{Stores, Sweeper},
     runtime::{DEFAULT_MAX_IN_FLIGHT, DEFAULT_RETENTION, Runtime, Shared},
 };
 use crate::{
     Circuit, CircuitBreaker, Connection, InvalidSetting, Method, NoDatabase, Pool, RateLimit, RateLimiter,
-    dedup::load::Load,
+    dedup::load::{Load, Usage},
     dispose::Disposable,
     lending::{self, Lending},
     plan::{Layer, Plans, Settings},
     spec::Setting,
     store::{
         MemoryStore, Store,
-        sql::{Database, DatabaseOf, Options, SetupError},
+        sql::{Database, DatabaseOf, IntoSource, Options, SetupError},
     },
 };
+
+/// The longest that opening the database may take, migrations included.
+const SETUP_LIMIT: Duration = Duration::from_secs(10 * 60);
 
 /// Builds a [`Runtime`]. It must be told about tenants, through [`tenant`](Self::tenant) or
 /// [`single_tenant`](Self::single_tenant); all else has a default.
@@ -46,6 +50,7 @@ struct Parts {
     knows_tenants: bool,
     stores: Stores,
     max_in_flight: Option<usize>,
+    max_in_flight_bytes: Option<usize>,
     retention: Option<Duration>,
     sweep_every: Setting<Duration>,
 }
@@ -61,7 +66,7 @@ impl RuntimeBuilder {
     pub fn database<P: Pool>(self, pool: P) -> RuntimeBuilder<P::Connection> {
         let open: Open<P::Connection> = Box::new(|options| {
             Disposable::new(async {
-                let database = Arc::new(Database::open(Arc::new(pool), options).await?);
+                let database = Arc::new(Database::open(IntoSource::into_source(pool), options).await?);
                 Ok((database.clone(), database as Arc<dyn Store>))
             })
         });
@@ -92,6 +97,15 @@ impl RuntimeBuilder<diesel_async::AsyncPgConnection> {
     /// A transactional or reserve call then needs a tenant even when it has no key.
     pub fn tenant_setting(mut self, name: impl Into<String>) -> Self {
         self.parts.options.tenant_setting = Some(name.into());
+        self
+    }
+
+    /// Has a replay wait, as a commit does, until the synchronous standbys have its record.
+    ///
+    /// Without this, a commit that was waiting for a standby when the primary restarted is replayed as
+    /// done, and a failover can still lose it. It costs each replay one more transaction, which writes.
+    pub fn synchronous_replays(mut self) -> Self {
+        self.parts.options.synchronous_replays = true;
         self
     }
 }
@@ -155,8 +169,18 @@ impl<C: 'static> RuntimeBuilder<C> {
 
     /// Refuses idempotent calls while this many are running, waiting or outliving their callers.
     /// The default is 10,000.
+    ///
+    /// Some are refused sooner, to keep room for others: past half of the bound, a duplicate that would
+    /// have to wait; and in the last eighth, a call of a tenant that holds more than is left.
     pub fn max_in_flight(mut self, calls: usize) -> Self {
         self.parts.max_in_flight = Some(calls);
+        self
+    }
+
+    /// Bounds the encoded requests of the calls in flight, as [`max_in_flight`](Self::max_in_flight) bounds
+    /// their number. The default is 256 MiB. A larger request is served only when it is alone.
+    pub fn max_in_flight_bytes(mut self, bytes: usize) -> Self {
+        self.parts.max_in_flight_bytes = Some(bytes);
         self
     }
 
@@ -256,11 +280,18 @@ impl<C: 'static> RuntimeBuilder<C> {
     pub async fn build(self) -> Result<Runtime<C>, BuildError> {
         self.parts.check()?;
         let sweep_every = self.parts.sweep_every();
-        let Parts { options, settings, hooks, mut stores, max_in_flight, retention, .. } = self.parts;
+        let max_in_flight = Usage {
+            calls: self.parts.max_in_flight.unwrap_or(DEFAULT_MAX_IN_FLIGHT.calls),
+            bytes: self.parts.max_in_flight_bytes.unwrap_or(DEFAULT_MAX_IN_FLIGHT.bytes),
+        };
+        let Parts { options, settings, hooks, mut stores, retention, .. } = self.parts;
         let sets_tenant = options.tenant_setting.is_some();
         let mut database = None;
         if let Some(open) = self.open {
-            let (opened, store) = open(options).await.map_err(|error| BuildError(Cause::Database(error)))?;
+            let opening = tokio::time::timeout(SETUP_LIMIT, open(options)).await;
+            let (opened, store) = opening
+                .unwrap_or(Err(SetupError::TimedOut(SETUP_LIMIT)))
+                .map_err(|error| BuildError(Cause::Database(error)))?;
             if let Some(obstacle) = opened.sweep_obstacle.clone().filter(|_| sweep_every.is_some()) {
                 return Err(InvalidSetting(obstacle).into());
             }
@@ -271,9 +302,10 @@ impl<C: 'static> RuntimeBuilder<C> {
             hooks,
             sets_tenant,
             retention: retention.unwrap_or(DEFAULT_RETENTION),
-            load: Load::new(max_in_flight.unwrap_or(DEFAULT_MAX_IN_FLIGHT)),
+            load: Load::new(max_in_flight),
+            decoding: Decoding::default(),
             turns: Arc::default(),
-            sweeper: sweep_every.map(|every| Sweeper::start(stores.clone(), every)),
+            sweeper: sweep_every.map(|every| Sweeper::start(&stores, every)),
             stores,
         };
         Ok(Runtime { shared: Arc::new(shared), database: DatabaseOf(database) })
@@ -293,6 +325,7 @@ impl Parts {
         let has_tenants = self.options.tenant_setting.is_none() || self.hooks.tenant.is_some();
         InvalidSetting::unless(has_tenants, "tenant_setting", "go with `.tenant(..)`")?;
         InvalidSetting::unless(self.max_in_flight != Some(0), "max_in_flight", "be at least 1")?;
+        InvalidSetting::unless(self.max_in_flight_bytes != Some(0), "max_in_flight_bytes", "be at least 1")?;
         self.sweep_every().map_or(Ok(()), |every| InvalidSetting::check_duration("sweep_every", every))?;
         self.retention.map_or(Ok(()), |period| InvalidSetting::check_duration("retention", period))?;
         self.options.check()?;

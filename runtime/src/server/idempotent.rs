@@ -2,15 +2,22 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use prost::Message;
 use tokio::time::Instant;
 use tonic::{Request, Response, Status};
 
-use super::{call::Call, entry::authorize, observe::observed, runtime::Shared};
+use super::{
+    call::Call,
+    decoding::{decode, for_handler},
+    entry::authorize,
+    observe::observed,
+    runtime::Shared,
+};
 use crate::{
     Connection, Error, Method, NoDatabase, Refusal, Reservation, Result, Wrapped,
-    deadline::{Deadline, timed_out},
+    deadline::{Deadline, timed_out, until},
     dedup::{
         self,
         attempt::{Answer, Attempt},
@@ -47,10 +54,11 @@ where
     Res: Message + 'static,
 {
     let (handlers, database) = (wrapped.handlers.clone(), H::database(&wrapped.runtime.database).0);
-    serve(&wrapped.runtime.shared, method, None, request, move |attempt, request| {
+    serve::<Req>(&wrapped.runtime.shared, method, None, request, move |attempt, request| {
         let database = database.expect("a runtime whose type names a connection has a database");
-        let handler: dedup::transactional::Handler<H> =
-            Box::new(move |tx| Box::pin(async move { handler(&handlers, request, tx).await.map(encode) }));
+        let handler: dedup::transactional::Handler<H> = Box::new(move |tx| {
+            Box::pin(async move { handler(&handlers, for_handler(request).await?, tx).await.map(encode) })
+        });
         Disposable::new(dedup::transactional::run(attempt, database, handler))
     })
 }
@@ -71,9 +79,11 @@ where
     let (handlers, database) = (wrapped.handlers.clone(), H::database(&wrapped.runtime.database).0);
     let store = wrapped.runtime.shared.stores.for_reserve(database.is_some());
     let retention = database.is_some().then_some(wrapped.runtime.shared.retention);
-    serve(&wrapped.runtime.shared, method, retention, request, move |attempt, request| {
+    serve::<Req>(&wrapped.runtime.shared, method, retention, request, move |attempt, request| {
         let handler: dedup::reserve::Handler<H> = Box::new(move |reservation| {
-            Box::pin(async move { handler(&handlers, request, &reservation).await.map(encode) })
+            Box::pin(async move {
+                handler(&handlers, for_handler(request).await?, &reservation).await.map(encode)
+            })
         });
         Disposable::new(dedup::reserve::run(attempt, store, database, handler))
     })
@@ -93,9 +103,10 @@ where
 {
     let handlers = wrapped.handlers.clone();
     let store: Arc<dyn Store> = wrapped.runtime.shared.stores.memory.clone();
-    serve(&wrapped.runtime.shared, method, None, request, move |attempt, request| {
-        let handler: dedup::reserve::Handler<NoDatabase> =
-            Box::new(move |_| Box::pin(async move { handler(&handlers, request).await.map(encode) }));
+    serve::<Req>(&wrapped.runtime.shared, method, None, request, move |attempt, request| {
+        let handler: dedup::reserve::Handler<NoDatabase> = Box::new(move |_| {
+            Box::pin(async move { handler(&handlers, for_handler(request).await?).await.map(encode) })
+        });
         Disposable::new(dedup::reserve::run(attempt, store, None, handler))
     })
 }
@@ -106,48 +117,73 @@ fn encode<Res: Message>(response: Response<Res>) -> Response<Wire> {
 
 /// `retention` is given if the handler has steps.
 async fn serve<Req: Message + Default + 'static>(
-    shared: &Shared,
+    shared: &Arc<Shared>,
     method: Method,
     retention: Option<Duration>,
     request: Request<Wire>,
-    protocol: impl FnOnce(Attempt, Request<Req>) -> Disposable<Result<Answer, Refusal>>,
+    protocol: impl FnOnce(Attempt, Request<Bytes>) -> Disposable<Result<Answer, Refusal>>,
 ) -> Result<Response<Wire>, Status> {
     let (started, is_retry) = (Instant::now(), header::is_retry(request.metadata()));
-    observed(method, started, is_retry, pin!(answer(shared, method, retention, started, request, protocol)))
-        .await
+    observed(
+        method,
+        started,
+        is_retry,
+        pin!(answer::<Req>(shared, method, retention, started, request, protocol)),
+    )
+    .await
 }
 
 async fn answer<Req: Message + Default + 'static>(
-    shared: &Shared,
+    shared: &Arc<Shared>,
     method: Method,
     retention: Option<Duration>,
     started: Instant,
     request: Request<Wire>,
-    protocol: impl FnOnce(Attempt, Request<Req>) -> Disposable<Result<Answer, Refusal>>,
+    protocol: impl FnOnce(Attempt, Request<Bytes>) -> Disposable<Result<Answer, Refusal>>,
 ) -> Result<Answer, Refusal> {
     let (mut call, Wire(bytes)) = Call::new(method, request);
     let deadline = shared.hooks.admit(shared.plans.of(method), &mut call, started).await?;
-    let permit = shared.load.admit()?;
-    let mut message = match Req::decode(bytes.clone()) {
-        Ok(message) => message,
-        // As tonic answers.
-        Err(error) => return Ok(Answer::rejected(Status::internal(error.to_string()))),
-    };
-    if let Some(hook) = &shared.hooks.authorize {
-        (call, message) = match authorize(hook, call, message, &deadline).await? {
-            Ok(allowed) => allowed,
-            Err(status) => return Ok(Answer::rejected(status)),
+    let tenant = shared.hooks.tenant.is_some().then(|| call.tenant.clone().unwrap_or_default());
+    let permit = shared.load.admit(tenant, bytes.len())?;
+    let prepared = async {
+        let call = match check::<Req>(shared, call, bytes.clone(), &deadline).await? {
+            Ok(call) => call,
+            Err(status) => return Ok(Err(status)),
         };
-    }
-    let attempt = match attempt(shared, &call, &bytes, deadline, retention, permit) {
-        Ok(attempt) => attempt,
-        Err(error) => return error.into_answer(Undone::Yes).map(Answer::rejected),
+        let (owned, message) = (shared.clone(), bytes.clone());
+        let prepare =
+            move || Ok::<_, Error>((attempt(&owned, &call, &message, deadline, retention, permit)?, call));
+        match shared.decoding.run(bytes.len(), prepare).await {
+            Ok(prepared) => Ok(Ok(prepared)),
+            Err(error) => error.into_answer(Undone::Yes).map(Err),
+        }
     };
-    drop(bytes);
+    let (attempt, call) = match until(deadline.earliest(), pin!(prepared)).await.ok_or_else(timed_out)?? {
+        Ok(prepared) => prepared,
+        Err(status) => return Ok(Answer::rejected(status)),
+    };
     let (progress, timeout) = (attempt.progress.clone(), attempt.timeout);
     let stop = if attempt.claim.is_some() { Some(timeout) } else { deadline.earliest() };
-    let running = protocol(attempt, call.into_request(message, stop));
+    let running = protocol(attempt, call.into_request(bytes, stop));
     supervise(running, progress, timeout, deadline.caller).await.ok_or_else(timed_out)?
+}
+
+/// Checks that the request decodes, and that the authorize hook allows it. The inner error is the answer if not.
+async fn check<Req: Message + Default + 'static>(
+    shared: &Shared,
+    call: Call,
+    bytes: Bytes,
+    deadline: &Deadline,
+) -> Result<Result<Call, Status>, Refusal> {
+    let (decoding, size) = (&shared.decoding, bytes.len());
+    let Some(hook) = &shared.hooks.authorize else {
+        return Ok(decoding.run(size, || decode::<Req>(bytes).map(drop)).await.map(|()| call));
+    };
+    let _room = decoding.room_to_authorize(size).await;
+    match decoding.run(size, || decode::<Req>(bytes)).await {
+        Ok(message) => Ok(authorize(hook, call, message, deadline).await?.map(|(call, _)| call)),
+        Err(status) => Ok(Err(status)),
+    }
 }
 
 /// Finds the call's key, and takes its fingerprint.

@@ -6,6 +6,7 @@
 
 pub(crate) mod builder;
 pub(crate) mod call;
+mod decoding;
 mod entry;
 pub(crate) mod idempotent;
 mod observe;

@@ -1,11 +1,17 @@
 //! A runtime's stores, and what is done to their records outside a call.
+//!
+//! The stores are asked side by side, so that one's outage does not keep the others from their work.
 
 use std::{
     sync::{Arc, Once},
     time::Duration,
 };
 
-use tokio::task::AbortHandle;
+use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
+use tokio::{
+    task::AbortHandle,
+    time::{sleep, timeout},
+};
 
 use crate::{
     Method,
@@ -13,6 +19,12 @@ use crate::{
     spec::Mode,
     store::{MemoryStore, Record, RecordKey, Store, StoreError},
 };
+
+/// The longest that a store may take to find or forget a record.
+const KEY_LIMIT: Duration = Duration::from_secs(30);
+
+/// The longest that a sweep of one store may take. The next one goes on with what is left.
+const SWEEP_LIMIT: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Clone, Default)]
 pub(super) struct Stores {
@@ -61,62 +73,66 @@ impl Stores {
         }
     }
 
-    pub(super) fn lookup(
-        &self,
-        method: Method,
-        key: RecordKey,
-    ) -> Disposable<Result<Option<Record>, StoreError>> {
-        let stores = self.of(method);
-        Disposable::new(async move {
-            for store in stores {
-                if let Some(record) = store.get(&key).await? {
-                    return Ok(Some(record));
-                }
+    pub(super) async fn lookup(&self, method: Method, key: RecordKey) -> Result<Option<Record>, StoreError> {
+        let get = |store: Arc<dyn Store>| {
+            let key = key.clone();
+            limited(KEY_LIMIT, async move { store.get(&key).await })
+        };
+        let mut answers: FuturesUnordered<_> = self.of(method).into_iter().map(get).collect();
+        let mut result = Ok(None);
+        while let Some(answer) = answers.next().await {
+            match answer {
+                Ok(Some(_)) => return answer,
+                Ok(None) => {}
+                Err(_) => result = answer,
             }
-            Ok(None)
-        })
+        }
+        result
     }
 
-    pub(super) fn forget(&self, method: Method, key: RecordKey) -> Disposable<Result<bool, StoreError>> {
-        let stores = self.of(method);
-        Disposable::new(async move {
-            let mut found = false;
-            for store in stores {
-                found |= store.forget(&key).await?;
-            }
-            Ok(found)
-        })
+    pub(super) async fn forget(&self, method: Method, key: RecordKey) -> Result<bool, StoreError> {
+        let forget = |store: Arc<dyn Store>| {
+            let key = key.clone();
+            limited(KEY_LIMIT, async move { store.forget(&key).await })
+        };
+        let answers = join_all(self.of(method).into_iter().map(forget)).await;
+        answers.into_iter().try_fold(false, |found, answer| Ok(answer? || found))
     }
 
-    pub(super) fn sweep(&self) -> Disposable<Result<u64, StoreError>> {
-        let stores = self.all();
-        Disposable::new(async move {
-            let mut count = 0;
-            for store in stores {
-                count += store.sweep().await?;
-            }
-            Ok(count)
-        })
+    pub(super) async fn sweep(&self) -> Result<u64, StoreError> {
+        join_all(self.all().into_iter().map(sweep)).await.into_iter().sum()
     }
+}
+
+async fn sweep(store: Arc<dyn Store>) -> Result<u64, StoreError> {
+    limited(SWEEP_LIMIT, async move { store.sweep().await }).await
+}
+
+async fn limited<T: 'static>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, StoreError>> + Send + 'static,
+) -> Result<T, StoreError> {
+    let result = timeout(limit, Disposable::new(work)).await;
+    result.unwrap_or_else(|_| Err(StoreError::new(format!("the store did not finish in {limit:?}"))))
 }
 
 /// The background sweep. Dropping it stops it.
 pub(super) struct Sweeper(AbortHandle);
 
 impl Sweeper {
-    pub(super) fn start(stores: Stores, every: Duration) -> Self {
-        let task = tokio::spawn(async move {
+    pub(super) fn start(stores: &Stores, every: Duration) -> Self {
+        let sweeps = stores.all().into_iter().map(|store| async move {
             // Replicas that start together should not sweep together.
-            tokio::time::sleep(every.mul_f64(fastrand::f64())).await;
+            sleep(every.mul_f64(fastrand::f64())).await;
             loop {
-                match stores.sweep().await {
+                match sweep(store.clone()).await {
                     Ok(count) => tracing::debug!(count, "swept expired records"),
                     Err(error) => tracing::warn!(%error, "the sweep failed, and will run again"),
                 }
-                tokio::time::sleep(every).await;
+                sleep(every).await;
             }
         });
-        Self(task.abort_handle())
+        Self(tokio::spawn(join_all(sweeps)).abort_handle())
     }
 
     pub(super) fn stop(&self) {

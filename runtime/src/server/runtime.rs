@@ -4,17 +4,21 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use super::{
     builder::RuntimeBuilder,
+    decoding::Decoding,
     entry::Hooks,
     records::{Stores, Sweeper},
 };
 use crate::{
     Method, NoDatabase,
-    dedup::{load::Load, turns::Turns},
+    dedup::{
+        load::{Load, Usage},
+        turns::Turns,
+    },
     plan::{Plans, Settings},
     store::{Record, RecordKey, StoreError, sql::DatabaseOf},
 };
 
-pub(super) const DEFAULT_MAX_IN_FLIGHT: usize = 10_000;
+pub(super) const DEFAULT_MAX_IN_FLIGHT: Usage = Usage { calls: 10_000, bytes: 256 << 20 };
 pub(super) const DEFAULT_RETENTION: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 /// Applies the protos' policies. One serves any number of services, and clones share everything.
@@ -49,6 +53,7 @@ pub(super) struct Shared {
     /// How long the record of an unfinished call is kept.
     pub(super) retention: Duration,
     pub(super) load: Arc<Load>,
+    pub(super) decoding: Decoding,
     pub(super) turns: Arc<Turns>,
     pub(super) stores: Stores,
     pub(super) sweeper: Option<Sweeper>,
@@ -68,6 +73,7 @@ impl Runtime {
             sets_tenant: false,
             retention: DEFAULT_RETENTION,
             load: Load::new(DEFAULT_MAX_IN_FLIGHT),
+            decoding: Decoding::default(),
             turns: Arc::default(),
             stores: Stores::default(),
             // The memory store drops expired records as it takes new ones.
@@ -107,7 +113,7 @@ impl<C> Runtime<C> {
     ///
     /// # Errors
     ///
-    /// If the database or the store fails.
+    /// If no store has the record, and one of them fails or takes more than 30 s.
     pub async fn lookup(
         &self,
         tenant: &str,
@@ -122,7 +128,7 @@ impl<C> Runtime<C> {
     ///
     /// # Errors
     ///
-    /// If the database or the store fails.
+    /// If the database or the store fails, or takes more than 30 s. The other forgets the key all the same.
     pub async fn forget(
         &self,
         tenant: &str,

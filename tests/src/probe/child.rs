@@ -27,6 +27,15 @@ impl Probe {
         self.spawn_with(Command::new(todays_server())).await
     }
 
+    /// Serves in a child process that aborts if it needs more than `mebibytes` of memory.
+    pub async fn spawn_capped(self, mebibytes: u32) -> Child {
+        let mut shell = Command::new("sh");
+        shell.arg("-c").arg(format!(r#"ulimit -c 0 && ulimit -d {} && exec "$0""#, mebibytes * 1024));
+        // Each thread's stack counts towards the cap.
+        shell.arg(todays_server()).env("TOKIO_WORKER_THREADS", "2");
+        self.spawn_with(shell).await
+    }
+
     /// Serves in a child process that was built from the last release: the `probe-server` that
     /// `ONCEWARD_RELEASED_SERVER` names. `.ci/released` builds it.
     pub async fn spawn_released(self) -> Child {

@@ -7,7 +7,7 @@ mod node;
 mod pool;
 pub mod shared_limits;
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use onceward::{BuildError, NoDatabase, RuntimeBuilder};
 use onceward_test_protos::probe::Settings;
@@ -72,6 +72,31 @@ impl Probe {
     /// How long bb8 tries for a connection. It takes that long to report a database that is down.
     pub fn bb8_timeout(self, timeout: Duration) -> Self {
         self.set(|settings| settings.bb8_timeout_millis = Some(millis(timeout)))
+    }
+
+    /// Has the pool lend a connection without trying it first.
+    pub fn no_ping(self) -> Self {
+        self.set(|settings| settings.no_ping = true)
+    }
+
+    /// Reaches PostgreSQL over TLS, and trusts the certificate in the PEM file `root`.
+    pub fn tls(self, root: &Path) -> Self {
+        self.set(|settings| settings.tls_root = Some(root.display().to_string()))
+    }
+
+    /// The runtime's `.synchronous_replays()`.
+    pub fn synchronous_replays(self) -> Self {
+        self.set(|settings| settings.synchronous_replays = true)
+    }
+
+    /// The runtime's `.max_in_flight(..)`.
+    pub fn max_in_flight(self, calls: usize) -> Self {
+        self.set(|settings| settings.max_in_flight = Some(calls as u64))
+    }
+
+    /// The runtime's `.max_in_flight_bytes(..)`.
+    pub fn max_in_flight_bytes(self, bytes: usize) -> Self {
+        self.set(|settings| settings.max_in_flight_bytes = Some(bytes as u64))
     }
 
     /// Leaves out `.migrate()`.

@@ -139,6 +139,12 @@ fn builder(settings: &Settings) -> Builder {
     if let Some(period) = settings.retention_millis {
         builder = builder.retention(Duration::from_millis(period));
     }
+    if let Some(calls) = settings.max_in_flight {
+        builder = builder.max_in_flight(calls.try_into().expect("it was a usize"));
+    }
+    if let Some(bytes) = settings.max_in_flight_bytes {
+        builder = builder.max_in_flight_bytes(bytes.try_into().expect("it was a usize"));
+    }
     if let Some(url) = &settings.redis_url {
         builder = builder.store(RedisStore::new(url.as_str()).expect("the URL is valid"));
     }

@@ -10,6 +10,11 @@ use diesel_async::{
 use futures_util::{FutureExt, future::BoxFuture};
 use onceward::RuntimeBuilder;
 use onceward_test_protos::probe::Settings;
+use rustls::{
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, pem::PemObject},
+};
+use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::Builder;
 use crate::{Sql, SqliteConnection};
@@ -53,7 +58,11 @@ macro_rules! implement {
     ($connection:ty $(, $own:item)*) => {
         impl Poolable for $connection {
             fn attach(builder: Builder, settings: &Settings) -> (RuntimeBuilder<Self>, Checkout) {
-                let manager = AsyncDieselConnectionManager::new_with_config(&settings.database_url, Self::pool_config(settings));
+                let mut config = Self::pool_config(settings);
+                if settings.no_ping {
+                    config.recycling_method = RecyclingMethod::Fast;
+                }
+                let manager = AsyncDieselConnectionManager::new_with_config(&settings.database_url, config);
                 if settings.bb8 {
                     let timeout = Duration::from_millis(settings.bb8_timeout_millis.unwrap_or(30_000));
                     let pool = bb8::Pool::builder().max_size(settings.pool_size).connection_timeout(timeout);
@@ -77,7 +86,11 @@ implement!(AsyncMariadbConnection);
 implement!(
     AsyncPgConnection,
     fn pool_config(settings: &Settings) -> ManagerConfig<Self> {
-        if settings.behind_pooler { behind_pooler() } else { ManagerConfig::default() }
+        match &settings.tls_root {
+            Some(root) => over_tls(root),
+            None if settings.behind_pooler => behind_pooler(),
+            None => ManagerConfig::default(),
+        }
     },
     fn configure(mut builder: RuntimeBuilder<Self>, settings: &Settings) -> RuntimeBuilder<Self> {
         if let Some(schema) = &settings.schema {
@@ -85,6 +98,9 @@ implement!(
         }
         if let Some(name) = &settings.tenant_setting {
             builder = builder.tenant_setting(name);
+        }
+        if settings.synchronous_replays {
+            builder = builder.synchronous_replays();
         }
         builder
     }
@@ -110,6 +126,26 @@ fn behind_pooler() -> ManagerConfig<AsyncPgConnection> {
             connection.batch_execute("COMMIT").await.map_err(ConnectionError::CouldntSetupConfiguration)?;
             connection.set_prepared_statement_cache_size(CacheSize::Disabled);
             Ok(connection)
+        })
+    });
+    config
+}
+
+#[allow(deprecated, reason = "ring lacks post-quantum ciphers, but it builds in seconds")]
+fn over_tls(root: &str) -> ManagerConfig<AsyncPgConnection> {
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_file(root).expect("the file is PEM")).expect("it is a certificate");
+    let tls = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let tls = tls.with_safe_default_protocol_versions().expect("ring has them").with_root_certificates(roots);
+    let tls = MakeRustlsConnect::new(tls.with_no_client_auth());
+    let mut config = ManagerConfig::default();
+    config.custom_setup = Box::new(move |url| {
+        let tls = tls.clone();
+        Box::pin(async move {
+            let connected = tokio_postgres::connect(url, tls).await;
+            let (client, driver) =
+                connected.map_err(|error| ConnectionError::BadConnection(error.to_string()))?;
+            AsyncPgConnection::try_from_client_and_connection(client, driver).await
         })
     });
     config

@@ -1,5 +1,6 @@
 //! Throwaway database and Redis servers.
 
+mod deployments;
 mod recipes;
 
 use std::{
@@ -46,9 +47,7 @@ pub struct Server {
 impl Server {
     /// PostgreSQL, with the superuser `postgres` and the plain user `app`.
     pub async fn postgres(fsync: Fsync) -> Self {
-        let server = Self::start(|folder, port| recipes::postgres(folder, port, fsync)).await;
-        server.connect().await.execute("CREATE ROLE app LOGIN").await.expect("the role is created");
-        server
+        Self::start(|folder, port| recipes::postgres(folder, port, fsync)).await.with_app_role().await
     }
 
     /// `PgBouncer` in transaction mode, in front of every database of `postgres`.
@@ -68,7 +67,7 @@ impl Server {
 
     /// Redis, with an append-only file.
     pub async fn redis(fsync: Fsync) -> Self {
-        Self::start(|folder, port| recipes::redis(folder, port, fsync)).await
+        Self::start(|_, port| recipes::redis("redis-server", port, fsync)).await
     }
 
     /// Where it listens, also after a restart.
@@ -134,7 +133,7 @@ impl Server {
         }
         let recipe = recipe(folder.path().to_str().expect("the temporary folder's name is UTF-8"), port);
         let server = Self { process: Mutex::default(), recipe, folder, port };
-        if let Some(install) = &server.recipe.install {
+        for install in &server.recipe.install {
             let mut process = Process::spawn(&mut server.command(install));
             server.wait_until("install", async || process.exited().is_some()).await;
             assert!(
@@ -148,13 +147,18 @@ impl Server {
         server
     }
 
+    async fn with_app_role(self) -> Self {
+        self.connect().await.execute("CREATE ROLE app LOGIN").await.expect("the role is created");
+        self
+    }
+
     async fn answers(&self) -> bool {
         if !self.url().starts_with("redis:") {
             return sql::connect(self.url()).await.is_ok();
         }
         let client = redis::Client::open(self.url()).expect("the URL is valid");
         let Ok(mut connection) = client.get_multiplexed_async_connection().await else { return false };
-        redis::cmd("DBSIZE").exec_async(&mut connection).await.is_ok()
+        redis::cmd("PING").exec_async(&mut connection).await.is_ok()
     }
 
     async fn wait_until(&self, what: &str, mut done: impl AsyncFnMut() -> bool) {

@@ -16,6 +16,8 @@ pub struct Begin {
     pub(super) isolation: Option<Isolation>,
     /// How long it waits for a connection in a crowd.
     pub(super) patience: Option<Duration>,
+    /// Whether a wait for a lock fails almost at once, until [`RestoreLockTimeout`](super::engine::Command::RestoreLockTimeout).
+    pub(super) short_lock_timeout: bool,
     timeout: Option<Instant>,
     idle: Duration,
 }
@@ -39,6 +41,7 @@ impl Begin {
             tenant,
             isolation,
             patience: None,
+            short_lock_timeout: false,
             timeout: Some(timeout),
             idle: Duration::MAX,
         }
@@ -47,7 +50,15 @@ impl Begin {
     /// A transaction of our own. Each of its statements must see the latest commit.
     pub(super) fn own(purpose: Purpose, tenant: &str) -> Self {
         let (isolation, idle) = (Some(Isolation::ReadCommitted), Duration::from_secs(30));
-        Self { purpose, tenant: tenant.into(), isolation, patience: None, timeout: None, idle }
+        Self {
+            purpose,
+            tenant: tenant.into(),
+            isolation,
+            patience: None,
+            short_lock_timeout: false,
+            timeout: None,
+            idle,
+        }
     }
 
     pub(crate) fn idle_at_most(self, limit: Duration) -> Self {

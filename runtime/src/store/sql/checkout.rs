@@ -6,14 +6,15 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::OptionFuture;
 use tokio::{
-    sync::{Mutex, OwnedMutexGuard, Semaphore},
+    sync::{Mutex, OwnedMutexGuard},
     time::timeout,
 };
 
 use super::{
     Begin, Connection, SqlError,
     begin::Purpose,
-    pool::{Borrowed, Loan, Source},
+    fair_queue::FairQueue,
+    pool::{Borrowed, CONNECT_LIMIT, Loan, Source},
 };
 use crate::{dispose::Disposable, error::BoxError, fault::Fault};
 
@@ -22,8 +23,6 @@ const PATIENCE: Duration = Duration::from_millis(20);
 
 /// The same for a pool that has a connection, and has only to ping it.
 const PATIENCE_WITH_PING: Duration = Duration::from_millis(400);
-
-const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 
 pub(super) struct Checkout<C> {
     pool: Arc<dyn Source<C>>,
@@ -34,7 +33,7 @@ pub(super) struct Checkout<C> {
     /// Lets one transaction at a time wait for `writer`, so that upkeep is never behind more.
     queue: Mutex<()>,
     /// A place for each new call that is next for a connection: as many as can write at once.
-    front: Semaphore,
+    front: FairQueue,
 }
 
 /// More calls are waiting than the database can serve in time.
@@ -53,18 +52,18 @@ impl<C: Connection> Checkout<C> {
             spare: Arc::default(),
             writer: Arc::default(),
             queue: Mutex::default(),
-            front: Semaphore::new(writers.clamp(1, Semaphore::MAX_PERMITS)),
+            front: FairQueue::new(writers),
         }
     }
 
     /// A call that is not at the front within its patience leaves. Otherwise each in a long queue would
     /// get its connection just before its deadline, and none would finish.
     ///
-    /// At the front it stays, for to leave while the pool pings or opens a connection loses that
-    /// connection, and under overload the next call would do the same.
+    /// Tenants take turns to get there, so it is the calls of the tenant with the longest queue that leave.
     pub(super) async fn get(&self, begin: &Begin) -> Result<(Borrowed<C>, WriteTurn), SqlError> {
-        let place =
-            OptionFuture::from(begin.patience.map(|patience| timeout(patience, self.front.acquire())));
+        let place = OptionFuture::from(
+            begin.patience.map(|patience| timeout(patience, self.front.acquire(&begin.tenant))),
+        );
         let _place = place.await.transpose().map_err(|_| SqlError::new(Fault::Unavailable, Crowded))?;
         self.wait(begin.purpose).await
     }
@@ -76,7 +75,9 @@ impl<C: Connection> Checkout<C> {
                 let turn = self.turn().await;
                 self.soonest().await.map(|borrowed| (borrowed, turn))
             }
-            (Purpose::Read, _) | (_, false) => self.pool.borrow().await.map(|borrowed| (borrowed, None)),
+            (Purpose::Read, _) | (_, false) => {
+                self.pool.clone().borrow().await.map(|borrowed| (borrowed, None))
+            }
             (_, true) => self.in_turn().await,
         };
         checked_out.map_err(|error| SqlError::new(Fault::Unavailable, error))
@@ -87,8 +88,7 @@ impl<C: Connection> Checkout<C> {
     }
 
     fn borrow(&self) -> Disposable<Result<Borrowed<C>, BoxError>> {
-        let pool = self.pool.clone();
-        Disposable::new(async move { pool.borrow().await })
+        self.pool.clone().borrow().into()
     }
 
     async fn in_turn(&self) -> Result<(Borrowed<C>, WriteTurn), BoxError> {

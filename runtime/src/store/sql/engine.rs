@@ -11,6 +11,7 @@ use std::{
 
 use super::{
     Begin,
+    pool::Source,
     query::{Query, Row, Value},
 };
 use crate::{error::BoxError, fault::Fault};
@@ -33,8 +34,8 @@ pub trait Engine: Sized + Send + 'static {
     ) -> impl Future<Output = Result<Reply, SqlError>> + Send;
 
     /// Deals with a statement that nobody waits for any more, and tells whether the connection can
-    /// still be rolled back and used.
-    fn interrupt(&mut self, may_cancel: bool) -> impl Future<Output = bool> + Send;
+    /// still be rolled back and used. Without `cancel`, the statement is left to run.
+    fn interrupt(&mut self, cancel: Option<Cancel<'_, Self>>) -> impl Future<Output = bool> + Send;
 
     /// How diesel's transaction manager sees the connection.
     fn depth(&mut self) -> Depth;
@@ -44,11 +45,24 @@ pub trait Engine: Sized + Send + 'static {
     fn set_depth(&mut self, depth: Depth);
 }
 
+/// What an engine may need to cancel a statement.
+#[cfg_attr(not(any(feature = "mysql", feature = "mariadb")), allow(dead_code))]
+pub struct Cancel<'a, C> {
+    /// Where to get a second connection.
+    pub(super) pool: &'a dyn Source<C>,
+    /// What the statement's transaction was begun with.
+    pub(super) interrupt: &'a Interrupt,
+}
+
 /// The words in which engines differ. [`statements`](super::statements) has the sentences.
 pub struct Dialect {
     pub(super) migrations: &'static [&'static str],
     /// Whether the whole database takes one write transaction at a time.
     pub(super) single_writer: bool,
+    /// Whether there is a network between us and the database, so that a connection can go silent.
+    pub(super) is_remote: bool,
+    /// Whether a wait for a row that is then rolled back leaves a lock on the gap where it was.
+    pub(super) locks_gaps: bool,
     /// The time of this statement in Unix milliseconds.
     pub(super) now: &'static str,
     /// What goes around an INSERT's table and values for it to skip a key that is taken.
@@ -66,6 +80,8 @@ pub struct Dialect {
     pub(super) count_tables: &'static str,
     /// Is 1 if row-level security applies to us on the table `$name`.
     pub(super) row_security: Option<&'static str>,
+    /// Counts our user's commits that have waited for a standby for a second or more.
+    pub(super) count_waiting_commits: Option<&'static str>,
 }
 
 /// What an engine found out at start-up.
@@ -77,13 +93,20 @@ pub struct Survey {
     /// Whether a query sent outside any transaction sees only what has committed, and leaves nothing open.
     pub(super) reads_alone: bool,
     /// Whether a cancel request is unsafe, because a pooler may be there. The driver hangs up as soon
-    /// as it has sent one, and that can crash `PgBouncer` 1.18 for all its clients.
+    /// as it has sent one, and that can crash `PgBouncer` 1.18 for all its clients. On MySQL, it is
+    /// unsafe if the server has no named locks to tell our session by.
     pub(super) shuns_cancels: bool,
     /// Whether the server can look for a vanished client in the middle of a statement.
     pub(super) checks_client: bool,
     /// The limits that the connection has already. Ours never loosen them.
     pub(super) statement_limit: Option<Duration>,
     pub(super) idle_limit: Option<Duration>,
+    pub(super) lock_limit: Option<Duration>,
+    /// Whether a commit waits for a standby.
+    pub(super) replicates_synchronously: bool,
+    /// Goes before a statement that locks a record, if it would otherwise fail because the record has
+    /// changed since its transaction's snapshot.
+    pub(super) ignore_snapshot: &'static str,
     /// The most bytes that a statement or a row may have, where the server sets that.
     pub(super) packet_limit: Option<usize>,
 }
@@ -96,6 +119,8 @@ pub enum Command {
     Query(Query),
     /// A write that fails unless it finds its row.
     MustMatch(Query),
+    /// Undoes [`Begin::short_lock_timeout`].
+    RestoreLockTimeout,
     Commit,
     Rollback,
 }
@@ -152,11 +177,24 @@ pub enum Depth {
 
 /// Raised when a future that may be running a statement is dropped.
 #[derive(Clone, Debug, Default)]
-pub struct Interrupt(Arc<AtomicBool>);
+pub struct Interrupt(Arc<InterruptState>);
+
+#[derive(Debug, Default)]
+struct InterruptState {
+    is_raised: AtomicBool,
+    #[cfg(any(feature = "mysql", feature = "mariadb"))]
+    id: std::sync::OnceLock<uuid::Uuid>,
+}
 
 impl Interrupt {
     pub(super) fn is_raised(&self) -> bool {
-        self.0.load(SeqCst)
+        self.0.is_raised.load(SeqCst)
+    }
+
+    /// Tells this session from every other, on any server.
+    #[cfg(any(feature = "mysql", feature = "mariadb"))]
+    pub(super) fn id(&self) -> uuid::Uuid {
+        *self.0.id.get_or_init(uuid::Uuid::new_v4)
     }
 
     /// Runs `work`, and is raised just before `work` is dropped unfinished. SQLite's futures wait
@@ -166,7 +204,7 @@ impl Interrupt {
 
         impl Drop for Armed {
             fn drop(&mut self) {
-                self.0.iter().for_each(|interrupt| interrupt.0.store(true, SeqCst));
+                self.0.iter().for_each(|interrupt| interrupt.0.is_raised.store(true, SeqCst));
             }
         }
 
@@ -176,6 +214,17 @@ impl Interrupt {
         armed.0 = None;
         output
     }
+}
+
+/// How long the database may take over a statement that cannot wait for anything, such as BEGIN. After
+/// that, the connection is taken to be dead.
+pub(super) const ANSWER_LIMIT: Duration = Duration::from_secs(5);
+
+/// Fails if `work` takes longer than `limit`. It is then dropped, which a statement on SQLite must not be.
+pub(super) async fn within<T>(limit: Option<Duration>, work: impl Future<Output = T>) -> Result<T, SqlError> {
+    let Some(limit) = limit else { return Ok(work.await) };
+    let silent = |_| SqlError::new(Fault::Unavailable, format!("the database did not answer in {limit:?}"));
+    tokio::time::timeout(limit, work).await.map_err(silent)
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -220,6 +269,11 @@ impl SqlError {
             }
             _ => self,
         }
+    }
+
+    /// For a transaction that wrote nothing, whose COMMIT makes no difference.
+    pub(super) fn of_read(self) -> Self {
+        Self { commit: Commit::NotReached, ..self }
     }
 
     pub(crate) fn may_have_committed(&self) -> bool {

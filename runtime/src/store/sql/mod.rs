@@ -10,10 +10,13 @@
 
 mod begin;
 mod checkout;
+mod claim;
 mod database;
 mod engine;
 #[cfg(any(feature = "sqlite-system", feature = "postgres", feature = "mysql", feature = "mariadb"))]
 mod engines;
+mod fair_queue;
+mod health;
 pub mod migrations;
 mod pool;
 mod query;
@@ -33,7 +36,7 @@ pub(crate) use self::{
     checkout::Crowded,
     database::Database,
     engine::{Commit, SqlError},
-    pool::Source,
+    pool::IntoSource,
     schema::{Options, SetupError},
     transaction::Transaction,
 };

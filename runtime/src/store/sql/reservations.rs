@@ -8,7 +8,6 @@ use bytes::Bytes;
 use super::{
     Begin, Connection, Database, SqlError,
     begin::Purpose,
-    database::{Bid, bid_until_decided},
     engine::Command,
     query::{Query, Value},
     statements::{Found, Statements},
@@ -21,7 +20,7 @@ use crate::{
 #[async_trait]
 impl<C: Connection> Store for Database<C> {
     async fn reserve(&self, claim: &Claim, replacing: Option<Owner>) -> Result<Option<Record>, StoreError> {
-        let claimed = bid_until_decided(Bid::new(replacing), |bid| async move {
+        let claimed = self.bid_until_decided(claim, replacing, |bid| async move {
             // Until there is a connection, nothing has been sent that a leaving caller could strand.
             claim.progress.enter(Stage::Cancellable);
             let begin = begin(Purpose::Write, claim).with_patience(claim.patience);

@@ -5,13 +5,16 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 
 use super::{
-    Begin, Connection, Database, Source, SqlError,
+    Begin, Connection, Database, SqlError,
     begin::Purpose,
     checkout::Checkout,
-    database::Bid,
+    claim::{Bid, LockWaits},
     engine::{Command, Survey},
+    health::Health,
+    pool::Source,
     query::{Column, Statement, Value},
     recent::Recent,
+    session::Session,
     statements::Statements,
 };
 use crate::{
@@ -23,9 +26,10 @@ use crate::{
 #[derive(Default)]
 pub(crate) struct Options {
     pub(crate) migrate: bool,
-    /// These two are for PostgreSQL alone.
+    /// These three are for PostgreSQL alone.
     pub(crate) schema: Option<String>,
     pub(crate) tenant_setting: Option<String>,
+    pub(crate) synchronous_replays: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -42,6 +46,10 @@ pub(crate) enum SetupError {
          upgrade onceward to the release that migrated them"
     )]
     Newer { found: usize, known: usize },
+    #[error(
+        "the database was not ready after {0:?}: another session may be holding a lock on onceward's tables"
+    )]
+    TimedOut(Duration),
 }
 
 impl Options {
@@ -65,20 +73,28 @@ impl<C: Connection> Database<C> {
         let set_tenant = options.tenant_setting.as_ref().map(|name| {
             Statement::new(&format!("SELECT set_config('{name}', $tenant, true)"), "", &[Column::Text])
         });
+        let (checkout, health) = (Checkout::new(pool.clone()), Health::new(pool.clone()));
+        let (borrowed, turn) = checkout.get(&Begin::own(Purpose::Read, "")).await?;
+        let survey = Session::new(borrowed, turn, Survey::default(), health.clone())?.survey().await?;
+        if options.synchronous_replays && !survey.replicates_synchronously {
+            tracing::warn!(
+                "`synchronous_replays` has no standby to wait for: set `synchronous_standby_names`, and keep \
+                 `synchronous_commit` on"
+            );
+        }
         let mut database = Self {
-            checkout: Checkout::new(pool),
-            statements: Arc::new(Statements::new(C::DIALECT, &prefix)),
-            survey: Survey::default(),
+            checkout,
+            health,
+            lock_waits: LockWaits::new(pool.max_size()),
+            statements: Arc::new(Statements::new(C::DIALECT, &survey, &prefix)),
+            // The tenant can be set only in a transaction.
+            recent: (survey.reads_alone && set_tenant.is_none()).then(Recent::new),
+            survey,
             set_tenant,
-            recent: None,
+            synchronous_replays: options.synchronous_replays,
             sweep_obstacle: None,
             hides_steps: false,
         };
-        let (mut session, _) = database.session(Begin::own(Purpose::Read, "")).await?;
-        database.survey = session.survey().await?;
-        drop(session);
-        // The tenant can be set only in a transaction.
-        database.recent = (database.survey.reads_alone && database.set_tenant.is_none()).then(Recent::new);
 
         let known = C::DIALECT.migrations.len();
         match database.version(&prefix).await? {
@@ -95,7 +111,7 @@ impl<C: Connection> Database<C> {
 
     async fn number(&self, sql: &str, prefix: &str, name: &str) -> Result<i64, SqlError> {
         let query = Statement::new(sql, prefix, &[Column::Int]).bind(|_| Value::text(name));
-        Ok(self.run(Begin::own(Purpose::Read, ""), [Command::Query(query)]).await?.number())
+        Ok(Self::limited(self.run(Begin::own(Purpose::Read, ""), [Command::Query(query)])).await?.number())
     }
 
     /// Zero if any table is missing, unless the tables are newer than this release.

@@ -2,17 +2,24 @@
 //!
 //! A session can be dropped at any await: in a transaction, in a statement, in a COMMIT. Neither
 //! pool does anything about that until the connection's next user comes, so the session does.
+//!
+//! Nor does either pool notice a connection that answers pings and fails everything else, such as one
+//! to a primary that has been demoted. So the session closes a connection whose errors point that way.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::timeout;
 
 use super::{
     Connection, SqlError,
     checkout::WriteTurn,
-    engine::{Command, Depth, Interrupt, Reply, Survey},
+    engine::{ANSWER_LIMIT, Cancel, Command, Depth, Interrupt, Reply, Survey, within},
+    health::Health,
     pool::Borrowed,
     query::{Query, Row},
 };
 use crate::{
+    Error,
     dispose::{Disposable, in_background},
     fault::Fault,
 };
@@ -25,7 +32,10 @@ pub(super) struct Session<C: Connection> {
     survey: Survey,
     interrupt: Interrupt,
     state: State,
+    /// Whether the connection is closed at the end, even if it is clean.
+    is_unfit: bool,
     turn: WriteTurn,
+    health: Arc<Health<C>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,7 +50,12 @@ enum State {
 }
 
 impl<C: Connection> Session<C> {
-    pub(super) fn new(mut borrowed: Borrowed<C>, turn: WriteTurn, survey: Survey) -> Result<Self, SqlError> {
+    pub(super) fn new(
+        mut borrowed: Borrowed<C>,
+        turn: WriteTurn,
+        survey: Survey,
+        health: Arc<Health<C>>,
+    ) -> Result<Self, SqlError> {
         // Such as diesel's test transaction. Our COMMIT would commit it, and our ROLLBACK end it.
         if borrowed.connection().depth() != Depth::Idle {
             return Err(SqlError::new(Fault::Other, "the pool's connection is already in a transaction"));
@@ -50,7 +65,9 @@ impl<C: Connection> Session<C> {
             survey,
             interrupt: Interrupt::default(),
             state: State::Clean,
+            is_unfit: false,
             turn,
+            health,
         })
     }
 
@@ -66,7 +83,8 @@ impl<C: Connection> Session<C> {
 
     pub(super) async fn survey(&mut self) -> Result<Survey, SqlError> {
         self.state = State::Abandoned;
-        let survey = self.connection().survey().await?;
+        let limit = C::DIALECT.is_remote.then_some(ANSWER_LIMIT * 6);
+        let survey = within(limit, self.connection().survey()).await??;
         self.state = State::Clean;
         Ok(survey)
     }
@@ -82,7 +100,7 @@ impl<C: Connection> Session<C> {
         }
         let connection = self.borrowed.as_mut().expect("taken only by the destructor").connection();
         let exchange = connection.exchange(commands, &self.survey, &self.interrupt);
-        let reply = self.interrupt.clone().during(exchange).await?;
+        let reply = self.interrupt.clone().during(exchange).await.inspect_err(|error| self.failed(error))?;
         if ends {
             self.connection().set_depth(Depth::Idle);
             self.state = State::Clean;
@@ -92,24 +110,61 @@ impl<C: Connection> Session<C> {
 
     /// Runs a query with no transaction around it, where the survey allows that.
     pub(super) async fn read_alone(&mut self, query: Query) -> Result<Option<Row>, SqlError> {
-        let reply = self.exchange(vec![Command::Query(query)]).await?;
+        let reply = within(Some(ANSWER_LIMIT), self.exchange(vec![Command::Query(query)])).await;
+        let reply = reply.inspect_err(|error| self.failed(error))??;
         self.state = State::Clean;
         Ok(reply.row)
     }
 
+    /// One of our own statements has failed. They are the same for every call, so unless a rival or this
+    /// call's values were the cause, it would fail the next call on this connection too.
+    fn failed(&mut self, error: &SqlError) {
+        match error.fault {
+            Fault::Conflict | Fault::Data => {}
+            // The handler may have swallowed an error that was the connection's doing.
+            Fault::Broken => self.is_unfit |= self.health.may_close_suspect(),
+            Fault::Unavailable | Fault::Other => {
+                (self.state, self.is_unfit) = (State::Abandoned, true);
+                self.health.connection_failed(error.fault, error);
+            }
+        }
+    }
+
+    /// The code that had the connection has failed with `error`.
+    pub(super) fn borrower_failed(&mut self, error: &Error) {
+        if error.is_unavailable_database() {
+            self.is_unfit = true;
+            self.health.connection_failed(Fault::Unavailable, error);
+        } else if error.is_unexplained() {
+            self.is_unfit |= self.health.may_close_suspect();
+        }
+    }
+
     /// Ends the transaction, if there still is one. If that fails, closing the connection does.
     pub(super) async fn roll_back(mut self) {
+        if self.is_unfit && self.state == State::Abandoned {
+            return;
+        }
         if let Err(error) = self.exchange(vec![Command::Rollback]).await {
             tracing::debug!(%error, "ROLLBACK failed, so the connection is closed");
             self.state = State::Abandoned;
         }
     }
 
-    async fn clean_up(mut self, interrupted: bool, committing: bool) {
-        let may_cancel = !committing && !self.survey.shuns_cancels;
-        if !interrupted || self.connection().interrupt(may_cancel).await {
-            self.roll_back().await;
+    /// Finishes what a session left that was dropped in `state`, with `interrupt`.
+    async fn clean_up(mut self, state: State, interrupt: Interrupt) {
+        if interrupt.is_raised() {
+            let health = self.health.clone();
+            let may_cancel = state != State::Committing && !self.survey.shuns_cancels;
+            let cancel = may_cancel.then_some(Cancel { pool: &*health.pool, interrupt: &interrupt });
+            if timeout(CLEAN_UP_LIMIT, self.connection().interrupt(cancel)).await != Ok(true) {
+                if state == State::Committing {
+                    health.until_no_commit_waits().await;
+                }
+                return;
+            }
         }
+        _ = timeout(CLEAN_UP_LIMIT, Disposable::new(self.roll_back())).await;
     }
 }
 
@@ -117,20 +172,19 @@ impl<C: Connection> Drop for Session<C> {
     fn drop(&mut self) {
         let Some(borrowed) = self.borrowed.take() else { return };
         match self.state {
-            State::Clean => {}
-            State::Abandoned => borrowed.discard(),
+            State::Clean if !self.is_unfit => {}
+            State::Clean | State::Abandoned => borrowed.discard(),
             State::Open | State::Committing => {
                 let abandoned = Self {
                     borrowed: Some(borrowed),
                     survey: self.survey.clone(),
                     interrupt: Interrupt::default(),
                     state: State::Abandoned,
+                    is_unfit: self.is_unfit,
                     turn: self.turn.take(),
+                    health: self.health.clone(),
                 };
-                let clean_up =
-                    abandoned.clean_up(self.interrupt.is_raised(), self.state == State::Committing);
-                let clean_up = Disposable::new(clean_up);
-                in_background(async { _ = tokio::time::timeout(CLEAN_UP_LIMIT, clean_up).await });
+                in_background(abandoned.clean_up(self.state, self.interrupt.clone()));
             }
         }
     }

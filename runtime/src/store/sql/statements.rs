@@ -7,7 +7,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    engine::Dialect,
+    engine::{Dialect, Survey},
     query::{
         Column::{self, Blob, Int, Text},
         Row, Statement, Value,
@@ -49,12 +49,19 @@ pub(super) struct Statements {
     pub(super) forget: Arc<Statement>,
     /// Waits for any step that is committing, so that the next statement sees it.
     pub(super) lock: Arc<Statement>,
+    /// Locks the record if `$holder` still owns it, without blocking others that do the same.
+    pub(super) lock_shared: Arc<Statement>,
     pub(super) count_steps: Arc<Statement>,
     pub(super) find_step: Arc<Statement>,
     /// Misses for a stale owner, and keeps a takeover waiting until the step has committed.
     pub(super) save_step: Arc<Statement>,
     /// Deletes a batch of the expired records that cannot be unfinished.
+    ///
+    /// The sweep's statements start at the `sweep_at` of `$from`. While an old snapshot can see deleted
+    /// rows they stay in the index, and each batch would otherwise step over all the earlier ones.
     pub(super) sweep: Arc<Statement>,
+    /// The `sweep_at` at which the next batch starts.
+    pub(super) next_due: Arc<Statement>,
     /// Locks one record that is due unless it has steps, or that has expired and may have them.
     pub(super) lock_abandoned: Arc<Statement>,
     pub(super) delete: Arc<Statement>,
@@ -64,7 +71,7 @@ pub(super) struct Statements {
 
 impl Statements {
     /// `schema` is empty, or a quoted name and a dot.
-    pub(super) fn new(dialect: &Dialect, schema: &str) -> Self {
+    pub(super) fn new(dialect: &Dialect, survey: &Survey, schema: &str) -> Self {
         let Dialect { now, insert_or_skip: (insert, or_skip), id_after_steps, step_lock, .. } = dialect;
         let (for_update, skip_locked) = dialect.row_locks;
         let (records, steps) = ("{schema}onceward_records", "{schema}onceward_steps");
@@ -87,8 +94,8 @@ impl Statements {
             )
         };
         let due = format!(
-            "FROM {records} WHERE sweep_at <= {now} AND expires_at <= {now} AND NOT {MAY_BE_UNFINISHED} \
-             ORDER BY sweep_at LIMIT {SWEEP_BATCH} {skip_locked}"
+            "FROM {records} WHERE sweep_at BETWEEN $from AND {now} AND expires_at <= {now} \
+             AND NOT {MAY_BE_UNFINISHED} ORDER BY sweep_at"
         );
         let if_steps = |then: &str, otherwise: &str| {
             format!(
@@ -128,22 +135,31 @@ impl Statements {
             free: write(&format!("DELETE FROM {records} WHERE {held}")),
             forget: write(&format!("DELETE FROM {records} WHERE id = $id AND expires_at > {now}")),
             lock: read(&[Blob], &format!("SELECT id FROM {records} WHERE id = $id {for_update}")),
+            lock_shared: read(
+                &[Blob],
+                &format!("SELECT id FROM {records} WHERE id = $id AND owner = $holder {step_lock}"),
+            ),
             count_steps: read(&[Int], &format!("SELECT count(*) FROM {steps} WHERE record_id = $id")),
             find_step: read(
                 &[Blob],
                 &format!("SELECT result FROM {steps} WHERE record_id = $id AND name = $name"),
             ),
             save_step: write(&format!(
-                "INSERT INTO {steps} (record_id, name, tenant, result) \
-                 SELECT id, $name, tenant, $result FROM {records} WHERE {held} {step_lock}"
+                "{}INSERT INTO {steps} (record_id, name, tenant, result) \
+                 SELECT id, $name, tenant, $result FROM {records} WHERE {held} {step_lock}",
+                survey.ignore_snapshot
             )),
-            sweep: write(&dialect.sweep.replace("{due}", &due)),
+            sweep: write(
+                &dialect.sweep.replace("{due}", &format!("{due} LIMIT {SWEEP_BATCH} {skip_locked}")),
+            ),
+            next_due: read(&[Int], &format!("SELECT sweep_at {due} LIMIT 1")),
             // The row does not hold its TTL, but `sweep_at - created_at` is never less.
             lock_abandoned: read(
-                &[Blob, Text, Text, Text, Int, Int],
+                &[Blob, Text, Text, Text, Int, Int, Int],
                 &format!(
-                    "SELECT id, tenant, method, idempotency_key, expires_at, {now} FROM {records} \
-                     WHERE sweep_at <= {now} AND {MAY_BE_UNFINISHED} AND (expires_at <= {now} OR state = 'reserved' \
+                    "SELECT id, tenant, method, idempotency_key, sweep_at, expires_at, {now} FROM {records} \
+                     WHERE sweep_at BETWEEN $from AND {now} AND {MAY_BE_UNFINISHED} \
+                     AND (expires_at <= {now} OR state = 'reserved' \
                      AND lease_until <= {now} AND lease_until + sweep_at - created_at <= {now}) \
                      ORDER BY sweep_at LIMIT 1 {skip_locked}"
                 ),

@@ -24,36 +24,41 @@ impl<C: Connection> Database<C> {
             telemetry::records_swept(deleted as u64);
             total += deleted as u64;
         };
+        let mut from = i64::MIN;
         loop {
-            let (deleted, took) = self.sweep_batch().await?;
-            add(deleted);
-            if deleted < SWEEP_BATCH {
+            let pass = Self::limited(self.sweep_batch(from)).await?;
+            add(pass.deleted);
+            if pass.deleted < SWEEP_BATCH {
                 break;
             }
-            pause_after(took).await;
+            from = pass.pause().await;
         }
-        while let Some((deleted, took)) = self.sweep_abandoned().await? {
-            add(deleted);
-            pause_after(took).await;
+        from = i64::MIN;
+        while let Some(pass) = Self::limited(self.sweep_abandoned(from)).await? {
+            add(pass.deleted);
+            from = pass.pause().await;
         }
         Ok(total)
     }
 
-    /// Returns how many records it deleted, and how long it had the database for.
-    async fn sweep_batch(&self) -> Result<(usize, Duration), SqlError> {
+    async fn sweep_batch(&self, from: i64) -> Result<Pass, SqlError> {
         let (mut session, mut commands) = self.session(Begin::own(Purpose::Sweep, "")).await?;
-        commands.extend([Command::Query(self.statements.sweep.unbound()), Command::Commit]);
+        let queries = [&self.statements.sweep, &self.statements.next_due];
+        commands.extend(queries.map(|statement| Command::Query(statement.bind(|_| Value::Int(from)))));
+        commands.push(Command::Commit);
         let started = Instant::now();
-        Ok((session.exchange(commands).await?.count, started.elapsed()))
+        let reply = session.exchange(commands).await?;
+        let next = if reply.row.is_some() { reply.number() } else { i64::MAX };
+        Ok(Pass { deleted: reply.count, took: started.elapsed(), next })
     }
 
     /// Deletes one record whose call died or failed, or finds that it must be kept for longer. Returns
-    /// the same as [`sweep_batch`](Self::sweep_batch), or `None` if no such record is due.
-    async fn sweep_abandoned(&self) -> Result<Option<(usize, Duration)>, SqlError> {
+    /// `None` if no such record is due.
+    async fn sweep_abandoned(&self, from: i64) -> Result<Option<Pass>, SqlError> {
         use Value::{Int, Text};
 
         let (mut session, mut commands) = self.session(Begin::own(Purpose::Sweep, "")).await?;
-        commands.push(Command::Query(self.statements.lock_abandoned.unbound()));
+        commands.push(Command::Query(self.statements.lock_abandoned.bind(|_| Int(from))));
         let started = Instant::now();
         let Some(row) = session.exchange(commands).await?.row else {
             session.roll_back().await;
@@ -64,6 +69,7 @@ impl<C: Connection> Database<C> {
             Some(Text(tenant)),
             Some(Text(method)),
             Some(Text(key)),
+            Some(Int(sweep_at)),
             Some(Int(expires_at)),
             Some(Int(now)),
         ] = &*row
@@ -96,11 +102,23 @@ impl<C: Connection> Database<C> {
                 "a trigger or a policy keeps the sweep from changing a record",
             ));
         }
-        Ok(Some((usize::from(!keep), started.elapsed())))
+        Ok(Some(Pass { deleted: usize::from(!keep), took: started.elapsed(), next: *sweep_at }))
     }
 }
 
-/// Leaves four fifths of the database's time to calls.
-async fn pause_after(took: Duration) {
-    sleep((took * 4).min(Duration::from_secs(1))).await;
+/// One transaction of the sweep.
+struct Pass {
+    deleted: usize,
+    /// How long it had the database for.
+    took: Duration,
+    /// The `sweep_at` at which the next one starts.
+    next: i64,
+}
+
+impl Pass {
+    /// Leaves four fifths of the database's time to calls, and then says where to go on.
+    async fn pause(self) -> i64 {
+        sleep((self.took * 4).min(Duration::from_secs(1))).await;
+        self.next
+    }
 }

@@ -53,6 +53,11 @@ impl<C: Connection> Transaction<C> {
         }
     }
 
+    /// Tells of the error that the handler or step has ended in, which may be the connection's doing.
+    pub(crate) fn borrower_failed(&mut self, error: &Error) {
+        self.session.borrower_failed(error);
+    }
+
     pub(crate) async fn roll_back(self) {
         self.session.roll_back().await;
     }
@@ -72,14 +77,6 @@ impl<C: Connection> Transaction<C> {
     pub(crate) async fn commit(mut self) -> Result<(), SqlError> {
         let commands = if self.checked { vec![Command::Commit] } else { vec![CHECK_MARK, Command::Commit] };
         self.session.exchange(commands).await.map(drop)
-    }
-
-    pub(crate) async fn find_step(&mut self, claim: &Claim, name: &str) -> Result<Option<Bytes>, SqlError> {
-        let find = self.statements.find_step.of(claim, &[("name", Value::text(name))]);
-        let row = self.session.exchange(vec![Command::Query(find)]).await?.row;
-        Ok(row.map(
-            |mut row| if let Some(Some(Value::Blob(result))) = row.pop() { result } else { Bytes::new() },
-        ))
     }
 
     /// Whether the reservation is still `claim`'s. COMMIT depends on the answer, so it is sent apart.

@@ -11,6 +11,7 @@ on_database_servers!(
     write_skew_is_a_conflict_in_a_serializable_step,
     write_skew_is_a_conflict_when_serializable,
     different_keys_do_not_conflict_when_serializable,
+    the_steps_of_different_keys_do_not_conflict_when_serializable,
 );
 
 /// Above READ COMMITTED, PostgreSQL fails the losing claim, and the winner's row is not in its snapshot.
@@ -108,6 +109,25 @@ async fn different_keys_do_not_conflict_when_serializable(w: World) {
     w.board.open("g");
     for answer in pending {
         answer.await.executed();
+    }
+}
+
+/// Looking for a stored step must not leave a lock on the part of the index where other keys write theirs.
+async fn the_steps_of_different_keys_do_not_conflict_when_serializable(w: World) {
+    let node = w.start().await;
+    for resumed in [false, true] {
+        let name = format!("resumed: {resumed}");
+        let calls: Vec<_> = (0..4).map(|key| Call::to(STEPS_STRICT).key(format!("{name}, {key}"))).collect();
+        for call in calls.iter().filter(|_| resumed) {
+            node.send(&call.doing([step("first", []), fail(Status::unavailable(""))])).await.unwrap_err();
+        }
+        let script = [step("first", []), step("second", [w.effect(), gate(&name)])];
+        let pending: Vec<_> = calls.iter().map(|call| node.send(&call.doing(script.clone()))).collect();
+        w.board.reached_by(&name, 4).await;
+        w.board.open(&name);
+        for answer in pending {
+            answer.await.executed();
+        }
     }
 }
 

@@ -14,7 +14,10 @@ places!(
     a_transactional_takeover_sees_the_step_that_it_waited_for,
     a_step_cannot_commit_after_a_transactional_takeover,
     the_sweep_takes_only_expired_records_from_a_partitioned_table,
+    a_table_in_use_can_be_partitioned,
+    a_handler_has_the_lock_timeout_of_its_connection,
 );
+places!([postgres] an_old_snapshot_does_not_make_the_sweep_quadratic);
 places!([pgbouncer] stopping_many_statements_leaves_the_pooler_running);
 places!([postgres postgres_bb8] a_commit_never_overtakes_its_completion_on_a_cold_connection);
 
@@ -131,6 +134,44 @@ async fn the_database_holds_the_methods_timeout_too(w: World) {
     assert_eq!(notes[1], "15000", "a stricter limit of the user's own stands");
 }
 
+/// With one connection, every claim has a short lock timeout of its own.
+async fn a_handler_has_the_lock_timeout_of_its_connection(w: World) {
+    w.db().execute(&format!("ALTER DATABASE {} SET lock_timeout = '17s'", w.db().name())).await;
+    let call = w.call().doing([query("SELECT current_setting('lock_timeout') AS v")]);
+    assert_eq!(w.probe().pool_size(1).start().await.send(&call).await.executed().notes, ["17s"]);
+}
+
+/// While a snapshot can see the deleted rows, their index entries stay, and a scan must step over each.
+async fn an_old_snapshot_does_not_make_the_sweep_quadratic(w: World) {
+    const ROWS: i64 = 30_000;
+    let node = w.start().await;
+    w.db()
+        .execute(&format!(
+            "INSERT INTO onceward_records SELECT 0, 0, n, n, int8send(n), '', '', '', \
+             CASE WHEN n % 300 = 0 THEN 'reserved' ELSE 'spent' END, '', '' FROM generate_series(1::int8, {ROWS}) n"
+        ))
+        .await;
+    let mut old = w.db().connect().await;
+    old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await.unwrap();
+    assert_eq!(node.runtime().sweep().await.unwrap(), ROWS.unsigned_abs());
+
+    // A backend reports its counts at the latest when it ends.
+    let others =
+        "pg_stat_activity WHERE datname = current_database() AND usename = 'app' AND pid <> pg_backend_pid()";
+    w.db().execute(&format!("SELECT pg_terminate_backend(pid, 10000) FROM {others}")).await;
+    let sum = async |column, view| {
+        w.db()
+            .number(&format!(
+                "SELECT sum({column})::int8 AS v FROM {view} WHERE relname ~ 'onceward_records'"
+            ))
+            .await
+    };
+    eventually("the counts are in", async || sum("n_tup_del", "pg_stat_user_tables").await == ROWS).await;
+    let read =
+        sum("idx_tup_read", "pg_stat_user_indexes").await + sum("seq_tup_read", "pg_stat_user_tables").await;
+    assert!((ROWS..5 * ROWS).contains(&read), "{read} entries were read to delete {ROWS} rows");
+}
+
 /// A COMMIT that is pipelined behind a statement can overtake it while that is being prepared.
 async fn a_commit_never_overtakes_its_completion_on_a_cold_connection(w: World) {
     let node = w.probe().pool_size(16).start().await;
@@ -217,18 +258,7 @@ async fn a_step_cannot_commit_after_a_transactional_takeover(w: World) {
 
 /// A row's `ctid` is unique only within its partition.
 async fn the_sweep_takes_only_expired_records_from_a_partitioned_table(w: World) {
-    w.start().await;
-    let partitions = (0..4).map(|n| {
-        format!(
-            "CREATE TABLE part{n} PARTITION OF onceward_records FOR VALUES WITH (MODULUS 4, REMAINDER {n})"
-        )
-    });
-    let partition = format!(
-        "ALTER TABLE onceward_records RENAME TO whole; \
-         CREATE TABLE onceward_records (LIKE whole INCLUDING ALL) PARTITION BY HASH (id); {}",
-        partitions.collect::<Vec<_>>().join(";")
-    );
-    w.db().execute(&partition).await;
+    w.db().partition().await;
     let node = w.start().await;
     let call = |key: u32| w.call().key(key.to_string());
     for key in 0..200 {
@@ -239,6 +269,20 @@ async fn the_sweep_takes_only_expired_records_from_a_partitioned_table(w: World)
 
     assert_eq!(node.runtime().sweep().await.unwrap(), 40);
     assert_eq!(w.db().count("onceward_records WHERE expires_at > 0").await, 160);
+}
+
+async fn a_table_in_use_can_be_partitioned(w: World) {
+    let node = w.start().await;
+    for call in calls("before") {
+        node.send(&call).await.executed();
+    }
+    w.db().partition().await;
+    for (before, after) in calls("before").iter().zip(calls("after")) {
+        node.send(before).await.replayed();
+        node.send(&after).await.executed();
+        assert!(forget(&node, before).await);
+    }
+    assert_eq!(w.db().count("onceward_steps").await, 1, "steps still go with their record");
 }
 
 /// `PgBouncer` 1.18 can exit when the sender of a cancel request hangs up without waiting.

@@ -12,6 +12,10 @@ macro_rules! place {
     (sqlite_bb8_one_thread, $test:ident) => { place!(sqlite_bb8_one_thread, $test, Transactional, Sql(Sqlite, Bb8), One); };
     (postgres, $test:ident) => { place!(postgres, $test, Transactional, Sql(Postgres, Deadpool), Many, "needs PostgreSQL"); };
     (postgres_bb8, $test:ident) => { place!(postgres_bb8, $test, Transactional, Sql(Postgres, Bb8), Many, "needs PostgreSQL"); };
+    (postgres_one_thread, $test:ident) => { place!(postgres_one_thread, $test, Transactional, Sql(Postgres, Deadpool), One, "needs PostgreSQL"); };
+    (postgres_bb8_one_thread, $test:ident) => { place!(postgres_bb8_one_thread, $test, Transactional, Sql(Postgres, Bb8), One, "needs PostgreSQL"); };
+    (mariadb_one_thread, $test:ident) => { place!(mariadb_one_thread, $test, Transactional, Sql(Mariadb, Bb8), One, "needs MariaDB"); };
+    (mysql_one_thread, $test:ident) => { place!(mysql_one_thread, $test, Transactional, Sql(Mysql, Deadpool), One, "needs MySQL, in ONCEWARD_MYSQLD"); };
     (pgbouncer, $test:ident) => { place!(pgbouncer, $test, Transactional, Sql(PgBouncer, Deadpool), Many, "needs PostgreSQL and PgBouncer"); };
     (mariadb, $test:ident) => { place!(mariadb, $test, Transactional, Sql(Mariadb, Bb8), Many, "needs MariaDB"); };
     (mysql, $test:ident) => { place!(mysql, $test, Transactional, Sql(Mysql, Deadpool), Many, "needs MySQL, in ONCEWARD_MYSQLD"); };

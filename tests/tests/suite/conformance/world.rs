@@ -80,6 +80,12 @@ impl World {
         self
     }
 
+    /// Moves to `server`, which runs this world's engine.
+    pub async fn on(mut self, server: Server) -> Self {
+        self.database = Some(Database::on(self.engine(), server).await);
+        self
+    }
+
     pub fn db(&self) -> &Database {
         self.database.as_ref().expect("this test runs on databases")
     }
@@ -185,6 +191,12 @@ impl World {
         eventually("sessions wait for a lock", async || self.db().count(sessions).await >= count).await;
     }
 
+    /// The sessions of this world's MySQL or MariaDB database whose statement begins with `start`.
+    pub fn running(&self, start: &str) -> String {
+        let schema = if self.is_on(Engine::Mysql) { "performance_schema" } else { "information_schema" };
+        format!("{schema}.processlist WHERE db = DATABASE() AND info LIKE '{start}%'")
+    }
+
     /// Has PostgreSQL hold the COMMIT of any [`write`] until the returned connection is dropped.
     pub async fn hold_commits(&self) -> Box<dyn Sql> {
         let mut holder = self.db().connect().await;
@@ -251,4 +263,25 @@ pub async fn retry_past(reasons: &[Reason], client: &Client, call: &Call) -> Ans
 /// Sends `call` until no earlier attempt is in its way.
 pub async fn retry(client: &Client, call: &Call) -> Answer {
     retry_past(&[Reason::InFlight], client, call).await
+}
+
+/// Has `client`'s server open `count` connections, and leave them idle in its pool.
+pub async fn fill_pool(w: &World, client: &Client, count: usize) {
+    let name = format!("fill {}", fastrand::u64(..));
+    let holders: Vec<_> = (0..count).map(|_| client.send(&Call::to(READ).doing([gate(&name)]))).collect();
+    w.board.reached_by(&name, count).await;
+    w.board.open(&name);
+    for holder in holders {
+        holder.await.expect("the pool has a connection");
+    }
+}
+
+/// How long a server may take to serve again once a fault has passed, on a busy machine.
+pub const RECOVERY: Duration = Duration::from_secs(10);
+
+/// Sends `call` under new keys until one succeeds, which must be within [`RECOVERY`].
+pub async fn recovers(client: &Client, call: &Call) {
+    let send = || client.send(&call.clone().key(fastrand::u64(..).to_string()));
+    let served = eventually("a call succeeds", async || send().await.is_ok());
+    tokio::time::timeout(RECOVERY, served).await.expect("the server should serve again");
 }

@@ -2,14 +2,27 @@
 //!
 //! InnoDB ends a transaction that loses a deadlock, and a handler that swallowed the error would go
 //! on to commit each later write by itself. So autocommit is off for as long as we have the connection.
+//!
+//! A statement is stopped by `KILL QUERY` over a second connection. Behind a load balancer that may reach
+//! another server, where our connection's id is someone else's. So each transaction holds a lock with a
+//! random name, and the session to stop is the one that has that lock.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    fmt::Write,
+    sync::{Arc, LazyLock},
+};
+
+use diesel_async::SimpleAsyncConnection;
 
 use crate::{
+    error::BoxError,
     fault::Fault,
     store::sql::{
         Begin, Connection, SqlError,
-        engine::{Command, Depth, Dialect, Engine, Interrupt, Output, Reply, Survey},
+        begin::Purpose,
+        engine::{
+            ANSWER_LIMIT, Cancel, Command, Depth, Dialect, Engine, Interrupt, Output, Reply, Survey, within,
+        },
         migrations,
         query::{Column, Statement, Value},
     },
@@ -18,6 +31,8 @@ use crate::{
 const DIALECT: Dialect = Dialect {
     migrations: migrations::MYSQL,
     single_writer: false,
+    is_remote: true,
+    locks_gaps: true,
     now: "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000)",
     // ON DUPLICATE KEY UPDATE counts one row for a new key and an old one alike.
     insert_or_skip: ("INSERT IGNORE INTO", ""),
@@ -29,25 +44,90 @@ const DIALECT: Dialect = Dialect {
             STRAIGHT_JOIN {records} AS r ON r.id = due.id WHERE r.expires_at <= {now}",
     count_tables: "SELECT count(*) FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = $name",
     row_security: None,
+    // Each server reads only its own comment. MySQL's older table fails if any statement holds binary data.
+    count_waiting_commits: Some(
+        "SELECT count(*) FROM /*!80022 performance_schema.processlist */ /*M! information_schema.processlist */ \
+         WHERE info LIKE 'COMMIT%' AND time >= 1",
+    ),
 };
 
+const SAVE: &str = "SET @onceward_autocommit = @@SESSION.autocommit, @onceward_wait_timeout = @@SESSION.wait_timeout, \
+                    @onceward_lc_messages = @@SESSION.lc_messages, @onceward_safe_updates = @@SESSION.sql_safe_updates, \
+                    @onceward_lock_timeout = @@SESSION.innodb_lock_wait_timeout, @onceward_lock = NULL";
+
 const RESTORE: &str = "SET SESSION autocommit = @onceward_autocommit, wait_timeout = @onceward_wait_timeout, \
-                       lc_messages = @onceward_lc_messages";
+                       lc_messages = @onceward_lc_messages, sql_safe_updates = @onceward_safe_updates, \
+                       innodb_lock_wait_timeout = @onceward_lock_timeout, \
+                       @onceward_lock = IF(@onceward_lock IS NULL, NULL, RELEASE_LOCK(@onceward_lock))";
 
 static ECHO: LazyLock<Arc<Statement>> =
     LazyLock::new(|| Statement::new("SELECT CAST($number AS SIGNED)", "", &[Column::Int]));
 
 /// `wait_timeout` closes the connection of a frozen process, and so frees its locks. Errors are put
 /// in English, because diesel-async drops their numbers and some can be told apart only by their text.
-fn begin_script(begin: &Begin) -> String {
+fn begin_script(begin: &Begin, survey: &Survey, interrupt: &Interrupt) -> String {
     let seconds = begin.idle_limit().as_secs().saturating_add(1).min(2_147_483);
-    let isolation =
-        begin.isolation_level().map(|level| format!("SET TRANSACTION {level};")).unwrap_or_default();
-    format!(
-        "SET @onceward_autocommit = @@SESSION.autocommit, @onceward_wait_timeout = @@SESSION.wait_timeout, \
-         @onceward_lc_messages = @@SESSION.lc_messages;\
-         SET SESSION autocommit = 0, wait_timeout = {seconds}, lc_messages = 'en_US'; {isolation} START TRANSACTION"
-    )
+    let mut script =
+        format!("{SAVE}; SET SESSION autocommit = 0, wait_timeout = {seconds}, lc_messages = 'en_US'");
+    if begin.short_lock_timeout {
+        // In seconds. Only MariaDB reads the comment, and only it allows zero.
+        script += ", innodb_lock_wait_timeout = 1 /*M! - 1 */";
+    }
+    if begin.purpose == Purpose::Sweep {
+        script += ", sql_safe_updates = 0";
+    }
+    if !survey.shuns_cancels {
+        let name = lock_name(interrupt);
+        _ = write!(script, ", @onceward_lock = IF(GET_LOCK({name}, 0), {name}, NULL)");
+    }
+    if let Some(level) = begin.isolation_level() {
+        _ = write!(script, "; SET TRANSACTION {level}");
+    }
+    script + "; START TRANSACTION"
+}
+
+/// The name of the lock that a transaction holds, as a literal.
+fn lock_name(interrupt: &Interrupt) -> String {
+    format!("'onceward-{}'", interrupt.id())
+}
+
+/// On a server where nobody has the lock, this fails.
+async fn kill_query<C: SimpleAsyncConnection + 'static>(cancel: Cancel<'_, C>) -> Result<(), BoxError> {
+    let kill = format!("KILL QUERY IS_USED_LOCK({})", lock_name(cancel.interrupt));
+    Ok(cancel.pool.connect().await?.batch_execute(&kill).await?)
+}
+
+async fn survey(connection: &mut impl Engine) -> Result<Survey, SqlError> {
+    // `None` if this server has no such variable or function.
+    let mut ask = async |expression: &str| {
+        let query =
+            Statement::new(&format!("SELECT CAST({expression} AS SIGNED)"), "", &[Column::Int]).unbound();
+        match connection
+            .exchange(vec![Command::Query(query)], &Survey::default(), &Interrupt::default())
+            .await
+        {
+            Err(error) if error.fault == Fault::Unavailable => Err(error),
+            answer => Ok(answer.ok().map(|reply| reply.number())),
+        }
+    };
+    if ask("@@log_bin AND @@sql_log_bin AND @@binlog_format = 'STATEMENT'").await? == Some(1) {
+        let fix = "with `binlog_format = STATEMENT`, InnoDB refuses the writes that onceward makes at READ COMMITTED. \
+                   Run `SET GLOBAL binlog_format = 'MIXED'`, and put that or ROW in the server's settings";
+        return Err(SqlError::new(Fault::Other, fix));
+    }
+    let name = lock_name(&Interrupt::default());
+    let has_snapshot_isolation = ask("@@innodb_snapshot_isolation").await?.is_some();
+    Ok(Survey {
+        packet_limit: ask("@@max_allowed_packet").await?.and_then(|limit| limit.try_into().ok()),
+        // Galera has no named locks.
+        shuns_cancels: ask(&format!("GET_LOCK({name}, 0) AND RELEASE_LOCK({name})")).await? != Some(1),
+        ignore_snapshot: if has_snapshot_isolation {
+            "SET STATEMENT innodb_snapshot_isolation = OFF FOR "
+        } else {
+            ""
+        },
+        ..Survey::default()
+    })
 }
 
 /// The two connection types share their code, but no trait that we could name.
@@ -59,15 +139,15 @@ macro_rules! engine {
             const DIALECT: &'static Dialect = &DIALECT;
 
             async fn survey(&mut self) -> Result<Survey, SqlError> {
-                let limit = Statement::new("SELECT CAST(@@max_allowed_packet AS SIGNED)", "", &[Column::Int]);
-                let commands = vec![Command::Query(limit.unbound())];
-                let reply = self.exchange(commands, &Survey::default(), &Interrupt::default()).await?;
-                Ok(Survey { packet_limit: reply.number().try_into().ok(), ..Survey::default() })
+                survey(self).await
             }
 
-            async fn exchange(&mut self, commands: Vec<Command>, _: &Survey, _: &Interrupt) -> Result<Reply, SqlError> {
-                use diesel_async::SimpleAsyncConnection;
-
+            async fn exchange(
+                &mut self,
+                commands: Vec<Command>,
+                survey: &Survey,
+                interrupt: &Interrupt,
+            ) -> Result<Reply, SqlError> {
                 let mut reply = Reply::default();
                 for command in &commands {
                     let script = match command {
@@ -75,7 +155,10 @@ macro_rules! engine {
                             reply.add(command, super::send(self, query).await?)?;
                             continue;
                         }
-                        Command::Begin(begin) => begin_script(begin),
+                        Command::Begin(begin) => begin_script(begin, survey, interrupt),
+                        Command::RestoreLockTimeout => {
+                            "SET SESSION innodb_lock_wait_timeout = @onceward_lock_timeout".to_owned()
+                        }
                         Command::Script(script) => script.to_string(),
                         Command::Commit => format!("COMMIT; {RESTORE}"),
                         Command::Rollback => format!("ROLLBACK; {RESTORE}"),
@@ -89,13 +172,17 @@ macro_rules! engine {
                             return Err(SqlError::new(Fault::Broken, "a statement was dropped before its answer came"));
                         }
                     }
-                    self.batch_execute(&script).await.map_err(|error| SqlError::from(error).at(command))?;
+                    let limit = matches!(command, Command::Begin(_)).then_some(ANSWER_LIMIT);
+                    let answer = within(limit, self.batch_execute(&script)).await?;
+                    answer.map_err(|error| SqlError::from(error).at(command))?;
                 }
                 Ok(reply)
             }
 
-            async fn interrupt(&mut self, may_cancel: bool) -> bool {
-                if may_cancel && let Err(error) = self.cancel_token().cancel_query().await {
+            async fn interrupt(&mut self, cancel: Option<Cancel<'_, Self>>) -> bool {
+                if let Some(cancel) = cancel
+                    && let Err(error) = kill_query(cancel).await
+                {
                     tracing::debug!(%error, "the statement could not be cancelled");
                 }
                 false

@@ -15,7 +15,10 @@ use std::{
 };
 
 use diesel_async::{AsyncPgConnection, SimpleAsyncConnection};
-use futures_util::future::{join, join_all};
+use futures_util::{
+    FutureExt,
+    future::{join_all, try_join},
+};
 use tokio::{task::unconstrained, time::timeout};
 
 use super::send;
@@ -24,7 +27,9 @@ use crate::{
     store::sql::{
         Begin, Connection, SqlError,
         begin::Purpose,
-        engine::{Command, Depth, Dialect, Engine, Interrupt, Output, Reply, Survey},
+        engine::{
+            ANSWER_LIMIT, Cancel, Command, Depth, Dialect, Engine, Interrupt, Output, Reply, Survey, within,
+        },
         migrations,
         query::{Column, Statement, Value},
     },
@@ -36,6 +41,8 @@ impl Engine for AsyncPgConnection {
     const DIALECT: &'static Dialect = &Dialect {
         migrations: migrations::POSTGRES,
         single_writer: false,
+        is_remote: true,
+        locks_gaps: false,
         now: "(date_part('epoch', statement_timestamp()) * 1000)::bigint",
         insert_or_skip: ("INSERT INTO", "ON CONFLICT DO NOTHING"),
         // FOR KEY SHARE lets the lease be renewed during a step. Only FOR UPDATE waits for it.
@@ -56,6 +63,9 @@ impl Engine for AsyncPgConnection {
                 WHERE ctid = ANY (ARRAY (SELECT ctid FROM due)) AND ((tableoid, ctid) IN (SELECT * FROM due)) IS TRUE",
         count_tables: "SELECT count(to_regclass($name))",
         row_security: Some("SELECT row_security_active($name)::int::bigint"),
+        count_waiting_commits: Some(
+            "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query_start < now() - interval '1 s'",
+        ),
     };
 
     async fn survey(&mut self) -> Result<Survey, SqlError> {
@@ -63,11 +73,14 @@ impl Engine for AsyncPgConnection {
         let setting = |name| format!("(SELECT setting::bigint FROM pg_settings WHERE name = '{name}')");
         let questions = format!(
             "SELECT (SELECT count(*) FROM pg_prepared_statements WHERE statement = '{PROBE}'), {}, {}, \
-             (current_setting('server_version_num')::int >= 140000 AND version() ~* 'linux')::int::bigint",
+             (current_setting('server_version_num')::int >= 140000 AND version() ~* 'linux')::int::bigint, {}, \
+             (current_setting('synchronous_standby_names') <> '' \
+              AND current_setting('synchronous_commit') NOT IN ('off', 'local'))::int::bigint",
             setting("statement_timeout"),
             setting("idle_in_transaction_session_timeout"),
+            setting("lock_timeout"),
         );
-        let queries = [Statement::new(PROBE, "", &[]), Statement::new(&questions, "", &[Column::Int; 4])];
+        let queries = [Statement::new(PROBE, "", &[]), Statement::new(&questions, "", &[Column::Int; 6])];
         // In a transaction, so that a pooler gives both queries to one server connection.
         let mut commands = vec![Command::Script("BEGIN".into())];
         commands.extend(queries.map(|statement| Command::Query(statement.unbound())));
@@ -85,7 +98,9 @@ impl Engine for AsyncPgConnection {
             statement_limit: positive(1).map(Duration::from_millis),
             idle_limit: positive(2).map(Duration::from_millis),
             checks_client: positive(3).is_some(),
-            packet_limit: None,
+            lock_limit: positive(4).map(Duration::from_millis),
+            replicates_synchronously: positive(5).is_some(),
+            ..Survey::default()
         })
     }
 
@@ -104,13 +119,15 @@ impl Engine for AsyncPgConnection {
         }
     }
 
-    async fn interrupt(&mut self, may_cancel: bool) -> bool {
+    async fn interrupt(&mut self, cancel: Option<Cancel<'_, Self>>) -> bool {
         // Most often no statement was running, and the connection need not be lost.
         if let Ok(answer) = timeout(Duration::from_millis(25), self.batch_execute("")).await {
             return answer.is_ok();
         }
         // This fails where TLS is required. The server then notices that the connection has closed.
-        if may_cancel && let Err(error) = self.cancel_token().cancel_query(tokio_postgres::NoTls).await {
+        if cancel.is_some()
+            && let Err(error) = self.cancel_token().cancel_query(tokio_postgres::NoTls).await
+        {
             tracing::debug!(%error, "the statement could not be cancelled");
         }
         false
@@ -147,10 +164,14 @@ async fn pipelined(
         };
         send(&mut { connection }, &statement.unbound()).await.map(|_| Output::Nothing)
     }));
+    // BEGIN is answered by itself, and waits for nothing unless it begins a migration.
+    let begins = matches!(commands.first(), Some(Command::Begin(begin)) if begin.purpose != Purpose::Migrate);
+    let scripts = within(begins.then_some(ANSWER_LIMIT), scripts);
     // Unconstrained, because a task whose budget ran out halfway would poll them out of order.
-    let (scripts, outputs) = unconstrained(join(scripts, outputs)).await;
+    let answers = unconstrained(try_join(scripts, outputs.map(Ok))).await;
 
     let collect = || {
+        let (scripts, outputs) = answers?;
         if let (Err(error), Some(last)) = (scripts, scripted.last()) {
             return Err(failed(error, last));
         }
@@ -197,6 +218,9 @@ fn script<'a>(command: &'a Command, survey: &Survey) -> Option<Cow<'a, str>> {
     Some(match command {
         Command::Begin(begin) => begin_script(begin, survey).into(),
         Command::Script(script) => script.as_ref().into(),
+        Command::RestoreLockTimeout => {
+            format!("SET LOCAL lock_timeout={}", survey.lock_limit.unwrap_or_default().as_millis()).into()
+        }
         Command::Commit => "COMMIT".into(),
         Command::Rollback => "ROLLBACK".into(),
         Command::Query(_) | Command::MustMatch(_) => return None,
@@ -215,6 +239,9 @@ fn begin_script(begin: &Begin, survey: &Survey) -> String {
     if let Some(ours) = begin.statement_limit() {
         limit("statement_timeout", ours, survey.statement_limit);
     }
+    if begin.short_lock_timeout {
+        limit("lock_timeout", Duration::from_millis(10), survey.lock_limit);
+    }
     if survey.checks_client {
         limit("client_connection_check_interval", Duration::from_millis(250), None);
     }
@@ -222,7 +249,11 @@ fn begin_script(begin: &Begin, survey: &Survey) -> String {
     script += match begin.purpose {
         Purpose::Handler => "",
         Purpose::Read | Purpose::Write | Purpose::Upkeep => ";SET LOCAL enable_seqscan=off",
-        Purpose::Sweep => ";SET LOCAL enable_seqscan=off;SET LOCAL onceward.sweep='on'",
+        // With stale statistics, each batch could also read every due record, to sort them.
+        Purpose::Sweep => {
+            ";SET LOCAL enable_seqscan=off;SET LOCAL enable_bitmapscan=off;SET LOCAL jit=off;\
+             SET LOCAL onceward.sweep='on'"
+        }
         // The key is "onceward" in ASCII.
         Purpose::Migrate => ";SELECT pg_advisory_xact_lock(8029464473093894756)",
     };

@@ -22,7 +22,7 @@ use crate::{
     store::sql::{
         Connection, SqlError,
         begin::Purpose,
-        engine::{Command, Depth, Dialect, Engine, Interrupt, Output, Reply, Survey},
+        engine::{Cancel, Command, Depth, Dialect, Engine, Interrupt, Output, Reply, Survey},
         migrations,
         query::{Column, Statement, Value},
     },
@@ -37,6 +37,8 @@ impl Engine for SyncConnectionWrapper<SqliteConnection> {
     const DIALECT: &'static Dialect = &Dialect {
         migrations: migrations::SQLITE,
         single_writer: true,
+        is_remote: false,
+        locks_gaps: false,
         // `unixepoch('subsec')` would be NULL before 3.42, and a system's SQLite may be older.
         now: "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)",
         insert_or_skip: ("INSERT INTO", "ON CONFLICT DO NOTHING"),
@@ -47,6 +49,7 @@ impl Engine for SyncConnectionWrapper<SqliteConnection> {
         sweep: "DELETE FROM {records} WHERE id IN (SELECT id {due})",
         count_tables: "SELECT count(*) FROM sqlite_master WHERE type = 'table' AND name = $name",
         row_security: None,
+        count_waiting_commits: None,
     };
 
     /// Turns on the write-ahead log, so that readers and the writer do not wait for each other.
@@ -92,7 +95,7 @@ impl Engine for SyncConnectionWrapper<SqliteConnection> {
     }
 
     /// The progress handler has stopped the statement already.
-    async fn interrupt(&mut self, _: bool) -> bool {
+    async fn interrupt(&mut self, _: Option<Cancel<'_, Self>>) -> bool {
         true
     }
 
@@ -164,6 +167,7 @@ fn execute(
             let first = connection.load(query)?.next();
             return first.map(|row| super::decode(&row?, columns)).transpose().map(Output::Row);
         }
+        Command::RestoreLockTimeout => {}
         Command::Commit => {
             connection.remove_progress_handler();
             connection.batch_execute("COMMIT")?;

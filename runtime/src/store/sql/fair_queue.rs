@@ -1,0 +1,70 @@
+//! A semaphore that tenants take turns at, so that one tenant's backlog does not delay another's calls.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+/// A tenant's calls queue behind one another, and only the first of them waits for the semaphore.
+pub(super) struct FairQueue {
+    permits: Semaphore,
+    /// The queue of each tenant that has a call waiting.
+    tenants: Mutex<HashMap<Arc<str>, Arc<tokio::sync::Mutex<()>>>>,
+}
+
+impl FairQueue {
+    pub(super) fn new(permits: usize) -> Self {
+        Self { permits: Semaphore::new(permits.clamp(1, Semaphore::MAX_PERMITS)), tenants: Mutex::default() }
+    }
+
+    pub(super) async fn acquire(&self, tenant: &Arc<str>) -> SemaphorePermit<'_> {
+        if let Ok(permit) = self.permits.try_acquire() {
+            return permit;
+        }
+        // Declared first, so that it is dropped after `queue`.
+        let _tidy = RemoveIfUnused(self, tenant);
+        let queue = self.tenants().entry(tenant.clone()).or_default().clone();
+        let _first = queue.lock().await;
+        self.permits.acquire().await.expect("the semaphore is never closed")
+    }
+
+    fn tenants(&self) -> MutexGuard<'_, HashMap<Arc<str>, Arc<tokio::sync::Mutex<()>>>> {
+        self.tenants.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+struct RemoveIfUnused<'a>(&'a FairQueue, &'a str);
+
+impl Drop for RemoveIfUnused<'_> {
+    fn drop(&mut self) {
+        let mut tenants = self.0.tenants();
+        if tenants.get(self.1).is_some_and(|queue| Arc::strong_count(queue) == 1) {
+            tenants.remove(self.1);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::{FutureExt, future::join_all};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn tenants_take_turns_and_leave_nothing_behind() {
+        let (queue, order) = (FairQueue::new(1), Mutex::new(String::new()));
+        let calls = ["a", "a", "a", "a", "b", "b", "c"].map(async |tenant| {
+            let _permit = queue.acquire(&tenant.into()).await;
+            order.lock().unwrap().push_str(tenant);
+            tokio::task::yield_now().await;
+        });
+        join_all(calls).await;
+        assert_eq!(*order.lock().unwrap(), "aabcaba");
+
+        let _held = queue.acquire(&"a".into()).await;
+        assert!(queue.acquire(&"leaves".into()).now_or_never().is_none());
+        assert!(queue.tenants().is_empty());
+    }
+}

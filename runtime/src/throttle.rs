@@ -1,0 +1,29 @@
+//! Doing something at most once in a period, however often there is cause.
+
+use std::{
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+pub(crate) struct Throttle {
+    period: Duration,
+    last: Mutex<Option<Instant>>,
+}
+
+impl Throttle {
+    pub(crate) const fn new(period: Duration) -> Self {
+        Self { period, last: Mutex::new(None) }
+    }
+
+    /// Whether to do it now.
+    pub(crate) fn allows(&self) -> bool {
+        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_due = last.is_none_or(|last| last.elapsed() >= self.period);
+        if is_due {
+            *last = Some(Instant::now());
+        }
+        is_due
+    }
+}

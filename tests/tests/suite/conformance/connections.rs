@@ -1,0 +1,217 @@
+//! Connections that go bad and stay bad: the pool must mend, with default settings and no restart.
+
+use onceward::store::MemoryStore;
+
+use super::prelude::*;
+use crate::capture::Log;
+
+transactional!(a_connection_that_has_turned_read_only_is_closed);
+on_database_servers!(a_read_only_connection_is_closed_though_the_handler_hides_the_error);
+places!(
+    [postgres postgres_bb8]
+    a_connection_that_cannot_run_our_statements_is_closed,
+    a_connection_whose_prepared_statements_are_stale_is_closed,
+    a_handlers_ordinary_errors_cost_no_connection,
+    the_pool_refills_though_callers_wait_less_than_a_connect_takes,
+    the_pool_refills_though_a_connect_takes_longer_than_a_ping_may,
+    connects_that_were_black_holed_do_not_keep_their_places,
+    a_long_outage_is_not_followed_by_a_long_wait,
+    a_busy_pool_is_not_taken_for_a_silent_one,
+);
+places!(
+    [postgres_one_thread postgres_bb8_one_thread mariadb_one_thread mysql_one_thread]
+    silent_connections_are_closed_and_logged,
+    silent_connections_are_closed_by_a_pool_that_does_not_ping,
+    the_sweep_outlives_a_silent_connection,
+);
+places!([postgres] an_outage_of_the_database_spares_the_other_stores);
+
+/// A server behind a proxy, with its pool's default time limits.
+async fn proxied(w: &World) -> (Probe, Proxy) {
+    let proxy = w.db().proxy().await;
+    (w.probe().url(w.db().url_through(&proxy)), proxy)
+}
+
+/// Runs `statement` on each of the first `count` connections of the pool, as the application might.
+async fn on_each_connection(w: &World, node: &Node, count: usize, statement: &str) {
+    let call = Call::to(READ).doing([sql(statement), gate(statement)]);
+    let holders: Vec<_> = (0..count).map(|_| node.send(&call)).collect();
+    w.board.reached_by(statement, count).await;
+    w.board.open(statement);
+    for holder in holders {
+        holder.await.executed();
+    }
+}
+
+fn read_only(w: &World) -> &'static str {
+    match w.engine() {
+        Engine::Sqlite => "PRAGMA query_only = 1",
+        Engine::Postgres | Engine::PgBouncer => "SET default_transaction_read_only = on",
+        Engine::Mariadb | Engine::Mysql => "SET SESSION TRANSACTION READ ONLY",
+    }
+}
+
+/// A setting made through the pooler would stay with the pooler's connection, which is not ours to close.
+fn direct(w: &World) -> Probe {
+    if w.is_on(Engine::PgBouncer) { w.probe().url(w.db().direct_url()) } else { w.probe() }
+}
+
+async fn a_connection_that_has_turned_read_only_is_closed(w: World) {
+    let calls =
+        [w.call().doing([w.effect()]), w.call().key("").doing([w.effect()]), Call::to(RESERVE).key("key")];
+    for call in calls {
+        let node = direct(&w).pool_size(1).start().await;
+        node.send(&Call::to(READ).doing([sql(read_only(&w))])).await.executed();
+        assert_eq!(node.send(&call).await.refused(Reason::StoreUnavailable).effect(), Effect::None);
+        node.send(&call).await.executed();
+    }
+    assert_eq!(w.effects().await, 2);
+}
+
+async fn a_read_only_connection_is_closed_though_the_handler_hides_the_error(w: World) {
+    let node = direct(&w).pool_size(1).start().await;
+    node.send(&Call::to(READ).doing([sql(read_only(&w))])).await.executed();
+    let unkeyed = w.call().key("");
+    node.send(&unkeyed.doing([swallow([w.effect()]), fail(Status::internal("oops"))]))
+        .await
+        .failed(Code::Internal);
+    node.send(&unkeyed.doing([w.effect()])).await.executed();
+}
+
+async fn a_connection_that_cannot_run_our_statements_is_closed(w: World) {
+    let node = w.start().await;
+    on_each_connection(&w, &node, 4, "SET search_path = nowhere").await;
+    for _ in 0..4 {
+        node.send(&w.call()).await.refused(Reason::StoreUnavailable);
+    }
+    node.send(&w.call()).await.executed();
+}
+
+async fn a_connection_whose_prepared_statements_are_stale_is_closed(w: World) {
+    let node = w.probe().pool_size(1).no_ping().start().await;
+    node.send(&w.call().key("prepares")).await.executed();
+    on_each_connection(&w, &node, 1, "DEALLOCATE ALL").await;
+    node.send(&w.call()).await.refused(Reason::StoreUnavailable);
+    node.send(&w.call()).await.executed();
+}
+
+async fn a_handlers_ordinary_errors_cost_no_connection(w: World) {
+    let (probe, proxy) = proxied(&w).await;
+    let node = probe.pool_size(1).start().await;
+    let duplicate_row = sql("INSERT INTO counters VALUES (1, 0)");
+    for failure in [duplicate_row, fail(Status::not_found("")), fail(Status::unavailable(""))] {
+        node.send(&w.call().doing([failure])).await.unwrap_err();
+    }
+    node.send(&w.call()).await.executed();
+    assert_eq!(proxy.connects(), 1);
+}
+
+async fn silent_connections_are_closed_and_logged(w: World) {
+    let (log, _guard) = Log::capture();
+    let (probe, proxy) = proxied(&w).await;
+    let node = probe.pool_size(12).start().await;
+    fill_pool(&w, &node, 12).await;
+
+    proxy.black_hole();
+    recovers(&node, &w.call().deadline(BRIEF / 2)).await;
+    assert!(log.lines_with("did not answer").iter().any(|line| line.contains("WARN")));
+    // The application's own queries would hang on any that were left.
+    tokio::time::timeout(RECOVERY, fill_pool(&w, &node, 12)).await.expect("the whole pool should be sound");
+}
+
+async fn silent_connections_are_closed_by_a_pool_that_does_not_ping(w: World) {
+    let (probe, proxy) = proxied(&w).await;
+    let node = probe.pool_size(12).no_ping().start().await;
+    fill_pool(&w, &node, 12).await;
+
+    proxy.black_hole();
+    recovers(&node, &w.call()).await;
+}
+
+async fn the_sweep_outlives_a_silent_connection(w: World) {
+    let forgetful = w.probe().ttl(Duration::from_millis(1)).start().await;
+    for pings in [true, false] {
+        let (probe, proxy) = proxied(&w).await;
+        let probe = if pings { probe } else { probe.no_ping() };
+        let sweeper = probe.pool_size(1).sweep_every(BRIEF).start().await;
+        proxy.black_hole();
+
+        forgetful.send(&w.call()).await.executed();
+        eventually("it is swept", async || w.db().count("onceward_records").await == 0).await;
+        soon("the pool has its connection back", sweeper.send(&w.call().key(""))).await.executed();
+        sweeper.runtime().shutdown(PATIENCE).await;
+    }
+}
+
+async fn the_pool_refills_though_callers_wait_less_than_a_connect_takes(w: World) {
+    let (probe, proxy) = proxied(&w).await;
+    let node = probe.start().await;
+    proxy.delay_connects(Duration::from_millis(600));
+    proxy.cut();
+    recovers(&node, &w.call().deadline(Duration::from_millis(500))).await;
+}
+
+async fn the_pool_refills_though_a_connect_takes_longer_than_a_ping_may(w: World) {
+    let (probe, proxy) = proxied(&w).await;
+    let node = probe.start().await;
+    proxy.delay_connects(Duration::from_secs(3));
+    proxy.cut();
+    recovers(&node, &w.call().deadline(Duration::from_millis(500))).await;
+}
+
+async fn connects_that_were_black_holed_do_not_keep_their_places(w: World) {
+    let (probe, proxy) = proxied(&w).await;
+    let node = probe.start().await;
+    proxy.black_hole_all();
+    proxy.cut();
+    let _stuck: Vec<_> = (0..4).map(|key| node.send(&w.call().key([key]))).collect();
+    eventually("each has begun to connect", async || proxy.connects() >= 5).await;
+
+    proxy.resume();
+    recovers(&node, &w.call()).await;
+}
+
+/// bb8 tries to connect after 0.4 s, and doubles that pause: its try after 12.4 s is followed by one at 25.2 s.
+async fn a_long_outage_is_not_followed_by_a_long_wait(w: World) {
+    let (probe, proxy) = proxied(&w).await;
+    let node = probe.pool_size(1).start().await;
+    proxy.go_down();
+    node.send(&w.call().deadline(BRIEF)).await.unwrap_err();
+    tokio::time::sleep(Duration::from_secs(12)).await;
+
+    proxy.resume();
+    recovers(&node, &w.call()).await;
+}
+
+async fn a_busy_pool_is_not_taken_for_a_silent_one(w: World) {
+    let (probe, proxy) = proxied(&w).await;
+    let node = probe.pool_size(1).start().await;
+    let hog = node.send(&Call::to(READ).doing([mark("hog"), sleep(Duration::from_secs(3))]));
+    w.board.reached("hog").await;
+    node.send(&w.call()).await.executed();
+    hog.await.executed();
+    assert_eq!(proxy.connects(), 1);
+}
+
+async fn an_outage_of_the_database_spares_the_other_stores(w: World) {
+    let (probe, proxy) = proxied(&w).await;
+    let (chosen, call) = (MemoryStore::default(), Call::to(RESERVE).key("key"));
+    let store = chosen.clone();
+    let probe =
+        probe.sweep_every(BRIEF / 10).tune(|builder| builder.store(store).ttl(RESERVE_WAITING, BRIEF / 10));
+    let node = probe.start().await;
+
+    for outage in [Proxy::go_down, Proxy::black_hole_all] {
+        proxy.resume();
+        outage(&proxy);
+        node.send(&Call::to(RESERVE_WAITING).key("key")).await.executed();
+        eventually("the store is swept", async || chosen.bytes() == 0).await;
+
+        node.send(&call).await.executed();
+        assert!(tokio::time::timeout(SLACK, record(&node, &call)).await.unwrap().is_some());
+        // It cannot succeed, since the database may have a record too.
+        let forgetting = node.runtime().forget(TENANT, RESERVE, b"key");
+        assert!(!matches!(tokio::time::timeout(BRIEF, forgetting).await, Ok(Ok(_))));
+        assert_eq!(chosen.bytes(), 0);
+    }
+}

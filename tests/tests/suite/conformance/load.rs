@@ -1,0 +1,192 @@
+//! A server under more load than it can take: what it holds stays bounded, and it stays fair.
+
+use std::pin::pin;
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use prost::Message;
+
+use super::prelude::*;
+
+places!([sqlite redis_reserve] a_waiter_holds_only_the_bytes_of_its_request);
+in_every_mode!(bytes_over_the_bound_are_refused_at_once, duplicates_are_shed_before_other_calls);
+places!([memory_reserve] a_tenant_cannot_take_the_last_places, a_single_tenant_can_take_every_place);
+places!([sqlite_reserve] a_large_request_does_not_hold_up_the_thread);
+on_database_servers!(duplicates_of_another_replicas_calls_leave_half_of_the_pool_free);
+places!([sqlite postgres postgres_reserve] a_quiet_tenant_is_served_while_another_sends_ten_times_the_capacity);
+
+/// The memory of each server in a process of its own, in MiB.
+const CAP: u32 = 384;
+
+/// `call`'s request, with `bytes` more of `filler` over and over.
+fn padded(call: &Call, filler: &[u8], bytes: usize) -> Encoded {
+    Encoded([call.command.encode_to_vec(), filler.repeat(bytes / filler.len())].concat())
+}
+
+/// A request of about this many bytes.
+fn sized(mut call: Call, bytes: usize) -> Call {
+    call.command.labels.insert("padding".to_owned(), "x".repeat(bytes));
+    call
+}
+
+/// An empty action is two bytes on the wire, and about a hundred when it is decoded.
+async fn a_waiter_holds_only_the_bytes_of_its_request(w: World) {
+    const BYTES: usize = 400_000;
+    const DUPLICATES: usize = 35;
+    assert!(DUPLICATES * BYTES / 2 * size_of::<Action>() > (CAP as usize) << 20);
+    let server = w.probe().timeout(PATIENCE * 6).spawn_capped(CAP).await;
+    let call = w.waiting_call().doing([gate("g")]);
+    let first = server.send(&call);
+    w.board.reached("g").await;
+
+    let large = |call| server.exchange::<_, Reply>(call, padded(call, &[0x2a, 0], BYTES));
+    let duplicates = join_all((0..DUPLICATES).map(|_| large(&call)));
+    // This is twice as large and sent last, so by its answer the server has read all the others.
+    let last = async {
+        let too_long = call.clone().key([0; 256]);
+        let request = padded(&too_long, &[0x2a, 0], 2 * BYTES);
+        server.exchange::<_, Reply>(&too_long, request).await.refused(Reason::KeyInvalid);
+        w.board.open("g");
+    };
+    let (duplicates, ()) = tokio::join!(biased; duplicates, last);
+    let first = first.await.executed();
+    for duplicate in duplicates {
+        assert_eq!(duplicate.replayed(), first);
+    }
+}
+
+async fn bytes_over_the_bound_are_refused_at_once(w: World) {
+    let node = w.probe().single_tenant().max_in_flight_bytes(100_000).start().await;
+    let running = node.send(&sized(w.call(), 60_000).doing([gate("g")]));
+    w.board.reached("g").await;
+    let refusal = node.send(&sized(w.call().key("large"), 60_000)).await.refused(Reason::Overloaded);
+    assert_eq!(refusal.effect(), Effect::None);
+    let small = node.send(&sized(w.call().key("small"), 30_000).doing([gate("g")]));
+    in_flight(&node, 2).await;
+
+    w.board.open("g");
+    running.await.executed();
+    small.await.executed();
+    in_flight(&node, 0).await;
+    // Alone, a request over the bound is served: no retry of it could ever do better.
+    node.send(&sized(w.call().key("larger than the bound"), 200_000)).await.executed();
+}
+
+async fn duplicates_are_shed_before_other_calls(w: World) {
+    let node = w.probe().max_in_flight(100).start().await;
+    let slow = w.waiting_call().doing([gate("g")]);
+    let first = node.send(&slow);
+    w.board.reached("g").await;
+    let mut duplicates: FuturesUnordered<_> = (0..600).map(|_| node.send(&slow)).collect();
+    for _ in 0..550 {
+        soon("it is shed", duplicates.next()).await.unwrap().refused(Reason::Overloaded);
+    }
+
+    let others: Vec<_> = (0..30)
+        .map(|key| node.send(&w.call().key([key]).tenant(["acme", "other"][usize::from(key % 2)])))
+        .collect();
+    eventually("the others are let in", async || {
+        others.iter().all(Pending::is_answered) || node.runtime().in_flight() > 60
+    })
+    .await;
+    w.board.open("g");
+    first.await.executed();
+    for other in others {
+        other.await.executed();
+    }
+}
+
+/// Sends calls that each wait at the gate `g`, until one is refused. Returns those that were let in.
+async fn flood(w: &World, node: &Node, tenant: &str) -> Vec<Pending> {
+    let mut admitted = Vec::new();
+    loop {
+        let arrivals = w.board.visits("g");
+        let mut pending = node.send(&w.call().key(arrivals.to_string()).tenant(tenant).doing([gate("g")]));
+        tokio::select! {
+            () = w.board.reached_by("g", arrivals + 1) => admitted.push(pending),
+            answer = &mut pending => {
+                answer.refused(Reason::Overloaded);
+                return admitted;
+            }
+        }
+    }
+}
+
+async fn a_tenant_cannot_take_the_last_places(w: World) {
+    let node = w.probe().max_in_flight(64).start().await;
+    let (first, second) = (flood(&w, &node, "first").await, flood(&w, &node, "second").await);
+    assert_eq!((first.len(), second.len()), (56, 4));
+    node.send(&w.call().tenant("quiet")).await.executed();
+}
+
+async fn a_single_tenant_can_take_every_place(w: World) {
+    let node = w.probe().single_tenant().max_in_flight(64).start().await;
+    assert_eq!(flood(&w, &node, "").await.len(), 64);
+}
+
+/// The server shares this test's one thread, so the test sees how long that is held at a stretch.
+async fn a_large_request_does_not_hold_up_the_thread(w: World) {
+    let node = w.probe().timeout(PATIENCE * 6).start().await;
+    let call = Call::to(RESERVE).key("key");
+    // Two fields that the server does not know, in turn.
+    let request = padded(&call, &[0x78, 1, 0x70, 1], 2 << 20);
+    let (started, mut longest) = (Instant::now(), Duration::ZERO);
+    let mut answer = pin!(node.exchange::<_, Reply>(&call, request));
+    loop {
+        let asleep = Instant::now();
+        let answer = tokio::time::timeout(Duration::from_millis(5), &mut answer).await;
+        longest = longest.max(asleep.elapsed());
+        if let Ok(answer) = answer {
+            answer.executed();
+            break;
+        }
+    }
+    assert!(longest < started.elapsed() / 3, "{longest:?} of {:?}", started.elapsed());
+}
+
+async fn duplicates_of_another_replicas_calls_leave_half_of_the_pool_free(w: World) {
+    let (owner, node) = (w.probe().pool_size(8).start().await, w.probe().pool_size(8).start().await);
+    let calls: Vec<_> = (0..8).map(|key| w.call().key([key]).doing([gate("slow")])).collect();
+    let firsts: Vec<_> = calls.iter().map(|call| owner.send(call)).collect();
+    w.board.reached_by("slow", 8).await;
+    let duplicates: Vec<_> = calls.iter().map(|call| node.send(call)).collect();
+    in_flight(&node, 8).await;
+    w.blocked(3).await;
+
+    // Each keeps its connection until all four have one.
+    let others: Vec<_> = (8..12).map(|key| node.send(&w.call().key([key]).doing([gate("others")]))).collect();
+    w.board.reached_by("others", 4).await;
+    w.board.open("others");
+    for other in others {
+        other.await.executed();
+    }
+    w.board.open("slow");
+    for (first, duplicate) in firsts.into_iter().zip(duplicates) {
+        assert_eq!(first.await.executed(), duplicate.await.replayed());
+    }
+}
+
+/// Each call holds a connection for a fixed time, so the pool sets the capacity: ten calls a second.
+async fn a_quiet_tenant_is_served_while_another_sends_ten_times_the_capacity(w: World) {
+    let writers = if w.is_on(Engine::Sqlite) { 1 } else { 2 };
+    let hold = sleep(Duration::from_millis(100) * writers);
+    let call = match w.mode {
+        Mode::Transactional => w.call().doing([hold]),
+        _ => Call::to(STEPS).doing([step("s", [hold])]),
+    };
+    let server = w.probe().pool_size(2).timeout(BRIEF * 6).max_in_flight(200).spawn_capped(CAP).await;
+
+    let (mut ticks, mut heavy, mut quiet) =
+        (tokio::time::interval(Duration::from_millis(10)), vec![], vec![]);
+    for tick in 0..1200 {
+        ticks.tick().await;
+        let call = call.clone().key(tick.to_string());
+        heavy.push(server.send(&call));
+        if tick >= 200 && tick % 50 == 0 {
+            quiet.push(server.send(&call.tenant("quiet")));
+        }
+    }
+    let served = async |calls: Vec<Pending>| join_all(calls).await.iter().flatten().count();
+    let (heavy, quiet) = (served(heavy).await, served(quiet).await);
+    println!("served: {heavy} of the heavy tenant's 1,200 calls, and {quiet} of the quiet tenant's 20");
+    assert!(quiet >= 19 && (30..300).contains(&heavy), "{quiet} and {heavy}");
+}

@@ -1,0 +1,164 @@
+//! MySQL and MariaDB as they are deployed: behind a load balancer, and with strict settings.
+
+use super::{prelude::*, startup::build_error};
+
+places!(
+    [mariadb]
+    a_cancel_that_reaches_another_server_stops_nothing_there,
+    a_step_that_spans_a_renewal_commits_under_snapshot_isolation,
+    statement_logging_fails_the_build_with_the_fix,
+);
+places!(
+    [mariadb mysql]
+    a_timeout_kills_the_statement,
+    everything_works_with_safe_updates,
+    a_waiter_that_wins_holds_up_no_other_key,
+    a_reclaim_of_a_record_that_has_gone_holds_up_no_other_key,
+    a_handler_has_the_lock_timeout_of_its_connection,
+);
+
+async fn a_cancel_that_reaches_another_server_stops_nothing_there(w: World) {
+    let (w, elsewhere) = tokio::join!(w.apart(), Server::mariadb(Fsync::Off));
+    elsewhere.connect().await.execute(&format!("CREATE DATABASE {}", w.db().name())).await.unwrap();
+    // Moves this server's ids ahead of the other's.
+    for _ in 0..10 {
+        w.db().connect().await;
+    }
+    let proxy = w.db().proxy().await;
+    let node = w.probe().url(w.db().url_through(&proxy)).pool_size(1).start().await;
+    let pending = node.send(&Call::to(TRANSACT).doing([w.slow_statement()]));
+    let sleeper = w.running("SELECT SLEEP");
+    eventually("the statement runs", async || w.db().count(&sleeper).await == 1).await;
+    let id = w.db().number(&format!("SELECT CAST(id AS SIGNED) AS v FROM {sleeper}")).await;
+
+    let mut bystander = elsewhere.connect().await;
+    while bystander.numbers("SELECT CAST(CONNECTION_ID() AS SIGNED) AS v").await.unwrap()[0] < id {
+        bystander = elsewhere.connect().await;
+    }
+    let mut watcher = elsewhere.connect().await;
+    watcher.execute("DO GET_LOCK('held', 0)").await.unwrap();
+    proxy.retarget(elsewhere.address());
+    let cancel = async {
+        let waiting = "SELECT count(*) AS v FROM information_schema.processlist WHERE state = 'User lock'";
+        eventually("the bystander waits", async || watcher.numbers(waiting).await.unwrap() == [1]).await;
+        drop(pending);
+        let kills = "SELECT CAST(variable_value AS SIGNED) AS v FROM information_schema.global_status \
+                     WHERE variable_name = 'COM_KILL'";
+        let running = "SELECT count(*) AS v FROM information_schema.processlist WHERE info LIKE 'KILL%'";
+        eventually("a KILL has come and gone", async || {
+            watcher.numbers(kills).await.unwrap() == [1] && watcher.numbers(running).await.unwrap() == [0]
+        })
+        .await;
+        watcher.execute("DO RELEASE_LOCK('held')").await.unwrap();
+    };
+    let (locked, ()) =
+        tokio::join!(bystander.numbers("SELECT CAST(GET_LOCK('held', 60) AS SIGNED) AS v"), cancel);
+    assert_eq!(locked.expect("the bystander's statement should run on"), [1]);
+}
+
+/// The server does not notice that the client of this statement has gone.
+async fn a_timeout_kills_the_statement(w: World) {
+    let node = w.start().await;
+    let pending = node.send(&Call::to(TRANSACT).doing([sql("DO BENCHMARK(10000000000, RAND())")]));
+    let busy = w.running("DO BENCHMARK");
+    eventually("the statement runs", async || w.db().count(&busy).await == 1).await;
+    drop(pending);
+    eventually("the statement ends", async || w.db().count(&busy).await == 0).await;
+}
+
+/// A server with one connection, on which the application has run `statement`.
+async fn after(w: &World, statement: &str) -> Node {
+    let node = w.probe().pool_size(1).start().await;
+    node.send(&Call::to(READ).doing([sql(statement)])).await.executed();
+    node
+}
+
+async fn a_step_that_spans_a_renewal_commits_under_snapshot_isolation(w: World) {
+    let w = w.on(Server::mariadb_with("--innodb-snapshot-isolation=ON").await).await;
+    let node = w.start().await;
+    let read = query("SELECT label AS v FROM effects");
+    let pending =
+        node.send(&Call::to(STEPS).key("key").doing([step("s", [read.clone(), gate("g"), w.effect()])]));
+    w.board.reached("g").await;
+    w.db().execute("UPDATE onceward_records SET lease_until = lease_until + 1").await;
+    w.board.open("g");
+    pending.await.executed();
+
+    // The step's own writes are still checked against its snapshot.
+    let pending = node.send(&Call::to(STEPS).key("late").doing([step("s", [read, gate("late"), bump(1)])]));
+    w.board.reached("late").await;
+    w.db().execute("UPDATE counters SET n = 5").await;
+    w.board.open("late");
+    pending.await.refused(Reason::TransactionConflict);
+}
+
+async fn statement_logging_fails_the_build_with_the_fix(w: World) {
+    let w = w.on(Server::mariadb_with("--log-bin --server-id=1 --binlog-format=STATEMENT").await).await;
+    let error = build_error(w.probe()).await;
+    let fix = error.split('`').find(|part| part.starts_with("SET GLOBAL")).expect(&error);
+    w.db().execute(fix).await;
+    w.start().await.send(&Call::to(STEPS).key("key").doing([step("s", [w.effect()])])).await.executed();
+}
+
+async fn everything_works_with_safe_updates(w: World) {
+    let node = after(&w, "SET SESSION sql_safe_updates = 1").await;
+    let stepping = Call::to(STEPS).key("key");
+    let failing = stepping.doing([step("s", []), fail(Status::unavailable(""))]);
+    node.send(&failing).await.failed(Code::Unavailable);
+    node.send(&stepping).await.executed();
+    node.send(&w.call()).await.executed();
+    assert!(forget(&node, &stepping).await);
+    node.send(&failing).await.failed(Code::Unavailable);
+
+    w.db().execute("UPDATE onceward_records SET expires_at = 0, sweep_at = 0").await;
+    assert_eq!(node.runtime().sweep().await.unwrap(), 2);
+    let setting = query("SELECT CAST(@@sql_safe_updates + 0 AS CHAR) AS v");
+    for call in [w.call(), Call::to(READ)] {
+        assert_eq!(node.send(&call.doing([setting.clone()])).await.executed().notes, ["1"]);
+    }
+}
+
+/// The table is nearly empty, so any lock on a gap in it covers most keys.
+async fn other_keys_are_served(w: &World, node: &Node) {
+    for key in 0..8 {
+        soon("another key is served", node.send(&w.call().key([key]))).await.executed();
+    }
+}
+
+/// InnoDB turns a wait for a row that is rolled back into a lock on the gap where the row was.
+async fn a_waiter_that_wins_holds_up_no_other_key(w: World) {
+    let (node, replica) = (w.start().await, w.start().await);
+    let loser = node.send(&w.call().doing([gate("first"), sleep(BRIEF), fail(Status::unavailable(""))]));
+    w.board.reached("first").await;
+    let _waiter = replica.send(&w.call().doing([gate("second")]));
+    w.blocked(1).await;
+    w.board.open("first");
+    loser.await.failed(Code::Unavailable);
+    w.board.reached("second").await;
+    other_keys_are_served(&w, &node).await;
+}
+
+/// So does a DELETE that finds no row, above READ COMMITTED.
+async fn a_reclaim_of_a_record_that_has_gone_holds_up_no_other_key(w: World) {
+    let (probe, proxy) = w.proxied().await;
+    let node = probe.start().await;
+    node.send(&w.call()).await.executed();
+    w.db().execute("UPDATE onceward_records SET expires_at = 0").await;
+    let trap = proxy.on(Direction::ToServer, b"DELETE FROM", Act::Stall);
+    let _reclaiming = node.send(&w.call().doing([gate("g")]));
+    trap.sprung().await;
+    w.db().execute("TRUNCATE onceward_steps; SET foreign_key_checks = 0; TRUNCATE onceward_records").await;
+    proxy.resume();
+    w.board.reached("g").await;
+    other_keys_are_served(&w, &node).await;
+}
+
+/// With one connection, every claim has a short lock timeout of its own.
+async fn a_handler_has_the_lock_timeout_of_its_connection(w: World) {
+    let node = after(&w, "SET SESSION innodb_lock_wait_timeout = 17").await;
+    let setting = query("SELECT CAST(@@innodb_lock_wait_timeout AS CHAR) AS v");
+    assert_eq!(node.send(&w.call().doing([setting.clone()])).await.executed().notes, ["17"]);
+    w.start().await.send(&w.call().key("elsewhere")).await.executed();
+    node.send(&w.call().key("elsewhere")).await.replayed();
+    assert_eq!(node.send(&Call::to(READ).doing([setting])).await.executed().notes, ["17"]);
+}
