@@ -75,16 +75,12 @@ impl Error {
         matches!(*self.0, Kind::Fault(Fault::Data, _))
     }
 
-    /// Whether the database was cut off, or cannot take work.
-    pub(crate) fn is_unavailable_database(&self) -> bool {
-        matches!(*self.0, Kind::Fault(Fault::Unavailable, _))
-    }
-
-    /// Whether the cause could be anything, a database error that the handler has hidden included.
-    pub(crate) fn is_unexplained(&self) -> bool {
+    /// Whether the state of the handler's connection could be the cause. Handlers often hide a database's
+    /// error in an `INTERNAL` of their own.
+    pub(crate) fn may_be_from_connection(&self) -> bool {
         match &*self.0 {
             Kind::Status(status) => matches!(status.code(), Code::Internal | Code::Unknown),
-            Kind::Fault(fault, _) => matches!(fault, Fault::Other | Fault::Broken),
+            Kind::Fault(fault, _) => !matches!(fault, Fault::Conflict | Fault::Data),
             Kind::Refused(_) => false,
         }
     }

@@ -30,6 +30,7 @@ mod deadline;
 mod dedup;
 mod dispose;
 mod error;
+mod fair_queue;
 mod fault;
 mod header;
 mod invalid;

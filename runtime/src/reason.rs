@@ -47,7 +47,7 @@ reasons! {
     /// The key was first used with another request.
     KeyReused = "KEY_REUSED", InvalidArgument, None;
     /// The key was first used with a request that may or may not be this one: the fingerprint rules
-    /// have changed, or they differ and hold an `Any` of an unknown type.
+    /// have changed, or they differ and hold an `Any` or a nested field of an unknown type.
     KeyUnverifiable = "KEY_UNVERIFIABLE", FailedPrecondition, Earlier;
     /// The call needs a tenant and names no usable one.
     TenantRequired = "TENANT_REQUIRED", Unauthenticated, None;

@@ -1,10 +1,10 @@
 //! Telling the errors that tonic makes up from the answers of a service.
 //!
 //! When a reply is cut short, is too large, or is a proxy's error page, tonic reports a `Status` with
-//! no source, which looks just like one that a handler sent. Only its text differs, so that is what is
-//! matched here. The tests provoke each of these from tonic itself.
+//! no source, which looks just like one that a handler sent. Only its text differs, so that is
+//! matched here, with the codes that it comes under. The tests provoke each of these from tonic itself.
 
-use tonic::Status;
+use tonic::{Code, Status};
 
 /// Why no answer of the service's was read. Either way, the service may have acted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,25 +19,39 @@ pub(crate) enum TransportError {
 
 impl TransportError {
     pub(crate) fn of(status: &Status) -> Option<Self> {
-        const TRUNCATED: [&str; 3] = [
-            "Unexpected EOF decoding stream",
-            "Missing response message",
-            "protocol error: missing grpc-status trailer",
+        use Code::{
+            Cancelled, Internal, OutOfRange, PermissionDenied, ResourceExhausted, Unauthenticated,
+            Unavailable, Unimplemented, Unknown,
+        };
+
+        const TRUNCATED: &[(&str, &[Code])] = &[
+            ("Unexpected EOF decoding stream", &[Internal]),
+            ("Missing response message", &[Internal]),
+            ("protocol error: missing grpc-status trailer", &[Unknown]),
         ];
-        const UNREADABLE: [&str; 7] = [
-            "grpc-status header missing",
-            "protocol error: received message",
-            "h2 protocol error",
-            "Error, decoded message length too large",
-            "Error, encoded message length too large",
-            "Error decompressing",
-            "failed to decode Protobuf message",
+        const UNREADABLE: &[(&str, &[Code])] = &[
+            (
+                "grpc-status header missing",
+                &[Internal, Unauthenticated, PermissionDenied, Unimplemented, Unavailable, Unknown],
+            ),
+            ("protocol error: received message", &[Internal, Unavailable]),
+            (
+                "h2 protocol error",
+                &[Internal, Unavailable, Cancelled, ResourceExhausted, PermissionDenied, Unknown],
+            ),
+            ("Error, decoded message length too large", &[OutOfRange]),
+            ("Error, encoded message length too large", &[OutOfRange]),
+            ("Error decompressing", &[Internal, ResourceExhausted]),
+            // Any of prost's errors begins so, and a handler may quote one in an answer of its own.
+            ("failed to decode Protobuf message", &[Internal]),
         ];
         let message = status.message();
-        let starts_with = |starts: &[&str]| starts.iter().any(|start| message.starts_with(start));
-        if starts_with(&TRUNCATED) {
+        let is_among = |errors: &[(&str, &[Code])]| {
+            errors.iter().any(|(start, codes)| message.starts_with(start) && codes.contains(&status.code()))
+        };
+        if is_among(TRUNCATED) {
             Some(Self::Truncated)
-        } else if !starts_with(&UNREADABLE) {
+        } else if !is_among(UNREADABLE) {
             None
         } else if let Some("429" | "502" | "503" | "504") = http_status(message) {
             Some(Self::Outage)

@@ -106,6 +106,11 @@ pub fn step_result(name: &str) -> Action {
     action(Kind::StepResult(name.into()))
 }
 
+/// Adds `name` to the notes if that step has a result, which it asks for as `()`.
+pub fn has_step(name: &str) -> Action {
+    action(Kind::HasStep(name.into()))
+}
+
 /// Stands for a remote effect: takes `key_for(label)` to the board, and adds it to the notes.
 pub fn remote(label: &str) -> Action {
     action(Kind::Remote(label.into()))

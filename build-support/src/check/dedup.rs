@@ -26,6 +26,7 @@ impl Check<'_> {
         let key = self.key_field();
         let fingerprint = policy.flag("dedup.fingerprint").unwrap_or(true);
         let mut excluded = self.ignored_fields(fingerprint);
+        self.warn_of_hidden_choice(&excluded);
         excluded.extend(key.clone());
         let validate_only = self.validate_only(mode);
 
@@ -134,6 +135,36 @@ impl Check<'_> {
         let request = self.method.input();
         let paths = setting.texts();
         paths.filter_map(|text| self.found(setting, text, path::ignored(&request, text))).collect()
+    }
+
+    /// Outside a oneof, a message that holds only ignored fields counts as not set, so that a trace id's
+    /// header may come and go. Two of those side by side are more likely a choice, such as approve or reject.
+    fn warn_of_hidden_choice(&mut self, ignored: &[Vec<FieldDescriptor>]) {
+        let is_hidden = |path: &&[FieldDescriptor]| {
+            let Some((parent, Kind::Message(message))) = path.last().map(|field| (field, field.kind()))
+            else {
+                return false;
+            };
+            !parent.is_list()
+                && parent.containing_oneof().is_none_or(|oneof| oneof.is_synthetic())
+                && message.fields().all(|field| ignored.contains(&[path, &[field][..]].concat()))
+        };
+        let hidden: Vec<_> = ignored.iter().map(|path| &path[..path.len() - 1]).filter(is_hidden).collect();
+        let mut pairs = hidden.iter().flat_map(|one| hidden.iter().map(move |other| (one, other)));
+        let siblings = pairs.find_map(|(one, other)| {
+            let ((one, above), (other, also_above)) = (one.split_last()?, other.split_last()?);
+            (above == also_above && one != other).then_some((one.name(), other.name()))
+        });
+        if let Some((one, other)) = siblings {
+            self.warn(
+                format!(
+                    "`{}` ignores all that is in `{one}` and `{other}`: a request with only the one set is replayed \
+                     the reply to a request with only the other",
+                    self.method.name()
+                ),
+                "put the two in a oneof, or name them whole in `dedup.ignore_fields` if it does not matter which is set",
+            );
+        }
     }
 
     pub(super) fn found(

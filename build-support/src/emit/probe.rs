@@ -63,10 +63,10 @@ impl Probe {
         for item in syn::parse_file(code).ok()?.items {
             match item {
                 Item::Mod(module) if module.ident == "probe_client" => {
-                    probe.client = Some(users_attributes(&module))
+                    probe.client = Some(users_attributes(&module));
                 }
                 Item::Mod(module) if module.ident == "probe_server" => {
-                    probe.server = Some(ServerStyle::of(&module)?)
+                    probe.server = Some(ServerStyle::of(&module)?);
                 }
                 _ => return None,
             }

@@ -106,7 +106,8 @@ fn include_paths_may_be_given_as_arguments_for_protoc() {
         vec!["-I".to_owned(), vendor.clone()],
         vec!["--experimental_allow_proto3_optional".to_owned(), format!("--proto_path={vendor}")],
     ] {
-        let tonic = arguments.iter().fold(project.tonic(), |tonic, argument| tonic.protoc_arg(argument));
+        let tonic =
+            arguments.iter().fold(project.tonic(), onceward_build::tonic_prost_build::Builder::protoc_arg);
         project.build_with(project.builder().tonic(tonic)).unwrap();
     }
 }

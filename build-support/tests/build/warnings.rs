@@ -90,3 +90,21 @@ fn a_burst_that_was_chosen_for_a_higher_rate() {
         assert_eq!(limit(own), None, "{own}");
     }
 }
+
+#[test]
+fn two_messages_that_are_told_apart_only_by_being_set() {
+    let ignoring = |paths: &str, members: &str| {
+        let fields = format!("string request_id = 1; message Choice {{ string note = 1; }} {members}");
+        warnings("", &format!("{IDEMPOTENT} dedup {{ ignore_fields: [{paths}] }}"), &fields)
+    };
+    let (notes, members) =
+        (r#""approve.note", "reject.note""#, "Choice approve = 2; optional Choice reject = 3;");
+    insta::assert_snapshot!(ignoring(notes, members).unwrap());
+    assert_eq!(ignoring(notes, "oneof verdict { Choice approve = 2; Choice reject = 3; }"), None);
+    assert_eq!(ignoring(r#""approve", "reject""#, members), None);
+    assert_eq!(ignoring(r#""approve.note""#, members), None);
+    assert_eq!(
+        ignoring(r#""approve.token", "reject.token""#, "Header approve = 2; Header reject = 3;"),
+        None
+    );
+}

@@ -48,7 +48,11 @@ where
                     }
                     record
                 }
-                Err(error) => return Err(attempt.store_failed(&error).after_earlier_run(seen)),
+                Err(error) => {
+                    return Err(attempt
+                        .store_failed(&error)
+                        .after_earlier_run(seen || error.follows_earlier_run()));
+                }
             }
         };
         seen = true;

@@ -91,6 +91,10 @@ impl Lease {
         Ok(Ok(Self { valid_until, orders }))
     }
 
+    pub(super) fn has_lapsed(&self) -> bool {
+        Instant::now() >= *self.valid_until.borrow()
+    }
+
     /// Polls `work` only while the lease is certainly ours.
     pub(super) async fn while_held<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let mut changes = self.valid_until.clone();
@@ -105,7 +109,7 @@ impl Lease {
         let (mut work, mut lapse) = (pin!(work), pin!(lapse));
         poll_fn(|cx| {
             // The clock comes first: after a freeze, the handler may be woken before any timer.
-            if Instant::now() >= *self.valid_until.borrow() {
+            if self.has_lapsed() {
                 return Poll::Ready(None);
             }
             match work.as_mut().poll(cx) {

@@ -108,7 +108,7 @@ impl<C: Connection> Reservation<C> {
     ///
     /// # Errors
     ///
-    /// If the database fails, or the stored result is not a `T`.
+    /// If the database fails, or the stored result is not a `T`. Any result reads as `()`.
     pub async fn step_result<T: Message + Default>(&self, name: &str) -> Result<Option<T>> {
         self.steps.find(self.database()?, name).await
     }

@@ -102,9 +102,12 @@ async fn handle(
     };
     let result = result.ok_or_else(timed_out)?;
     trial.end(&result);
-    match result {
+    match result.map_err(|error| error.into_answer(Undone::No)) {
         Ok(response) => Ok(Ok(response)),
-        Err(error) => error.into_answer(Undone::No).map(Err),
+        Err(Ok(status)) => Ok(Err(status)),
+        // A process can freeze in the middle of a poll, and wake to find its step's connection closed.
+        Err(Err(_)) if lease.is_some_and(Lease::has_lapsed) => Err(lease::lost(attempt.method())),
+        Err(Err(refusal)) => Err(refusal),
     }
 }
 

@@ -38,7 +38,7 @@ pub(super) fn on(record: &Record, fingerprint: &Fingerprint, spec: &DedupSpec) -
         }
         Likeness::Unverifiable if spec.fingerprint => {
             let message = "this idempotency key was used with a request that cannot be compared with this one: \
-                           the method's schema has changed, or an `Any` holds a type that the server cannot read";
+                           the method's schema has changed, or it holds an `Any` or a field that the server cannot read";
             return Err(Refusal::new(Reason::KeyUnverifiable, message));
         }
         _ => {}

@@ -76,6 +76,14 @@ pub(super) fn decode<T: Message + Default>(stored: &Bytes) -> Result<T, Unreadab
     T::decode(value).or(Err(other_type))
 }
 
+/// Like [`decode`], but `()` reads a result of any kind: it only asks whether there is one.
+pub(super) fn peek<T: Message + Default>(stored: &Bytes) -> Result<T, Unreadable> {
+    match decode(stored) {
+        Err(Unreadable::OtherType(_)) if matches!(Kind::of::<T>(), Kind::Unit) => Ok(T::default()),
+        decoded => decoded,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::fmt::Debug;

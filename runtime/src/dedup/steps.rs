@@ -114,12 +114,22 @@ impl Steps {
         name: &str,
     ) -> Result<Option<T>> {
         step_names::check(name)?;
-        let mut result = self.results().get(name).cloned();
-        if let Some(claim) = self.claim.as_ref().filter(|_| result.is_none() && self.unknown.load(SeqCst) > 0)
-        {
-            result = database.find_step(claim, name).await.map_err(|error| self.failed(error))?;
+        let stored = self.stored_result(database, name).await?;
+        stored.map(|result| step_result::peek(&result).map_err(|error| unreadable(name, &error))).transpose()
+    }
+
+    async fn stored_result<C: Connection>(
+        &self,
+        database: &Database<C>,
+        name: &str,
+    ) -> Result<Option<Bytes>> {
+        let known = self.results().get(name).cloned();
+        match &self.claim {
+            Some(claim) if known.is_none() && self.unknown.load(SeqCst) > 0 => {
+                database.find_step(claim, name).await.map_err(|error| self.failed(error))
+            }
+            _ => Ok(known),
         }
-        result.map(|result| read(name, &result)).transpose()
     }
 
     pub(super) async fn run<C, T, F>(&self, database: &Database<C>, name: &str, work: F) -> Result<T>
@@ -129,7 +139,8 @@ impl Steps {
         F: for<'a> Lending<&'a mut C, Result<T>> + Send,
     {
         let mut guard = self.names.take(name)?;
-        if let Some(value) = self.find(database, name).await? {
+        if let Some(result) = self.stored_result(database, name).await? {
+            let value = step_result::decode(&result).map_err(|error| unreadable(name, &error))?;
             guard.keep = true;
             return Ok(value);
         }
@@ -204,9 +215,7 @@ impl Drop for HandlerGuard<'_> {
     }
 }
 
-fn read<T: Message + Default>(name: &str, result: &Bytes) -> Result<T> {
-    step_result::decode(result).map_err(|error| {
-        tracing::error!(step = name, "a step's stored result cannot be read: {error}");
-        Error::refused(outcome::lost())
-    })
+fn unreadable(name: &str, error: &step_result::Unreadable) -> Error {
+    tracing::error!(step = name, "a step's stored result cannot be read: {error}");
+    Error::refused(outcome::lost())
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use redis::{AsyncConnectionConfig, RedisResult, ScriptInvocation, Value, aio::MultiplexedConnection};
 
 pub(crate) enum Target {
-    Server(redis::Client),
+    Server(Box<redis::Client>),
     #[cfg(feature = "redis-sentinel")]
     Sentinel(Box<tokio::sync::Mutex<redis::sentinel::SentinelClient>>),
     #[cfg(feature = "redis-cluster")]
@@ -59,7 +59,7 @@ macro_rules! from_clients {
     ($type:ty) => {
         impl From<redis::Client> for $type {
             fn from(client: redis::Client) -> Self {
-                Self::on_target(Target::Server(client))
+                Self::on_target(Target::Server(Box::new(client)))
             }
         }
 

@@ -3,28 +3,34 @@
 //! A decoded request can be fifty times the size of its bytes. So it is decoded once to check it and to
 //! show it to the authorize hook, and again when its handler starts. In between, a call holds only bytes.
 
-use std::{num::NonZero, panic::resume_unwind, sync::Arc};
+use std::{num::NonZero, panic::resume_unwind};
 
 use bytes::Bytes;
 use prost::Message;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::OwnedSemaphorePermit;
 use tonic::{Request, Status};
+
+use crate::fair_queue::FairQueue;
 
 /// Work on a larger request is done on a blocking thread. At this size it takes a few milliseconds at worst.
 const LARGE_REQUEST: usize = 64 << 10;
 
-/// The most bytes of requests that the authorize hook can be looking at, decoded.
+/// The most bytes of small requests, and as many of large ones, that the authorize hook can have decoded.
 const AUTHORIZING: u32 = 16 << 20;
 
 pub(super) struct Decoding {
-    threads: Arc<Semaphore>,
-    authorizing: Semaphore,
+    threads: FairQueue,
+    authorizing_small: FairQueue,
+    authorizing_large: FairQueue,
 }
 
 impl Default for Decoding {
     fn default() -> Self {
-        let threads = std::thread::available_parallelism().map_or(1, NonZero::get);
-        Self { threads: Semaphore::new(threads).into(), authorizing: Semaphore::new(AUTHORIZING as usize) }
+        Self {
+            threads: FairQueue::new(std::thread::available_parallelism().map_or(1, NonZero::get)),
+            authorizing_small: FairQueue::new(AUTHORIZING as usize),
+            authorizing_large: FairQueue::new(AUTHORIZING as usize),
+        }
     }
 }
 
@@ -32,13 +38,14 @@ impl Decoding {
     /// Does `work` on a request of `size` bytes. Only as many large ones are worked on as there are cores.
     pub(super) async fn run<T: Send + 'static>(
         &self,
+        tenant: &str,
         size: usize,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
         if size <= LARGE_REQUEST {
             return work();
         }
-        let thread = self.threads.clone().acquire_owned().await;
+        let thread = self.threads.acquire(tenant, 1).await;
         on_blocking_thread(move || {
             let _held_until_done = thread;
             work()
@@ -47,8 +54,9 @@ impl Decoding {
     }
 
     /// Waits until a request of `size` bytes may stay decoded while the authorize hook runs.
-    pub(super) async fn room_to_authorize(&self, size: usize) -> Option<SemaphorePermit<'_>> {
-        self.authorizing.acquire_many(AUTHORIZING.min(size.try_into().unwrap_or(u32::MAX))).await.ok()
+    pub(super) async fn room_to_authorize(&self, tenant: &str, size: usize) -> OwnedSemaphorePermit {
+        let queue = if size <= LARGE_REQUEST { &self.authorizing_small } else { &self.authorizing_large };
+        queue.acquire(tenant, AUTHORIZING.min(size.try_into().unwrap_or(u32::MAX))).await
     }
 }
 

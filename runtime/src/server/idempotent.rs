@@ -143,17 +143,17 @@ async fn answer<Req: Message + Default + 'static>(
 ) -> Result<Answer, Refusal> {
     let (mut call, Wire(bytes)) = Call::new(method, request);
     let deadline = shared.hooks.admit(shared.plans.of(method), &mut call, started).await?;
-    let tenant = shared.hooks.tenant.is_some().then(|| call.tenant.clone().unwrap_or_default());
-    let permit = shared.load.admit(tenant, bytes.len())?;
+    let tenant = call.tenant.clone().unwrap_or_default();
+    let permit = shared.load.admit(shared.hooks.tenant.is_some().then(|| tenant.clone()), bytes.len())?;
     let prepared = async {
-        let call = match check::<Req>(shared, call, bytes.clone(), &deadline).await? {
+        let call = match check::<Req>(shared, &tenant, call, bytes.clone(), &deadline).await? {
             Ok(call) => call,
             Err(status) => return Ok(Err(status)),
         };
         let (owned, message) = (shared.clone(), bytes.clone());
         let prepare =
             move || Ok::<_, Error>((attempt(&owned, &call, &message, deadline, retention, permit)?, call));
-        match shared.decoding.run(bytes.len(), prepare).await {
+        match shared.decoding.run(&tenant, bytes.len(), prepare).await {
             Ok(prepared) => Ok(Ok(prepared)),
             Err(error) => error.into_answer(Undone::Yes).map(Err),
         }
@@ -171,16 +171,17 @@ async fn answer<Req: Message + Default + 'static>(
 /// Checks that the request decodes, and that the authorize hook allows it. The inner error is the answer if not.
 async fn check<Req: Message + Default + 'static>(
     shared: &Shared,
+    tenant: &str,
     call: Call,
     bytes: Bytes,
     deadline: &Deadline,
 ) -> Result<Result<Call, Status>, Refusal> {
     let (decoding, size) = (&shared.decoding, bytes.len());
     let Some(hook) = &shared.hooks.authorize else {
-        return Ok(decoding.run(size, || decode::<Req>(bytes).map(drop)).await.map(|()| call));
+        return Ok(decoding.run(tenant, size, || decode::<Req>(bytes).map(drop)).await.map(|()| call));
     };
-    let _room = decoding.room_to_authorize(size).await;
-    match decoding.run(size, || decode::<Req>(bytes)).await {
+    let _room = decoding.room_to_authorize(tenant, size).await;
+    match decoding.run(tenant, size, || decode::<Req>(bytes)).await {
         Ok(message) => Ok(authorize(hook, call, message, deadline).await?.map(|(call, _)| call)),
         Err(status) => Ok(Err(status)),
     }

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
+use futures_util::future::{MaybeDone, join_all, maybe_done};
 use tokio::{
     task::AbortHandle,
     time::{sleep, timeout},
@@ -22,6 +22,9 @@ use crate::{
 
 /// The longest that a store may take to find or forget a record.
 const KEY_LIMIT: Duration = Duration::from_secs(30);
+
+/// How long a look-up waits for the other stores, if one has the record.
+const SLOW_STORE: Duration = Duration::from_secs(1);
 
 /// The longest that a sweep of one store may take. The next one goes on with what is left.
 const SWEEP_LIMIT: Duration = Duration::from_secs(60 * 60);
@@ -76,15 +79,18 @@ impl Stores {
     pub(super) async fn lookup(&self, method: Method, key: RecordKey) -> Result<Option<Record>, StoreError> {
         let get = |store: Arc<dyn Store>| {
             let key = key.clone();
-            limited(KEY_LIMIT, async move { store.get(&key).await })
+            maybe_done(Box::pin(limited(KEY_LIMIT, async move { store.get(&key).await })))
         };
-        let mut answers: FuturesUnordered<_> = self.of(method).into_iter().map(get).collect();
+        let mut reads: Vec<_> = self.of(method).into_iter().map(get).collect();
+        let has_record = |read: &mut MaybeDone<_>| matches!(read, MaybeDone::Done(Ok(Some(_))));
+        while timeout(SLOW_STORE, join_all(&mut reads)).await.is_err() && !reads.iter_mut().any(has_record) {}
+
         let mut result = Ok(None);
-        while let Some(answer) = answers.next().await {
-            match answer {
-                Ok(Some(_)) => return answer,
-                Ok(None) => {}
-                Err(_) => result = answer,
+        for read in reads {
+            match read {
+                MaybeDone::Done(Ok(Some(record))) => return Ok(Some(record)),
+                MaybeDone::Done(Err(error)) => result = Err(error),
+                _ => {}
             }
         }
         result

@@ -127,6 +127,11 @@ impl StoreError {
     pub fn new(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         Self(error.into())
     }
+
+    /// Whether the store had found an earlier attempt with the key before it failed.
+    pub(crate) fn follows_earlier_run(&self) -> bool {
+        self.0.downcast_ref::<sql::SqlError>().is_some_and(|error| error.follows_earlier_run)
+    }
 }
 
 impl fmt::Display for StoreError {

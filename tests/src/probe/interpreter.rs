@@ -92,10 +92,15 @@ impl Run<'_> {
                 self.reply.notes.push(result);
             }
             Kind::UnitStep(block) => {
-                needed(self.reservation)?.unit_step(&block.name, self.work(block)).await?
+                needed(self.reservation)?.unit_step(&block.name, self.work(block)).await?;
             }
             Kind::StepResult(name) => {
                 self.reply.notes.extend(needed(self.reservation)?.step_result(name).await?);
+            }
+            Kind::HasStep(name) => {
+                self.reply
+                    .notes
+                    .extend(needed(self.reservation)?.unit_result(name).await?.map(|()| name.clone()));
             }
             Kind::Remote(label) => {
                 let key = needed(self.reservation)?.key_for(label);
@@ -163,6 +168,9 @@ pub(super) trait Reserved: Sync {
     fn step_result<'a>(&'a self, _: &'a str) -> BoxFuture<'a, Result<Option<String>>> {
         Box::pin(async { Ok(None) })
     }
+    fn unit_result<'a>(&'a self, _: &'a str) -> BoxFuture<'a, Result<Option<()>>> {
+        Box::pin(async { Ok(None) })
+    }
     fn step<'a>(&'a self, _: &'a str, _: Work<'a>, _: String) -> BoxFuture<'a, Result<String>> {
         Box::pin(async { Err(no_steps()) })
     }
@@ -205,6 +213,10 @@ impl<C: Connection + Sql> Reserved for WithSteps<'_, C> {
     }
 
     fn step_result<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Option<String>>> {
+        Box::pin(self.0.step_result(name))
+    }
+
+    fn unit_result<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Option<()>>> {
         Box::pin(self.0.step_result(name))
     }
 

@@ -33,7 +33,7 @@ const ANY_VALUE: u32 = 2;
 pub struct Canonical {
     /// Valid protobuf.
     pub form: Vec<u8>,
-    /// Whether it holds an `Any` that could not be read, and was copied as it came.
+    /// Whether it holds an `Any` or an unknown field that was copied as it came, and may have other encodings.
     pub is_opaque: bool,
 }
 
@@ -106,6 +106,8 @@ impl<'a> Writer<'a> {
             else {
                 for occurrence in run {
                     let unknown = self.item(occurrence)?;
+                    // It may be a map or a message, whose parts an encoder can write in any order.
+                    self.is_opaque |= unknown.is_nested() && (count > 1 || could_be_message(unknown.value));
                     self.out.extend_from_slice(unknown.bytes);
                 }
                 continue;
@@ -250,4 +252,8 @@ impl<'a> Writer<'a> {
         }
         Ok(())
     }
+}
+
+fn could_be_message(mut bytes: &[u8]) -> bool {
+    !bytes.is_empty() && std::iter::from_fn(|| wire::next(&mut bytes).transpose()).all(|field| field.is_ok())
 }

@@ -1,5 +1,7 @@
 //! A field's place in a buffer, for putting fields in order.
 
+use prost::encoding::{WireType, decode_key};
+
 use crate::wire::{self, Item, Malformed};
 
 /// One field on the wire. It is kept small, because a request can have one for every two bytes.
@@ -22,9 +24,19 @@ impl Occurrence {
     }
 
     /// The key of a map's entry that we have written, and so comes first. A default key is empty.
+    ///
+    /// Sorting calls this for each comparison, so it reads no more of the entry than the key.
     pub(super) fn map_key(self, buffer: &[u8]) -> &[u8] {
-        let entry = self.item(buffer).ok().filter(Item::is_nested);
-        let first = entry.and_then(|mut entry| wire::next(&mut entry.value).ok()?);
-        first.filter(|first| first.number == 1).map_or(&[], |key| key.value)
+        let key = || {
+            let mut rest = &buffer[self.offset as usize..];
+            let mut fields = match decode_key(&mut rest).ok()? {
+                (_, WireType::LengthDelimited) => self.item(buffer).ok()?.value,
+                (_, WireType::StartGroup) => rest,
+                _ => return None,
+            };
+            let (1, _) = decode_key(&mut { fields }).ok()? else { return None };
+            Some(wire::next(&mut fields).ok()??.value)
+        };
+        key().unwrap_or_default()
     }
 }

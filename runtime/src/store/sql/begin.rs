@@ -16,8 +16,8 @@ pub struct Begin {
     pub(super) isolation: Option<Isolation>,
     /// How long it waits for a connection in a crowd.
     pub(super) patience: Option<Duration>,
-    /// Whether a wait for a lock fails almost at once, until [`RestoreLockTimeout`](super::engine::Command::RestoreLockTimeout).
-    pub(super) short_lock_timeout: bool,
+    /// Present if the transaction is to claim a key, and hold it while a handler runs.
+    pub(super) claim: Option<KeyClaim>,
     timeout: Option<Instant>,
     idle: Duration,
 }
@@ -34,6 +34,15 @@ pub(super) enum Purpose {
     Migrate,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub(super) struct KeyClaim {
+    /// The id of the key's record.
+    #[cfg_attr(not(any(feature = "mysql", feature = "mariadb")), allow(dead_code))]
+    pub(super) id: [u8; 32],
+    /// If not, a claim that meets a rival's fails at once, or after the shortest wait that the engine has.
+    pub(super) may_wait: bool,
+}
+
 impl Begin {
     pub(crate) fn for_handler(tenant: Arc<str>, isolation: Option<Isolation>, timeout: Instant) -> Self {
         Self {
@@ -41,7 +50,7 @@ impl Begin {
             tenant,
             isolation,
             patience: None,
-            short_lock_timeout: false,
+            claim: None,
             timeout: Some(timeout),
             idle: Duration::MAX,
         }
@@ -50,15 +59,7 @@ impl Begin {
     /// A transaction of our own. Each of its statements must see the latest commit.
     pub(super) fn own(purpose: Purpose, tenant: &str) -> Self {
         let (isolation, idle) = (Some(Isolation::ReadCommitted), Duration::from_secs(30));
-        Self {
-            purpose,
-            tenant: tenant.into(),
-            isolation,
-            patience: None,
-            short_lock_timeout: false,
-            timeout: None,
-            idle,
-        }
+        Self { purpose, tenant: tenant.into(), isolation, patience: None, claim: None, timeout: None, idle }
     }
 
     pub(crate) fn idle_at_most(self, limit: Duration) -> Self {

@@ -13,10 +13,9 @@ use tokio::{
 use super::{
     Begin, Connection, SqlError,
     begin::Purpose,
-    fair_queue::FairQueue,
     pool::{Borrowed, CONNECT_LIMIT, Loan, Source},
 };
-use crate::{dispose::Disposable, error::BoxError, fault::Fault};
+use crate::{dispose::Disposable, error::BoxError, fair_queue::FairQueue, fault::Fault};
 
 /// How long upkeep waits for a busy pool before it also tries the spare connection.
 const PATIENCE: Duration = Duration::from_millis(20);
@@ -62,7 +61,7 @@ impl<C: Connection> Checkout<C> {
     /// Tenants take turns to get there, so it is the calls of the tenant with the longest queue that leave.
     pub(super) async fn get(&self, begin: &Begin) -> Result<(Borrowed<C>, WriteTurn), SqlError> {
         let place = OptionFuture::from(
-            begin.patience.map(|patience| timeout(patience, self.front.acquire(&begin.tenant))),
+            begin.patience.map(|patience| timeout(patience, self.front.acquire(&begin.tenant, 1))),
         );
         let _place = place.await.transpose().map_err(|_| SqlError::new(Fault::Unavailable, Crowded))?;
         self.wait(begin.purpose).await

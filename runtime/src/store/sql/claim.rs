@@ -1,19 +1,15 @@
 //! Claiming a key: bidding for it until the bid wins, or meets a live record.
 
 use std::{
-    sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::Duration,
 };
 
-use futures_util::future::OptionFuture;
-use tokio::{
-    sync::{Mutex, Semaphore},
-    time::{Instant, sleep},
-};
+use tokio::time::sleep;
 
 use super::{
     Begin, Connection, Database, SqlError, Transaction,
-    begin::Purpose,
+    begin::{KeyClaim, Purpose},
     engine::Command,
     query::Value,
     recent::Recent,
@@ -26,12 +22,6 @@ use crate::{
     store::{Claim, Owner, Record, State},
     supervise::Stage,
 };
-
-/// The least time between two polls for a locked key, among all the calls of a runtime.
-const POLL_PAUSE: Duration = Duration::from_millis(20);
-
-/// How often a call gives a claim up to be rid of a gap lock. A slow server can look like a wait.
-const GAP_LOCK_RETRIES: u8 = 3;
 
 /// How the next try at a key goes.
 #[derive(Clone, Copy)]
@@ -64,32 +54,13 @@ impl Bid {
     }
 }
 
-/// Keeps the duplicates of calls that are running on other replicas to half of the pool.
-///
-/// A claim waits in the database, on a connection, for as long as its rival's handler runs, and nothing
-/// shows beforehand that it will. So a claim needs a permit to be sent that way. One without a permit
-/// has a short lock timeout, and if it meets a lock, it polls.
-pub(super) struct LockWaits {
-    permits: Semaphore,
-    /// Held by the one call that is polling.
-    polling: Mutex<()>,
-}
-
-impl LockWaits {
-    pub(super) fn new(pool_size: usize) -> Self {
-        let permits = (pool_size / 2).saturating_sub(1).min(Semaphore::MAX_PERMITS);
-        Self { permits: Semaphore::new(permits), polling: Mutex::default() }
-    }
-}
-
 /// One transactional call's bids, and what it has learnt from those so far.
 struct Bidder<'a, C> {
     database: &'a Database<C>,
     claim: &'a Claim,
     begin: Begin,
     undoable: bool,
-    has_met_lock: AtomicBool,
-    gap_lock_retries: AtomicU8,
+    has_met_rival: AtomicBool,
 }
 
 impl<C: Connection> Database<C> {
@@ -102,9 +73,9 @@ impl<C: Connection> Database<C> {
         begin: Begin,
         undoable: bool,
     ) -> Result<Result<Transaction<C>, Record>, SqlError> {
-        let (has_met_lock, gap_lock_retries) = (false.into(), 0.into());
-        let bidder = Bidder { database: self, claim, begin, undoable, has_met_lock, gap_lock_retries };
-        self.bid_until_decided(claim, replacing, |bid| bidder.bid(bid)).await
+        let bidder = Bidder { database: self, claim, begin, undoable, has_met_rival: false.into() };
+        let decided = self.bid_until_decided(claim, replacing, |bid| bidder.bid(bid)).await;
+        decided.map_err(|error| error.after_earlier_run(bidder.has_met_rival.load(Relaxed)))
     }
 
     /// Bids until one wins or meets a live record. `attempt` returns what it won, or what it found in
@@ -133,7 +104,12 @@ impl<C: Connection> Database<C> {
                     return Ok(Err(record));
                 }
                 Some(Found::Live(_) | Found::Nothing) => bid = Bid::Insert,
-                Some(Found::Expired) => bid = Bid::Reclaim,
+                Some(Found::Expired { may_be_unfinished }) => {
+                    if may_be_unfinished {
+                        self.report_if_unfinished(claim).await?;
+                    }
+                    bid = Bid::Reclaim;
+                }
                 None => {}
             }
             rounds += 1;
@@ -170,7 +146,8 @@ impl<C: Connection> Database<C> {
         claim.progress.enter(Stage::Cancellable);
         let begin = Begin::own(Purpose::Write, claim.key().tenant()).with_patience(claim.patience);
         let lock = self.statements.lock_shared.of(claim, &[("holder", Value::blob(record.owner.as_bytes()))]);
-        Ok(self.run(begin, [Command::Query(lock)]).await?.row.is_some())
+        let locked = self.run(begin, [Command::Query(lock)]).await;
+        Ok(locked.map_err(|error| error.after_earlier_run(true))?.row.is_some())
     }
 }
 
@@ -185,60 +162,43 @@ impl<C: Connection> Bidder<'_, C> {
                 None => bid,
             },
         };
-        let mut polling = OptionFuture::from(self.has_met_lock.load(Relaxed).then_some(async {
-            let polling = database.lock_waits.polling.lock().await;
-            sleep(POLL_PAUSE).await;
-            polling
-        }))
-        .await;
+        let has_met_rival = self.has_met_rival.load(Relaxed);
+        let permit = if has_met_rival { database.lock_waits.permit_or_pause().await } else { None };
         let mut session = database.check_out(&self.begin).await?;
         if let Some(record) = database.glance(&mut session, bid, claim).await? {
             return Ok(Err(Found::Live(record)));
         }
 
-        let permit = database.lock_waits.permits.try_acquire().ok();
-        polling.take_if(|_| permit.is_some());
-        let must_not_wait = permit.is_none() && !C::DIALECT.single_writer;
-        let sent = self.send(&mut session, bid, must_not_wait).await;
-        if must_not_wait && sent.as_ref().is_err_and(|error| error.fault == Fault::Conflict) {
-            self.has_met_lock.store(true, Relaxed);
+        // Trying for a named lock costs nothing, so with one, a first bid never waits.
+        let permit =
+            permit.or_else(|| C::DIALECT.key_lock.is_none().then(|| database.lock_waits.permit())?);
+        let may_wait = permit.is_some() || C::DIALECT.single_writer;
+        let sent = session.exchange(self.commands(bid, may_wait)).await;
+        drop(permit);
+        if !may_wait && sent.as_ref().is_err_and(|error| error.fault == Fault::Conflict) {
+            self.has_met_rival.store(true, Relaxed);
         }
-        drop((permit, polling));
-        match sent? {
-            Sent::WonAfterWait if self.gap_lock_retries.fetch_add(1, Relaxed) < GAP_LOCK_RETRIES => {
-                // The gap lock would block other keys for as long as the handler runs.
-                session.roll_back().await;
-                Ok(Err(Found::Nothing))
-            }
-            Sent::Won | Sent::WonAfterWait => Ok(Ok(Transaction::new(session, database.statements.clone()))),
-            Sent::Lost => {
-                // A statement of its own, to see a rival that committed while the bid waited.
-                let read = Command::Query(database.statements.read.of(claim, &[]));
-                Ok(Err(session.exchange(vec![read, Command::Rollback]).await?.row.into()))
-            }
+        if sent?.count == 1 {
+            return Ok(Ok(Transaction::new(session, database.statements.clone())));
         }
+        // A statement of its own, to see a rival that committed while the bid waited.
+        let read = Command::Query(database.statements.read.of(claim, &[]));
+        let found = Found::from(session.exchange(vec![read, Command::Rollback]).await?.row);
+        self.has_met_rival.fetch_or(matches!(found, Found::Nothing), Relaxed);
+        Ok(Err(found))
     }
 
     /// Begins the handler's transaction, and places the bid in it.
-    async fn send(&self, session: &mut Session<C>, bid: Bid, must_not_wait: bool) -> Result<Sent, SqlError> {
+    fn commands(&self, bid: Bid, may_wait: bool) -> Vec<Command> {
         let mut begin = self.begin.clone();
-        begin.short_lock_timeout = must_not_wait;
+        begin.claim = Some(KeyClaim { id: *self.claim.key().id(), may_wait });
         let mut commands = self.database.opening(begin);
-        // The server does not say whether a statement has waited, so the bid is timed against BEGIN.
-        let mut expected_by = None;
-        if C::DIALECT.locks_gaps && matches!(bid, Bid::Insert) {
-            let started = Instant::now();
-            session.exchange(std::mem::take(&mut commands)).await?;
-            expected_by = Some(Instant::now() + started.elapsed() * 5 + Duration::from_millis(25));
-        }
+        let key_lock = C::DIALECT.key_lock.as_ref();
+        commands.extend(key_lock.filter(|_| may_wait).map(|lock| Command::Script(lock.wait.into())));
         bid.place(&mut commands, &self.database.statements, self.claim, "spent");
-        commands.extend(must_not_wait.then_some(Command::RestoreLockTimeout));
+        commands.extend((key_lock.is_none() && !may_wait).then_some(Command::RestoreLockTimeout));
         commands.extend(self.undoable.then_some(MARK));
-        Ok(match session.exchange(commands).await?.count {
-            1 if expected_by.is_some_and(|expected| Instant::now() > expected) => Sent::WonAfterWait,
-            1 => Sent::Won,
-            _ => Sent::Lost,
-        })
+        commands
     }
 
     /// Begins a transaction of our own, which queues for its connection as the handler's would.
@@ -283,12 +243,4 @@ impl<C: Connection> Bidder<'_, C> {
         session.roll_back().await;
         Ok(Some(obstacle))
     }
-}
-
-/// What became of a transactional bid.
-enum Sent {
-    Won,
-    /// It seems to have waited for a rival that rolled back, on an engine where that leaves a gap lock.
-    WonAfterWait,
-    Lost,
 }

@@ -61,8 +61,8 @@ pub struct Dialect {
     pub(super) single_writer: bool,
     /// Whether there is a network between us and the database, so that a connection can go silent.
     pub(super) is_remote: bool,
-    /// Whether a wait for a row that is then rolled back leaves a lock on the gap where it was.
-    pub(super) locks_gaps: bool,
+    /// Present if rivals for a key meet at a named lock, which BEGIN tries for, and not at its row.
+    pub(super) key_lock: Option<KeyLock>,
     /// The time of this statement in Unix milliseconds.
     pub(super) now: &'static str,
     /// What goes around an INSERT's table and values for it to skip a key that is taken.
@@ -84,6 +84,13 @@ pub struct Dialect {
     pub(super) count_waiting_commits: Option<&'static str>,
 }
 
+pub(super) struct KeyLock {
+    /// A condition that is false if this transaction tried for its key's lock and did not get it.
+    pub(super) is_held: &'static str,
+    /// Waits for that lock for a while.
+    pub(super) wait: &'static str,
+}
+
 /// What an engine found out at start-up.
 #[derive(Clone, Debug, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a finding of its own")]
@@ -93,9 +100,10 @@ pub struct Survey {
     /// Whether a query sent outside any transaction sees only what has committed, and leaves nothing open.
     pub(super) reads_alone: bool,
     /// Whether a cancel request is unsafe, because a pooler may be there. The driver hangs up as soon
-    /// as it has sent one, and that can crash `PgBouncer` 1.18 for all its clients. On MySQL, it is
-    /// unsafe if the server has no named locks to tell our session by.
+    /// as it has sent one, and that can crash `PgBouncer` 1.18 for all its clients.
     pub(super) shuns_cancels: bool,
+    /// Whether MySQL's `GET_LOCK` is unavailable. No statement can then be cancelled safely.
+    pub(super) lacks_named_locks: bool,
     /// Whether the server can look for a vanished client in the middle of a statement.
     pub(super) checks_client: bool,
     /// The limits that the connection has already. Ours never loosen them.
@@ -119,7 +127,7 @@ pub enum Command {
     Query(Query),
     /// A write that fails unless it finds its row.
     MustMatch(Query),
-    /// Undoes [`Begin::short_lock_timeout`].
+    /// Follows a claim that was not allowed to wait, on an engine with no [`KeyLock`].
     RestoreLockTimeout,
     Commit,
     Rollback,
@@ -232,6 +240,8 @@ pub(super) async fn within<T>(limit: Option<Duration>, work: impl Future<Output 
 pub struct SqlError {
     pub(crate) fault: Fault,
     pub(crate) commit: Commit,
+    /// Whether another attempt with the key had been seen to have run, or to be running.
+    pub(crate) follows_earlier_run: bool,
     source: BoxError,
 }
 
@@ -248,7 +258,7 @@ pub(crate) enum Commit {
 
 impl SqlError {
     pub(super) fn new(fault: Fault, source: impl Into<BoxError>) -> Self {
-        Self { fault, commit: Commit::NotReached, source: source.into() }
+        Self { fault, commit: Commit::NotReached, follows_earlier_run: false, source: source.into() }
     }
 
     /// Notes the command that failed.
@@ -269,6 +279,10 @@ impl SqlError {
             }
             _ => self,
         }
+    }
+
+    pub(super) fn after_earlier_run(self, known: bool) -> Self {
+        Self { follows_earlier_run: self.follows_earlier_run || known, ..self }
     }
 
     /// For a transaction that wrote nothing, whose COMMIT makes no difference.

@@ -9,8 +9,8 @@ use tokio::{
 
 use super::{
     Connection,
-    engine::{Command, Interrupt, Survey},
-    pool::{PING_LIMIT, Source},
+    engine::{ANSWER_LIMIT, Command, Interrupt, Survey},
+    pool::Source,
     query::{Column, Statement},
 };
 use crate::{error::BoxError, fault::Fault, throttle::Throttle};
@@ -18,12 +18,26 @@ use crate::{error::BoxError, fault::Fault, throttle::Throttle};
 /// How often the database is asked whether commits are still waiting.
 const COMMIT_POLL: Duration = Duration::from_millis(500);
 
+/// How old a commit must be for the database to count it as waiting, and a little more.
+const COMMIT_AGE: Duration = Duration::from_millis(1100);
+
+/// How many polls in a row may fail before the commits that were waiting are given up.
+const FAILED_POLLS: u8 = 2;
+
 pub(super) struct Health<C> {
     pub(super) pool: Arc<dyn Source<C>>,
     closing_idle: Throttle,
     closing_suspects: Throttle,
-    /// Whether commits were waiting, and when the database said so.
-    commits_waiting: Mutex<Option<(bool, Instant)>>,
+    last_poll: Mutex<Option<CommitPoll>>,
+}
+
+/// What the database last said of waiting commits.
+#[derive(Clone, Copy)]
+struct CommitPoll {
+    asked: Instant,
+    waiting: bool,
+    /// How many polls have failed since it said so.
+    failures: u8,
 }
 
 impl<C: Connection> Health<C> {
@@ -32,7 +46,7 @@ impl<C: Connection> Health<C> {
             pool,
             closing_idle: Throttle::new(Duration::from_secs(1)),
             closing_suspects: Throttle::new(Duration::from_millis(100)),
-            commits_waiting: Mutex::default(),
+            last_poll: Mutex::default(),
         })
     }
 
@@ -61,26 +75,35 @@ impl<C: Connection> Health<C> {
     /// cancelled the wait, others would see a commit that a failover can lose. So the connection keeps
     /// its place in the pool until this returns.
     pub(super) async fn until_no_commit_waits(&self) {
-        while self.commits_are_waiting().await {
+        sleep(COMMIT_AGE).await;
+        while self.commits_wait_after(Instant::now()).await {
             sleep(COMMIT_POLL).await;
         }
     }
 
-    async fn commits_are_waiting(&self) -> bool {
+    /// Asks the database, unless another has done so since `since` or has lately heard that they do.
+    async fn commits_wait_after(&self, since: Instant) -> bool {
         let Some(sql) = C::DIALECT.count_waiting_commits else { return false };
-        let mut last = self.commits_waiting.lock().await;
-        if let Some((waiting, _)) = last.filter(|(_, asked)| asked.elapsed() < COMMIT_POLL) {
-            return waiting;
+        let mut last = self.last_poll.lock().await;
+        let is_recent =
+            |poll: &CommitPoll| poll.asked >= since || poll.waiting && poll.asked.elapsed() < COMMIT_POLL;
+        if let Some(poll) = last.filter(is_recent) {
+            return poll.waiting;
         }
-        let count = timeout(PING_LIMIT, self.count_on_new_connection(sql)).await;
-        let waiting = matches!(count, Ok(Ok(1..)));
-        if waiting && !matches!(*last, Some((true, _))) {
+        let (asked, waited) = (Instant::now(), last.filter(|poll| poll.waiting));
+        let poll = match (timeout(ANSWER_LIMIT, self.count_on_new_connection(sql)).await, waited) {
+            (Ok(Ok(count)), _) => CommitPoll { asked, waiting: count > 0, failures: 0 },
+            (_, Some(CommitPoll { failures: failures @ ..FAILED_POLLS, .. })) => {
+                CommitPoll { asked, waiting: true, failures: failures + 1 }
+            }
+            _ => CommitPoll { asked, waiting: false, failures: 0 },
+        };
+        if poll.waiting && waited.is_none() {
             tracing::warn!(
                 "commits are waiting for a synchronous standby, and keep their connections until it answers"
             );
         }
-        *last = Some((waiting, Instant::now()));
-        waiting
+        last.insert(poll).waiting
     }
 
     /// The pool's connections may all be among those that wait.

@@ -15,8 +15,8 @@ mod database;
 mod engine;
 #[cfg(any(feature = "sqlite-system", feature = "postgres", feature = "mysql", feature = "mariadb"))]
 mod engines;
-mod fair_queue;
 mod health;
+mod lock_waits;
 pub mod migrations;
 mod pool;
 mod query;

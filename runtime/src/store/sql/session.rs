@@ -111,7 +111,8 @@ impl<C: Connection> Session<C> {
     /// Runs a query with no transaction around it, where the survey allows that.
     pub(super) async fn read_alone(&mut self, query: Query) -> Result<Option<Row>, SqlError> {
         let reply = within(Some(ANSWER_LIMIT), self.exchange(vec![Command::Query(query)])).await;
-        let reply = reply.inspect_err(|error| self.failed(error))??;
+        // The query may be waiting for a lock on the table, so it is left to the clean-up to cancel it.
+        let reply = reply.inspect_err(|error| self.health.connection_failed(error.fault, error))??;
         self.state = State::Clean;
         Ok(reply.row)
     }
@@ -132,12 +133,7 @@ impl<C: Connection> Session<C> {
 
     /// The code that had the connection has failed with `error`.
     pub(super) fn borrower_failed(&mut self, error: &Error) {
-        if error.is_unavailable_database() {
-            self.is_unfit = true;
-            self.health.connection_failed(Fault::Unavailable, error);
-        } else if error.is_unexplained() {
-            self.is_unfit |= self.health.may_close_suspect();
-        }
+        self.is_unfit |= error.may_be_from_connection() && self.health.may_close_suspect();
     }
 
     /// Ends the transaction, if there still is one. If that fails, closing the connection does.
@@ -155,7 +151,8 @@ impl<C: Connection> Session<C> {
     async fn clean_up(mut self, state: State, interrupt: Interrupt) {
         if interrupt.is_raised() {
             let health = self.health.clone();
-            let may_cancel = state != State::Committing && !self.survey.shuns_cancels;
+            let is_unsafe = self.survey.shuns_cancels || self.survey.lacks_named_locks;
+            let may_cancel = state != State::Committing && !is_unsafe;
             let cancel = may_cancel.then_some(Cancel { pool: &*health.pool, interrupt: &interrupt });
             if timeout(CLEAN_UP_LIMIT, self.connection().interrupt(cancel)).await != Ok(true) {
                 if state == State::Committing {

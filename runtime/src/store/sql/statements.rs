@@ -35,6 +35,7 @@ pub(super) struct Statements {
     pub(super) evict: Arc<Statement>,
     /// Misses if a rival has reclaimed the key since we saw it expired. Steps go with their record.
     pub(super) delete_expired: Arc<Statement>,
+    /// Finds nothing while a rival has the key's named lock. A serializable read would wait for its row.
     pub(super) read: Arc<Statement>,
     /// Misses if the handler ended our transaction, for the claim went with it.
     pub(super) complete_claim: Arc<Statement>,
@@ -74,6 +75,7 @@ impl Statements {
     pub(super) fn new(dialect: &Dialect, survey: &Survey, schema: &str) -> Self {
         let Dialect { now, insert_or_skip: (insert, or_skip), id_after_steps, step_lock, .. } = dialect;
         let (for_update, skip_locked) = dialect.row_locks;
+        let has_key = dialect.key_lock.as_ref().map_or("TRUE", |lock| lock.is_held);
         let (records, steps) = ("{schema}onceward_records", "{schema}onceward_steps");
         let read = |columns: &'static [Column], sql: &str| {
             Statement::new(&sql.replace("{records}", records).replace("{now}", now), schema, columns)
@@ -107,7 +109,7 @@ impl Statements {
                 "{insert} {records} (id, tenant, method, idempotency_key, state, fingerprint, owner, \
                  created_at, lease_until, expires_at, sweep_at) \
                  SELECT $id, $tenant, $method, $key, $state, $fingerprint, $owner, \
-                 t, t + $lease, t + $lease + $retention, t + $ttl FROM (SELECT {now} AS t) AS clock WHERE TRUE {or_skip}"
+                 t, t + $lease, t + $lease + $retention, t + $ttl FROM (SELECT {now} AS t) AS clock WHERE {has_key} {or_skip}"
             )),
             take_over: write(&format!(
                 "UPDATE {records} SET state = $state, owner = $owner, {lease}, sweep_at = {now} + $ttl WHERE {vacant}"
@@ -118,7 +120,7 @@ impl Statements {
                 &[Text, Blob, Blob, Blob, Int, Int, Int, Int],
                 &format!(
                     "SELECT state, fingerprint, owner, outcome, created_at, lease_until, expires_at, {now} \
-                     FROM {records} WHERE id = $id"
+                     FROM {records} WHERE id = $id AND {has_key}"
                 ),
             ),
             complete_claim: write(dialect.complete_claim.unwrap_or(&complete("'spent'"))),
@@ -173,7 +175,10 @@ impl Statements {
 /// What [`Statements::read`] found.
 pub(super) enum Found {
     Nothing,
-    Expired,
+    Expired {
+        /// As in [`MAY_BE_UNFINISHED`].
+        may_be_unfinished: bool,
+    },
     Live(Record),
 }
 
@@ -181,7 +186,7 @@ impl Found {
     pub(super) fn live(self) -> Option<Record> {
         match self {
             Self::Live(record) => Some(record),
-            Self::Nothing | Self::Expired => None,
+            Self::Nothing | Self::Expired { .. } => None,
         }
     }
 }
@@ -201,7 +206,8 @@ impl From<Option<Row>> for Found {
         let between =
             |from: i64, to: i64| Duration::from_millis(to.saturating_sub(from).try_into().unwrap_or(0));
         if expires_at <= now {
-            return Self::Expired;
+            let is = |state| row[0] == Some(Value::text(state));
+            return Self::Expired { may_be_unfinished: is("reserved") || is("released") && lease_until > 0 };
         }
         let owner = blob(2).and_then(|bytes| bytes.as_ref().try_into().ok());
         let state = match (&row[0], owner) {

@@ -14,7 +14,7 @@ use super::{
     query::{Statement, Value},
     statements::SWEEP_BATCH,
 };
-use crate::{fault::Fault, telemetry};
+use crate::{fault::Fault, store::Claim, telemetry};
 
 impl<C: Connection> Database<C> {
     /// Returns how many records it deleted.
@@ -39,6 +39,16 @@ impl<C: Connection> Database<C> {
             from = pass.pause().await;
         }
         Ok(total)
+    }
+
+    /// Reports the expired record of `claim`'s key if it has steps. A retry is about to delete it in the sweep's place.
+    pub(super) async fn report_if_unfinished(&self, claim: &Claim) -> Result<(), SqlError> {
+        let (key, count) = (claim.key(), Command::Query(self.statements.count_steps.of(claim, &[])));
+        let steps = self.run(Begin::own(Purpose::Read, key.tenant()), [count]).await?.number();
+        if steps > 0 {
+            report_unfinished(key.method(), key.tenant(), &key.key().escape_ascii().to_string(), steps);
+        }
+        Ok(())
     }
 
     async fn sweep_batch(&self, from: i64) -> Result<Pass, SqlError> {
@@ -84,15 +94,7 @@ impl<C: Connection> Database<C> {
         let keep = unfinished && now < expires_at;
         if unfinished && !keep {
             // Before the delete, so that a crash repeats this line rather than loses it.
-            tracing::warn!(
-                method,
-                tenant,
-                key,
-                steps,
-                "deleting the record of an unfinished call: nothing has completed or undone its steps, and a retry \
-                 would now run them again"
-            );
-            telemetry::unfinished_swept(method);
+            report_unfinished(method, tenant, key, steps);
         }
         let statement = if keep { &self.statements.postpone } else { &self.statements.delete };
         if session.exchange(vec![on_record(statement), Command::Commit]).await?.count == 0 {
@@ -104,6 +106,18 @@ impl<C: Connection> Database<C> {
         }
         Ok(Some(Pass { deleted: usize::from(!keep), took: started.elapsed(), next: *sweep_at }))
     }
+}
+
+fn report_unfinished(method: &str, tenant: &str, key: &str, steps: i64) {
+    tracing::warn!(
+        method,
+        tenant,
+        key,
+        steps,
+        "deleting the record of an unfinished call: nothing has completed or undone its steps, and a retry \
+         would now run them again"
+    );
+    telemetry::unfinished_swept(method);
 }
 
 /// One transaction of the sweep.

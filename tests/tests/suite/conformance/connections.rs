@@ -24,7 +24,7 @@ places!(
     silent_connections_are_closed_by_a_pool_that_does_not_ping,
     the_sweep_outlives_a_silent_connection,
 );
-places!([postgres] an_outage_of_the_database_spares_the_other_stores);
+places!([postgres] an_outage_of_the_database_spares_the_other_stores, a_replay_that_gives_up_on_a_lock_leaves_no_backend);
 
 /// A server behind a proxy, with its pool's default time limits.
 async fn proxied(w: &World) -> (Probe, Proxy) {
@@ -191,6 +191,17 @@ async fn a_busy_pool_is_not_taken_for_a_silent_one(w: World) {
     node.send(&w.call()).await.executed();
     hog.await.executed();
     assert_eq!(proxy.connects(), 1);
+}
+
+/// Such a read is outside any transaction, where no timeout of ours is set.
+async fn a_replay_that_gives_up_on_a_lock_leaves_no_backend(w: World) {
+    let node = w.start().await;
+    node.send(&w.call()).await.executed();
+    let mut maintenance = w.db().connect().await;
+    maintenance.execute("BEGIN; LOCK onceward_records").await.unwrap();
+    node.send(&w.call()).await.refused(Reason::StoreUnavailable);
+    let waiting = "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
+    eventually("the read is cancelled", async || w.db().count(waiting).await == 0).await;
 }
 
 async fn an_outage_of_the_database_spares_the_other_stores(w: World) {

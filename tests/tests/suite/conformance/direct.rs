@@ -84,11 +84,18 @@ async fn a_name_that_is_used_twice_is_an_error_that_says_how_to_name_steps() {
 async fn a_name_is_taken_while_its_step_runs_and_free_once_that_is_dropped() {
     let (database, runtime) = runtime().await;
     let reservation = TestReservation::new().key("key").build_on(&runtime);
-    let stuck = reservation.step("hold", async |_| pending::<onceward::Result<u64>>().await);
+    let begun = tokio::sync::Notify::new();
+    let stuck = reservation.step("hold", async |_| {
+        begun.notify_one();
+        pending::<onceward::Result<u64>>().await
+    });
+    let second = async {
+        begun.notified().await;
+        hold(&reservation).await
+    };
     tokio::select! {
-        biased;
         _ = stuck => unreachable!(),
-        second = soon("the second use fails", hold(&reservation)) => assert!(second.is_err()),
+        second = soon("the second use fails", second) => assert!(second.is_err()),
     }
     hold(&reservation).await.unwrap();
     assert_eq!(database.effects().await, ["hold"]);
@@ -104,7 +111,8 @@ async fn a_result_reads_back_as_its_own_kind_and_as_no_other() {
             $(reservation.step(stringify!($kind), async |_| Ok(<$kind>::default())).await.unwrap();)*
             for name in kinds {
                 let reads = [$(reservation.step_result::<$kind>(name).await.is_ok()),*];
-                assert_eq!(reads, kinds.map(|kind| kind == name), "{name}");
+                // Asking for `()` is how a handler learns whether a step ran, whatever it gave.
+                assert_eq!(reads, kinds.map(|kind| kind == name || kind == "()"), "{name}");
             }
         };
     }

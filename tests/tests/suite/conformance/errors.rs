@@ -13,6 +13,7 @@ everywhere!(
 in_every_mode!(
     a_downstream_refusal_is_never_recorded,
     an_error_with_the_code_ok_is_a_failure,
+    a_client_fault_that_quotes_prost_is_not_taken_for_tonics,
     a_downstream_refusal_is_passed_on_as_the_handlers_own_error
 );
 on_every_engine!(the_databases_words_never_reach_the_caller, a_recorded_error_and_its_duplicates_agree);
@@ -136,4 +137,12 @@ async fn a_downstream_refusal_is_never_recorded(w: World) {
 async fn an_error_with_the_code_ok_is_a_failure(w: World) {
     let node = w.start().await;
     node.send(&w.call().doing([fail(Status::ok("fine"))])).await.refused(Reason::HandlerFailed);
+}
+
+async fn a_client_fault_that_quotes_prost_is_not_taken_for_tonics(w: World) {
+    let undecodable = <Command as prost::Message>::decode(&[0xff][..]).unwrap_err();
+    let (node, call) = (w.start().await, w.strict_call());
+    let error = fail(Status::invalid_argument(undecodable.to_string()));
+    node.send(&call.doing([error])).await.failed(Code::InvalidArgument);
+    node.send(&call).await.replayed_error(Code::InvalidArgument);
 }

@@ -11,7 +11,11 @@ places!([sqlite redis_reserve] a_waiter_holds_only_the_bytes_of_its_request);
 in_every_mode!(bytes_over_the_bound_are_refused_at_once, duplicates_are_shed_before_other_calls);
 places!([memory_reserve] a_tenant_cannot_take_the_last_places, a_single_tenant_can_take_every_place);
 places!([sqlite_reserve] a_large_request_does_not_hold_up_the_thread);
-on_database_servers!(duplicates_of_another_replicas_calls_leave_half_of_the_pool_free);
+places!([memory_reserve] large_requests_at_the_authorize_hook_hold_up_no_small_one);
+on_database_servers!(
+    duplicates_of_another_replicas_calls_leave_half_of_the_pool_free,
+    a_duplicate_among_many_that_poll_is_replayed_once_its_call_ends,
+);
 places!([sqlite postgres postgres_reserve] a_quiet_tenant_is_served_while_another_sends_ten_times_the_capacity);
 
 /// The memory of each server in a process of its own, in MiB.
@@ -143,6 +147,39 @@ async fn a_large_request_does_not_hold_up_the_thread(w: World) {
     assert!(longest < started.elapsed() / 3, "{longest:?} of {:?}", started.elapsed());
 }
 
+async fn large_requests_at_the_authorize_hook_hold_up_no_small_one(w: World) {
+    let (entered, mut entries) = tokio::sync::watch::channel(0);
+    let hook = async move |call: &onceward::Call| {
+        if call.tenant() == Some(TENANT) {
+            entered.send_modify(|count| *count += 1);
+            std::future::pending::<()>().await;
+        }
+        Ok(())
+    };
+    let node = w.probe().tune(|builder| builder.authorize(hook)).start().await;
+    let _large: Vec<_> = (0..6).map(|key| node.send(&sized(w.call().key([key]), 4_000_000))).collect();
+    in_flight(&node, 6).await;
+    soon("the hook has as many as fit", entries.wait_for(|count| *count == 4)).await.unwrap();
+
+    soon("a small call is served", node.send(&w.call().tenant("other"))).await.executed();
+    assert_eq!(*entries.borrow(), 4, "16 MiB of large requests are decoded at a time");
+}
+
+async fn a_duplicate_among_many_that_poll_is_replayed_once_its_call_ends(w: World) {
+    let (owner, node) = (w.probe().pool_size(16).start().await, w.probe().pool_size(2).start().await);
+    let calls: Vec<_> =
+        (0..16).map(|key| Call::to(SERIALIZABLE).key([key]).doing([gate(&key.to_string())])).collect();
+    let _firsts: Vec<_> = calls.iter().map(|call| owner.send(call)).collect();
+    w.board.reached_by("run", 16).await;
+    let mut duplicates: Vec<_> = calls.iter().map(|call| node.send(call)).collect();
+    in_flight(&node, 16).await;
+
+    for key in (13..16).rev() {
+        w.board.open(&key.to_string());
+        tokio::time::timeout(SLACK, duplicates.pop().unwrap()).await.expect("it should be prompt").replayed();
+    }
+}
+
 async fn duplicates_of_another_replicas_calls_leave_half_of_the_pool_free(w: World) {
     let (owner, node) = (w.probe().pool_size(8).start().await, w.probe().pool_size(8).start().await);
     let calls: Vec<_> = (0..8).map(|key| w.call().key([key]).doing([gate("slow")])).collect();
@@ -185,8 +222,8 @@ async fn a_quiet_tenant_is_served_while_another_sends_ten_times_the_capacity(w: 
             quiet.push(server.send(&call.tenant("quiet")));
         }
     }
-    let served = async |calls: Vec<Pending>| join_all(calls).await.iter().flatten().count();
-    let (heavy, quiet) = (served(heavy).await, served(quiet).await);
+    let successes = async |calls: Vec<Pending>| join_all(calls).await.iter().flatten().count();
+    let (heavy, quiet) = (successes(heavy).await, successes(quiet).await);
     println!("served: {heavy} of the heavy tenant's 1,200 calls, and {quiet} of the quiet tenant's 20");
     assert!(quiet >= 19 && (30..300).contains(&heavy), "{quiet} and {heavy}");
 }

@@ -14,7 +14,8 @@ places!(
     everything_works_with_safe_updates,
     a_waiter_that_wins_holds_up_no_other_key,
     a_reclaim_of_a_record_that_has_gone_holds_up_no_other_key,
-    a_handler_has_the_lock_timeout_of_its_connection,
+    named_locks_are_released_and_the_applications_are_not,
+    equal_keys_in_two_databases_do_not_wait_for_each_other,
 );
 
 async fn a_cancel_that_reaches_another_server_stops_nothing_there(w: World) {
@@ -128,7 +129,7 @@ async fn other_keys_are_served(w: &World, node: &Node) {
 /// InnoDB turns a wait for a row that is rolled back into a lock on the gap where the row was.
 async fn a_waiter_that_wins_holds_up_no_other_key(w: World) {
     let (node, replica) = (w.start().await, w.start().await);
-    let loser = node.send(&w.call().doing([gate("first"), sleep(BRIEF), fail(Status::unavailable(""))]));
+    let loser = node.send(&w.call().doing([gate("first"), fail(Status::unavailable(""))]));
     w.board.reached("first").await;
     let _waiter = replica.send(&w.call().doing([gate("second")]));
     w.blocked(1).await;
@@ -153,12 +154,20 @@ async fn a_reclaim_of_a_record_that_has_gone_holds_up_no_other_key(w: World) {
     other_keys_are_served(&w, &node).await;
 }
 
-/// With one connection, every claim has a short lock timeout of its own.
-async fn a_handler_has_the_lock_timeout_of_its_connection(w: World) {
-    let node = after(&w, "SET SESSION innodb_lock_wait_timeout = 17").await;
-    let setting = query("SELECT CAST(@@innodb_lock_wait_timeout AS CHAR) AS v");
-    assert_eq!(node.send(&w.call().doing([setting.clone()])).await.executed().notes, ["17"]);
-    w.start().await.send(&w.call().key("elsewhere")).await.executed();
-    node.send(&w.call().key("elsewhere")).await.replayed();
-    assert_eq!(node.send(&Call::to(READ).doing([setting])).await.executed().notes, ["17"]);
+async fn named_locks_are_released_and_the_applications_are_not(w: World) {
+    let node = after(&w, &format!("DO GET_LOCK('{}', 0)", w.db().name())).await;
+    node.send(&w.call().doing([fail(Status::unavailable(""))])).await.failed(Code::Unavailable);
+    node.send(&w.call()).await.executed();
+    node.send(&w.call()).await.replayed();
+    node.send(&Call::to(STEPS).key("key").doing([step("s", [])])).await.executed();
+    let held = query("SELECT CAST(RELEASE_ALL_LOCKS() AS CHAR) AS v");
+    assert_eq!(node.send(&Call::to(READ).doing([held])).await.executed().notes, ["1"]);
+}
+
+/// A named lock belongs to the whole server.
+async fn equal_keys_in_two_databases_do_not_wait_for_each_other(w: World) {
+    let (node, other) = (w.start().await, World::new(w.mode, w.home).await);
+    let _running = node.send(&w.call().doing([gate("g")]));
+    w.board.reached("g").await;
+    soon("it is served", other.start().await.send(&w.call())).await.executed();
 }

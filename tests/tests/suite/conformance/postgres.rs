@@ -143,17 +143,23 @@ async fn a_handler_has_the_lock_timeout_of_its_connection(w: World) {
 
 /// While a snapshot can see the deleted rows, their index entries stay, and a scan must step over each.
 async fn an_old_snapshot_does_not_make_the_sweep_quadratic(w: World) {
-    const ROWS: i64 = 30_000;
+    let few = entries_read_by_sweep(&World::new(w.mode, w.home).await, 3_000).await;
+    let many = entries_read_by_sweep(&w, 30_000).await;
+    println!("the sweep read {few} entries for 3,000 rows, and {many} for 30,000");
+    assert!(few >= 3_000 && many < 15 * few, "{few} and {many}");
+}
+
+async fn entries_read_by_sweep(w: &World, rows: i64) -> i64 {
     let node = w.start().await;
     w.db()
         .execute(&format!(
             "INSERT INTO onceward_records SELECT 0, 0, n, n, int8send(n), '', '', '', \
-             CASE WHEN n % 300 = 0 THEN 'reserved' ELSE 'spent' END, '', '' FROM generate_series(1::int8, {ROWS}) n"
+             CASE WHEN n % 300 = 0 THEN 'reserved' ELSE 'spent' END, '', '' FROM generate_series(1::int8, {rows}) n"
         ))
         .await;
     let mut old = w.db().connect().await;
     old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await.unwrap();
-    assert_eq!(node.runtime().sweep().await.unwrap(), ROWS.unsigned_abs());
+    assert_eq!(node.runtime().sweep().await.unwrap(), rows.unsigned_abs());
 
     // A backend reports its counts at the latest when it ends.
     let others =
@@ -166,10 +172,8 @@ async fn an_old_snapshot_does_not_make_the_sweep_quadratic(w: World) {
             ))
             .await
     };
-    eventually("the counts are in", async || sum("n_tup_del", "pg_stat_user_tables").await == ROWS).await;
-    let read =
-        sum("idx_tup_read", "pg_stat_user_indexes").await + sum("seq_tup_read", "pg_stat_user_tables").await;
-    assert!((ROWS..5 * ROWS).contains(&read), "{read} entries were read to delete {ROWS} rows");
+    eventually("the counts are in", async || sum("n_tup_del", "pg_stat_user_tables").await == rows).await;
+    sum("idx_tup_read", "pg_stat_user_indexes").await + sum("seq_tup_read", "pg_stat_user_tables").await
 }
 
 /// A COMMIT that is pipelined behind a statement can overtake it while that is being prepared.

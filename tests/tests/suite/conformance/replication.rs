@@ -8,7 +8,12 @@ places!(
     commits_that_wait_for_a_standby_do_not_pile_up,
 );
 places!([mariadb mysql] semi_synchronous_commits_do_not_pile_up);
-places!([postgres postgres_reserve] a_synchronous_replay_waits_until_its_record_is_replicated);
+places!(
+    [postgres postgres_reserve]
+    a_synchronous_replay_waits_until_its_record_is_replicated,
+    a_synchronous_replay_that_fails_says_that_the_call_has_run,
+);
+places!([postgres] synchronous_replays_whose_callers_leave_do_not_pile_up);
 
 const WAITING: &str = "pg_stat_activity WHERE wait_event = 'SyncRep'";
 
@@ -121,4 +126,25 @@ async fn a_synchronous_replay_waits_until_its_record_is_replicated(w: World) {
     promote(&standby).await;
     proxy.retarget(standby.address());
     assert_eq!(retry_past(&[Reason::StoreUnavailable], &careful, &call).await.replayed(), unsafe_reply);
+}
+
+async fn a_synchronous_replay_that_fails_says_that_the_call_has_run(w: World) {
+    let (probe, proxy) = w.proxied().await;
+    let node = probe.synchronous_replays().start().await;
+    node.send(&w.call()).await.executed();
+    let trap = proxy.on(Direction::ToServer, b"FOR KEY SHARE", Act::Cut);
+    assert_eq!(node.send(&w.call()).await.refused(Reason::StoreUnavailable).effect(), Effect::Earlier);
+    trap.sprung().await;
+}
+
+async fn synchronous_replays_whose_callers_leave_do_not_pile_up(w: World) {
+    let w = w.apart().await;
+    let node = w.probe().pool_size(2).synchronous_replays().start().await;
+    let standby = synchronous_standby(&w).await;
+    node.send(&w.call()).await.executed();
+    standby.crash();
+    for _ in 0..15 {
+        node.send(&w.call().deadline(BRIEF / 5)).await.unwrap_err();
+    }
+    assert_eq!(w.db().count(WAITING).await, 2);
 }

@@ -16,6 +16,7 @@ with_steps!(
     a_name_that_is_used_twice_fails_the_call,
     a_step_that_failed_can_be_tried_again_under_its_name,
     a_result_of_another_type_is_never_read,
+    any_step_can_be_asked_whether_it_has_committed,
 );
 
 fn call() -> Call {
@@ -176,4 +177,14 @@ async fn a_result_of_another_type_is_never_read(w: World) {
     }
     node.send(&call().doing([unit_step("hold", [write("again")])])).await.executed();
     assert_eq!(w.db().effects().await, ["hold"]);
+}
+
+async fn any_step_can_be_asked_whether_it_has_committed(w: World) {
+    let node = w.start().await;
+    node.send(&call().doing([hold(), has_step("hold"), outage()])).await.failed(Code::Unavailable);
+    node.send(&call().doing([unit_step("hold", [])])).await.refused(Reason::OutcomeLost);
+    assert_eq!(
+        node.send(&call().doing([has_step("hold"), has_step("other")])).await.executed().notes,
+        ["hold"]
+    );
 }

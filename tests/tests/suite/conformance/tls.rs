@@ -10,10 +10,12 @@ async fn postgres_works_where_tls_is_required() {
     let server = Server::postgres_with_tls().await;
     let mut admin = server.connect().await;
     admin.execute("GRANT ALL ON SCHEMA public TO app").await.unwrap();
-    let probe = || Probe::without_database().url(format!("postgres://app@{}/postgres", server.address()));
-    assert!(probe().try_start().await.is_err(), "the server should refuse a connection without TLS");
+    let probe = |mode| {
+        Probe::without_database().url(format!("postgres://app@{}/postgres?sslmode={mode}", server.address()))
+    };
+    assert!(probe("disable").try_start().await.is_err(), "the server should refuse a connection without TLS");
 
-    let node = probe().tls(&server.certificate()).start().await;
+    let node = probe("require").tls(&server.certificate()).start().await;
     for call in [Call::to(TRANSACT).key("key"), Call::to(STEPS).key("key").doing([step("s", [])])] {
         assert_eq!(node.send(&call).await.executed(), node.send(&call).await.replayed());
     }

@@ -11,6 +11,10 @@ with_steps!(
     the_longer_of_the_ttl_and_the_retention_period_counts,
     the_sweep_logs_and_counts_each_unfinished_call,
 );
+places!(
+    [sqlite_reserve postgres_one_thread mariadb_one_thread]
+    a_retry_that_comes_before_the_sweep_logs_the_unfinished_call
+);
 places!([postgres_reserve pgbouncer_reserve] the_sweep_tells_unfinished_calls_under_row_security);
 
 const TTL: Duration = Duration::from_millis(50);
@@ -144,6 +148,19 @@ async fn reports_each_unfinished_call(w: &World, probe: impl Fn() -> Probe) {
 async fn the_sweep_logs_and_counts_each_unfinished_call(w: World) {
     reports_each_unfinished_call(&w, || w.probe()).await;
     assert_eq!((w.db().count("onceward_records").await, w.db().count("onceward_steps").await), (0, 0));
+}
+
+async fn a_retry_that_comes_before_the_sweep_logs_the_unfinished_call(w: World) {
+    let (log, _capturing) = Log::capture();
+    let node = w.probe().ttl(TTL).retention(TTL).start().await;
+    for (key, script) in [("unfinished", vec![refund(), outage()]), ("no step", vec![outage()])] {
+        let call = Call::to(STEPS).key(key);
+        node.send(&call.doing(script)).await.failed(Code::Unavailable);
+        expired(&node, &call).await;
+        node.send(&call).await.executed();
+    }
+    let warnings = log.lines_with("an unfinished call");
+    assert!(matches!(&*warnings, [line] if line.contains(r#"key="unfinished" steps=1"#)), "{warnings:?}");
 }
 
 /// The sweep's policy lets it see every record, and no step.

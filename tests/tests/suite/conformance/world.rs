@@ -181,11 +181,14 @@ impl World {
             Engine::Postgres | Engine::PgBouncer => {
                 "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
             }
+            // A duplicate waits for the lock that is named after its key, and any other session for a row.
             Engine::Mariadb => {
-                "information_schema.processlist WHERE db = DATABASE() AND info RLIKE '^(INSERT|UPDATE)'"
+                "information_schema.processlist WHERE db = DATABASE() \
+                 AND (state = 'User lock' OR info RLIKE '^(INSERT|UPDATE)')"
             }
             Engine::Mysql => {
-                "performance_schema.data_locks WHERE object_schema = DATABASE() AND lock_status = 'WAITING'"
+                "(SELECT 1 FROM performance_schema.data_locks WHERE object_schema = DATABASE() AND lock_status = 'WAITING' \
+                  UNION ALL SELECT 1 FROM performance_schema.processlist WHERE db = DATABASE() AND state = 'User lock') AS w"
             }
         };
         eventually("sessions wait for a lock", async || self.db().count(sessions).await >= count).await;

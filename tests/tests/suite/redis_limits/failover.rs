@@ -25,7 +25,7 @@ async fn serve(store: RedisStore, limiter: RedisLimiter) -> Node {
     Probe::without_database().tune(tune).start().await
 }
 
-fn limited(tenant: impl ToString) -> Call {
+fn limited(tenant: impl std::fmt::Display) -> Call {
     Call::to(RESERVE_WAITING).tenant(&tenant.to_string())
 }
 

@@ -51,6 +51,25 @@ fn tiny_map_entries_in_random_order() {
     assert_near_linear(tiny_entries);
 }
 
+/// Sorting compares one entry with all the others, so finding its key must not read all of it.
+#[test]
+fn a_huge_map_entry_with_no_key() {
+    assert_near_linear(|size| {
+        let count = size / 8192;
+        let (mut places, mut comparisons) = ((0..count).collect::<Vec<_>>(), vec![0; count]);
+        places.sort_unstable_by_key(|&place| {
+            comparisons[place] += 1;
+            (place == 0, place)
+        });
+        let most_compared = (1..count).max_by_key(|&place| comparisons[place]).unwrap();
+
+        let mut entries = vec![vec![0x1a, 0]; count];
+        entries[0] = super::label("a", "");
+        entries[most_compared] = delimited(3, [vec![0x7b], [0x08, 1].repeat(size / 2), vec![0x7c]].concat());
+        entries.concat()
+    });
+}
+
 #[test]
 fn headers_whose_lengths_all_change() {
     let header = delimited(7, [delimited(1, "a"), varint(2, 1)].concat());

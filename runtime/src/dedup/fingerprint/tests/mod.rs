@@ -158,6 +158,20 @@ fn unknown_fields_count_in_every_wire_type_and_place() {
 }
 
 #[test]
+fn an_unknown_field_that_may_be_a_map_or_a_message_makes_a_mismatch_unverifiable() {
+    let likeness = |first: &[Vec<u8>], second: &[Vec<u8>]| {
+        under(RULES, SCHEMA, &second.concat()).compare(&fingerprint(&first.concat()))
+    };
+    let [a, b] = ["a", "b"].map(|key| delimited(15, delimited(1, key)));
+    assert_eq!(likeness(&[a.clone(), b.clone()], &[b, a]), Likeness::Unverifiable);
+    let [one, two] =
+        [[1, 2], [2, 1]].map(|order| delimited(15, order.map(|number| varint(number, 7)).concat()));
+    assert_eq!(likeness(&[one], &[two]), Likeness::Unverifiable);
+    assert_eq!(likeness(&[varint(15, 1)], &[varint(15, 2)]), Likeness::Different);
+    assert_eq!(likeness(&[delimited(15, "rent")], &[delimited(15, "food")]), Likeness::Different);
+}
+
+#[test]
 fn an_unknown_field_may_come_last_as_a_relay_writes_it() {
     let (known, unknown) = (varint(20, 1), varint(15, 2));
     assert_eq!(fingerprint(&[&*unknown, &known].concat()), fingerprint(&[known, unknown].concat()));

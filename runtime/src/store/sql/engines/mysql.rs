@@ -6,6 +6,10 @@
 //! A statement is stopped by `KILL QUERY` over a second connection. Behind a load balancer that may reach
 //! another server, where our connection's id is someone else's. So each transaction holds a lock with a
 //! random name, and the session to stop is the one that has that lock.
+//!
+//! Rivals for a key meet at a named lock too. If one waited for the other's row, and that row was then
+//! rolled back, InnoDB would give it a lock on the whole gap, which blocks other keys until its handler
+//! ends. The named lock guarantees nothing: the row's primary key still decides.
 
 use std::{
     fmt::Write,
@@ -21,7 +25,8 @@ use crate::{
         Begin, Connection, SqlError,
         begin::Purpose,
         engine::{
-            ANSWER_LIMIT, Cancel, Command, Depth, Dialect, Engine, Interrupt, Output, Reply, Survey, within,
+            ANSWER_LIMIT, Cancel, Command, Depth, Dialect, Engine, Interrupt, KeyLock, Output, Reply, Survey,
+            within,
         },
         migrations,
         query::{Column, Statement, Value},
@@ -32,7 +37,10 @@ const DIALECT: Dialect = Dialect {
     migrations: migrations::MYSQL,
     single_writer: false,
     is_remote: true,
-    locks_gaps: true,
+    key_lock: Some(KeyLock {
+        is_held: "@onceward_has_key",
+        wait: "SET @onceward_has_key = IF(@onceward_has_key, 1, GET_LOCK(@onceward_key, 10) <=> 1)",
+    }),
     now: "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000)",
     // ON DUPLICATE KEY UPDATE counts one row for a new key and an old one alike.
     insert_or_skip: ("INSERT IGNORE INTO", ""),
@@ -51,14 +59,15 @@ const DIALECT: Dialect = Dialect {
     ),
 };
 
+/// The names of the locks start as empty strings. MariaDB would take a NULL for a number, and refuse it as a name.
 const SAVE: &str = "SET @onceward_autocommit = @@SESSION.autocommit, @onceward_wait_timeout = @@SESSION.wait_timeout, \
                     @onceward_lc_messages = @@SESSION.lc_messages, @onceward_safe_updates = @@SESSION.sql_safe_updates, \
-                    @onceward_lock_timeout = @@SESSION.innodb_lock_wait_timeout, @onceward_lock = NULL";
+                    @onceward_session = '', @onceward_key = '', @onceward_has_key = 1";
 
 const RESTORE: &str = "SET SESSION autocommit = @onceward_autocommit, wait_timeout = @onceward_wait_timeout, \
                        lc_messages = @onceward_lc_messages, sql_safe_updates = @onceward_safe_updates, \
-                       innodb_lock_wait_timeout = @onceward_lock_timeout, \
-                       @onceward_lock = IF(@onceward_lock IS NULL, NULL, RELEASE_LOCK(@onceward_lock))";
+                       @onceward_released = IF(@onceward_key = '', 0, RELEASE_LOCK(@onceward_key)), \
+                       @onceward_released = IF(@onceward_session = '', 0, RELEASE_LOCK(@onceward_session))";
 
 static ECHO: LazyLock<Arc<Statement>> =
     LazyLock::new(|| Statement::new("SELECT CAST($number AS SIGNED)", "", &[Column::Int]));
@@ -69,16 +78,18 @@ fn begin_script(begin: &Begin, survey: &Survey, interrupt: &Interrupt) -> String
     let seconds = begin.idle_limit().as_secs().saturating_add(1).min(2_147_483);
     let mut script =
         format!("{SAVE}; SET SESSION autocommit = 0, wait_timeout = {seconds}, lc_messages = 'en_US'");
-    if begin.short_lock_timeout {
-        // In seconds. Only MariaDB reads the comment, and only it allows zero.
-        script += ", innodb_lock_wait_timeout = 1 /*M! - 1 */";
-    }
     if begin.purpose == Purpose::Sweep {
         script += ", sql_safe_updates = 0";
     }
-    if !survey.shuns_cancels {
+    if !survey.lacks_named_locks {
         let name = lock_name(interrupt);
-        _ = write!(script, ", @onceward_lock = IF(GET_LOCK({name}, 0), {name}, NULL)");
+        _ = write!(script, ", @onceward_session = IF(GET_LOCK({name}, 0), {name}, '')");
+        if let Some(claim) = begin.claim {
+            // A name has up to 64 characters, and is shared by all the databases of a server.
+            let id = u128::from_be_bytes(std::array::from_fn(|index| claim.id[index]));
+            let name = format!("CONCAT('onceward-{id:032x}-', CRC32(DATABASE()))");
+            _ = write!(script, ", @onceward_key = {name}, @onceward_has_key = GET_LOCK({name}, 0) <=> 1");
+        }
     }
     if let Some(level) = begin.isolation_level() {
         _ = write!(script, "; SET TRANSACTION {level}");
@@ -120,7 +131,7 @@ async fn survey(connection: &mut impl Engine) -> Result<Survey, SqlError> {
     Ok(Survey {
         packet_limit: ask("@@max_allowed_packet").await?.and_then(|limit| limit.try_into().ok()),
         // Galera has no named locks.
-        shuns_cancels: ask(&format!("GET_LOCK({name}, 0) AND RELEASE_LOCK({name})")).await? != Some(1),
+        lacks_named_locks: ask(&format!("GET_LOCK({name}, 0) AND RELEASE_LOCK({name})")).await? != Some(1),
         ignore_snapshot: if has_snapshot_isolation {
             "SET STATEMENT innodb_snapshot_isolation = OFF FOR "
         } else {
@@ -156,9 +167,7 @@ macro_rules! engine {
                             continue;
                         }
                         Command::Begin(begin) => begin_script(begin, survey, interrupt),
-                        Command::RestoreLockTimeout => {
-                            "SET SESSION innodb_lock_wait_timeout = @onceward_lock_timeout".to_owned()
-                        }
+                        Command::RestoreLockTimeout => continue,
                         Command::Script(script) => script.to_string(),
                         Command::Commit => format!("COMMIT; {RESTORE}"),
                         Command::Rollback => format!("ROLLBACK; {RESTORE}"),

@@ -42,7 +42,7 @@ impl Engine for AsyncPgConnection {
         migrations: migrations::POSTGRES,
         single_writer: false,
         is_remote: true,
-        locks_gaps: false,
+        key_lock: None,
         now: "(date_part('epoch', statement_timestamp()) * 1000)::bigint",
         insert_or_skip: ("INSERT INTO", "ON CONFLICT DO NOTHING"),
         // FOR KEY SHARE lets the lease be renewed during a step. Only FOR UPDATE waits for it.
@@ -59,7 +59,7 @@ impl Engine for AsyncPgConnection {
              RETURNING 1 / (r.owner = $owner)::int",
         ),
         // A row is found by its ctid with no index, but each partition of a table has the same ctids.
-        sweep: "WITH due AS MATERIALIZED (SELECT tableoid, ctid {due}) DELETE FROM {records} \
+        sweep: "WITH due AS (SELECT tableoid, ctid {due}) DELETE FROM {records} \
                 WHERE ctid = ANY (ARRAY (SELECT ctid FROM due)) AND ((tableoid, ctid) IN (SELECT * FROM due)) IS TRUE",
         count_tables: "SELECT count(to_regclass($name))",
         row_security: Some("SELECT row_security_active($name)::int::bigint"),
@@ -239,8 +239,8 @@ fn begin_script(begin: &Begin, survey: &Survey) -> String {
     if let Some(ours) = begin.statement_limit() {
         limit("statement_timeout", ours, survey.statement_limit);
     }
-    if begin.short_lock_timeout {
-        limit("lock_timeout", Duration::from_millis(10), survey.lock_limit);
+    if begin.claim.is_some_and(|claim| !claim.may_wait) {
+        limit("lock_timeout", Duration::from_millis(5), survey.lock_limit);
     }
     if survey.checks_client {
         limit("client_connection_check_interval", Duration::from_millis(250), None);
@@ -251,8 +251,7 @@ fn begin_script(begin: &Begin, survey: &Survey) -> String {
         Purpose::Read | Purpose::Write | Purpose::Upkeep => ";SET LOCAL enable_seqscan=off",
         // With stale statistics, each batch could also read every due record, to sort them.
         Purpose::Sweep => {
-            ";SET LOCAL enable_seqscan=off;SET LOCAL enable_bitmapscan=off;SET LOCAL jit=off;\
-             SET LOCAL onceward.sweep='on'"
+            ";SET LOCAL enable_seqscan=off;SET LOCAL enable_bitmapscan=off;SET LOCAL onceward.sweep='on'"
         }
         // The key is "onceward" in ASCII.
         Purpose::Migrate => ";SELECT pg_advisory_xact_lock(8029464473093894756)",

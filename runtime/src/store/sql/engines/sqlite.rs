@@ -38,7 +38,7 @@ impl Engine for SyncConnectionWrapper<SqliteConnection> {
         migrations: migrations::SQLITE,
         single_writer: true,
         is_remote: false,
-        locks_gaps: false,
+        key_lock: None,
         // `unixepoch('subsec')` would be NULL before 3.42, and a system's SQLite may be older.
         now: "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)",
         insert_or_skip: ("INSERT INTO", "ON CONFLICT DO NOTHING"),

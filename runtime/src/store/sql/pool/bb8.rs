@@ -61,6 +61,12 @@ where
     AsyncDieselConnectionManager<C>: ManageConnection<Connection = C, Error = PoolError>,
 {
     fn into_source(self) -> Arc<dyn Source<C>> {
+        if !cfg!(panic = "unwind") && C::DIALECT.is_remote && self.config().test_on_check_out {
+            tracing::warn!(
+                "with `panic = \"abort\"`, a connection that goes silent in bb8's ping cannot be closed: build the \
+                 pool with `test_on_check_out(false)`, or use deadpool"
+            );
+        }
         Arc::new(Adapter {
             pool: self,
             own: Mutex::new(OwnConnections { idle: Vec::new(), count: 0 }),

@@ -84,8 +84,9 @@ where
         if had_idle || status.size >= status.max_size {
             close_after_silence(&*self);
             None
-        } else if self.pool.timeouts().create.is_some() {
-            Some(get.await)
+        } else if let Some(users_limit) = self.pool.timeouts().create {
+            // It may be a ping after all, which that limit does not cover.
+            timeout(users_limit, get).await.ok()
         } else {
             self.slow_connect.finish(get).await
         }

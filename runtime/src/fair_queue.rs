@@ -5,29 +5,32 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// A tenant's calls queue behind one another, and only the first of them waits for the semaphore.
-pub(super) struct FairQueue {
-    permits: Semaphore,
+pub(crate) struct FairQueue {
+    permits: Arc<Semaphore>,
     /// The queue of each tenant that has a call waiting.
     tenants: Mutex<HashMap<Arc<str>, Arc<tokio::sync::Mutex<()>>>>,
 }
 
 impl FairQueue {
-    pub(super) fn new(permits: usize) -> Self {
-        Self { permits: Semaphore::new(permits.clamp(1, Semaphore::MAX_PERMITS)), tenants: Mutex::default() }
+    pub(crate) fn new(permits: usize) -> Self {
+        Self {
+            permits: Semaphore::new(permits.clamp(1, Semaphore::MAX_PERMITS)).into(),
+            tenants: Mutex::default(),
+        }
     }
 
-    pub(super) async fn acquire(&self, tenant: &Arc<str>) -> SemaphorePermit<'_> {
-        if let Ok(permit) = self.permits.try_acquire() {
+    pub(crate) async fn acquire(&self, tenant: &str, count: u32) -> OwnedSemaphorePermit {
+        if let Ok(permit) = self.permits.clone().try_acquire_many_owned(count) {
             return permit;
         }
         // Declared first, so that it is dropped after `queue`.
         let _tidy = RemoveIfUnused(self, tenant);
-        let queue = self.tenants().entry(tenant.clone()).or_default().clone();
+        let queue = self.tenants().entry(tenant.into()).or_default().clone();
         let _first = queue.lock().await;
-        self.permits.acquire().await.expect("the semaphore is never closed")
+        self.permits.clone().acquire_many_owned(count).await.expect("the semaphore is never closed")
     }
 
     fn tenants(&self) -> MutexGuard<'_, HashMap<Arc<str>, Arc<tokio::sync::Mutex<()>>>> {
@@ -56,15 +59,15 @@ mod tests {
     async fn tenants_take_turns_and_leave_nothing_behind() {
         let (queue, order) = (FairQueue::new(1), Mutex::new(String::new()));
         let calls = ["a", "a", "a", "a", "b", "b", "c"].map(async |tenant| {
-            let _permit = queue.acquire(&tenant.into()).await;
+            let _permit = queue.acquire(tenant, 1).await;
             order.lock().unwrap().push_str(tenant);
             tokio::task::yield_now().await;
         });
         join_all(calls).await;
         assert_eq!(*order.lock().unwrap(), "aabcaba");
 
-        let _held = queue.acquire(&"a".into()).await;
-        assert!(queue.acquire(&"leaves".into()).now_or_never().is_none());
+        let _held = queue.acquire("a", 1).await;
+        assert!(queue.acquire("leaves", 1).now_or_never().is_none());
         assert!(queue.tenants().is_empty());
     }
 }
