@@ -32,7 +32,9 @@ def main(address, config):
         report(bank.Settle, pb.Job(request_id="2", name="limited"))
         unavailable, _ = grpc.StatusCode.UNAVAILABLE.value
         report(bank.Transfer, pb.Job(name="may have no key", act=pb.ACT_FAIL, code=unavailable))
-        report(bank.Settle, pb.Job(request_id="3", name="ran, then limited", act=pb.ACT_FAIL, code=unavailable))
+        report(
+            bank.Settle, pb.Job(request_id="3", name="ran, then limited", act=pb.ACT_FAIL, code=unavailable)
+        )
 
 
 if __name__ == "__main__":
