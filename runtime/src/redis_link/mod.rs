@@ -10,6 +10,7 @@ mod target;
 
 use std::{
     io,
+    panic::AssertUnwindSafe,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -35,7 +36,9 @@ const REDIAL_AFTER: Duration = Duration::from_millis(100);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) struct Link {
-    target: Arc<Target>,
+    /// The store and the limiter are `UnwindSafe` in the public API, and the Sentinel and Cluster clients
+    /// are not. Those only make connections, so a panic leaves nothing half done in them.
+    target: Arc<AssertUnwindSafe<Target>>,
     /// What the connection is for, in logs and metrics.
     purpose: &'static str,
     dial: Mutex<Option<Arc<Dial>>>,
@@ -62,7 +65,12 @@ pub(crate) fn open(url: &str) -> Result<redis::Client, InvalidSetting> {
 
 impl Link {
     pub(crate) fn new(target: Target, purpose: &'static str) -> Self {
-        Self { target: Arc::new(target), purpose, dial: Mutex::default(), failing: false.into() }
+        Self {
+            target: Arc::new(AssertUnwindSafe(target)),
+            purpose,
+            dial: Mutex::default(),
+            failing: false.into(),
+        }
     }
 
     /// Runs a script, which must bear being run twice: a connection that Redis closed while it lay
@@ -133,7 +141,7 @@ impl Link {
 
 impl Dial {
     /// Connects in a task of its own, since a handshake may need longer than one call can wait.
-    fn begin(target: Arc<Target>, timeout: Duration, previous: Option<Connection>) -> Self {
+    fn begin(target: Arc<AssertUnwindSafe<Target>>, timeout: Duration, previous: Option<Connection>) -> Self {
         let (began, limit) = (Instant::now(), CONNECT_TIMEOUT.max(timeout));
         // Twice, because finding the server through Sentinel or a cluster takes a connection too.
         let task = tokio::spawn(async move { within(began + 2 * limit, target.connect(limit)).await });
