@@ -23,35 +23,24 @@
 //! | `redis-cluster`, `redis-sentinel` | the same, on Redis Cluster or under Sentinel |
 //! | `metrics` | counters and a histogram, through the `metrics` crate |
 
-mod breaker;
-mod client;
-mod codes;
-mod deadline;
-mod dedup;
-mod dispose;
-mod error;
-mod fair_queue;
-mod fault;
-mod header;
-mod invalid;
-mod lending;
-mod limit;
-mod plan;
-mod reason;
-#[cfg(feature = "redis")]
-mod redis_link;
-mod refusal;
-mod retry;
-mod server;
-mod spec;
+// In the order of the layers: each imports only from those before it.
+mod base;
+
+mod exec;
+
 pub mod store;
-mod supervise;
-mod telemetry;
+
+mod policy;
+
+mod sql;
+
+mod dedup;
+
+mod grpc;
+
+mod runtime;
+
 pub mod testing;
-mod throttle;
-mod transport;
-mod trial;
-mod wire;
 
 #[doc(hidden)]
 #[path = "private.rs"]
@@ -61,22 +50,23 @@ pub use async_trait::async_trait;
 pub use onceward_macros::service;
 
 #[cfg(feature = "redis")]
-pub use self::limit::{Fallback, RedisLimiter};
+pub use self::policy::limit::{Fallback, RedisLimiter};
 pub use self::{
-    breaker::{Breaker, Circuit, CircuitBreaker, Verdict},
-    client::{CallError, Client, ClientBuilder, ResponseExt, with_key},
+    base::{Effect, Error, InvalidSetting, Reason, Refusal, Result},
     dedup::reservation::Reservation,
-    error::{Error, Result},
-    invalid::InvalidSetting,
-    limit::{Admission, Algorithm, LimitRequest, Limiter, RateLimit, RateLimiter},
-    reason::{Effect, Reason},
-    refusal::Refusal,
-    retry::{Retrier, Retry, RetryError},
-    server::{
-        builder::{BuildError, RuntimeBuilder},
-        call::{Call, RequestExt},
-        runtime::{Runtime, Wrapped},
+    grpc::{
+        client::{CallError, Client, ClientBuilder, ResponseExt, with_key},
+        server::call::{Call, RequestExt},
+        spec::Method,
     },
-    spec::Method,
-    store::sql::{Connection, NoDatabase, Pool, migrations},
+    policy::{
+        breaker::{Breaker, Circuit, CircuitBreaker, Verdict},
+        limit::{Admission, Algorithm, LimitRequest, Limiter, RateLimit, RateLimiter},
+        retry::{Retrier, Retry, RetryError},
+    },
+    runtime::{
+        Runtime, Wrapped,
+        builder::{BuildError, RuntimeBuilder},
+    },
+    sql::{Connection, NoDatabase, Pool, migrations},
 };

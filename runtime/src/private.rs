@@ -10,17 +10,19 @@ pub use onceward_macros::*;
 pub use tonic::Code;
 
 pub use crate::{
-    client::{Wrap, call, call_idempotent, call_stream},
-    server::{
-        idempotent::{best_effort, reserve, transactional},
-        plain::{client_streaming, server_streaming, streaming, unary},
+    base::wire::Wire,
+    grpc::{
+        client::{Wrap, call, call_idempotent, call_stream},
+        server::{
+            idempotent::{best_effort, reserve, transactional},
+            plain::{client_streaming, server_streaming, streaming, unary},
+        },
+        spec::{
+            DedupSpec, Field, InFlight, Isolation, Kind, Label, MessageType, MethodSpec, Mode, ServiceSpec,
+            Shape, method,
+        },
     },
-    spec::{
-        DedupSpec, Field, InFlight, Isolation, Kind, Label, MessageType, MethodSpec, Mode, ServiceSpec,
-        Shape, method,
-    },
-    store::sql::Fits,
-    wire::Wire,
+    sql::Fits,
 };
 
 /// Gives every handler's future one type, whichever error it returns.
@@ -48,10 +50,8 @@ pub fn enter_handler<C>(reservation: &crate::Reservation<C>) -> crate::dedup::st
 /// The parsers of untrusted bytes, for the fuzzers and the benchmarks.
 pub mod parsers {
     pub use crate::{
-        dedup::{
-            fingerprint::{Fingerprinter, Rules, Schema, canonical, sorted},
-            outcome::Outcome,
-        },
-        header::parse_timeout,
+        base::header::parse_timeout,
+        dedup::outcome::Outcome,
+        grpc::fingerprint::{Fingerprinter, Rules, Schema, canonical, sorted},
     };
 }

@@ -8,10 +8,14 @@ use tokio::time::Instant;
 use tonic::Request;
 
 use crate::{
-    Reservation, Runtime,
-    dedup::{reservation::random_seed, steps::Steps},
-    server::call::Context,
-    store::{RecordKey, sql::DatabaseOf},
+    dedup::{
+        reservation::{Reservation, random_seed},
+        steps::Steps,
+    },
+    grpc::server::call::Context,
+    runtime::Runtime,
+    sql::DatabaseOf,
+    store::RecordKey,
 };
 
 /// Sets what a handler gets from [`RequestExt::tenant`](crate::RequestExt::tenant).

@@ -8,22 +8,20 @@ use tokio::time::Instant;
 use tonic::{Code, Response, Status};
 
 use super::{
-    fingerprint::Fingerprint,
-    load::Permit,
+    key_locks::KeyLocks,
     outcome::{Outcome, is_client_fault, not_stored},
-    turns::Turns,
 };
 use crate::{
-    Refusal, Result,
-    deadline::Deadline,
-    error::store_unavailable,
-    plan::Plan,
-    spec::DedupSpec,
-    store::{Claim, Record, State, Store, sql::Crowded},
-    supervise::Progress,
-    telemetry::{self, Event},
-    trial::{Pace, Trial},
-    wire::Wire,
+    base::{
+        Refusal, Result, store_unavailable,
+        telemetry::{self, Event},
+        wire::Wire,
+    },
+    exec::{Deadline, Permit, Progress},
+    grpc::{fingerprint::Fingerprint, plan::Plan, spec::DedupSpec},
+    policy::breaker::{BreakerGuard, PacedBy},
+    sql::PoolBusy,
+    store::{Claim, Record, State, Store},
 };
 
 pub(crate) struct Attempt {
@@ -40,7 +38,7 @@ pub(crate) struct Attempt {
     pub(crate) claim: Option<Arc<Claim>>,
     pub(crate) fingerprint: Option<Fingerprint>,
     pub(crate) validate_only: bool,
-    pub(crate) turns: Arc<Turns>,
+    pub(crate) turns: Arc<KeyLocks>,
     pub(crate) permit: Arc<Permit>,
 }
 
@@ -81,8 +79,8 @@ impl Attempt {
         self.timeout - Instant::now()
     }
 
-    pub(super) fn trial(&self) -> Result<Trial<'_>, Refusal> {
-        Trial::begin(self.plan.breaker.as_ref(), &self.deadline, Pace::Handler(Instant::now()))
+    pub(super) fn trial(&self) -> Result<BreakerGuard<'_>, Refusal> {
+        BreakerGuard::begin(self.plan.breaker.as_ref(), &self.deadline, PacedBy::Handler(Instant::now()))
     }
 
     /// Polls `handler` only while there is time, so a process that wakes from a freeze does not
@@ -124,7 +122,7 @@ impl Attempt {
     }
 
     pub(super) fn store_failed(&self, error: &dyn Error) -> Refusal {
-        if error.source().is_some_and(<dyn Error>::is::<Crowded>) {
+        if error.source().is_some_and(<dyn Error>::is::<PoolBusy>) {
             return self.permit.refuse("too many calls are waiting for the database");
         }
         telemetry::count(Event::StoreError, self.method());

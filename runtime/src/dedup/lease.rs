@@ -14,16 +14,14 @@ use tokio::{
 use tonic::Code;
 use tracing::Instrument;
 
-use super::{
-    load::Permit,
-    outcome::{Outcome, not_stored},
-};
+use super::outcome::{Outcome, not_stored};
 use crate::{
-    Reason, Refusal,
-    dispose::{Disposable, in_background},
+    base::{
+        Reason, Refusal,
+        telemetry::{self, Event},
+    },
+    exec::{Permit, SafeDrop, Stage, in_background},
     store::{Claim, Owner, Record, Store, StoreError},
-    supervise::Stage,
-    telemetry::{self, Event},
 };
 
 /// No store is taken to have a limit below this many bytes, unless it says so.
@@ -67,7 +65,7 @@ impl Lease {
         replacing: Option<Owner>,
         permit: &Arc<Permit>,
     ) -> Result<Result<Self, Record>, StoreError> {
-        let keeper = Keeper { store: store.clone(), claim: claim.clone(), _permit: permit.clone() };
+        let keeper = Renewer { store: store.clone(), claim: claim.clone(), _permit: permit.clone() };
         let mut unsure = Unsure { keeper: Some(keeper.clone()), resumed: replacing.is_some() };
         // Cancelled halfway, a reservation could land with nobody to release it.
         claim.progress.enter(Stage::Running);
@@ -136,7 +134,7 @@ pub(super) fn lost(method: &'static str) -> Refusal {
 
 /// A reservation that may or may not have been made. Dropping it makes one try to take it back.
 struct Unsure {
-    keeper: Option<Keeper>,
+    keeper: Option<Renewer>,
     resumed: bool,
 }
 
@@ -152,14 +150,14 @@ impl Drop for Unsure {
 }
 
 #[derive(Clone)]
-struct Keeper {
+struct Renewer {
     store: Arc<dyn Store>,
     claim: Arc<Claim>,
     /// A shutdown waits for this task too.
     _permit: Arc<Permit>,
 }
 
-impl Keeper {
+impl Renewer {
     async fn keep(self, valid_until: watch::Sender<Instant>, mut order: oneshot::Receiver<Order>) {
         let lease = self.claim.lease();
         let mut next = *valid_until.borrow() - lease + lease / 3;
@@ -235,7 +233,7 @@ impl Keeper {
     /// Ends the reservation, or renews it if there is no ending. `None` if the store failed.
     async fn write(&self, ending: Option<Ending>) -> Option<bool> {
         let (store, claim) = (self.store.clone(), self.claim.clone());
-        let write = Disposable::new(async move {
+        let write = SafeDrop::new(async move {
             match ending {
                 None => store.renew(&claim).await,
                 Some(Ending::Complete(outcome)) => store.complete(&claim, outcome).await,

@@ -11,12 +11,13 @@ use sha2::{Digest, Sha256};
 use tonic::{Code, Extensions, Response, Status, metadata::MetadataMap};
 
 use crate::{
-    Reason, Refusal,
-    refusal::is_unsettled,
+    base::{
+        Reason, Refusal, TransportError,
+        refusal::is_unsettled,
+        telemetry::{self, Event},
+        wire::Wire,
+    },
     store::{Record, State},
-    telemetry::{self, Event},
-    transport::TransportError,
-    wire::Wire,
 };
 
 const VERSION: u8 = 1;

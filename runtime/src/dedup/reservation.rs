@@ -7,9 +7,9 @@ use uuid::Uuid;
 
 use super::{attempt::Attempt, steps::Steps};
 use crate::{
-    Connection, Error, NoDatabase, Result,
-    lending::Lending,
-    store::{hash_parts, sql::Database},
+    base::{Error, Result, SendFnOnce},
+    sql::{Connection, Database, NoDatabase},
+    store::hash_parts,
 };
 
 /// The right to run a key's handler, held under a lease that is renewed in the background.
@@ -88,7 +88,7 @@ impl<C: Connection> Reservation<C> {
     pub async fn step<T, F>(&self, name: &str, work: F) -> Result<T>
     where
         T: Message + Default,
-        F: for<'a> AsyncFnOnce(&'a mut C) -> Result<T> + for<'a> Lending<&'a mut C, Result<T>> + Send,
+        F: for<'a> AsyncFnOnce(&'a mut C) -> Result<T> + for<'a> SendFnOnce<&'a mut C, Result<T>> + Send,
     {
         self.steps.run(self.database()?, name, work).await
     }

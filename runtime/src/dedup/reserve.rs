@@ -9,23 +9,20 @@ use futures_util::future::BoxFuture;
 use tonic::{Response, Status};
 
 use super::{
+    acquire::{Contest, acquire},
     attempt::{Answer, Attempt, completed},
-    contest::{self, Contest},
     lease::{self, Ending, Lease},
     outcome::is_client_fault,
     reservation::Reservation,
     steps::Steps,
 };
 use crate::{
-    Refusal, Result,
-    deadline::timed_out,
-    dispose::Disposable,
-    error::Undone,
-    spec::InFlight,
-    store::{Store, sql::Database},
-    supervise::{GRACE, Stage},
-    trial::{Trial, catching},
-    wire::Wire,
+    base::{Refusal, Result, Undone, wire::Wire},
+    exec::{GRACE, SafeDrop, Stage, timed_out},
+    grpc::spec::InFlight,
+    policy::breaker::{BreakerGuard, catching},
+    sql::Database,
+    store::Store,
 };
 
 pub(crate) type Handler<C> =
@@ -52,7 +49,7 @@ pub(crate) async fn run<C: Send + 'static>(
         InFlight::Aborted | InFlight::AlreadyExists => None,
     };
     let bid = |replacing| Lease::take(&store, claim, replacing, &attempt.permit);
-    let (lease, resumed) = match contest::enter(attempt, fingerprint, turn.as_mut(), bid).await? {
+    let (lease, resumed) = match acquire(attempt, fingerprint, turn.as_mut(), bid).await? {
         Contest::Won { prize, resumed } => (prize, resumed),
         Contest::Replayed(answer) => return Ok(answer),
     };
@@ -91,11 +88,11 @@ pub(crate) async fn run<C: Send + 'static>(
 /// Runs the handler while there is time and the lease holds.
 async fn handle(
     attempt: &Attempt,
-    trial: Trial<'_>,
+    trial: BreakerGuard<'_>,
     handler: BoxFuture<'static, Result<Response<Wire>>>,
     lease: Option<&Lease>,
 ) -> Result<Result<Response<Wire>, Status>, Refusal> {
-    let running = attempt.in_time(catching(Disposable::from(handler)));
+    let running = attempt.in_time(catching(SafeDrop::from(handler)));
     let result = match lease {
         Some(lease) => lease.while_held(running).await.ok_or_else(|| lease::lost(attempt.method()))?,
         None => running.await,

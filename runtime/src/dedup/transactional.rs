@@ -10,24 +10,18 @@ use futures_util::{TryFutureExt, future::BoxFuture};
 use tonic::{Response, Status};
 
 use super::{
+    acquire::{Contest, acquire},
     attempt::{Answer, Attempt, completed},
-    contest::{self, Contest},
-    fingerprint::Fingerprint,
+    key_locks::Turn,
     outcome,
-    turns::Turn,
 };
 use crate::{
-    Connection, Effect, Error, Refusal, Result,
-    deadline::timed_out,
-    error::{Undone, refusal_for},
-    fault::Fault,
-    store::{
-        Claim,
-        sql::{Begin, Commit, Database, SqlError, Transaction},
-    },
-    supervise::Stage,
-    trial::catching,
-    wire::Wire,
+    base::{DbErrorKind, Effect, Error, Refusal, Result, Undone, refusal_for, wire::Wire},
+    exec::{Stage, timed_out},
+    grpc::fingerprint::Fingerprint,
+    policy::breaker::catching,
+    sql::{Begin, Commit, Connection, Database, DbError, Transaction},
+    store::Claim,
 };
 
 pub(crate) type Handler<C> =
@@ -54,7 +48,7 @@ async fn keyed<C: Connection>(
     let mut turn = attempt.turns.take((*claim.key().id(), Bytes::new()), &attempt.permit).await?;
     let bid =
         |replacing| database.claim(claim, replacing, begin(attempt), attempt.spec.record_errors).err_into();
-    match contest::enter(attempt, fingerprint, Some(&mut turn), bid).await? {
+    match acquire(attempt, fingerprint, Some(&mut turn), bid).await? {
         Contest::Won { prize: tx, resumed } => {
             let executed = execute(attempt, claim, database, tx, &mut turn, handler).await;
             executed.map_err(|refusal| refusal.after_earlier_run(resumed))
@@ -142,21 +136,21 @@ async fn handle<C: Connection>(
 }
 
 /// What the caller hears when the transaction would not commit.
-fn refuse(attempt: &Attempt, error: &SqlError) -> Refusal {
+fn refuse(attempt: &Attempt, error: &DbError) -> Refusal {
     if error.may_have_committed() {
         attempt.store_failed(error);
         return outcome::commit_unknown();
     }
     match error.fault {
-        Fault::Conflict => refusal_for(Fault::Conflict, Undone::Yes),
-        Fault::Unavailable | Fault::Other => attempt.store_failed(error),
-        Fault::Data if error.commit == Commit::Rejected => {
+        DbErrorKind::Conflict => refusal_for(DbErrorKind::Conflict, Undone::Yes),
+        DbErrorKind::Unavailable | DbErrorKind::Other => attempt.store_failed(error),
+        DbErrorKind::Data if error.commit == Commit::Rejected => {
             tracing::error!(%error, "a deferred constraint or trigger rolled the handler's transaction back");
-            refusal_for(Fault::Data, Undone::Yes).with_effect(Effect::None)
+            refusal_for(DbErrorKind::Data, Undone::Yes).with_effect(Effect::None)
         }
-        Fault::Broken | Fault::Data => {
+        DbErrorKind::Broken | DbErrorKind::Data => {
             tracing::error!(%error, "the handler returned, but its transaction had failed or ended");
-            refusal_for(Fault::Broken, Undone::Yes)
+            refusal_for(DbErrorKind::Broken, Undone::Yes)
         }
     }
 }

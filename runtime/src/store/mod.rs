@@ -7,8 +7,7 @@ mod key;
 mod memory;
 mod record;
 #[cfg(feature = "redis")]
-mod redis;
-pub(crate) mod sql;
+pub(crate) mod redis;
 
 use std::{fmt, sync::Arc};
 
@@ -23,7 +22,7 @@ pub use self::{
     memory::MemoryStore,
     record::{Claim, Owner, Record, State},
 };
-use crate::error::BoxError;
+use crate::base::BoxError;
 
 /// Keeps one [`Record`] for each key, and changes it only for its owner.
 ///
@@ -130,7 +129,7 @@ impl StoreError {
 
     /// Whether the store had found an earlier attempt with the key before it failed.
     pub(crate) fn follows_earlier_run(&self) -> bool {
-        self.0.downcast_ref::<sql::SqlError>().is_some_and(|error| error.follows_earlier_run)
+        self.0.downcast_ref::<crate::sql::DbError>().is_some_and(|error| error.follows_earlier_run)
     }
 }
 

@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use bytes::Bytes;
 
 use super::RecordKey;
-use crate::{invalid::MAX_DURATION, supervise::Progress};
+use crate::{base::MAX_DURATION, exec::Progress};
 
 /// A random token that stands for one attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,0 +1,212 @@
+//! A refusal as a typed value, and the one place where it becomes a [`Status`] and back.
+
+use std::{borrow::Cow, error::Error, fmt, sync::Arc, time::Duration};
+
+use prost::Message;
+use tonic::{Code, Status, metadata::MetadataMap};
+use tonic_types::{ErrorDetails, ErrorInfo, RetryInfo, StatusExt, pb};
+
+use super::{Effect, Reason, header};
+
+const DOMAIN: &str = "onceward";
+const EFFECT: &str = "effect";
+
+/// An answer that comes from onceward and not from a handler.
+///
+/// ```
+/// # use onceward::{Reason, Refusal};
+/// fn come_back_in(status: &tonic::Status) -> Option<std::time::Duration> {
+///     let refusal = Refusal::from_status(status)?;
+///     (refusal.reason() == Reason::RateLimited).then(|| refusal.retry_after())?
+/// }
+/// # assert_eq!(come_back_in(&tonic::Status::unavailable("down")), None);
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    reason: Reason,
+    code: Code,
+    effect: Effect,
+    wait: Option<Duration>,
+    message: Cow<'static, str>,
+}
+
+impl Refusal {
+    /// `message` reaches the caller, so it never holds the database's words.
+    pub(crate) fn new(reason: Reason, message: impl Into<Cow<'static, str>>) -> Self {
+        let (code, effect) = reason.defaults();
+        Self { reason, code, effect, wait: None, message: message.into() }
+    }
+
+    pub(crate) fn with_wait(self, wait: Duration) -> Self {
+        Self { wait: Some(wait), ..self }
+    }
+
+    pub(crate) fn with_code(self, code: Code) -> Self {
+        Self { code, ..self }
+    }
+
+    pub(crate) fn with_effect(self, effect: Effect) -> Self {
+        Self { effect, ..self }
+    }
+
+    /// Keeps a refusal from saying that nothing happened, if the key is known to have run before.
+    pub(crate) fn after_earlier_run(self, known: bool) -> Self {
+        if known && self.effect == Effect::None { self.with_effect(Effect::Earlier) } else { self }
+    }
+
+    /// Reads the refusal that a status carries, if it is ours and this release knows its reason.
+    pub fn from_status(status: &Status) -> Option<Self> {
+        let info = status.get_details_error_info().filter(|info| info.domain == DOMAIN)?;
+        Some(Self {
+            reason: Reason::parse(&info.reason)?,
+            code: status.code(),
+            effect: info.metadata.get(EFFECT).map_or(Effect::Unknown, |name| Effect::parse(name)),
+            wait: status.get_details_retry_info().and_then(|info| info.retry_delay),
+            message: status.message().to_owned().into(),
+        })
+    }
+
+    /// Why the call was refused.
+    pub fn reason(&self) -> Reason {
+        self.reason
+    }
+
+    /// The gRPC code that the refusal travels under.
+    pub fn code(&self) -> Code {
+        self.code
+    }
+
+    /// What the refused attempt may have done.
+    pub fn effect(&self) -> Effect {
+        self.effect
+    }
+
+    /// How long to wait before trying again, if the refusal says.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.wait
+    }
+
+    /// Whether every retry would get this same answer, though its code invites one.
+    pub(crate) fn is_final(&self) -> bool {
+        matches!(self.reason, Reason::ResponseNotStored | Reason::OutcomeLost)
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.reason, self.message)
+    }
+}
+
+impl Error for Refusal {}
+
+impl From<Refusal> for Status {
+    fn from(refusal: Refusal) -> Self {
+        let effect = [(EFFECT.to_owned(), refusal.effect.as_str().to_owned())];
+        let mut details = ErrorDetails::with_error_info(refusal.reason.as_str(), DOMAIN, effect);
+        let mut metadata = MetadataMap::new();
+        if let Some(wait) = refusal.wait {
+            // Rounded up, or an obedient caller would come back a moment too soon. gRPC's clients
+            // read the header as a 32-bit integer.
+            let millis = i32::try_from(wait.as_nanos().div_ceil(1_000_000)).unwrap_or(i32::MAX);
+            details.set_retry_info(Some(Duration::from_millis(millis.unsigned_abs().into())));
+            metadata.insert(header::PUSHBACK, millis.into());
+        } else if refusal.is_final() {
+            metadata.insert(header::PUSHBACK, (-1).into());
+        }
+        Status::with_error_details_and_metadata(refusal.code, refusal.message, details, metadata)
+    }
+}
+
+/// Removes what a downstream onceward service said about its own call from a status that a handler
+/// passes on. Left in, "this attempt had no effect" would be read as true of the handler.
+pub(crate) fn strip_downstream_refusal(mut status: Status) -> Status {
+    status.metadata_mut().remove(header::REPLAYED);
+    let Ok(mut rich) = pb::Status::decode(status.details()) else {
+        return status;
+    };
+    let before = rich.details.len();
+    rich.details.retain(|detail| {
+        detail.type_url != ErrorInfo::TYPE_URL
+            || !pb::ErrorInfo::decode(&*detail.value).is_ok_and(|info| info.domain == DOMAIN)
+    });
+    if rich.details.len() == before {
+        return status;
+    }
+    rich.details.retain(|detail| detail.type_url != RetryInfo::TYPE_URL);
+    let mut metadata = std::mem::take(status.metadata_mut());
+    metadata.remove(header::PUSHBACK);
+    let details = if rich.details.is_empty() { Vec::new() } else { rich.encode_to_vec() };
+    unsettled(Status::with_details_and_metadata(status.code(), status.message(), details.into(), metadata))
+}
+
+/// Marks a status as not the last word on a downstream call, whatever its code: `ALREADY_EXISTS`
+/// may only mean that the call is in flight. Passed on, it is never taken for a client fault.
+pub(crate) fn unsettled(mut status: Status) -> Status {
+    if !is_unsettled(&status) {
+        status.set_source(Arc::new(Unsettled(status.clone())));
+    }
+    status
+}
+
+pub(crate) fn is_unsettled(status: &Status) -> bool {
+    status.source().is_some_and(<dyn Error>::is::<Unsettled>)
+}
+
+/// The source that `status` had before any marking. One that came over the wire has none.
+pub(crate) fn own_source(status: &Status) -> Option<&(dyn Error + 'static)> {
+    if is_unsettled(status) { status.source()?.source() } else { status.source() }
+}
+
+/// Holds the status as it was, so that its source stays in the chain.
+#[derive(Debug)]
+struct Unsettled(Status);
+
+impl fmt::Display for Unsettled {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the call may still have its effect")
+    }
+}
+
+impl Error for Unsettled {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        self.0.source()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pushback(status: &Status) -> Option<&str> {
+        status.metadata().get(header::PUSHBACK).map(|value| value.to_str().unwrap())
+    }
+
+    #[test]
+    fn a_wait_travels_both_ways_and_is_rounded_up() {
+        let refusal = Refusal::new(Reason::RateLimited, "slow down");
+        let status = Status::from(refusal.clone().with_wait(Duration::from_micros(1_001)));
+        assert_eq!(pushback(&status), Some("2"));
+        let expected = refusal.with_wait(Duration::from_millis(2));
+        assert_eq!(Refusal::from_status(&status), Some(expected));
+    }
+
+    #[test]
+    fn a_final_refusal_stops_grpc_retries() {
+        assert_eq!(pushback(&Refusal::new(Reason::ResponseNotStored, "").into()), Some("-1"));
+        assert_eq!(pushback(&Refusal::new(Reason::StoreUnavailable, "").into()), None);
+    }
+
+    #[test]
+    fn disowning_keeps_what_is_not_ours() {
+        let mut details = ErrorDetails::with_error_info("QUOTA", "example.com", []);
+        details.set_retry_info(Some(Duration::from_secs(1)));
+        let theirs = Status::with_error_details(Code::Unavailable, "busy", details);
+        assert_eq!(strip_downstream_refusal(theirs.clone()).details(), theirs.details());
+
+        let ours = Refusal::new(Reason::CircuitOpen, "open").with_wait(Duration::from_secs(1));
+        let passed_on = strip_downstream_refusal(ours.into());
+        assert_eq!((passed_on.code(), passed_on.message()), (Code::Unavailable, "open"));
+        assert_eq!((passed_on.details(), pushback(&passed_on)), (&[][..], None));
+    }
+}

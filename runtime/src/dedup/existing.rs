@@ -1,0 +1,90 @@
+//! What a call does when its key already has a record. Every mode reads every state the same way,
+//! since a deploy may change a method's mode.
+
+use std::time::Duration;
+
+use tonic::{Code, metadata::MetadataValue};
+
+use super::{
+    attempt::{Answer, Served},
+    outcome::{self, Outcome},
+};
+use crate::{
+    base::{Reason, Refusal, header},
+    grpc::{
+        fingerprint::{Comparison, Fingerprint},
+        spec::{DedupSpec, InFlight},
+    },
+    store::{Owner, Record, State},
+};
+
+/// The longest that a caller is told to wait for a call in flight. Most end well within a lease.
+const MAX_WAIT: Duration = Duration::from_secs(1);
+
+pub(super) enum OnExisting {
+    Replay(Answer),
+    /// Another attempt is running, and this one waits for it.
+    Wait,
+    /// The last attempt failed or died, and this one runs in its place.
+    TakeOver(Owner),
+}
+
+pub(super) fn decide(
+    record: &Record,
+    fingerprint: &Fingerprint,
+    spec: &DedupSpec,
+) -> Result<OnExisting, Refusal> {
+    match fingerprint.compare(&record.fingerprint) {
+        Comparison::Unreadable => return Err(lost("its fingerprint is corrupt or in a newer format")),
+        Comparison::Different if spec.fingerprint => {
+            return Err(Refusal::new(
+                Reason::KeyReused,
+                "this idempotency key was used with a different request",
+            ));
+        }
+        Comparison::Unverifiable if spec.fingerprint => {
+            let message = "this idempotency key was used with a request that cannot be compared with this one: \
+                           the method's schema has changed, or it holds an `Any` or a field that the server cannot read";
+            return Err(Refusal::new(Reason::KeyUnverifiable, message));
+        }
+        _ => {}
+    }
+    match &record.state {
+        State::Reserved { lease_left } if !record.state.is_vacant() => {
+            // A call that has run for a while is likely to run for a while longer.
+            let wait = record.age.clamp(MAX_WAIT / 10, MAX_WAIT).min(*lease_left);
+            let refusal = Refusal::new(Reason::InFlight, "a call with this idempotency key is still running");
+            match spec.in_flight {
+                InFlight::Wait => Ok(OnExisting::Wait),
+                InFlight::Aborted => Err(refusal.with_wait(wait)),
+                InFlight::AlreadyExists => Err(refusal.with_wait(wait).with_code(Code::AlreadyExists)),
+            }
+        }
+        State::Reserved { .. } | State::Released => Ok(OnExisting::TakeOver(record.owner)),
+        State::Completed { outcome } => replay(Outcome::decode(outcome)).map(OnExisting::Replay),
+        State::Spent => Err(lost("it is spent, or in a state that this release does not know")),
+    }
+}
+
+fn replay(outcome: Option<Outcome>) -> Result<Answer, Refusal> {
+    match outcome {
+        Some(Outcome::Answered(mut result)) => {
+            let metadata = match &mut result {
+                Ok(response) => response.metadata_mut(),
+                Err(status) => status.metadata_mut(),
+            };
+            metadata.insert(header::REPLAYED, MetadataValue::from_static("true"));
+            Ok(Answer { served: Served::Replayed, result })
+        }
+        Some(Outcome::NotStored) => Err(Refusal::new(
+            Reason::ResponseNotStored,
+            "a call with this idempotency key succeeded, but its reply was too large to store",
+        )),
+        None => Err(lost("its outcome is corrupt or in a newer format")),
+    }
+}
+
+fn lost(why: &str) -> Refusal {
+    tracing::error!("a key's record cannot be replayed: {why}");
+    outcome::lost()
+}

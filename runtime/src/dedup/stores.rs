@@ -1,0 +1,152 @@
+//! A runtime's stores, and what is done to their records outside a call.
+//!
+//! The stores are asked side by side, so that one's outage does not keep the others from their work.
+
+use std::{
+    sync::{Arc, Once},
+    time::Duration,
+};
+
+use futures_util::future::{MaybeDone, join_all, maybe_done};
+use tokio::{
+    task::AbortHandle,
+    time::{sleep, timeout},
+};
+
+use crate::{
+    exec::SafeDrop,
+    grpc::spec::{Method, Mode},
+    store::{MemoryStore, Record, RecordKey, Store, StoreError},
+};
+
+/// The longest that a store may take to find or forget a record.
+const KEY_LIMIT: Duration = Duration::from_secs(30);
+
+/// How long a look-up waits for the other stores, if one has the record.
+const SLOW_STORE: Duration = Duration::from_secs(1);
+
+/// The longest that a sweep of one store may take. The next one goes on with what is left.
+const SWEEP_LIMIT: Duration = Duration::from_secs(60 * 60);
+
+#[derive(Clone, Default)]
+pub(crate) struct Stores {
+    pub(crate) database: Option<Arc<dyn Store>>,
+    /// The user's choice for reserve methods without steps.
+    pub(crate) chosen: Option<Arc<dyn Store>>,
+    pub(crate) memory: Arc<MemoryStore>,
+    pub(crate) warning: Warning,
+}
+
+#[derive(Clone)]
+pub(crate) struct Warning(Arc<Once>);
+
+impl Default for Warning {
+    fn default() -> Self {
+        Self(Arc::new(Once::new()))
+    }
+}
+
+impl Stores {
+    pub(crate) fn for_reserve(&self, has_steps: bool) -> Arc<dyn Store> {
+        let chosen = self.chosen.as_ref().filter(|_| !has_steps);
+        chosen.or(self.database.as_ref()).cloned().unwrap_or_else(|| {
+            self.warning.0.call_once(|| {
+                tracing::warn!(
+                    "with no database and no store, reserve methods keep their records in memory: a restart \
+                     forgets them, and replicas do not share them"
+                );
+            });
+            self.memory.clone()
+        })
+    }
+
+    fn all(&self) -> Vec<Arc<dyn Store>> {
+        let memory: Arc<dyn Store> = self.memory.clone();
+        self.database.iter().chain(&self.chosen).cloned().chain([memory]).collect()
+    }
+
+    /// Where `method` may keep records. Only a reserve handler's type says whether it has steps.
+    fn of(&self, method: Method) -> Vec<Arc<dyn Store>> {
+        match method.spec().dedup.as_ref().map(|dedup| dedup.mode) {
+            None => Vec::new(),
+            Some(Mode::Transactional) => self.database.iter().cloned().collect(),
+            Some(Mode::Reserve) => self.all(),
+            Some(Mode::BestEffort) => vec![self.memory.clone()],
+        }
+    }
+
+    pub(crate) async fn lookup(&self, method: Method, key: RecordKey) -> Result<Option<Record>, StoreError> {
+        let get = |store: Arc<dyn Store>| {
+            let key = key.clone();
+            maybe_done(Box::pin(limited(KEY_LIMIT, async move { store.get(&key).await })))
+        };
+        let mut reads: Vec<_> = self.of(method).into_iter().map(get).collect();
+        let has_record = |read: &mut MaybeDone<_>| matches!(read, MaybeDone::Done(Ok(Some(_))));
+        while timeout(SLOW_STORE, join_all(&mut reads)).await.is_err() && !reads.iter_mut().any(has_record) {}
+
+        let mut result = Ok(None);
+        for read in reads {
+            match read {
+                MaybeDone::Done(Ok(Some(record))) => return Ok(Some(record)),
+                MaybeDone::Done(Err(error)) => result = Err(error),
+                _ => {}
+            }
+        }
+        result
+    }
+
+    pub(crate) async fn forget(&self, method: Method, key: RecordKey) -> Result<bool, StoreError> {
+        let forget = |store: Arc<dyn Store>| {
+            let key = key.clone();
+            limited(KEY_LIMIT, async move { store.forget(&key).await })
+        };
+        let answers = join_all(self.of(method).into_iter().map(forget)).await;
+        answers.into_iter().try_fold(false, |found, answer| Ok(answer? || found))
+    }
+
+    pub(crate) async fn sweep(&self) -> Result<u64, StoreError> {
+        join_all(self.all().into_iter().map(sweep)).await.into_iter().sum()
+    }
+}
+
+async fn sweep(store: Arc<dyn Store>) -> Result<u64, StoreError> {
+    limited(SWEEP_LIMIT, async move { store.sweep().await }).await
+}
+
+async fn limited<T: 'static>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, StoreError>> + Send + 'static,
+) -> Result<T, StoreError> {
+    let result = timeout(limit, SafeDrop::new(work)).await;
+    result.unwrap_or_else(|_| Err(StoreError::new(format!("the store did not finish in {limit:?}"))))
+}
+
+/// The background sweep. Dropping it stops it.
+pub(crate) struct Sweeper(AbortHandle);
+
+impl Sweeper {
+    pub(crate) fn start(stores: &Stores, every: Duration) -> Self {
+        let sweeps = stores.all().into_iter().map(|store| async move {
+            // Replicas that start together should not sweep together.
+            sleep(every.mul_f64(fastrand::f64())).await;
+            loop {
+                match sweep(store.clone()).await {
+                    Ok(count) => tracing::debug!(count, "swept expired records"),
+                    Err(error) => tracing::warn!(%error, "the sweep failed, and will run again"),
+                }
+                sleep(every).await;
+            }
+        });
+        Self(tokio::spawn(join_all(sweeps)).abort_handle())
+    }
+
+    pub(crate) fn stop(&self) {
+        self.0.abort();
+    }
+}
+
+impl Drop for Sweeper {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

@@ -1,0 +1,99 @@
+//! The two limits on a call's time: the method's timeout and the caller's own deadline.
+
+use std::{future::poll_fn, pin::Pin, task::Poll, time::Duration};
+
+use tokio::time::{Instant, timeout_at};
+
+use crate::base::{MAX_DURATION, Reason, Refusal};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Deadline {
+    pub(crate) started: Instant,
+    pub(crate) method: Option<Instant>,
+    pub(crate) caller: Option<Instant>,
+}
+
+impl Deadline {
+    pub(crate) fn new(started: Instant, timeout: Option<Duration>, caller: Option<Duration>) -> Self {
+        // tonic times the caller's deadline too, from a moment earlier, and answers CANCELLED.
+        let ahead_of_tonic = |allowed: Duration| {
+            let margin = (allowed / 20).min(Duration::from_millis(20)) + Duration::from_millis(1);
+            started + allowed.min(MAX_DURATION).saturating_sub(margin)
+        };
+        Self { started, method: timeout.map(|timeout| started + timeout), caller: caller.map(ahead_of_tonic) }
+    }
+
+    /// When the caller is answered at the latest.
+    pub(crate) fn earliest(&self) -> Option<Instant> {
+        match (self.method, self.caller) {
+            (Some(method), Some(caller)) => Some(method.min(caller)),
+            (method, caller) => method.or(caller),
+        }
+    }
+
+    /// Whether a call that ends at `end` has had the time that its method allows. Nine tenths will
+    /// do: a client that copies the method's timeout gives up just before we do.
+    pub(crate) fn is_spent_at(&self, end: Instant) -> bool {
+        self.method.is_some_and(|method| end + (method - self.started) / 10 >= method)
+    }
+
+    /// All the time that the call has had and still has.
+    pub(crate) fn allowed(&self) -> Duration {
+        self.earliest().map_or(MAX_DURATION, |end| end - self.started)
+    }
+
+    pub(crate) fn has_half_left_at(&self, now: Instant) -> bool {
+        self.method.is_none_or(|method| now - self.started <= method - now)
+    }
+
+    /// Whether the caller allows less time than the method does.
+    pub(crate) fn is_cut_short(&self) -> bool {
+        self.caller.is_some_and(|caller| !self.is_spent_at(caller))
+    }
+}
+
+pub(crate) fn timed_out() -> Refusal {
+    Refusal::new(Reason::Timeout, "the call ran out of time")
+}
+
+/// Polls `future` until `deadline`, and once more after it, so that it sees the time has come.
+/// A future that is ready at once never touches the timer.
+pub(crate) async fn until<F>(deadline: Option<Instant>, mut future: F) -> Option<F::Output>
+where
+    F: Future + Unpin,
+{
+    let Some(deadline) = deadline else {
+        return Some(future.await);
+    };
+    if let Poll::Ready(output) = poll_once(&mut future).await {
+        return Some(output);
+    }
+    if let Ok(output) = timeout_at(deadline, &mut future).await {
+        return Some(output);
+    }
+    match poll_once(&mut future).await {
+        Poll::Ready(output) => Some(output),
+        Poll::Pending => None,
+    }
+}
+
+pub(crate) fn poll_once<F: Future + Unpin>(future: &mut F) -> impl Future<Output = Poll<F::Output>> {
+    poll_fn(move |cx| Poll::Ready(Pin::new(&mut *future).poll(cx)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_deadline_well_under_the_timeout_is_short() {
+        let millis = |count| Some(Duration::from_millis(count));
+        let short = |timeout, caller| Deadline::new(Instant::now(), timeout, caller).is_cut_short();
+        assert!(short(millis(1000), millis(800)));
+        assert!(short(None, millis(800)));
+        assert!(!short(millis(1000), millis(995)));
+        assert!(!short(millis(100), millis(99)));
+        assert!(!short(millis(1000), None));
+        assert!(!short(millis(1000), Some(Duration::MAX)));
+    }
+}

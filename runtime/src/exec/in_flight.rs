@@ -1,0 +1,145 @@
+//! The bound on idempotent calls that are running, waiting or outliving their callers, and on their bytes.
+//!
+//! A call that has been let in is never pushed out, so room for those who need it most is kept free
+//! beforehand. Past half of a bound, duplicates may not wait. The last eighth is for the tenants that
+//! hold little.
+
+use std::{
+    collections::HashMap,
+    pin::pin,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use tokio::sync::Notify;
+
+use crate::base::{Reason, Refusal, Throttle};
+
+/// Calls, and the bytes of their requests.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Usage {
+    pub(crate) calls: usize,
+    pub(crate) bytes: usize,
+}
+
+pub(crate) struct InFlightLimit {
+    max: Usage,
+    state: Mutex<State>,
+    drained: Notify,
+    log: Throttle,
+}
+
+#[derive(Default)]
+struct State {
+    total: Usage,
+    /// The share of each tenant that has a call in flight.
+    tenants: HashMap<Arc<str>, Usage>,
+    closed: bool,
+}
+
+impl InFlightLimit {
+    pub(crate) fn new(max: Usage) -> Arc<Self> {
+        let log = Throttle::new(Duration::from_secs(5));
+        Arc::new(Self { max, state: Mutex::default(), drained: Notify::new(), log })
+    }
+
+    /// `tenant` is `None` in a runtime with a single tenant, which has nobody to keep room for.
+    pub(crate) fn admit(self: &Arc<Self>, tenant: Option<Arc<str>>, bytes: usize) -> Result<Permit, Refusal> {
+        let mut state = self.state();
+        let (total, own) =
+            (state.total, tenant.as_ref().and_then(|tenant| state.tenants.get(tenant).copied()));
+        let own = own.unwrap_or_default();
+        let obstacle = if state.closed {
+            Some("the server is shutting down")
+        } else if !has_room(self.max.calls, total.calls, own.calls, 1) {
+            Some("the server has too many calls in flight")
+        } else if !has_room(self.max.bytes, total.bytes, own.bytes, bytes) {
+            Some("the requests in flight on the server are too large")
+        } else {
+            None
+        };
+        if let Some(why) = obstacle {
+            drop(state);
+            return Err(self.refuse(why));
+        }
+        let add = |usage: Usage| Usage { calls: usage.calls + 1, bytes: usage.bytes + bytes };
+        state.total = add(total);
+        if let Some(tenant) = &tenant {
+            state.tenants.insert(tenant.clone(), add(own));
+        }
+        Ok(Permit { load: self.clone(), tenant, bytes })
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.state().total.calls
+    }
+
+    /// Refuses new calls, and waits for the others to end.
+    pub(crate) async fn drain(&self) {
+        self.state().closed = true;
+        let mut drained = pin!(self.drained.notified());
+        drained.as_mut().enable();
+        if self.count() > 0 {
+            drained.await;
+        }
+    }
+
+    fn refuse(&self, why: &'static str) -> Refusal {
+        if self.log.allows() {
+            tracing::warn!("calls are being refused: {why}");
+        }
+        Refusal::new(Reason::Overloaded, why).with_wait(Duration::from_millis(fastrand::u64(100..=500)))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Whether a tenant that holds `own` of all that is `used` may take `more`.
+///
+/// In the last eighth, it may hold no more than it leaves free. So however many tenants press, some room
+/// stays for one that holds less. A request over the whole bound is let in when it is alone.
+fn has_room(max: usize, used: usize, own: usize, more: usize) -> bool {
+    max.checked_sub(used + more).map_or(used == 0, |free| free >= max / 8 || own <= free)
+}
+
+/// One call's part of the load.
+pub(crate) struct Permit {
+    load: Arc<InFlightLimit>,
+    tenant: Option<Arc<str>>,
+    bytes: usize,
+}
+
+impl Permit {
+    /// Refuses this call, which is about to wait for another with its key, if others may need its room.
+    pub(crate) fn may_wait_as_duplicate(&self) -> Result<(), Refusal> {
+        let (total, max) = (self.load.state().total, self.load.max);
+        if total.calls - 1 > max.calls / 2 || total.bytes - self.bytes > max.bytes / 2 {
+            let why = "the server is too busy to let a call wait for another with the same key";
+            return Err(self.refuse(why).after_earlier_run(true));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn refuse(&self, why: &'static str) -> Refusal {
+        self.load.refuse(why)
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let subtract = |usage: Usage| Usage { calls: usage.calls - 1, bytes: usage.bytes - self.bytes };
+        let mut state = self.load.state();
+        state.total = subtract(state.total);
+        if let Some((tenant, own)) =
+            self.tenant.as_ref().and_then(|tenant| state.tenants.remove_entry(tenant))
+            && own.calls > 1
+        {
+            state.tenants.insert(tenant, subtract(own));
+        }
+        if state.total.calls == 0 && state.closed {
+            self.load.drained.notify_waiters();
+        }
+    }
+}

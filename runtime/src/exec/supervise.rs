@@ -1,0 +1,113 @@
+//! Who may stop an idempotent call, and when.
+//!
+//! tonic drops a call's future the moment its caller leaves, even in the middle of a COMMIT. Here
+//! the call says what [`Stage`] it is in, and one that must go on is moved to a task of its own.
+//! A call that ends while its caller waits is never spawned.
+//!
+//! Stopping a call is dropping it. Its transaction, lease and turn each clean up after themselves.
+
+use std::{
+    future::poll_fn,
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicU8, Ordering},
+    },
+    task::Poll,
+    time::Duration,
+};
+
+use tokio::time::Instant;
+use tracing::Instrument;
+
+use super::{SafeDrop, in_background, until};
+
+/// How long past the method's timeout a caller waits for a call that is settling.
+pub(crate) const GRACE: Duration = Duration::from_millis(100);
+
+/// How long past the method's timeout we wait for a COMMIT before closing its connection.
+const SETTLING_LIMIT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// Stops when the caller leaves.
+    Cancellable,
+    /// Runs on to the method's timeout, so that a retry finds the outcome.
+    Running,
+    /// Is writing its outcome. Not even the timeout stops that.
+    Settling,
+}
+
+/// A call's stage, shared with its supervisor.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Progress(Arc<AtomicU8>);
+
+impl Progress {
+    pub(crate) fn enter(&self, stage: Stage) {
+        self.0.store(stage as u8, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is(&self, stage: Stage) -> bool {
+        self.0.load(Ordering::Relaxed) == stage as u8
+    }
+}
+
+/// Runs `call` for a caller who waits until `caller`. `None` means that the time ran out.
+pub(crate) async fn supervise<T: 'static>(
+    call: SafeDrop<T>,
+    progress: Progress,
+    timeout: Instant,
+    caller: Option<Instant>,
+) -> Option<T> {
+    let patience = |limit: Instant| Some(caller.map_or(limit, |caller| caller.min(limit)));
+    let mut attended = Attended(None);
+    let job = attended.0.insert(Job { call, progress, timeout, span: tracing::Span::current() });
+    let mut output = until(patience(timeout), &mut job.call).await;
+    if output.is_none() && job.progress.is(Stage::Settling) {
+        output = until(patience(timeout + GRACE), &mut job.call).await;
+    }
+    if output.is_some() {
+        attended.0 = None;
+    }
+    output
+}
+
+struct Job<T: 'static> {
+    call: SafeDrop<T>,
+    progress: Progress,
+    timeout: Instant,
+    span: tracing::Span,
+}
+
+impl<T> Job<T> {
+    /// Until when the call may run with nobody waiting for it, if it still may.
+    fn allowance(&self) -> Option<Instant> {
+        let limit =
+            if self.progress.is(Stage::Settling) { self.timeout + SETTLING_LIMIT } else { self.timeout };
+        (!self.progress.is(Stage::Cancellable) && Instant::now() < limit).then_some(limit)
+    }
+
+    async fn run_unattended(mut self) {
+        while let Some(limit) = self.allowance() {
+            let step = poll_fn(|cx| match Pin::new(&mut self.call).poll(cx) {
+                Poll::Pending if !self.progress.is(Stage::Cancellable) => Poll::Pending,
+                _ => Poll::Ready(()),
+            });
+            if until(Some(limit), step).await.is_some() {
+                return;
+            }
+        }
+    }
+}
+
+/// A job whose caller is still there.
+struct Attended<T: 'static>(Option<Job<T>>);
+
+impl<T> Drop for Attended<T> {
+    fn drop(&mut self) {
+        if let Some(job) = self.0.take().filter(|job| job.allowance().is_some()) {
+            let span = job.span.clone();
+            in_background(job.run_unattended().instrument(span));
+        }
+    }
+}

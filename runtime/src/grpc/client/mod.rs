@@ -1,0 +1,104 @@
+//! The calling side: keys, retries, deadlines and a breaker around tonic's generated client.
+//!
+//! A call is sent again only when that cannot repeat its effect: it has a key that the method
+//! honours, the proto says that the method is harmless to repeat, or the last attempt is known to
+//! have done nothing. When a call fails, its error says whether it may have run.
+
+mod attempts;
+mod builder;
+mod calls;
+mod error;
+mod key;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+pub use builder::ClientBuilder;
+use builder::Settings;
+pub use calls::{call, call_idempotent, call_stream};
+pub use error::CallError;
+pub use key::with_key;
+
+use super::spec::Method;
+use crate::{
+    base::header,
+    policy::{breaker::Breaker, retry::Budget},
+};
+
+/// What the calls to one server have in common: settings, a retry budget and circuit breakers.
+///
+/// Clones share all of it. Give each server its own, so that one's outage does not spend the
+/// budget of another.
+///
+/// ```ignore
+/// let client = onceward::Client::builder().mint_keys(true).build()?;
+/// let ledger = client.wrap(LedgerServiceClient::new(channel));
+/// let reply = ledger.transfer(request).await?;
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Client(Arc<ClientState>);
+
+#[derive(Debug, Default)]
+pub(super) struct ClientState {
+    settings: Settings,
+    budget: Budget,
+    breakers: Mutex<HashMap<Method, Breaker>>,
+}
+
+impl Client {
+    /// Starts from the defaults: the proto's policy, no minted keys and no breaker.
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder::default()
+    }
+
+    /// Turns tonic's generated client into one with the same methods that applies the proto's policy.
+    pub fn wrap<C: Wrap>(&self, client: C) -> C::Retrying {
+        client.wrap(self.clone())
+    }
+
+    fn breaker(&self, method: Method) -> Option<Breaker> {
+        let config = self.0.settings.circuit_breaker?;
+        let mut breakers = self.0.breakers.lock().unwrap_or_else(PoisonError::into_inner);
+        Some(
+            breakers
+                .entry(method)
+                .or_insert_with(|| Breaker::for_method(method.name(), config, None))
+                .clone(),
+        )
+    }
+}
+
+/// A tonic client for which the build has generated a retrying one.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not the client of a service with a onceward policy",
+    note = "give the service an `(onceward.v1.service)` option or an overlay, and build it with `onceward_build`"
+)]
+pub trait Wrap {
+    /// The generated `…RetryingClient`.
+    type Retrying;
+
+    /// Puts this client inside it.
+    fn wrap(self, client: Client) -> Self::Retrying;
+}
+
+/// Tells a replay from a first run.
+pub trait ResponseExt: sealed::Sealed {
+    /// Whether this is the stored reply of an earlier call or attempt with the same key.
+    fn is_replay(&self) -> bool;
+}
+
+impl<T> ResponseExt for tonic::Response<T> {
+    fn is_replay(&self) -> bool {
+        self.metadata().contains_key(header::REPLAYED)
+    }
+}
+
+mod sealed {
+    pub trait Sealed {}
+
+    impl<T> Sealed for tonic::Response<T> {}
+}

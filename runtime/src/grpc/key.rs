@@ -1,0 +1,47 @@
+//! Finding a call's key.
+
+use tonic::metadata::{MetadataMap, MetadataValue};
+
+use super::spec::DedupSpec;
+use crate::base::{
+    Reason, Refusal, header,
+    wire::{self, Malformed},
+};
+
+const MAX_BYTES: usize = 255;
+
+/// What a request says about dedup.
+pub(crate) struct KeyFields<'a> {
+    field: &'a [u8],
+    pub(crate) validate_only: bool,
+}
+
+impl<'a> KeyFields<'a> {
+    pub(crate) fn read(spec: &DedupSpec, message: &'a [u8]) -> Result<Self, Malformed> {
+        Ok(Self {
+            field: wire::find(message, spec.key_field)?.map_or(&[], |item| item.value),
+            validate_only: wire::find(message, spec.validate_only.as_slice())?
+                .is_some_and(|item| !item.is_default()),
+        })
+    }
+
+    /// The one key that the field and the metadata agree on. An empty value is no key.
+    pub(crate) fn key(&self, spec: &DedupSpec, metadata: &MetadataMap) -> Result<Option<Vec<u8>>, Refusal> {
+        let headers = metadata.get_all(header::KEY).iter().map(MetadataValue::as_encoded_bytes);
+        let mut keys = headers.chain([self.field]).filter(|key| !key.is_empty());
+        match keys.next() {
+            None if spec.require_key && !self.validate_only => Err(Refusal::new(
+                Reason::KeyRequired,
+                "this method needs an idempotency key, in its key field or as `idempotency-key` metadata",
+            )),
+            None => Ok(None),
+            Some(key) if key.len() > MAX_BYTES => {
+                Err(Refusal::new(Reason::KeyInvalid, "the idempotency key is longer than 255 bytes"))
+            }
+            Some(key) if keys.any(|other| other != key) => {
+                Err(Refusal::new(Reason::KeyInvalid, "the call carries two different idempotency keys"))
+            }
+            Some(key) => Ok(Some(key.to_vec())),
+        }
+    }
+}

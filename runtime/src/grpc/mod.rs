@@ -1,0 +1,9 @@
+//! All that is particular to gRPC: what the proto says of a method, where a request's key and
+//! fingerprint come from, and the server and the client that generated code calls.
+
+pub(crate) mod client;
+pub(crate) mod fingerprint;
+pub(crate) mod key;
+pub(crate) mod plan;
+pub(crate) mod server;
+pub(crate) mod spec;

@@ -1,0 +1,187 @@
+//! A method's policy once the runtime has had its say: overrides, then the proto, then defaults.
+
+use std::{
+    collections::HashMap,
+    ptr,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use super::{
+    fingerprint::Fingerprinter,
+    spec::{DEFAULT_TIMEOUT, Method, Mode, ServiceSpec, Setting},
+};
+use crate::{
+    base::{InvalidSetting, MAX_DURATION},
+    policy::{
+        breaker::{Breaker, Circuit, CircuitBreaker},
+        limit::{Bucket, Buckets, RateLimit, RateLimiter},
+    },
+};
+
+/// What the runtime's builder says of one method, or of all.
+#[derive(Clone, Default)]
+pub(crate) struct MethodSettings {
+    pub(crate) timeout: Setting<Duration>,
+    pub(crate) rate_limit: Setting<RateLimit>,
+    pub(crate) circuit_breaker: Setting<CircuitBreaker>,
+    pub(crate) circuit: Option<Arc<dyn Circuit>>,
+    pub(crate) ttl: Option<Duration>,
+    pub(crate) lease: Option<Duration>,
+}
+
+#[derive(Default)]
+pub(crate) struct Settings {
+    pub(crate) defaults: MethodSettings,
+    pub(crate) overrides: HashMap<Method, MethodSettings>,
+    pub(crate) rate_limiter: Option<Arc<dyn RateLimiter>>,
+}
+
+/// The merged options of one method.
+struct Merged {
+    timeout: Option<Duration>,
+    rate_limit: Option<RateLimit>,
+    circuit_breaker: Option<CircuitBreaker>,
+    circuit: Option<Arc<dyn Circuit>>,
+    ttl: Option<Duration>,
+    lease: Option<Duration>,
+}
+
+impl Settings {
+    fn merge(&self, method: Method) -> Merged {
+        fn own<T>(own: T, _inherited: T) -> T {
+            own
+        }
+        let (spec, defaults) = (method.spec(), &self.defaults);
+        let layer = self.overrides.get(&method).cloned().unwrap_or_default();
+
+        let timeout = defaults.timeout.over(Some(DEFAULT_TIMEOUT), own);
+        let timeout = layer.timeout.over(spec.timeout.over(timeout, own), own);
+        // A default's burst or bucket was chosen for the default's rate, so a method with a limit
+        // of its own takes neither.
+        let default_limit = match layer.rate_limit {
+            Setting::On(_) => defaults.rate_limit.value().map(RateLimit::without_burst_and_bucket),
+            Setting::Off | Setting::Unset => defaults.rate_limit.value(),
+        };
+        let rate_limit = spec.rate_limit.over(default_limit, own);
+        let breaker = spec.circuit_breaker.over(defaults.circuit_breaker.value(), CircuitBreaker::or);
+        let breaker = breaker.or_else(|| layer.circuit.is_some().then(CircuitBreaker::new));
+        Merged {
+            timeout: timeout.or(spec.dedup.is_some().then_some(DEFAULT_TIMEOUT)),
+            rate_limit: layer.rate_limit.over(rate_limit, RateLimit::or),
+            circuit_breaker: layer.circuit_breaker.over(breaker, CircuitBreaker::or),
+            circuit: layer.circuit,
+            ttl: layer.ttl,
+            lease: layer.lease,
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), InvalidSetting> {
+        let MethodSettings { timeout, rate_limit, circuit_breaker, .. } = self.defaults;
+        let defaults = Merged {
+            timeout: timeout.value(),
+            rate_limit: rate_limit.value(),
+            circuit_breaker: circuit_breaker.value(),
+            circuit: None,
+            ttl: None,
+            lease: None,
+        };
+        defaults.check().map_err(|invalid| invalid.of("the runtime's defaults"))?;
+        self.overrides.iter().try_for_each(|(&method, layer)| {
+            self.check_override(method, layer).map_err(|invalid| invalid.of(method))
+        })
+    }
+
+    fn check_override(&self, method: Method, layer: &MethodSettings) -> Result<(), InvalidSetting> {
+        if method.spec().dedup.is_some() {
+            let finite = !matches!(layer.timeout, Setting::Off);
+            InvalidSetting::unless(finite, "timeout", "be finite on an idempotent method")?;
+        } else {
+            InvalidSetting::unless(layer.ttl.is_none(), "ttl", "be set on an idempotent method")?;
+        }
+        if let Some((own, proto)) = layer.rate_limit.value().zip(method.spec().rate_limit.value())
+            && let Some(burst) = own.outsized_burst(proto)
+        {
+            tracing::warn!(
+                method = method.name(),
+                burst,
+                "this override lowers the rate limit but keeps the proto's burst: give it a `.burst(..)` of its own"
+            );
+        }
+        let reserves = method.spec().dedup.as_ref().is_some_and(|dedup| dedup.mode == Mode::Reserve);
+        InvalidSetting::unless(reserves || layer.lease.is_none(), "lease", "be set on a reserve method")?;
+        self.merge(method).check()
+    }
+}
+
+impl Merged {
+    fn check(&self) -> Result<(), InvalidSetting> {
+        self.timeout.map_or(Ok(()), |timeout| InvalidSetting::check_duration("timeout", timeout))?;
+        self.ttl.map_or(Ok(()), |ttl| InvalidSetting::check_duration("ttl", ttl))?;
+        let renewable = |lease| (Duration::from_millis(100)..=MAX_DURATION).contains(&lease);
+        InvalidSetting::unless(self.lease.is_none_or(renewable), "lease", "be between 100 ms and 10 years")?;
+        self.rate_limit.map_or(Ok(()), |limit| limit.check())?;
+        self.circuit_breaker.map_or(Ok(()), |breaker| breaker.check())
+    }
+}
+
+/// One method's policies, with their state.
+pub(crate) struct Plan {
+    pub(crate) method: Method,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) bucket: Option<Arc<Bucket>>,
+    pub(crate) breaker: Option<Breaker>,
+    /// These two override the proto's.
+    pub(crate) ttl: Option<Duration>,
+    pub(crate) lease: Option<Duration>,
+    /// Made for the method's first keyed call.
+    pub(crate) fingerprinter: OnceLock<Fingerprinter>,
+}
+
+/// The plans of the methods called so far. A runtime meets its services only through their calls,
+/// so the list grows on first use, and is read without a lock.
+pub(crate) struct Plans {
+    settings: Settings,
+    buckets: Buckets,
+    services: OnceLock<Box<ServicePlans>>,
+}
+
+struct ServicePlans {
+    service: &'static ServiceSpec,
+    plans: Box<[OnceLock<Arc<Plan>>]>,
+    next: OnceLock<Box<ServicePlans>>,
+}
+
+impl Plans {
+    pub(crate) fn new(settings: Settings) -> Self {
+        Self { buckets: Buckets::new(settings.rate_limiter.clone()), settings, services: OnceLock::new() }
+    }
+
+    pub(crate) fn of(&self, method: Method) -> &Arc<Plan> {
+        let mut link = &self.services;
+        loop {
+            let node = link.get_or_init(|| {
+                let plans = method.service.methods.iter().map(|_| OnceLock::new()).collect();
+                Box::new(ServicePlans { service: method.service, plans, next: OnceLock::new() })
+            });
+            if ptr::eq(node.service, method.service) {
+                return node.plans[method.index].get_or_init(|| Arc::new(self.plan(method)));
+            }
+            link = &node.next;
+        }
+    }
+
+    fn plan(&self, method: Method) -> Plan {
+        let Merged { timeout, rate_limit, circuit_breaker, circuit, ttl, lease } =
+            self.settings.merge(method);
+        Plan {
+            method,
+            timeout,
+            bucket: rate_limit.map(|limit| self.buckets.get(method.name(), limit)),
+            breaker: circuit_breaker.map(|breaker| Breaker::for_method(method.name(), breaker, circuit)),
+            ttl,
+            lease,
+            fingerprinter: OnceLock::new(),
+        }
+    }
+}

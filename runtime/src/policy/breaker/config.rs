@@ -1,0 +1,158 @@
+//! A circuit breaker as it is written, and the rule that it comes to once the defaults are in.
+
+use std::time::Duration;
+
+use tonic::Code;
+
+use crate::base::{CodeSet, InvalidSetting};
+
+const SERVER_FAULTS: CodeSet =
+    CodeSet::of(&[Code::Unknown, Code::Internal, Code::Unavailable, Code::DataLoss, Code::DeadlineExceeded]);
+
+/// When to stop calling something that keeps failing, and how to try it again.
+///
+/// ```
+/// # use std::time::Duration;
+/// let breaker = onceward::CircuitBreaker::new().failure_rate(0.5).open_for(Duration::from_secs(5));
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[must_use]
+pub struct CircuitBreaker {
+    consecutive_failures: Option<u32>,
+    failure_rate: Option<f64>,
+    window: Option<Duration>,
+    minimum_calls: Option<u32>,
+    open_for: Option<Duration>,
+    half_open_calls: Option<u32>,
+    codes: Option<CodeSet>,
+}
+
+impl CircuitBreaker {
+    /// Opens for 10 s after 5 failures in a row.
+    pub const fn new() -> Self {
+        Self {
+            consecutive_failures: None,
+            failure_rate: None,
+            window: None,
+            minimum_calls: None,
+            open_for: None,
+            half_open_calls: None,
+            codes: None,
+        }
+    }
+
+    /// Opens after this many failures with no success between them.
+    pub const fn consecutive_failures(self, failures: u32) -> Self {
+        Self { consecutive_failures: Some(failures), ..self }
+    }
+
+    /// Opens instead when at least this share of the recent calls failed: above 0 and at most 1.
+    pub const fn failure_rate(self, rate: f64) -> Self {
+        Self { failure_rate: Some(rate), ..self }
+    }
+
+    /// How far back the failure rate looks. The default is 30 s.
+    pub const fn window(self, window: Duration) -> Self {
+        Self { window: Some(window), ..self }
+    }
+
+    /// How many calls the window must hold before its failure rate counts. The default is 20.
+    pub const fn minimum_calls(self, calls: u32) -> Self {
+        Self { minimum_calls: Some(calls), ..self }
+    }
+
+    /// How long every call is refused once it opens. The default is 10 s.
+    pub const fn open_for(self, duration: Duration) -> Self {
+        Self { open_for: Some(duration), ..self }
+    }
+
+    /// How many calls are then let through, all of which must succeed to close it. The default is 1.
+    pub const fn half_open_calls(self, calls: u32) -> Self {
+        Self { half_open_calls: Some(calls), ..self }
+    }
+
+    /// The codes that are failures. The default is `UNKNOWN`, `INTERNAL`, `UNAVAILABLE`, `DATA_LOSS`
+    /// and `DEADLINE_EXCEEDED`.
+    pub const fn codes(self, codes: &[Code]) -> Self {
+        Self { codes: Some(CodeSet::of(codes)), ..self }
+    }
+
+    /// Fills in what is unset. A layer that sets one trigger inherits nothing of the other.
+    pub(crate) fn or(self, inherited: Self) -> Self {
+        let streak = if self.failure_rate.is_some() { Self::new() } else { inherited };
+        let rate = if self.consecutive_failures.is_some() { Self::new() } else { inherited };
+        Self {
+            consecutive_failures: self.consecutive_failures.or(streak.consecutive_failures),
+            failure_rate: self.failure_rate.or(rate.failure_rate),
+            window: self.window.or(rate.window),
+            minimum_calls: self.minimum_calls.or(rate.minimum_calls),
+            open_for: self.open_for.or(inherited.open_for),
+            half_open_calls: self.half_open_calls.or(inherited.half_open_calls),
+            codes: self.codes.or(inherited.codes),
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), InvalidSetting> {
+        for (option, count) in [
+            ("circuit_breaker.consecutive_failures", self.consecutive_failures),
+            ("circuit_breaker.minimum_calls", self.minimum_calls),
+            ("circuit_breaker.half_open_calls", self.half_open_calls),
+        ] {
+            InvalidSetting::unless(count != Some(0), option, "be at least 1")?;
+        }
+        for (option, duration) in
+            [("circuit_breaker.window", self.window), ("circuit_breaker.open_for", self.open_for)]
+        {
+            duration.map_or(Ok(()), |duration| InvalidSetting::check_duration(option, duration))?;
+        }
+        let option = "circuit_breaker.failure_rate";
+        if let Some(rate) = self.failure_rate {
+            InvalidSetting::unless(rate > 0.0 && rate <= 1.0, option, "be above 0 and at most 1")?;
+            let alone = self.consecutive_failures.is_none();
+            InvalidSetting::unless(alone, option, "not be set together with `consecutive_failures`")?;
+        } else {
+            let unused = self.window.is_none() && self.minimum_calls.is_none();
+            InvalidSetting::unless(
+                unused,
+                option,
+                "be set for `window` or `minimum_calls` to have an effect",
+            )?;
+        }
+        InvalidSetting::unless(!self.failures().is_empty(), "circuit_breaker.codes", "not be empty")?;
+        self.failures().check("circuit_breaker.codes")
+    }
+
+    pub(super) fn failures(&self) -> CodeSet {
+        self.codes.unwrap_or(SERVER_FAULTS)
+    }
+
+    pub(super) fn rule(&self) -> Rule {
+        let trigger = match self.failure_rate {
+            None => Trigger::Streak(self.consecutive_failures.unwrap_or(5)),
+            Some(rate) => Trigger::Rate {
+                rate,
+                window: self.window.unwrap_or(Duration::from_secs(30)),
+                minimum_calls: self.minimum_calls.unwrap_or(20),
+            },
+        };
+        Rule {
+            trigger,
+            open_for: self.open_for.unwrap_or(Duration::from_secs(10)),
+            probes: self.half_open_calls.unwrap_or(1),
+        }
+    }
+}
+
+/// A checked breaker with nothing left unset.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Rule {
+    pub(super) trigger: Trigger,
+    pub(super) open_for: Duration,
+    pub(super) probes: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Trigger {
+    Streak(u32),
+    Rate { rate: f64, window: Duration, minimum_calls: u32 },
+}

@@ -1,0 +1,141 @@
+//! Circuit breakers: stop calling what keeps failing, and try it again with a few calls.
+//!
+//! A result that a caller can bring about at will counts neither way, so nobody can open a circuit
+//! for everyone, or hold one closed with a stream of bad requests. The state is this process's own.
+
+mod circuit;
+mod config;
+mod failure_counter;
+mod guard;
+mod state_machine;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    fmt,
+    panic::{AssertUnwindSafe, resume_unwind},
+    sync::Arc,
+};
+
+pub use circuit::{Circuit, Verdict};
+pub use config::CircuitBreaker;
+use futures_util::FutureExt;
+pub(crate) use guard::{BreakerGuard, PacedBy, catching};
+use state_machine::StateMachine;
+use tonic::{Code, Status};
+
+use crate::base::{CodeSet, InvalidSetting, Reason, Refusal};
+
+/// A circuit breaker to put around any future. Clones share their state.
+///
+/// ```
+/// # use onceward::{Breaker, CircuitBreaker, Reason, Verdict};
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # async fn send_email() -> std::io::Result<()> { Err(std::io::ErrorKind::TimedOut.into()) }
+/// let mail = Breaker::new("mail", CircuitBreaker::new().consecutive_failures(1))?;
+/// let judge = |sent: &std::io::Result<()>| if sent.is_ok() { Verdict::Success } else { Verdict::Failure };
+/// assert!(mail.run(send_email(), judge).await?.is_err());
+/// assert_eq!(mail.run(send_email(), judge).await.unwrap_err().reason(), Reason::CircuitOpen);
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Breaker {
+    name: &'static str,
+    failures: CodeSet,
+    circuit: Arc<dyn Circuit>,
+}
+
+impl Breaker {
+    /// A closed breaker, known by `name` in logs and metrics.
+    ///
+    /// # Errors
+    /// If the settings make no sense, such as a failure rate above 1.
+    pub fn new(name: &'static str, config: CircuitBreaker) -> Result<Self, InvalidSetting> {
+        config.check()?;
+        Ok(Self::for_method(name, config, None))
+    }
+
+    /// `config` has been checked. With a `custom` circuit, only its codes matter.
+    pub(crate) fn for_method(
+        name: &'static str,
+        config: CircuitBreaker,
+        custom: Option<Arc<dyn Circuit>>,
+    ) -> Self {
+        let circuit = custom.unwrap_or_else(|| Arc::new(StateMachine::new(config.rule())));
+        Self { name, failures: config.failures(), circuit }
+    }
+
+    /// Runs `work` unless the circuit is open, and counts its output as `judge` says. A panic is a
+    /// failure, and goes on unwinding; dropping the future counts neither way.
+    ///
+    /// # Errors
+    /// `CIRCUIT_OPEN`, with the time to wait. `work` has not been polled.
+    pub async fn run<F: IntoFuture>(
+        &self,
+        work: F,
+        judge: impl FnOnce(&F::Output) -> Verdict,
+    ) -> Result<F::Output, Refusal> {
+        let permit = self.admit()?;
+        let result = AssertUnwindSafe(work.into_future()).catch_unwind().await;
+        permit.settle(result.as_ref().map_or(Verdict::Failure, judge));
+        Ok(result.unwrap_or_else(|panic| resume_unwind(panic)))
+    }
+
+    /// [`run`](Self::run) for a gRPC call, which is judged by [`CircuitBreaker::codes`].
+    ///
+    /// # Errors
+    /// The call's own, or `CIRCUIT_OPEN`.
+    pub async fn call<T>(&self, call: impl IntoFuture<Output = Result<T, Status>>) -> Result<T, Status> {
+        self.run(call, |result| self.verdict(result.as_ref().map_or_else(Status::code, |_| Code::Ok))).await?
+    }
+
+    #[inline]
+    pub(crate) fn admit(&self) -> Result<BreakerPermit<'_>, Refusal> {
+        match self.circuit.admit(self.name) {
+            Ok(token) => Ok(BreakerPermit { breaker: self, token, verdict: Verdict::Neutral }),
+            Err(wait) => {
+                Err(Refusal::new(Reason::CircuitOpen, "the circuit breaker is open").with_wait(wait))
+            }
+        }
+    }
+
+    /// An error that is not listed is no sign of health: it may be a bad request, turned away before
+    /// it reached the part that is broken.
+    #[inline]
+    pub(crate) fn verdict(&self, code: Code) -> Verdict {
+        match code {
+            Code::Ok => Verdict::Success,
+            _ if self.failures.contains(code) => Verdict::Failure,
+            _ => Verdict::Neutral,
+        }
+    }
+}
+
+impl fmt::Debug for Breaker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Breaker").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// An admitted call's place. Dropping it gives the place back and counts nothing.
+#[must_use]
+pub(crate) struct BreakerPermit<'a> {
+    breaker: &'a Breaker,
+    token: u64,
+    verdict: Verdict,
+}
+
+impl BreakerPermit<'_> {
+    #[inline]
+    pub(crate) fn settle(mut self, verdict: Verdict) {
+        self.verdict = verdict;
+    }
+}
+
+impl Drop for BreakerPermit<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.breaker.circuit.settle(self.breaker.name, self.token, self.verdict);
+    }
+}

@@ -1,0 +1,127 @@
+//! A rate limit as it is written, and the rule that it comes to once the defaults are in.
+
+use std::time::Duration;
+
+use crate::base::InvalidSetting;
+
+/// How a rate limit spreads its calls over time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Algorithm {
+    /// Admits up to `burst` calls at once, and earns them back at a steady rate.
+    #[default]
+    TokenBucket,
+    /// Lets calls through evenly spaced. Up to `burst` wait their turn; one whose turn would come
+    /// after its deadline is refused at once.
+    LeakyBucket,
+    /// Admits `requests` calls in a window that opens with the first of them.
+    FixedWindow,
+    /// Admits at most `requests` calls in any span of `per`.
+    SlidingWindow,
+}
+
+impl Algorithm {
+    const fn has_burst(self) -> bool {
+        matches!(self, Self::TokenBucket | Self::LeakyBucket)
+    }
+}
+
+/// A limit on how often calls may begin.
+///
+/// ```
+/// # use std::time::Duration;
+/// let limit = onceward::RateLimit::new(100, Duration::from_secs(1)).burst(20).per_tenant(true);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct RateLimit {
+    requests: u32,
+    per: Duration,
+    burst: Option<u32>,
+    algorithm: Option<Algorithm>,
+    per_tenant: Option<bool>,
+    pub(super) bucket: Option<&'static str>,
+}
+
+impl RateLimit {
+    /// `requests` calls in each `per`.
+    pub const fn new(requests: u32, per: Duration) -> Self {
+        Self { requests, per, burst: None, algorithm: None, per_tenant: None, bucket: None }
+    }
+
+    /// The size of a token bucket, or the length of a leaky bucket's queue. The default is
+    /// `requests`. The windows have none.
+    pub const fn burst(self, burst: u32) -> Self {
+        Self { burst: Some(burst), ..self }
+    }
+
+    /// The default is a token bucket.
+    pub const fn algorithm(self, algorithm: Algorithm) -> Self {
+        Self { algorithm: Some(algorithm), ..self }
+    }
+
+    /// Whether each tenant has the whole limit to itself. By default they share it.
+    pub const fn per_tenant(self, per_tenant: bool) -> Self {
+        Self { per_tenant: Some(per_tenant), ..self }
+    }
+
+    /// Shares the limit among the methods that give the same name and the same settings. By default
+    /// each method has its own.
+    pub const fn bucket(self, name: &'static str) -> Self {
+        Self { bucket: Some(name), ..self }
+    }
+
+    /// Fills in what is unset. A burst means something else under another algorithm, so it is
+    /// inherited only along with the algorithm.
+    pub(crate) fn or(self, inherited: Self) -> Self {
+        Self {
+            burst: self.burst.or(inherited.burst.filter(|_| self.algorithm.is_none())),
+            algorithm: self.algorithm.or(inherited.algorithm),
+            per_tenant: self.per_tenant.or(inherited.per_tenant),
+            bucket: self.bucket.or(inherited.bucket),
+            ..self
+        }
+    }
+
+    /// The burst that this limit takes from a faster one, if that is more than its own `requests`.
+    pub(crate) fn outsized_burst(self, inherited: Self) -> Option<u32> {
+        let is_slower = u128::from(self.requests) * inherited.per.as_nanos()
+            < u128::from(inherited.requests) * self.per.as_nanos();
+        self.or(inherited).burst.filter(|burst| is_slower && self.burst.is_none() && *burst > self.requests)
+    }
+
+    /// What a method with a rate of its own can still take from the runtime's default.
+    pub(crate) fn without_burst_and_bucket(self) -> Self {
+        Self { burst: None, bucket: None, ..self }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), InvalidSetting> {
+        InvalidSetting::unless(self.requests > 0, "rate_limit.requests", "be at least 1")?;
+        InvalidSetting::check_duration("rate_limit.per", self.per)?;
+        InvalidSetting::unless(self.burst != Some(0), "rate_limit.burst", "be at least 1")?;
+        let fits = self.burst.is_none() || self.algorithm.unwrap_or_default().has_burst();
+        InvalidSetting::unless(fits, "rate_limit.burst", "not be set for a fixed or sliding window")?;
+        InvalidSetting::unless(self.bucket != Some(""), "rate_limit.bucket", "not be empty")
+    }
+
+    pub(super) fn rule(&self) -> Rule {
+        let algorithm = self.algorithm.unwrap_or_default();
+        Rule {
+            algorithm,
+            requests: self.requests,
+            per: self.per,
+            burst: self.burst.filter(|_| algorithm.has_burst()).unwrap_or(self.requests),
+            per_tenant: self.per_tenant.unwrap_or(false),
+        }
+    }
+}
+
+/// A checked limit with nothing left unset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Rule {
+    pub(super) algorithm: Algorithm,
+    pub(super) requests: u32,
+    pub(super) per: Duration,
+    pub(super) burst: u32,
+    pub(super) per_tenant: bool,
+}

@@ -1,0 +1,363 @@
+//! Setting a runtime up.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use tonic::Status;
+
+use super::{DEFAULT_MAX_IN_FLIGHT, DEFAULT_RETENTION, Runtime, Shared};
+use crate::{
+    base::{InvalidSetting, SendFnOnce, send_fn},
+    dedup::stores::{Stores, Sweeper},
+    exec::{InFlightLimit, SafeDrop, Usage},
+    grpc::{
+        plan::{MethodSettings, Plans, Settings},
+        server::{admission::Hooks, call::Call, decoding::Decoding},
+        spec::{Method, Setting},
+    },
+    policy::{
+        breaker::{Circuit, CircuitBreaker},
+        limit::{RateLimit, RateLimiter},
+    },
+    sql::{Connection, Database, DatabaseOf, IntoSource, NoDatabase, Options, Pool, SetupError},
+    store::{MemoryStore, Store},
+};
+
+/// The longest that opening the database may take, migrations included.
+const SETUP_LIMIT: Duration = Duration::from_secs(10 * 60);
+
+/// Builds a [`Runtime`]. It must be told about tenants, through [`tenant`](Self::tenant) or
+/// [`single_tenant`](Self::single_tenant); all else has a default.
+///
+/// A setting for one method wins over the proto. A `default_` one yields to it.
+#[must_use]
+pub struct RuntimeBuilder<C: 'static = NoDatabase> {
+    open: Option<Open<C>>,
+    parts: Parts,
+}
+
+type Opened<C> = (Arc<Database<C>>, Arc<dyn Store>);
+
+type Open<C> = Box<dyn FnOnce(Options) -> SafeDrop<Result<Opened<C>, SetupError>> + Send>;
+
+/// All that does not depend on the connection's type.
+#[derive(Default)]
+struct Parts {
+    options: Options,
+    settings: Settings,
+    hooks: Hooks,
+    knows_tenants: bool,
+    stores: Stores,
+    max_in_flight: Option<usize>,
+    max_in_flight_bytes: Option<usize>,
+    retention: Option<Duration>,
+    sweep_every: Setting<Duration>,
+}
+
+impl RuntimeBuilder {
+    pub(super) fn new() -> Self {
+        Self { open: None, parts: Parts::default() }
+    }
+
+    /// Keeps records in the application's database, and takes handlers' transactions from its pool.
+    ///
+    /// When the pool is busy, reserve methods open one more connection beside it, to renew leases.
+    pub fn database<P: Pool>(self, pool: P) -> RuntimeBuilder<P::Connection> {
+        let open: Open<P::Connection> = Box::new(|options| {
+            SafeDrop::new(async {
+                let database = Arc::new(Database::open(IntoSource::into_source(pool), options).await?);
+                Ok((database.clone(), database as Arc<dyn Store>))
+            })
+        });
+        RuntimeBuilder { open: Some(open), parts: self.parts }
+    }
+}
+
+impl<C: Connection> RuntimeBuilder<C> {
+    /// Creates or upgrades onceward's tables during [`build`](Self::build). Replicas may do so at once.
+    pub fn migrate(mut self) -> Self {
+        self.parts.options.migrate = true;
+        self
+    }
+}
+
+#[cfg(feature = "postgres")]
+impl RuntimeBuilder<diesel_async::AsyncPgConnection> {
+    /// Keeps onceward's tables in this schema, whatever the `search_path`. The name is taken as it
+    /// is, with its case.
+    pub fn schema(mut self, name: impl Into<String>) -> Self {
+        self.parts.options.schema = Some(name.into());
+        self
+    }
+
+    /// Puts the tenant in this setting, such as `app.tenant`, for the length of every transaction:
+    /// ours, handlers' and steps'. Row-level security policies read it with `current_setting`.
+    ///
+    /// A transactional or reserve call then needs a tenant even when it has no key.
+    pub fn tenant_setting(mut self, name: impl Into<String>) -> Self {
+        self.parts.options.tenant_setting = Some(name.into());
+        self
+    }
+
+    /// Has a replay wait, as a commit does, until the synchronous standbys have its record.
+    ///
+    /// Without this, a commit that was waiting for a standby when the primary restarted is replayed as
+    /// done, and a failover can still lose it. It costs each replay one more transaction, which writes.
+    pub fn synchronous_replays(mut self) -> Self {
+        self.parts.options.synchronous_replays = true;
+        self
+    }
+}
+
+impl<C: 'static> RuntimeBuilder<C> {
+    /// Names each call's tenant, from what authentication has established. Keys, and limits marked
+    /// `per_tenant`, are scoped to it.
+    ///
+    /// A name is 1 to 255 bytes with no NUL. Without one, a call that needs a tenant is refused.
+    pub fn tenant<N: Into<Arc<str>>>(
+        mut self,
+        name: impl Fn(&Call) -> Option<N> + Send + Sync + 'static,
+    ) -> Self {
+        self.parts.hooks.tenant = Some(Box::new(move |call| name(call).map(Into::into)));
+        self.parts.knows_tenants = true;
+        self
+    }
+
+    /// Says that all callers share their keys: any of them can replay another's reply, given its key.
+    pub fn single_tenant(mut self) -> Self {
+        self.parts.hooks.tenant = None;
+        self.parts.knows_tenants = true;
+        self
+    }
+
+    /// Checks every call before its handler runs, and before a replay, which skips the handler's
+    /// own checks. The hook's error is the caller's answer, and is never stored.
+    ///
+    /// ```
+    /// let builder = onceward::Runtime::builder().authorize(async |call| {
+    ///     match call.metadata().get("x-role") {
+    ///         Some(role) if role == "teller" => Ok(()),
+    ///         _ => Err(tonic::Status::permission_denied("tellers only")),
+    ///     }
+    /// });
+    /// ```
+    pub fn authorize<F>(mut self, hook: F) -> Self
+    where
+        F: for<'a> AsyncFnOnce(&'a Call) -> Result<(), Status>
+            + for<'a> SendFnOnce<&'a Call, Result<(), Status>>,
+        F: Clone + Send + Sync + 'static,
+    {
+        self.parts.hooks.authorize = Some(Box::new(move |call| {
+            let hook = hook.clone();
+            Box::pin(async move { send_fn::call(hook, &call).await.map(|()| call) })
+        }));
+        self
+    }
+
+    /// Keeps the records of reserve methods without steps in `store`, and not in the database.
+    pub fn store(mut self, store: impl Store) -> Self {
+        self.parts.stores.chosen = Some(Arc::new(store));
+        self
+    }
+
+    /// Keeps the records of best-effort methods in `store`. The default holds 64 MiB.
+    pub fn best_effort_store(mut self, store: MemoryStore) -> Self {
+        self.parts.stores.memory = Arc::new(store);
+        self
+    }
+
+    /// Refuses idempotent calls while this many are running, waiting or outliving their callers.
+    /// The default is 10,000.
+    ///
+    /// Some are refused sooner, to keep room for others: past half of the bound, a duplicate that would
+    /// have to wait; and in the last eighth, a call of a tenant that holds more than is left.
+    pub fn max_in_flight(mut self, calls: usize) -> Self {
+        self.parts.max_in_flight = Some(calls);
+        self
+    }
+
+    /// Bounds the encoded requests of the calls in flight, as [`max_in_flight`](Self::max_in_flight) bounds
+    /// their number. The default is 256 MiB. A larger request is served only when it is alone.
+    pub fn max_in_flight_bytes(mut self, bytes: usize) -> Self {
+        self.parts.max_in_flight_bytes = Some(bytes);
+        self
+    }
+
+    /// How long the record of an unfinished call is kept, if that is longer than its TTL. The default
+    /// is 30 days.
+    ///
+    /// A reserve call is unfinished when it has committed a step, and has ended in neither an outcome
+    /// nor a client fault. While its record is kept, a retry does not repeat its steps.
+    pub fn retention(mut self, period: Duration) -> Self {
+        self.parts.retention = Some(period);
+        self
+    }
+
+    /// How often expired records are deleted. The default is every 15 minutes.
+    pub fn sweep_every(mut self, interval: Duration) -> Self {
+        self.parts.sweep_every = Setting::On(interval);
+        self
+    }
+
+    /// Leaves expired records to [`Runtime::sweep`]. They read as absent all the same.
+    pub fn no_sweep(mut self) -> Self {
+        self.parts.sweep_every = Setting::Off;
+        self
+    }
+
+    /// Has `limiter` count every rate limit, in place of this process.
+    pub fn rate_limiter(mut self, limiter: impl RateLimiter) -> Self {
+        self.parts.settings.rate_limiter = Some(Arc::new(limiter));
+        self
+    }
+
+    /// The timeout of unary methods whose proto sets none. The default is 30 s, which idempotent
+    /// methods keep under `None`.
+    pub fn default_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
+        self.parts.settings.defaults.timeout = timeout.into().into();
+        self
+    }
+
+    /// The limit of each method whose proto sets none. If it names a bucket, they share it.
+    pub fn default_rate_limit(mut self, limit: RateLimit) -> Self {
+        self.parts.settings.defaults.rate_limit = Setting::On(limit);
+        self
+    }
+
+    /// Gives each method a breaker like this one. What a method's proto sets still wins.
+    pub fn default_circuit_breaker(mut self, breaker: CircuitBreaker) -> Self {
+        self.parts.settings.defaults.circuit_breaker = Setting::On(breaker);
+        self
+    }
+
+    /// Overrides a method's timeout. `None` switches it off, unless the method is idempotent.
+    pub fn timeout(self, method: Method, timeout: impl Into<Option<Duration>>) -> Self {
+        self.override_with(method, |layer| layer.timeout = timeout.into().into())
+    }
+
+    /// Overrides a method's rate limit, field by field. `None` switches it off.
+    ///
+    /// It takes no burst or bucket from the default limit. It does take the proto's, so when you
+    /// lower the rate, set the burst too.
+    pub fn rate_limit(self, method: Method, limit: impl Into<Option<RateLimit>>) -> Self {
+        self.override_with(method, |layer| layer.rate_limit = limit.into().into())
+    }
+
+    /// Overrides a method's circuit breaker, field by field. `None` switches it off.
+    pub fn circuit_breaker(self, method: Method, breaker: impl Into<Option<CircuitBreaker>>) -> Self {
+        self.override_with(method, |layer| layer.circuit_breaker = breaker.into().into())
+    }
+
+    /// Has `circuit` decide when a method's breaker is open. The breaker's `codes` still say what fails.
+    pub fn circuit(self, method: Method, circuit: impl Circuit) -> Self {
+        self.override_with(method, |layer| layer.circuit = Some(Arc::new(circuit)))
+    }
+
+    /// Overrides how long an idempotent method's outcomes replay.
+    pub fn ttl(self, method: Method, ttl: Duration) -> Self {
+        self.override_with(method, |layer| layer.ttl = Some(ttl))
+    }
+
+    /// Overrides how long a dead owner blocks a key of a reserve method. It is at least 100 ms.
+    ///
+    /// A generated client allows for the proto's lease. For a longer one, give its calls a deadline.
+    pub fn lease(self, method: Method, lease: Duration) -> Self {
+        self.override_with(method, |layer| layer.lease = Some(lease))
+    }
+
+    fn override_with(mut self, method: Method, change: impl FnOnce(&mut MethodSettings)) -> Self {
+        change(self.parts.settings.overrides.entry(method).or_default());
+        self
+    }
+
+    /// Checks the settings and the database, and starts the sweep.
+    ///
+    /// # Errors
+    ///
+    /// If a setting makes no sense, the database cannot be used, its tables are missing or newer
+    /// than this release, or the sweep could not do its work. The message gives the fix.
+    pub async fn build(self) -> Result<Runtime<C>, BuildError> {
+        self.parts.check()?;
+        let sweep_every = self.parts.sweep_every();
+        let max_in_flight = Usage {
+            calls: self.parts.max_in_flight.unwrap_or(DEFAULT_MAX_IN_FLIGHT.calls),
+            bytes: self.parts.max_in_flight_bytes.unwrap_or(DEFAULT_MAX_IN_FLIGHT.bytes),
+        };
+        let Parts { options, settings, hooks, mut stores, retention, .. } = self.parts;
+        let sets_tenant = options.tenant_setting.is_some();
+        let mut database = None;
+        if let Some(open) = self.open {
+            let opening = tokio::time::timeout(SETUP_LIMIT, open(options)).await;
+            let (opened, store) = opening
+                .unwrap_or(Err(SetupError::TimedOut(SETUP_LIMIT)))
+                .map_err(|error| BuildError(Cause::Database(error)))?;
+            if let Some(obstacle) = opened.sweep_obstacle.clone().filter(|_| sweep_every.is_some()) {
+                return Err(InvalidSetting(obstacle).into());
+            }
+            (database, stores.database) = (Some(opened), Some(store));
+        }
+        let shared = Shared {
+            plans: Plans::new(settings),
+            hooks,
+            sets_tenant,
+            retention: retention.unwrap_or(DEFAULT_RETENTION),
+            load: InFlightLimit::new(max_in_flight),
+            decoding: Decoding::default(),
+            turns: Arc::default(),
+            sweeper: sweep_every.map(|every| Sweeper::start(&stores, every)),
+            stores,
+        };
+        Ok(Runtime { shared: Arc::new(shared), database: DatabaseOf(database) })
+    }
+}
+
+impl Parts {
+    fn sweep_every(&self) -> Option<Duration> {
+        self.sweep_every.over(Some(Duration::from_secs(15 * 60)), |own, _| own)
+    }
+
+    fn check(&self) -> Result<(), InvalidSetting> {
+        if !self.knows_tenants {
+            let fix = "say whose keys are whose: call `.tenant(..)` on the builder, or `.single_tenant()`";
+            return Err(InvalidSetting(fix.to_owned()));
+        }
+        let has_tenants = self.options.tenant_setting.is_none() || self.hooks.tenant.is_some();
+        InvalidSetting::unless(has_tenants, "tenant_setting", "go with `.tenant(..)`")?;
+        InvalidSetting::unless(self.max_in_flight != Some(0), "max_in_flight", "be at least 1")?;
+        InvalidSetting::unless(self.max_in_flight_bytes != Some(0), "max_in_flight_bytes", "be at least 1")?;
+        self.sweep_every().map_or(Ok(()), |every| InvalidSetting::check_duration("sweep_every", every))?;
+        self.retention.map_or(Ok(()), |period| InvalidSetting::check_duration("retention", period))?;
+        self.options.check()?;
+        self.settings.check()
+    }
+}
+
+impl<C> fmt::Debug for RuntimeBuilder<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RuntimeBuilder").finish_non_exhaustive()
+    }
+}
+
+/// Why a [`Runtime`] could not be built. `Debug` prints the message, for `main` to return.
+#[derive(thiserror::Error)]
+#[error(transparent)]
+pub struct BuildError(Cause);
+
+#[derive(Debug, thiserror::Error)]
+enum Cause {
+    #[error(transparent)]
+    Setting(InvalidSetting),
+    #[error(transparent)]
+    Database(SetupError),
+}
+
+impl From<InvalidSetting> for BuildError {
+    fn from(error: InvalidSetting) -> Self {
+        Self(Cause::Setting(error))
+    }
+}
+
+impl fmt::Debug for BuildError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,90 @@
+//! How a transaction begins: whose it is, and how long the database should let it last.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use crate::grpc::spec::Isolation;
+
+/// The database's limits come this much after ours, so that they matter only if we cannot act.
+const MARGIN: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Debug)]
+pub struct Begin {
+    pub(super) purpose: Purpose,
+    pub(super) tenant: Arc<str>,
+    pub(super) isolation: Option<Isolation>,
+    /// How long it waits for a connection in a crowd.
+    pub(super) patience: Option<Duration>,
+    /// Present if the transaction is to claim a key, and hold it while a handler runs.
+    pub(super) claim: Option<KeyClaim>,
+    timeout: Option<Instant>,
+    idle: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// A handler or a step will run in it.
+    Handler,
+    Read,
+    Write,
+    /// A write for a reservation that is already held. It goes ahead of the calls that are waiting.
+    Upkeep,
+    Sweep,
+    Migrate,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct KeyClaim {
+    /// The id of the key's record.
+    #[cfg_attr(not(any(feature = "mysql", feature = "mariadb")), allow(dead_code))]
+    pub(super) id: [u8; 32],
+    /// If not, a claim that meets a rival's fails at once, or after the shortest wait that the engine has.
+    pub(super) may_wait: bool,
+}
+
+impl Begin {
+    pub(crate) fn for_handler(tenant: Arc<str>, isolation: Option<Isolation>, timeout: Instant) -> Self {
+        Self {
+            purpose: Purpose::Handler,
+            tenant,
+            isolation,
+            patience: None,
+            claim: None,
+            timeout: Some(timeout),
+            idle: Duration::MAX,
+        }
+    }
+
+    /// A transaction of our own. Each of its statements must see the latest commit.
+    pub(super) fn own(purpose: Purpose, tenant: &str) -> Self {
+        let (isolation, idle) = (Some(Isolation::ReadCommitted), Duration::from_secs(30));
+        Self { purpose, tenant: tenant.into(), isolation, patience: None, claim: None, timeout: None, idle }
+    }
+
+    pub(crate) fn idle_at_most(self, limit: Duration) -> Self {
+        Self { idle: self.idle.min(limit), ..self }
+    }
+
+    pub(crate) fn with_patience(self, patience: Duration) -> Self {
+        Self { patience: Some(patience), ..self }
+    }
+
+    /// How long one statement may run.
+    pub(super) fn statement_limit(&self) -> Option<Duration> {
+        self.timeout.map(|timeout| timeout - Instant::now() + MARGIN)
+    }
+
+    /// How long the transaction may go without a statement: how long a frozen process keeps its locks.
+    pub(super) fn idle_limit(&self) -> Duration {
+        self.statement_limit().map_or(self.idle, |limit| limit.min(self.idle))
+    }
+
+    pub(super) fn isolation_level(&self) -> Option<&'static str> {
+        self.isolation.map(|isolation| match isolation {
+            Isolation::ReadCommitted => "ISOLATION LEVEL READ COMMITTED",
+            Isolation::RepeatableRead => "ISOLATION LEVEL REPEATABLE READ",
+            Isolation::Serializable => "ISOLATION LEVEL SERIALIZABLE",
+        })
+    }
+}

@@ -1,0 +1,117 @@
+//! What a failure on one connection means for the rest of the pool.
+
+use std::{fmt::Display, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{
+    Connection,
+    engine::{ANSWER_LIMIT, Capabilities, Command, Interrupt},
+    pool::Source,
+    query::{Column, Statement},
+};
+use crate::base::{BoxError, DbErrorKind, Throttle};
+
+/// How often the database is asked whether commits are still waiting.
+const COMMIT_POLL: Duration = Duration::from_millis(500);
+
+/// How old a commit must be for the database to count it as waiting, and a little more.
+const COMMIT_AGE: Duration = Duration::from_millis(1100);
+
+/// How many polls in a row may fail before the commits that were waiting are given up.
+const FAILED_POLLS: u8 = 2;
+
+pub(super) struct Health<C> {
+    pub(super) pool: Arc<dyn Source<C>>,
+    closing_idle: Throttle,
+    closing_suspects: Throttle,
+    last_poll: Mutex<Option<CommitPoll>>,
+}
+
+/// What the database last said of waiting commits.
+#[derive(Clone, Copy)]
+struct CommitPoll {
+    asked: Instant,
+    waiting: bool,
+    /// How many polls have failed since it said so.
+    failures: u8,
+}
+
+impl<C: Connection> Health<C> {
+    pub(super) fn new(pool: Arc<dyn Source<C>>) -> Arc<Self> {
+        Arc::new(Self {
+            pool,
+            closing_idle: Throttle::new(Duration::from_secs(1)),
+            closing_suspects: Throttle::new(Duration::from_millis(100)),
+            last_poll: Mutex::default(),
+        })
+    }
+
+    /// Reports a connection that is being closed after `error`. If it was cut, silent or read-only,
+    /// the idle ones to the same server are likely so too, and each would fail a call to show it.
+    pub(super) fn connection_failed(&self, fault: DbErrorKind, error: &dyn Display) {
+        if fault == DbErrorKind::Unavailable && self.closing_idle.allows() {
+            tracing::warn!(%error, "a connection has failed, so it is closed with the pool's idle ones");
+            self.pool.close_idle();
+        } else {
+            tracing::debug!(%error, "a connection has failed, so it is closed");
+        }
+    }
+
+    /// Whether to close a connection after an error that may or may not be the connection's doing.
+    /// Callers can provoke such errors, so only a few connections a second are closed for them.
+    /// SQLite's never are: a connection to `:memory:` would take the database with it.
+    pub(super) fn may_close_suspect(&self) -> bool {
+        C::DIALECT.is_remote && self.closing_suspects.allows()
+    }
+
+    /// Returns once no commit is waiting for a standby, or the database cannot say.
+    ///
+    /// A server process that is waiting for a standby does not notice that its client has gone. If we
+    /// closed its connection, the pool would open another, and so on up to the server's limit. If we
+    /// cancelled the wait, others would see a commit that a failover can lose. So the connection keeps
+    /// its place in the pool until this returns.
+    pub(super) async fn until_no_commit_waits(&self) {
+        sleep(COMMIT_AGE).await;
+        while self.commits_wait_after(Instant::now()).await {
+            sleep(COMMIT_POLL).await;
+        }
+    }
+
+    /// Asks the database, unless another has done so since `since` or has lately heard that they do.
+    async fn commits_wait_after(&self, since: Instant) -> bool {
+        let Some(sql) = C::DIALECT.count_waiting_commits else { return false };
+        let mut last = self.last_poll.lock().await;
+        let is_recent =
+            |poll: &CommitPoll| poll.asked >= since || poll.waiting && poll.asked.elapsed() < COMMIT_POLL;
+        if let Some(poll) = last.filter(is_recent) {
+            return poll.waiting;
+        }
+        let (asked, waited) = (Instant::now(), last.filter(|poll| poll.waiting));
+        let poll = match (timeout(ANSWER_LIMIT, self.count_on_new_connection(sql)).await, waited) {
+            (Ok(Ok(count)), _) => CommitPoll { asked, waiting: count > 0, failures: 0 },
+            (_, Some(CommitPoll { failures: failures @ ..FAILED_POLLS, .. })) => {
+                CommitPoll { asked, waiting: true, failures: failures + 1 }
+            }
+            _ => CommitPoll { asked, waiting: false, failures: 0 },
+        };
+        if poll.waiting && waited.is_none() {
+            tracing::warn!(
+                "commits are waiting for a synchronous standby, and keep their connections until it answers"
+            );
+        }
+        last.insert(poll).waiting
+    }
+
+    /// The pool's connections may all be among those that wait.
+    async fn count_on_new_connection(&self, sql: &str) -> Result<i64, BoxError> {
+        let count = Command::Query(Statement::new(sql, "", &[Column::Int]).unbound());
+        // In a transaction, so that a pooler prepares and runs the query on one server connection.
+        let commands = vec![Command::Script("BEGIN".into()), count, Command::Script("ROLLBACK".into())];
+        let mut connection = self.pool.connect().await?;
+        Ok(connection.exchange(commands, &Capabilities::default(), &Interrupt::default()).await?.number())
+    }
+}

@@ -1,0 +1,18 @@
+//! The SQL that creates onceward's tables, for your own migration tool.
+//!
+//! Each list holds one script for each version of the tables, oldest first. A later release only
+//! adds to the end. A script can be run again, and [`migrate`](crate::RuntimeBuilder::migrate) runs
+//! these same ones.
+//!
+//! ```
+//! assert!(onceward::migrations::POSTGRES[0].contains("CREATE TABLE IF NOT EXISTS onceward_records"));
+//! ```
+
+/// For PostgreSQL. The tables go in the first schema of the `search_path`.
+pub const POSTGRES: &[&str] = &[include_str!("../../migrations/postgres/0001_create_tables.sql")];
+
+/// For SQLite.
+pub const SQLITE: &[&str] = &[include_str!("../../migrations/sqlite/0001_create_tables.sql")];
+
+/// For MySQL and MariaDB.
+pub const MYSQL: &[&str] = &[include_str!("../../migrations/mysql/0001_create_tables.sql")];

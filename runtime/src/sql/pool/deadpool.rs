@@ -1,0 +1,145 @@
+//! deadpool, which pings and connects within the future that asks it for a connection.
+//!
+//! Dropping that future closes the connection that it has. That is how a silent connection is closed,
+//! and also why a caller who leaves must not be the one to drop it.
+
+use std::{sync::Arc, task::Poll, time::Duration};
+
+use deadpool::managed::{Manager, TimeoutType, Timeouts};
+use diesel_async::pooled_connection::{AsyncDieselConnectionManager, PoolError, deadpool as dp};
+use futures_util::future::BoxFuture;
+use tokio::time::timeout;
+
+use super::{Borrowed, IntoSource, Loan, PING_LIMIT, Pool, SlowConnect, Source, Wakeup, close_after_silence};
+use crate::{base::BoxError, exec::poll_once, sql::Connection};
+
+type Get<C> = BoxFuture<'static, Result<Borrowed<C>, BoxError>>;
+
+struct Adapter<C: Connection>
+where
+    AsyncDieselConnectionManager<C>: Manager<Type = C, Error = PoolError>,
+{
+    pool: dp::Pool<C>,
+    slow_connect: SlowConnect,
+}
+
+impl<C: Connection> Pool for dp::Pool<C>
+where
+    AsyncDieselConnectionManager<C>: Manager<Type = C, Error = PoolError>,
+{
+    type Connection = C;
+}
+
+impl<C: Connection> IntoSource<C> for dp::Pool<C>
+where
+    AsyncDieselConnectionManager<C>: Manager<Type = C, Error = PoolError>,
+{
+    fn into_source(self) -> Arc<dyn Source<C>> {
+        Arc::new(Adapter { pool: self, slow_connect: SlowConnect::default() })
+    }
+}
+
+impl<C: Connection> Adapter<C>
+where
+    AsyncDieselConnectionManager<C>: Manager<Type = C, Error = PoolError>,
+{
+    fn get(&self, timeouts: Timeouts) -> Get<C> {
+        let pool = self.pool.clone();
+        Box::pin(async move { Ok(Box::new(pool.timeout_get(&timeouts).await?) as Borrowed<C>) })
+    }
+
+    /// `None` if a ping or a connect took too long, and the caller should try again.
+    async fn try_borrow(self: Arc<Self>) -> Option<Result<Borrowed<C>, BoxError>> {
+        let (timeouts, had_idle) = (self.pool.timeouts(), self.has_idle());
+        let mut get = self.get(Timeouts { wait: Some(Duration::ZERO), ..timeouts });
+        let mut polled = poll_once(&mut get).await;
+        if matches!(&polled, Poll::Ready(Err(error)) if is_busy(error)) {
+            let turn = Arc::<Wakeup>::default();
+            get = self.get(timeouts);
+            polled = turn.poll(&mut get);
+            if polled.is_pending() {
+                turn.wait().await;
+                polled = poll_once(&mut get).await;
+            }
+        }
+        match polled {
+            Poll::Ready(result) => Some(result),
+            Poll::Pending => {
+                tokio::spawn(self.finish(get, had_idle)).await.unwrap_or_else(|error| Some(Err(error.into())))
+            }
+        }
+    }
+
+    /// Waits for `get`, which has its place in the pool and is pinging or connecting.
+    async fn finish(
+        self: Arc<Self>,
+        mut get: Get<C>,
+        had_idle: bool,
+    ) -> Option<Result<Borrowed<C>, BoxError>> {
+        if let Ok(result) = timeout(PING_LIMIT, &mut get).await {
+            return Some(result);
+        }
+        // A connection counts towards the size while it is pinged, but not while it is made.
+        let status = self.pool.status();
+        if had_idle || status.size >= status.max_size {
+            close_after_silence(&*self);
+            None
+        } else if let Some(users_limit) = self.pool.timeouts().create {
+            // It may be a ping after all, which that limit does not cover.
+            timeout(users_limit, get).await.ok()
+        } else {
+            self.slow_connect.finish(get).await
+        }
+    }
+}
+
+fn is_busy(error: &BoxError) -> bool {
+    matches!(error.downcast_ref(), Some(dp::PoolError::Timeout(TimeoutType::Wait)))
+}
+
+impl<C: Connection> Source<C> for Adapter<C>
+where
+    AsyncDieselConnectionManager<C>: Manager<Type = C, Error = PoolError>,
+{
+    fn borrow(self: Arc<Self>) -> Get<C> {
+        if !C::DIALECT.is_remote {
+            return self.get(self.pool.timeouts());
+        }
+        Box::pin(async move {
+            loop {
+                if let Some(result) = self.clone().try_borrow().await {
+                    return result;
+                }
+            }
+        })
+    }
+
+    fn max_size(&self) -> usize {
+        self.pool.status().max_size
+    }
+
+    fn has_idle(&self) -> bool {
+        self.pool.status().available > 0
+    }
+
+    fn close_idle(&self) {
+        self.pool.retain(|_, _| false);
+    }
+
+    fn connect(&self) -> BoxFuture<'_, Result<C, BoxError>> {
+        Box::pin(async { Ok(self.pool.manager().create().await?) })
+    }
+}
+
+impl<C: Connection> Loan<C> for dp::Object<C>
+where
+    AsyncDieselConnectionManager<C>: Manager<Type = C>,
+{
+    fn connection(&mut self) -> &mut C {
+        self
+    }
+
+    fn discard(self: Box<Self>) {
+        drop(Self::take(*self));
+    }
+}

@@ -1,0 +1,141 @@
+//! Deleting expired records, and reporting the unfinished calls among them.
+//!
+//! Most records go in batches. One whose call died or failed is looked at by itself, because only its
+//! steps tell whether it is unfinished, and row-level security shows those to their own tenant alone.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::{Instant, sleep};
+
+use super::{
+    Begin, Connection, Database, DbError,
+    begin::Purpose,
+    engine::Command,
+    query::{Statement, Value},
+    statements::SWEEP_BATCH,
+};
+use crate::{
+    base::{DbErrorKind, telemetry},
+    store::Claim,
+};
+
+impl<C: Connection> Database<C> {
+    /// Returns how many records it deleted.
+    pub(super) async fn sweep_records(&self) -> Result<u64, DbError> {
+        let mut total = 0;
+        let mut add = |deleted: usize| {
+            telemetry::records_swept(deleted as u64);
+            total += deleted as u64;
+        };
+        let mut from = i64::MIN;
+        loop {
+            let pass = Self::limited(self.sweep_batch(from)).await?;
+            add(pass.deleted);
+            if pass.deleted < SWEEP_BATCH {
+                break;
+            }
+            from = pass.pause().await;
+        }
+        from = i64::MIN;
+        while let Some(pass) = Self::limited(self.sweep_abandoned(from)).await? {
+            add(pass.deleted);
+            from = pass.pause().await;
+        }
+        Ok(total)
+    }
+
+    /// Reports the expired record of `claim`'s key if it has steps. A retry is about to delete it in the sweep's place.
+    pub(super) async fn report_if_unfinished(&self, claim: &Claim) -> Result<(), DbError> {
+        let (key, count) = (claim.key(), Command::Query(self.statements.count_steps.of(claim, &[])));
+        let steps = self.run(Begin::own(Purpose::Read, key.tenant()), [count]).await?.number();
+        if steps > 0 {
+            report_unfinished(key.method(), key.tenant(), &key.key().escape_ascii().to_string(), steps);
+        }
+        Ok(())
+    }
+
+    async fn sweep_batch(&self, from: i64) -> Result<Pass, DbError> {
+        let (mut session, mut commands) = self.session(Begin::own(Purpose::Sweep, "")).await?;
+        let queries = [&self.statements.sweep, &self.statements.next_due];
+        commands.extend(queries.map(|statement| Command::Query(statement.bind(|_| Value::Int(from)))));
+        commands.push(Command::Commit);
+        let started = Instant::now();
+        let reply = session.exchange(commands).await?;
+        let next = if reply.row.is_some() { reply.number() } else { i64::MAX };
+        Ok(Pass { deleted: reply.count, took: started.elapsed(), next })
+    }
+
+    /// Deletes one record whose call died or failed, or finds that it must be kept for longer. Returns
+    /// `None` if no such record is due.
+    async fn sweep_abandoned(&self, from: i64) -> Result<Option<Pass>, DbError> {
+        use Value::{Int, Text};
+
+        let (mut session, mut commands) = self.session(Begin::own(Purpose::Sweep, "")).await?;
+        commands.push(Command::Query(self.statements.lock_abandoned.bind(|_| Int(from))));
+        let started = Instant::now();
+        let Some(row) = session.exchange(commands).await?.row else {
+            session.roll_back().await;
+            return Ok(None);
+        };
+        let [
+            Some(id),
+            Some(Text(tenant)),
+            Some(Text(method)),
+            Some(Text(key)),
+            Some(Int(sweep_at)),
+            Some(Int(expires_at)),
+            Some(Int(now)),
+        ] = &*row
+        else {
+            return Err(DbError::new(DbErrorKind::Other, "a record has a NULL in a column that allows none"));
+        };
+        let on_record = |statement: &Arc<Statement>| Command::Query(statement.bind(|_| id.clone()));
+
+        let commands = self.tell_tenant(tenant).into_iter().chain([on_record(&self.statements.count_steps)]);
+        let steps = session.exchange(commands.collect()).await?.number();
+        let unfinished = steps > 0 || self.hides_steps;
+        let keep = unfinished && now < expires_at;
+        if unfinished && !keep {
+            // Before the delete, so that a crash repeats this line rather than loses it.
+            report_unfinished(method, tenant, key, steps);
+        }
+        let statement = if keep { &self.statements.postpone } else { &self.statements.delete };
+        if session.exchange(vec![on_record(statement), Command::Commit]).await?.count == 0 {
+            // The same record would be found again for ever.
+            return Err(DbError::new(
+                DbErrorKind::Other,
+                "a trigger or a policy keeps the sweep from changing a record",
+            ));
+        }
+        Ok(Some(Pass { deleted: usize::from(!keep), took: started.elapsed(), next: *sweep_at }))
+    }
+}
+
+fn report_unfinished(method: &str, tenant: &str, key: &str, steps: i64) {
+    tracing::warn!(
+        method,
+        tenant,
+        key,
+        steps,
+        "deleting the record of an unfinished call: nothing has completed or undone its steps, and a retry \
+         would now run them again"
+    );
+    telemetry::unfinished_swept(method);
+}
+
+/// One transaction of the sweep.
+struct Pass {
+    deleted: usize,
+    /// How long it had the database for.
+    took: Duration,
+    /// The `sweep_at` at which the next one starts.
+    next: i64,
+}
+
+impl Pass {
+    /// Leaves four fifths of the database's time to calls, and then says where to go on.
+    async fn pause(self) -> i64 {
+        sleep((self.took * 4).min(Duration::from_secs(1))).await;
+        self.next
+    }
+}

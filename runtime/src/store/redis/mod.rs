@@ -1,0 +1,170 @@
+//! Records in Redis or Valkey, for reserve methods without steps.
+//!
+//! Each operation is one script, so it is one round trip, atomic, and timed by the server's clock
+//! alone. A record lasts only as long as Redis keeps it: one that is evicted, or lost in a restart
+//! or a failover, lets its key run again.
+
+pub(crate) mod client;
+pub(crate) mod target;
+
+use std::{
+    fmt,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use redis::{FromRedisValue, Script, ScriptInvocation};
+
+use self::{
+    client::RedisClient,
+    target::{Target, from_clients},
+};
+use super::{Claim, Owner, Record, RecordKey, State, Store, StoreError};
+use crate::base::{InvalidSetting, MAX_DURATION};
+
+static OPERATE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("records.lua")));
+
+/// Deletes a record unless it has another owner than `ARGV[1]`, and says whether it is gone.
+static DELETE: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(
+        "local owner = redis.pcall('HGET', KEYS[1], 'owner')
+         if type(owner) == 'string' and #owner == 16 and owner ~= ARGV[1] then return 0 end
+         redis.call('DEL', KEYS[1])
+         return 1",
+    )
+});
+
+/// A [`Store`] that replicas share through Redis. It connects on first use, and again whenever it
+/// has to. Clones share the connection.
+///
+/// For the guarantee to hold, Redis must run with `maxmemory-policy noeviction`, `appendonly yes`
+/// and `appendfsync always`.
+///
+/// ```
+/// # use onceward::{Runtime, store::RedisStore};
+/// let builder = Runtime::builder().single_tenant().store(RedisStore::new("redis://127.0.0.1")?);
+/// # Ok::<_, onceward::InvalidSetting>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct RedisStore {
+    client: Arc<RedisClient>,
+    prefix: String,
+    timeout: Duration,
+}
+
+impl RedisStore {
+    /// A store on the server at `url`. For more control, or for Sentinel or Cluster, convert one
+    /// of the redis crate's clients instead.
+    ///
+    /// # Errors
+    /// If `url` is not a Redis URL.
+    pub fn new(url: &str) -> Result<Self, InvalidSetting> {
+        client::open(url).map(Self::from)
+    }
+
+    /// What every key starts with. The default is `onceward:`. Changing it hides every record.
+    pub fn prefix(self, prefix: impl Into<String>) -> Self {
+        Self { prefix: prefix.into(), ..self }
+    }
+
+    /// The longest that an operation waits for Redis. The default is 2 s. Keep it under a third of
+    /// the shortest lease, so that a renewal that meets a dead connection has time for a new one.
+    ///
+    /// # Errors
+    /// If it is under 1 ms or over 10 years.
+    pub fn timeout(self, timeout: Duration) -> Result<Self, InvalidSetting> {
+        InvalidSetting::check_duration("timeout", timeout)?;
+        Ok(Self { timeout, ..self })
+    }
+
+    fn on(&self, script: &'static Script, key: &RecordKey) -> ScriptInvocation<'static> {
+        let hex: String = key.id().map(|byte| format!("{byte:02x}")).concat();
+        script.key(format!("{}record:{hex}", self.prefix))
+    }
+
+    fn operation(&self, name: &str, claim: &Claim) -> ScriptInvocation<'static> {
+        let millis = |span: Duration| span.min(MAX_DURATION).as_nanos().div_ceil(1_000_000);
+        let mut script = self.on(&OPERATE, claim.key());
+        script.arg((name, &claim.owner().as_bytes()[..], millis(claim.lease()), millis(claim.ttl())));
+        script
+    }
+
+    async fn run<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> Result<T, StoreError> {
+        self.client.run(script, self.timeout).await.map_err(StoreError::new)
+    }
+
+    fn on_target(target: Target) -> Self {
+        Self {
+            client: Arc::new(RedisClient::new(target, "store")),
+            prefix: client::PREFIX.to_owned(),
+            timeout: Duration::from_secs(2),
+        }
+    }
+}
+
+from_clients!(RedisStore);
+
+#[async_trait]
+impl Store for RedisStore {
+    async fn reserve(&self, claim: &Claim, replacing: Option<Owner>) -> Result<Option<Record>, StoreError> {
+        let (key, mut script) = (claim.key(), self.operation("reserve", claim));
+        let replacing = replacing.as_ref().map_or(&[][..], |owner| owner.as_bytes());
+        script.arg((replacing, &claim.fingerprint()[..], key.tenant(), key.method(), key.key()));
+        Ok(self.run::<Option<Row>>(&script).await?.map(record))
+    }
+
+    async fn renew(&self, claim: &Claim) -> Result<bool, StoreError> {
+        self.run(&self.operation("renew", claim)).await
+    }
+
+    async fn complete(&self, claim: &Claim, outcome: Bytes) -> Result<bool, StoreError> {
+        self.run(self.operation("complete", claim).arg(&outcome[..])).await
+    }
+
+    async fn release(&self, claim: &Claim) -> Result<bool, StoreError> {
+        self.run(&self.operation("release", claim)).await
+    }
+
+    async fn free(&self, claim: &Claim) -> Result<bool, StoreError> {
+        self.run(&self.operation("free", claim)).await
+    }
+
+    async fn get(&self, key: &RecordKey) -> Result<Option<Record>, StoreError> {
+        Ok(self.run::<Option<Row>>(self.on(&OPERATE, key).arg("get")).await?.map(record))
+    }
+
+    async fn forget(&self, key: &RecordKey) -> Result<bool, StoreError> {
+        // A script may be sent twice. The second must spare the record of a call that began in between.
+        let Some(record) = self.get(key).await? else { return Ok(false) };
+        let is_gone: bool = self.run(self.on(&DELETE, key).arg(&record.owner.as_bytes()[..])).await?;
+        is_gone.then_some(true).ok_or_else(|| StoreError::new("another call has taken the key meanwhile"))
+    }
+}
+
+/// State, owner, fingerprint and outcome, then age, lease left and time to expiry in milliseconds.
+type Row = (Vec<u8>, Vec<u8>, Vec<u8>, Option<Vec<u8>>, i64, i64, i64);
+
+fn record((state, owner, fingerprint, outcome, age, lease_left, expires_in): Row) -> Record {
+    // Redis gives -1 for a key whose expiry someone has removed.
+    let span = |millis: i64| millis.try_into().map_or(MAX_DURATION, Duration::from_millis);
+    let state = match (&*state, outcome) {
+        (b"reserved", _) => State::Reserved { lease_left: span(lease_left) },
+        (b"released", _) => State::Released,
+        (b"completed", Some(outcome)) => State::Completed { outcome: outcome.into() },
+        _ => State::Spent,
+    };
+    let owner = Owner::from_bytes(owner.try_into().unwrap_or_default());
+    Record::new(state, fingerprint.into(), owner, span(age), span(expires_in))
+}
+
+impl fmt::Debug for RedisStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RedisStore")
+            .field("prefix", &self.prefix)
+            .field("timeout", &self.timeout)
+            .finish_non_exhaustive()
+    }
+}
