@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use crate::diagnostic::Place;
 
+onceward_macros::defaults!();
+
 pub(crate) struct Service {
     /// `package.Service`.
     pub name: String,
@@ -36,9 +38,6 @@ pub(crate) struct Method {
 }
 
 impl Method {
-    /// The runtime's default for a unary method, which the service config has to know.
-    pub const TIMEOUT: Duration = Duration::from_secs(30);
-
     pub fn mode(&self) -> Option<Mode> {
         self.dedup.as_ref().map(|dedup| dedup.mode)
     }
@@ -154,12 +153,4 @@ pub(crate) struct Retry {
     pub jitter: Option<f64>,
     pub attempt_timeout: Option<Duration>,
     pub codes: Vec<Choice>,
-}
-
-/// The runtime's defaults, which the checks and the service config have to know.
-impl Retry {
-    pub const MAX_ATTEMPTS: u32 = 5;
-    pub const INITIAL_BACKOFF: Duration = Duration::from_millis(100);
-    pub const MAX_BACKOFF: Duration = Duration::from_secs(5);
-    pub const MULTIPLIER: f64 = 2.0;
 }

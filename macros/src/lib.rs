@@ -6,6 +6,8 @@
 
 mod cfg;
 mod check;
+#[expect(dead_code, reason = "a module only so that it is formatted and linted")]
+mod defaults;
 mod expand;
 mod export;
 mod recursion;
@@ -63,4 +65,13 @@ pub fn onceward_and_onceward_build_must_be_the_same_release(input: TokenStream) 
         build.value()
     );
     syn::Error::new_spanned(build, message).into_compile_error().into()
+}
+
+/// Defines the module `defaults`. This is the one crate that the runtime and `onceward-build` both depend
+/// on, and a proc-macro crate cannot export constants in any other way.
+#[doc(hidden)]
+#[proc_macro]
+pub fn defaults(_: TokenStream) -> TokenStream {
+    let module = concat!("#[allow(dead_code)] pub(crate) mod defaults {", include_str!("defaults.rs"), "}");
+    module.parse().unwrap_or_default()
 }

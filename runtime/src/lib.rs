@@ -53,10 +53,13 @@ pub use onceward_macros::service;
 pub use self::policy::limit::{Fallback, RedisLimiter};
 pub use self::{
     base::{Effect, Error, InvalidSetting, Reason, Refusal, Result},
-    dedup::reservation::Reservation,
+    dedup::Reservation,
     grpc::{
         client::{CallError, Client, ClientBuilder, ResponseExt, with_key},
-        server::call::{Call, RequestExt},
+        server::{
+            Wrapped,
+            call::{Call, RequestExt},
+        },
         spec::Method,
     },
     policy::{
@@ -64,9 +67,6 @@ pub use self::{
         limit::{Admission, Algorithm, LimitRequest, Limiter, RateLimit, RateLimiter},
         retry::{Retrier, Retry, RetryError},
     },
-    runtime::{
-        Runtime, Wrapped,
-        builder::{BuildError, RuntimeBuilder},
-    },
+    runtime::{BuildError, Runtime, RuntimeBuilder},
     sql::{Connection, NoDatabase, Pool, migrations},
 };

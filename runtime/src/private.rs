@@ -6,23 +6,23 @@ pub use std::{future::Future, sync::Arc, time::Duration};
 
 pub use async_trait::async_trait;
 pub use futures_util::future::BoxFuture;
-pub use onceward_macros::*;
+pub use onceward_macros::{
+    expand_service, export_service, onceward_and_onceward_build_must_be_the_same_release,
+};
 pub use tonic::Code;
 
 pub use crate::{
     base::wire::Wire,
+    dedup::{InFlight, Mode},
     grpc::{
         client::{Wrap, call, call_idempotent, call_stream},
         server::{
             idempotent::{best_effort, reserve, transactional},
             plain::{client_streaming, server_streaming, streaming, unary},
         },
-        spec::{
-            DedupSpec, Field, InFlight, Isolation, Kind, Label, MessageType, MethodSpec, Mode, ServiceSpec,
-            Shape, method,
-        },
+        spec::{DedupSpec, Field, Kind, Label, MessageType, MethodSpec, ServiceSpec, Shape, method},
     },
-    sql::Fits,
+    sql::{Fits, Isolation},
 };
 
 /// Gives every handler's future one type, whichever error it returns.
@@ -43,7 +43,7 @@ impl<C> Reserved for crate::Reservation<C> {
 }
 
 /// Called first in each reserve handler, so that a test's reservation knows where an attempt begins.
-pub fn enter_handler<C>(reservation: &crate::Reservation<C>) -> crate::dedup::steps::HandlerGuard<'_> {
+pub fn enter_handler<C>(reservation: &crate::Reservation<C>) -> crate::dedup::HandlerGuard<'_> {
     reservation.steps.enter_handler()
 }
 
@@ -51,7 +51,7 @@ pub fn enter_handler<C>(reservation: &crate::Reservation<C>) -> crate::dedup::st
 pub mod parsers {
     pub use crate::{
         base::header::parse_timeout,
-        dedup::outcome::Outcome,
+        dedup::Outcome,
         grpc::fingerprint::{Fingerprinter, Rules, Schema, canonical, sorted},
     };
 }

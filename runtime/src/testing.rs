@@ -8,13 +8,10 @@ use tokio::time::Instant;
 use tonic::Request;
 
 use crate::{
-    dedup::{
-        reservation::{Reservation, random_seed},
-        steps::Steps,
-    },
+    dedup::{Reservation, Steps, random_seed},
     grpc::server::call::Context,
     runtime::Runtime,
-    sql::DatabaseOf,
+    sql::{Begin, DatabaseOf},
     store::RecordKey,
 };
 
@@ -95,12 +92,16 @@ impl TestReservation {
         self.build_with(runtime.database.clone())
     }
 
-    fn build_with<C>(self, DatabaseOf(database): DatabaseOf<C>) -> Reservation<C> {
+    fn build_with<C>(self, DatabaseOf(store): DatabaseOf<C>) -> Reservation<C> {
         const METHOD: &str = "onceward.testing";
         let key = self.key.as_ref().filter(|_| !self.validate_only);
         let seed = key.map_or_else(random_seed, |key| *RecordKey::new(&*self.tenant, METHOD, key).id());
         let timeout = Instant::now() + Duration::from_secs(60 * 60);
-        let steps = Steps::for_test(METHOD, self.tenant.into(), self.validate_only, timeout);
-        Reservation { key: self.key, seed, database, steps }
+        let steps = Steps::for_test(
+            METHOD,
+            Begin::for_handler(self.tenant.into(), None, timeout),
+            self.validate_only,
+        );
+        Reservation { key: self.key, seed, store, steps: steps.into() }
     }
 }

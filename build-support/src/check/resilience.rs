@@ -1,17 +1,13 @@
 //! The rules for `rate_limit`, `circuit_breaker` and `retry`.
 
 use std::collections::HashMap;
-use std::time::Duration;
-
 use humantime::format_duration;
 
 use super::Check;
 use crate::diagnostic::Diagnostics;
-use crate::model::{CircuitBreaker, RateLimit, Retry, Service, Switch};
+use crate::model::{CircuitBreaker, RateLimit, Retry, Service, Switch, defaults};
 use crate::resolve::Setting;
 use crate::value::Value;
-
-const DEFAULT_PER: Duration = Duration::from_secs(1);
 
 impl Check<'_> {
     pub fn rate_limit(&mut self) -> Option<RateLimit> {
@@ -36,7 +32,7 @@ impl Check<'_> {
         let bucket = policy.get("rate_limit.bucket").and_then(|it| it.texts().next());
         let limit = RateLimit {
             requests: policy.count("rate_limit.requests")?,
-            per: policy.duration("rate_limit.per").unwrap_or(DEFAULT_PER),
+            per: policy.duration("rate_limit.per").unwrap_or(defaults::RATE_LIMIT_PER),
             burst: policy.count("rate_limit.burst").filter(|_| !is_window),
             algorithm,
             per_tenant: policy.flag("rate_limit.per_tenant").unwrap_or(false),
@@ -53,8 +49,11 @@ impl Check<'_> {
         let with_burst =
             |name| policy.all(name).find(|setting| setting.distance >= layer).map(|setting| setting.value);
         let &Value::Count(requests) = with_burst("rate_limit.requests")? else { return None };
-        let per =
-            if let Some(&Value::Duration(per)) = with_burst("rate_limit.per") { per } else { DEFAULT_PER };
+        let per = if let Some(&Value::Duration(per)) = with_burst("rate_limit.per") {
+            per
+        } else {
+            defaults::RATE_LIMIT_PER
+        };
         let is_slower =
             u128::from(limit.requests) * per.as_nanos() < u128::from(requests) * limit.per.as_nanos();
         (is_slower && burst > limit.requests).then(|| {
@@ -132,8 +131,8 @@ impl Check<'_> {
     }
 
     fn backoff(&mut self, retry: &Retry) {
-        let initial = retry.initial_backoff.unwrap_or(Retry::INITIAL_BACKOFF);
-        let max = retry.max_backoff.unwrap_or(Retry::MAX_BACKOFF);
+        let initial = retry.initial_backoff.unwrap_or(defaults::INITIAL_BACKOFF);
+        let max = retry.max_backoff.unwrap_or(defaults::MAX_BACKOFF);
         let settings = ["retry.initial_backoff", "retry.max_backoff"].map(|it| self.policy.get(it));
         let settings = settings.into_iter().flatten();
         if initial > max

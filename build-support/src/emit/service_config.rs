@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::model::{Method, Retry, Service, Switch};
+use crate::model::{Method, Retry, Service, Switch, defaults};
 
 /// An outage, and the codes of our refusals that carry a wait. Those of them that must not be
 /// retried say so in their pushback.
@@ -18,7 +18,7 @@ pub(crate) fn service_config(service: &Service) -> String {
         let mut config = serde_json::Map::new();
         let timeout = match method.timeout {
             Some(Switch::On(timeout)) => Some(timeout),
-            None if !method.streams => Some(Method::TIMEOUT),
+            None if !method.streams => Some(defaults::TIMEOUT),
             None | Some(Switch::Off) => None,
         };
         if let Some(timeout) = timeout {
@@ -52,7 +52,7 @@ fn retry_policy(method: &Method) -> Option<Value> {
         None => &Retry::default(),
     };
     // gRPC refuses a whole config that holds a policy of one attempt.
-    let attempts = Some(retry.max_attempts.unwrap_or(Retry::MAX_ATTEMPTS)).filter(|&n| n > 1)?;
+    let attempts = Some(retry.max_attempts.unwrap_or(defaults::MAX_ATTEMPTS)).filter(|&n| n > 1)?;
     let codes = if retry.codes.is_empty() {
         CODES.to_vec()
     } else {
@@ -60,9 +60,9 @@ fn retry_policy(method: &Method) -> Option<Value> {
     };
     Some(json!({
         "maxAttempts": attempts,
-        "initialBackoff": seconds(retry.initial_backoff.unwrap_or(Retry::INITIAL_BACKOFF)),
-        "maxBackoff": seconds(retry.max_backoff.unwrap_or(Retry::MAX_BACKOFF)),
-        "backoffMultiplier": retry.multiplier.unwrap_or(Retry::MULTIPLIER),
+        "initialBackoff": seconds(retry.initial_backoff.unwrap_or(defaults::INITIAL_BACKOFF)),
+        "maxBackoff": seconds(retry.max_backoff.unwrap_or(defaults::MAX_BACKOFF)),
+        "backoffMultiplier": retry.multiplier.unwrap_or(defaults::MULTIPLIER),
         "retryableStatusCodes": codes,
     }))
 }

@@ -1,10 +1,10 @@
 //! A handler's error, and what the caller hears of it.
 
-use std::{error::Error as _, fmt, sync::Arc, time::Duration};
+use std::{error::Error as _, fmt, sync::Arc};
 
 use tonic::{Code, Status};
 
-use super::{DbErrorKind, Effect, Reason, Refusal, refusal::strip_downstream_refusal};
+use super::{Commit, DbError, DbErrorKind, Effect, Refusal, refusal::strip_downstream_refusal};
 
 pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -28,25 +28,59 @@ pub struct Error(Box<Kind>);
 #[derive(Debug)]
 enum Kind {
     Status(Status),
-    DbErrorKind(DbErrorKind, BoxError),
+    /// An error whose text is for the log alone. One that is not the database's has the kind `Other`.
+    Internal(DbError),
     Refused(Refusal),
 }
 
-/// Whether a handler's effects are all in a transaction that is now rolled back.
+/// Why a call has no reply.
+#[derive(Debug)]
+pub(crate) enum Failure {
+    /// The user's code, a handler or a hook, answered with this error.
+    Status(Status),
+    Refused(Refusal),
+}
+
+impl Failure {
+    /// See [`Refusal::after_earlier_run`].
+    pub(crate) fn after_earlier_run(self, known: bool) -> Self {
+        if let Self::Refused(refusal) = self { refusal.after_earlier_run(known).into() } else { self }
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+/// What is left of the work of a handler that has failed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Undone {
-    Yes,
-    No,
+pub(crate) enum Effects {
+    /// Nothing: it was all in one transaction.
+    RolledBack,
+    MayRemain,
 }
 
 impl Error {
     /// An error that the caller should not read: it is logged, and answered with `HANDLER_FAILED`.
     pub fn internal(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
-        Self::fault(DbErrorKind::Other, error)
+        Self::database(DbErrorKind::Other, error)
     }
 
-    pub(crate) fn fault(fault: DbErrorKind, error: impl Into<BoxError>) -> Self {
-        Self(Box::new(Kind::DbErrorKind(fault, error.into())))
+    pub(crate) fn database(kind: DbErrorKind, error: impl Into<BoxError>) -> Self {
+        Self(Box::new(Kind::Internal(DbError::new(kind, error))))
+    }
+
+    /// For an error of our own statements in a transaction that a handler or step works in. What the
+    /// handler did in it can cause a conflict, a broken transaction or a violated constraint.
+    pub(crate) fn of_transaction(error: DbError, operation: &'static str) -> Self {
+        match error.kind {
+            DbErrorKind::Conflict | DbErrorKind::Data | DbErrorKind::Broken => {
+                Self(Box::new(Kind::Internal(error)))
+            }
+            _ => Self::refused(error.report_as_store_failure(operation)),
+        }
     }
 
     pub(crate) fn refused(refusal: Refusal) -> Self {
@@ -57,22 +91,23 @@ impl Error {
     pub fn code(&self) -> Code {
         match &*self.0 {
             Kind::Status(status) => status.code(),
-            Kind::DbErrorKind(fault, _) => refusal_for(*fault, Undone::No).code(),
+            Kind::Internal(error) => error.refusal(Effects::MayRemain).code(),
             Kind::Refused(refusal) => refusal.code(),
         }
     }
 
     /// The status that this error was made from, if it was made from one.
     pub fn status(&self) -> Option<&Status> {
-        match &*self.0 {
-            Kind::Status(status) => Some(status),
-            Kind::DbErrorKind(..) | Kind::Refused(_) => None,
-        }
+        if let Kind::Status(status) = &*self.0 { Some(status) } else { None }
+    }
+
+    fn database_kind(&self) -> Option<DbErrorKind> {
+        if let Kind::Internal(error) = &*self.0 { Some(error.kind) } else { None }
     }
 
     /// Whether the database turned down the request's values, which says nothing of its health.
     pub(crate) fn is_bad_data(&self) -> bool {
-        matches!(*self.0, Kind::DbErrorKind(DbErrorKind::Data, _))
+        self.database_kind() == Some(DbErrorKind::Data)
     }
 
     /// Whether the state of the handler's connection could be the cause. Handlers often hide a database's
@@ -80,58 +115,44 @@ impl Error {
     pub(crate) fn may_be_from_connection(&self) -> bool {
         match &*self.0 {
             Kind::Status(status) => matches!(status.code(), Code::Internal | Code::Unknown),
-            Kind::DbErrorKind(fault, _) => !matches!(fault, DbErrorKind::Conflict | DbErrorKind::Data),
+            Kind::Internal(error) => !matches!(error.kind, DbErrorKind::Conflict | DbErrorKind::Data),
             Kind::Refused(_) => false,
         }
     }
 
-    /// The handler's own status, or our refusal in its place.
-    pub(crate) fn into_answer(self, undone: Undone) -> Result<Status, Refusal> {
-        match *self.0 {
-            Kind::Status(status) => Ok(strip_downstream_refusal(status)),
-            Kind::Refused(refusal) if undone == Undone::Yes => Err(refusal),
-            Kind::Refused(refusal) => Err(refusal.with_effect(Effect::Unknown)),
-            Kind::DbErrorKind(DbErrorKind::Conflict, error) => {
-                tracing::debug!(%error, "the handler's transaction met a conflict");
-                Err(refusal_for(DbErrorKind::Conflict, undone))
+    /// The handler's own status, or our refusal in its place. What the caller may not read is logged.
+    pub(crate) fn into_failure(self, effects: Effects) -> Failure {
+        let refusal = match *self.0 {
+            Kind::Status(status) => return Failure::Status(strip_downstream_refusal(status)),
+            Kind::Refused(refusal) => refusal,
+            Kind::Internal(error) => {
+                log(&error);
+                error.refusal(effects)
             }
-            Kind::DbErrorKind(fault, error) => {
-                tracing::error!(%error, "the handler failed");
-                Err(refusal_for(fault, undone))
-            }
-        }
+        };
+        Failure::Refused(match effects {
+            Effects::RolledBack => refusal,
+            Effects::MayRemain => refusal.with_effect(Effect::Unknown),
+        })
     }
 }
 
-pub(crate) fn refusal_for(fault: DbErrorKind, undone: Undone) -> Refusal {
-    let refusal = match (fault, undone) {
-        (DbErrorKind::Conflict, _) => {
-            // Rivals that all waited equally long would meet again.
-            let wait = Duration::from_millis(fastrand::u64(5..=50));
-            Refusal::new(Reason::TransactionConflict, "the transaction lost to a concurrent one")
-                .with_wait(wait)
+fn log(error: &DbError) {
+    match (error.kind, error.commit) {
+        (DbErrorKind::Conflict, _) => tracing::debug!(%error, "the handler's transaction met a conflict"),
+        (DbErrorKind::Data, Commit::Rejected) => {
+            tracing::error!(%error, "a deferred constraint or trigger rolled the handler's transaction back");
         }
-        (DbErrorKind::Unavailable, Undone::Yes) => store_unavailable(),
-        _ => Refusal::new(Reason::HandlerFailed, "the handler failed; the server's log has the cause"),
-    };
-    if undone == Undone::Yes { refusal } else { refusal.with_effect(Effect::Unknown) }
-}
-
-pub(crate) fn store_unavailable() -> Refusal {
-    Refusal::new(Reason::StoreUnavailable, "the server cannot use its database or store")
-}
-
-/// The payload is left out: it may quote the request, and the panic hook has had it already.
-pub(crate) fn panicked() -> Refusal {
-    tracing::error!("the call panicked");
-    refusal_for(DbErrorKind::Other, Undone::No)
+        (DbErrorKind::Broken, _) => tracing::error!(%error, "the handler's transaction had failed or ended"),
+        _ => tracing::error!(%error, "the handler failed"),
+    }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &*self.0 {
             Kind::Status(status) => status.fmt(f),
-            Kind::DbErrorKind(_, error) => error.fmt(f),
+            Kind::Internal(error) => error.fmt(f),
             Kind::Refused(refusal) => refusal.fmt(f),
         }
     }
@@ -141,7 +162,7 @@ impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         match &*self.0 {
             Kind::Status(status) => status.source(),
-            Kind::DbErrorKind(_, error) => Some(&**error),
+            Kind::Internal(error) => error.source(),
             Kind::Refused(_) => None,
         }
     }
@@ -149,14 +170,14 @@ impl std::error::Error for Error {
 
 impl From<Status> for Error {
     fn from(status: Status) -> Self {
-        let Some(Converted { fault, refusal }) = status.source().and_then(|source| source.downcast_ref())
-        else {
-            if status.code() == Code::Ok {
-                return Self::internal("the handler returned an error with the code OK");
+        match status.source().and_then(|source| source.downcast_ref()) {
+            Some(Converted { kind: Some(kind), .. }) => Self::database(*kind, "as logged before"),
+            Some(Converted { kind: None, refusal }) => Self::refused(refusal.clone()),
+            None if status.code() == Code::Ok => {
+                Self::internal("the handler returned an error with the code OK")
             }
-            return Self(Box::new(Kind::Status(status)));
-        };
-        fault.map_or_else(|| Self::refused(refusal.clone()), |fault| Self::fault(fault, "as logged before"))
+            None => Self(Box::new(Kind::Status(status))),
+        }
     }
 }
 
@@ -170,57 +191,42 @@ impl From<Refusal> for Error {
 
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
-        let fault = if let Kind::DbErrorKind(fault, _) = *error.0 { Some(fault) } else { None };
-        error.into_answer(Undone::No).unwrap_or_else(|refusal| {
-            let mut status = Self::from(refusal.clone());
-            status.set_source(Arc::new(Converted { fault, refusal }));
-            status
-        })
+        let kind = error.database_kind();
+        match error.into_failure(Effects::MayRemain) {
+            Failure::Status(status) => status,
+            Failure::Refused(refusal) => {
+                let mut status = Self::from(refusal.clone());
+                status.set_source(Arc::new(Converted { kind, refusal }));
+                status
+            }
+        }
     }
 }
 
-/// The source of a status that was an [`Error`], so that `?` in a handler that returns
-/// `Result<_, Status>` loses nothing.
+/// Remembers the [`Error`] that a status was made from, so that `?` in a handler that returns
+/// `Result<_, Status>` loses nothing. A status has no other place for it than its source.
 #[derive(Debug, thiserror::Error)]
 #[error("{refusal}")]
 struct Converted {
-    fault: Option<DbErrorKind>,
+    kind: Option<DbErrorKind>,
     refusal: Refusal,
-}
-
-#[cfg(feature = "_diesel")]
-impl From<diesel::result::Error> for Error {
-    fn from(error: diesel::result::Error) -> Self {
-        Self::fault(DbErrorKind::of(&error), error)
-    }
-}
-
-#[cfg(feature = "deadpool")]
-impl From<diesel_async::pooled_connection::deadpool::PoolError> for Error {
-    fn from(error: diesel_async::pooled_connection::deadpool::PoolError) -> Self {
-        Self::fault(DbErrorKind::Unavailable, error)
-    }
-}
-
-#[cfg(feature = "bb8")]
-impl From<diesel_async::pooled_connection::bb8::RunError> for Error {
-    fn from(error: diesel_async::pooled_connection::bb8::RunError) -> Self {
-        Self::fault(DbErrorKind::Unavailable, error)
-    }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{super::Reason, *};
 
     #[test]
     fn an_error_that_passes_through_a_status_keeps_its_meaning() {
         let through = |error| Error::from(Status::from(error));
-        assert!(through(Error::fault(DbErrorKind::Data, "no such row")).is_bad_data());
-        let conflict =
-            through(Error::fault(DbErrorKind::Conflict, "deadlock")).into_answer(Undone::Yes).unwrap_err();
+        let refusal = |error: Error, effects| match through(error).into_failure(effects) {
+            Failure::Refused(refusal) => refusal,
+            Failure::Status(status) => panic!("{status}"),
+        };
+        assert!(through(Error::database(DbErrorKind::Data, "no such row")).is_bad_data());
+        let conflict = refusal(Error::database(DbErrorKind::Conflict, "deadlock"), Effects::RolledBack);
         assert_eq!((conflict.reason(), conflict.effect()), (Reason::TransactionConflict, Effect::None));
         let lost = Refusal::new(Reason::LeaseLost, "lost");
-        assert_eq!(through(Error::refused(lost.clone())).into_answer(Undone::No).unwrap_err(), lost);
+        assert_eq!(refusal(Error::refused(lost.clone()), Effects::MayRemain), lost);
     }
 }

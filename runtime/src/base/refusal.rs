@@ -86,10 +86,32 @@ impl Refusal {
         self.wait
     }
 
+    pub(crate) fn message(&self) -> &str {
+        &self.message
+    }
+
     /// Whether every retry would get this same answer, though its code invites one.
     pub(crate) fn is_final(&self) -> bool {
         matches!(self.reason, Reason::ResponseNotStored | Reason::OutcomeLost)
     }
+}
+
+pub(crate) fn timed_out() -> Refusal {
+    Refusal::new(Reason::Timeout, "the call ran out of time")
+}
+
+pub(crate) fn overloaded(why: &'static str) -> Refusal {
+    Refusal::new(Reason::Overloaded, why).with_wait(Duration::from_millis(fastrand::u64(100..=500)))
+}
+
+pub(crate) fn handler_failed() -> Refusal {
+    Refusal::new(Reason::HandlerFailed, "the handler failed; the server's log has the cause")
+}
+
+/// The panic's payload is left out: it may quote the request, and the panic hook has had it already.
+pub(crate) fn panicked() -> Refusal {
+    tracing::error!("the call panicked");
+    handler_failed()
 }
 
 impl fmt::Display for Refusal {
@@ -137,38 +159,43 @@ pub(crate) fn strip_downstream_refusal(mut status: Status) -> Status {
     let mut metadata = std::mem::take(status.metadata_mut());
     metadata.remove(header::PUSHBACK);
     let details = if rich.details.is_empty() { Vec::new() } else { rich.encode_to_vec() };
-    unsettled(Status::with_details_and_metadata(status.code(), status.message(), details.into(), metadata))
+    mark_inconclusive(Status::with_details_and_metadata(
+        status.code(),
+        status.message(),
+        details.into(),
+        metadata,
+    ))
 }
 
 /// Marks a status as not the last word on a downstream call, whatever its code: `ALREADY_EXISTS`
 /// may only mean that the call is in flight. Passed on, it is never taken for a client fault.
-pub(crate) fn unsettled(mut status: Status) -> Status {
-    if !is_unsettled(&status) {
-        status.set_source(Arc::new(Unsettled(status.clone())));
+pub(crate) fn mark_inconclusive(mut status: Status) -> Status {
+    if !is_inconclusive(&status) {
+        status.set_source(Arc::new(Inconclusive(status.clone())));
     }
     status
 }
 
-pub(crate) fn is_unsettled(status: &Status) -> bool {
-    status.source().is_some_and(<dyn Error>::is::<Unsettled>)
+pub(crate) fn is_inconclusive(status: &Status) -> bool {
+    status.source().is_some_and(<dyn Error>::is::<Inconclusive>)
 }
 
 /// The source that `status` had before any marking. One that came over the wire has none.
 pub(crate) fn own_source(status: &Status) -> Option<&(dyn Error + 'static)> {
-    if is_unsettled(status) { status.source()?.source() } else { status.source() }
+    if is_inconclusive(status) { status.source()?.source() } else { status.source() }
 }
 
 /// Holds the status as it was, so that its source stays in the chain.
 #[derive(Debug)]
-struct Unsettled(Status);
+struct Inconclusive(Status);
 
-impl fmt::Display for Unsettled {
+impl fmt::Display for Inconclusive {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("the call may still have its effect")
     }
 }
 
-impl Error for Unsettled {
+impl Error for Inconclusive {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
         self.0.source()
     }

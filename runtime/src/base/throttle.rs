@@ -1,11 +1,10 @@
 //! Doing something at most once in a period, however often there is cause.
 
-use std::{
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::{sync::Mutex, time::Duration};
 
 use tokio::time::Instant;
+
+use super::lock;
 
 pub(crate) struct Throttle {
     period: Duration,
@@ -19,7 +18,7 @@ impl Throttle {
 
     /// Whether to do it now.
     pub(crate) fn allows(&self) -> bool {
-        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = lock(&self.last);
         let is_due = last.is_none_or(|last| last.elapsed() >= self.period);
         if is_due {
             *last = Some(Instant::now());

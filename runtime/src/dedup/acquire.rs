@@ -1,65 +1,54 @@
-//! Bidding for a key until it is ours or there is an answer. Both protocols do it the same way.
+//! Claiming a key again and again until it is ours, or there is an answer. Both protocols do it the same way.
 
 use std::time::Duration;
 
 use super::{
-    attempt::{Answer, Attempt},
+    Answer, Attempt, Fingerprint,
     existing::{self, OnExisting},
-    key_locks::Turn,
+    key_locks::KeyLock,
 };
 use crate::{
-    base::Refusal,
-    grpc::fingerprint::Fingerprint,
-    store::{Owner, Record, State, StoreError},
+    base::{DbError, Refusal},
+    store::{Claimed, Owner},
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
-pub(super) enum Contest<T> {
-    /// With `resumed`, an earlier attempt had the key and may have acted.
-    Won {
-        prize: T,
+pub(super) enum Acquired<T> {
+    /// The key is ours while `guard` lasts. With `resumed`, an earlier attempt had it and may have acted.
+    Key {
+        guard: T,
         resumed: bool,
     },
-    Replayed(Answer),
+    Replay(Answer),
 }
 
-/// `bid` claims the key, in place of the given owner if there is one, or finds a record in the way.
-pub(super) async fn acquire<T, F>(
+/// `claim` claims the key, in place of the given owner if there is one.
+pub(super) async fn acquire<T, F: Future<Output = Result<Claimed<T>, DbError>>>(
     attempt: &Attempt,
-    fingerprint: &Fingerprint,
-    mut turn: Option<&mut Turn<'_>>,
-    bid: impl Fn(Option<Owner>) -> F,
-) -> Result<Contest<T>, Refusal>
-where
-    F: Future<Output = Result<Result<T, Record>, StoreError>>,
-{
-    let (mut replacing, mut seen, mut pause) = (None, false, FIRST_PAUSE);
+    fingerprint: &dyn Fingerprint,
+    mut lock: Option<&mut KeyLock<'_>>,
+    claim: impl Fn(Option<Owner>) -> F,
+) -> Result<Acquired<T>, Refusal> {
+    let (mut replacing, mut has_seen_record, mut pause) = (None, false, FIRST_PAUSE);
     loop {
-        let record = if let Some(record) = turn.as_ref().and_then(|turn| turn.inherited()) {
-            record
-        } else {
-            match bid(replacing).await {
-                Ok(Ok(prize)) => return Ok(Contest::Won { prize, resumed: replacing.is_some() }),
-                Ok(Err(record)) => {
-                    if let (Some(turn), State::Completed { .. }) = (&mut turn, &record.state) {
-                        turn.share(&record);
-                    }
+        let record = match lock.as_ref().and_then(|lock| lock.shared_record()) {
+            Some(record) => record,
+            None => match claim(replacing).await {
+                Ok(Claimed::Won(guard)) => return Ok(Acquired::Key { guard, resumed: replacing.is_some() }),
+                Ok(Claimed::Lost(record)) => {
+                    lock.iter_mut().for_each(|lock| lock.share_if_completed(&record));
                     record
                 }
-                Err(error) => {
-                    return Err(attempt
-                        .store_failed(&error)
-                        .after_earlier_run(seen || error.follows_earlier_run()));
-                }
-            }
+                Err(error) => return Err(attempt.store_failed(error.after_earlier_run(has_seen_record))),
+            },
         };
-        seen = true;
-        replacing = match existing::decide(&record, fingerprint, attempt.spec)? {
-            OnExisting::Replay(answer) => return Ok(Contest::Replayed(answer)),
+        has_seen_record = true;
+        replacing = match existing::decide(&record, fingerprint, &attempt.operation.options)? {
+            OnExisting::Replay(answer) => return Ok(Acquired::Replay(answer)),
             OnExisting::TakeOver(owner) => Some(owner),
-            // Another process has it, and nothing tells us when that ends.
+            // Another process has the key, and nothing tells us when that ends.
             OnExisting::Wait => {
                 attempt.permit.may_wait_as_duplicate()?;
                 tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;

@@ -1,143 +1,110 @@
-//! One call of an idempotent method, with its types erased, and the parts of it that both protocols
-//! share.
+//! One call of an operation, and the parts of serving it that both protocols share.
 
-use std::{error::Error, future::poll_fn, pin::Pin, sync::Arc, task::Poll, time::Duration};
+use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll};
 
 use bytes::Bytes;
 use tokio::time::Instant;
-use tonic::{Code, Response, Status};
+use tonic::{Code, Status};
 
 use super::{
-    key_locks::KeyLocks,
-    outcome::{Outcome, is_client_fault, not_stored},
+    Fingerprint, Operation, Outcome, Reply,
+    outcome::{is_client_fault, not_stored},
 };
 use crate::{
-    base::{
-        Refusal, Result, store_unavailable,
-        telemetry::{self, Event},
-        wire::Wire,
-    },
-    exec::{Deadline, Permit, Progress},
-    grpc::{fingerprint::Fingerprint, plan::Plan, spec::DedupSpec},
-    policy::breaker::{BreakerGuard, PacedBy},
-    sql::PoolBusy,
-    store::{Claim, Record, State, Store},
+    base::{DbError, Failure, Refusal, timed_out},
+    exec::{Deadline, Permit, Progress, SafeDrop, handler::OnEnd, supervise},
+    sql::Begin,
+    store::{Claim, RecordKey, Store},
 };
 
 pub(crate) struct Attempt {
-    pub(crate) plan: Arc<Plan>,
-    pub(crate) spec: &'static DedupSpec,
-    pub(crate) deadline: Deadline,
-    /// When the method's timeout ends the attempt.
-    pub(crate) timeout: Instant,
-    pub(crate) progress: Progress,
+    pub(crate) operation: Arc<Operation>,
     /// Empty for a single tenant, and for a call that needs none.
     pub(crate) tenant: Arc<str>,
     pub(crate) key: Option<Vec<u8>>,
-    /// These two are present if there is a key and the call is for real.
-    pub(crate) claim: Option<Arc<Claim>>,
-    pub(crate) fingerprint: Option<Fingerprint>,
+    /// Present if the call is to be deduplicated: it has a key, and is not a dry run.
+    pub(crate) fingerprint: Option<Box<dyn Fingerprint>>,
     pub(crate) validate_only: bool,
-    pub(crate) turns: Arc<KeyLocks>,
+    /// It must have a timeout of the operation's own.
+    pub(crate) deadline: Deadline,
+    /// The call's place among those in flight.
     pub(crate) permit: Arc<Permit>,
+    pub(crate) progress: Progress,
 }
 
-/// An answer that is not a refusal.
-pub(crate) struct Answer<T = Wire> {
-    pub(crate) served: Served,
-    pub(crate) result: Result<Response<T>, Status>,
-}
-
-impl<T> Answer<T> {
-    pub(crate) fn rejected(status: Status) -> Self {
-        Self { served: Served::Rejected, result: Err(status) }
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Served {
-    /// The handler ran for a key.
-    Executed,
-    Replayed,
-    /// The handler ran with no key, or for a method that is not idempotent.
-    Unkeyed,
-    /// The authorize hook said no, or the request did not decode.
-    Rejected,
+/// What the caller gets, unless the handler has just failed or the call is refused.
+pub(crate) enum Answer {
+    Executed(Reply),
+    Replayed(Reply),
+    /// An earlier attempt's error, which was recorded.
+    ReplayedError(Status),
 }
 
 impl Attempt {
-    pub(super) fn method(&self) -> &'static str {
-        self.plan.method.name()
+    /// Runs a protocol for as long as the caller waits, and past that if the protocol says that it must.
+    pub(super) async fn supervise<F>(self, protocol: impl FnOnce(Self) -> F) -> Result<Answer, Failure>
+    where
+        F: Future<Output = Result<Answer, Failure>> + Send + 'static,
+    {
+        let (progress, timeout, caller) = (self.progress.clone(), self.timeout(), self.deadline.caller);
+        supervise(SafeDrop::new(protocol(self)), progress, timeout, caller).await.ok_or_else(timed_out)?
     }
 
-    /// What a keyed call bids for its key with.
-    pub(super) fn keyed(&self) -> Option<(&Arc<Claim>, &Fingerprint)> {
-        self.claim.as_ref().zip(self.fingerprint.as_ref())
+    /// A claim to the key with a new owner, if the call is to be deduplicated.
+    pub(super) fn claim(&self) -> Option<(Claim, &dyn Fingerprint)> {
+        let (Operation { name, options, .. }, fingerprint) = (&*self.operation, self.fingerprint.as_deref()?);
+        let key = RecordKey::new(self.tenant.clone(), name, self.key.as_ref()?);
+        Some((Claim::new(key, fingerprint.to_stored(), options.lease, options.ttl), fingerprint))
     }
 
-    pub(super) fn time_left(&self) -> Duration {
-        self.timeout - Instant::now()
+    /// How a transaction for the handler, or for one of its steps, begins.
+    pub(super) fn begin(&self) -> Begin {
+        Begin::for_handler(self.tenant.clone(), self.operation.options.isolation, self.timeout())
     }
 
-    pub(super) fn trial(&self) -> Result<BreakerGuard<'_>, Refusal> {
-        BreakerGuard::begin(self.plan.breaker.as_ref(), &self.deadline, PacedBy::Handler(Instant::now()))
+    /// When the operation's timeout ends the attempt.
+    pub(super) fn timeout(&self) -> Instant {
+        self.deadline.method.expect("a deduplicated operation has a timeout")
+    }
+
+    pub(super) fn is_out_of_time(&self) -> bool {
+        Instant::now() >= self.timeout()
+    }
+
+    pub(super) fn enter_gate(&self) -> Result<OnEnd<'_>, Refusal> {
+        self.operation.gate.as_ref().map_or(Ok(Box::new(|_| {})), |gate| gate.enter(&self.deadline))
     }
 
     /// Polls `handler` only while there is time, so a process that wakes from a freeze does not
     /// carry on. It sets no timer: the supervisor polls the call when the time is up.
-    pub(super) async fn in_time<F: Future + Unpin>(&self, mut handler: F) -> Option<F::Output> {
-        poll_fn(|cx| {
-            if self.time_left().is_zero() {
-                Poll::Ready(None)
-            } else {
-                Pin::new(&mut handler).poll(cx).map(Some)
-            }
-        })
+    pub(super) async fn in_time<F: Future>(&self, handler: F) -> Option<F::Output> {
+        let mut handler = pin!(handler);
+        poll_fn(
+            |cx| if self.is_out_of_time() { Poll::Ready(None) } else { handler.as_mut().poll(cx).map(Some) },
+        )
         .await
     }
 
     /// What to put in `store` of a handler's result, if anything.
-    pub(super) fn outcome(
-        &self,
-        result: &Result<Response<Wire>, Status>,
-        store: &dyn Store,
-    ) -> Option<Bytes> {
-        let cap = self.spec.max_response_bytes;
+    pub(super) fn outcome(&self, result: &Result<Reply, Failure>, store: &dyn Store) -> Option<Bytes> {
+        let Operation { name, options, .. } = &*self.operation;
+        let cap = options.max_response_bytes;
         let (code, outcome) = match result {
-            Ok(response) if cap > 0 && response.get_ref().0.len() as u64 > cap => {
-                return Some(not_stored(self.method(), Code::Ok, response.get_ref().0.len()));
+            Ok(reply) if cap > 0 && reply.body.len() as u64 > cap => {
+                return Some(not_stored(name, Code::Ok, reply.body.len()));
             }
-            Ok(response) => (Code::Ok, Outcome::of_reply(response)),
-            Err(status) if self.spec.record_errors && is_client_fault(status) => {
+            Ok(reply) => (Code::Ok, Outcome::of_reply(reply)),
+            Err(Failure::Status(status)) if options.record_errors && is_client_fault(status) => {
                 (status.code(), Outcome::of_error(status))
             }
             Err(_) => return None,
         };
         let fits = outcome.len() <= store.max_outcome_bytes();
-        Some(if fits { outcome } else { not_stored(self.method(), code, outcome.len()) })
+        Some(if fits { outcome } else { not_stored(name, code, outcome.len()) })
     }
 
-    pub(super) fn answer(&self, result: Result<Response<Wire>, Status>) -> Answer {
-        Answer { served: if self.claim.is_some() { Served::Executed } else { Served::Unkeyed }, result }
+    /// What the caller hears when the store fails before the handler has begun.
+    pub(super) fn store_failed(&self, error: DbError) -> Refusal {
+        self.permit.logged(error.ignoring_commit().report_as_store_failure(self.operation.name))
     }
-
-    pub(super) fn store_failed(&self, error: &dyn Error) -> Refusal {
-        if error.source().is_some_and(<dyn Error>::is::<PoolBusy>) {
-            return self.permit.refuse("too many calls are waiting for the database");
-        }
-        telemetry::count(Event::StoreError, self.method());
-        tracing::error!(%error, "the store failed");
-        store_unavailable()
-    }
-}
-
-/// The record that `claim` has just completed, for the duplicates queued behind it.
-pub(super) fn completed(claim: &Claim, outcome: Bytes) -> Record {
-    Record::new(
-        State::Completed { outcome },
-        claim.fingerprint().clone(),
-        claim.owner(),
-        Duration::ZERO,
-        claim.ttl(),
-    )
 }

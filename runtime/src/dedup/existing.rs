@@ -3,23 +3,34 @@
 
 use std::time::Duration;
 
-use tonic::{Code, metadata::MetadataValue};
+use bytes::Bytes;
+use tonic::Code;
 
-use super::{
-    attempt::{Answer, Served},
-    outcome::{self, Outcome},
-};
+use super::{Answer, InFlight, Options, Outcome, outcome};
 use crate::{
-    base::{Reason, Refusal, header},
-    grpc::{
-        fingerprint::{Comparison, Fingerprint},
-        spec::{DedupSpec, InFlight},
-    },
+    base::{Reason, Refusal},
     store::{Owner, Record, State},
 };
 
 /// The longest that a caller is told to wait for a call in flight. Most end well within a lease.
 const MAX_WAIT: Duration = Duration::from_secs(1);
+
+/// Tells a retry from another request under the same key.
+pub(crate) trait Fingerprint: Send + Sync {
+    fn to_stored(&self) -> Bytes;
+
+    fn compare(&self, stored: &[u8]) -> Comparison;
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Comparison {
+    Same,
+    Different,
+    /// Unequal, but taken under different rules, or of bytes that could not be read.
+    Unverifiable,
+    /// The stored one is corrupt, or in a newer format.
+    Unreadable,
+}
 
 pub(super) enum OnExisting {
     Replay(Answer),
@@ -31,18 +42,18 @@ pub(super) enum OnExisting {
 
 pub(super) fn decide(
     record: &Record,
-    fingerprint: &Fingerprint,
-    spec: &DedupSpec,
+    fingerprint: &dyn Fingerprint,
+    options: &Options,
 ) -> Result<OnExisting, Refusal> {
     match fingerprint.compare(&record.fingerprint) {
         Comparison::Unreadable => return Err(lost("its fingerprint is corrupt or in a newer format")),
-        Comparison::Different if spec.fingerprint => {
+        Comparison::Different if options.fingerprint => {
             return Err(Refusal::new(
                 Reason::KeyReused,
                 "this idempotency key was used with a different request",
             ));
         }
-        Comparison::Unverifiable if spec.fingerprint => {
+        Comparison::Unverifiable if options.fingerprint => {
             let message = "this idempotency key was used with a request that cannot be compared with this one: \
                            the method's schema has changed, or it holds an `Any` or a field that the server cannot read";
             return Err(Refusal::new(Reason::KeyUnverifiable, message));
@@ -54,7 +65,7 @@ pub(super) fn decide(
             // A call that has run for a while is likely to run for a while longer.
             let wait = record.age.clamp(MAX_WAIT / 10, MAX_WAIT).min(*lease_left);
             let refusal = Refusal::new(Reason::InFlight, "a call with this idempotency key is still running");
-            match spec.in_flight {
+            match options.in_flight {
                 InFlight::Wait => Ok(OnExisting::Wait),
                 InFlight::Aborted => Err(refusal.with_wait(wait)),
                 InFlight::AlreadyExists => Err(refusal.with_wait(wait).with_code(Code::AlreadyExists)),
@@ -68,14 +79,8 @@ pub(super) fn decide(
 
 fn replay(outcome: Option<Outcome>) -> Result<Answer, Refusal> {
     match outcome {
-        Some(Outcome::Answered(mut result)) => {
-            let metadata = match &mut result {
-                Ok(response) => response.metadata_mut(),
-                Err(status) => status.metadata_mut(),
-            };
-            metadata.insert(header::REPLAYED, MetadataValue::from_static("true"));
-            Ok(Answer { served: Served::Replayed, result })
-        }
+        Some(Outcome::Reply(reply)) => Ok(Answer::Replayed(reply)),
+        Some(Outcome::Error(status)) => Ok(Answer::ReplayedError(status)),
         Some(Outcome::NotStored) => Err(Refusal::new(
             Reason::ResponseNotStored,
             "a call with this idempotency key succeeded, but its reply was too large to store",

@@ -1,16 +1,86 @@
-//! Running a keyed call once.
+//! Running a keyed operation once, and replaying its outcome to retries.
 //!
-//! [`transactional`] and [`reserve`] are the two protocols. Both enter a [`contest`] for the key, get a
-//! [`ruling`] on what they find in its place, and leave an [`outcome`] for the retries.
+//! It is given an [`Attempt`], which names an [`Operation`] and has a key and a [`Fingerprint`], and a
+//! handler. It gives back bytes, and knows nothing of where the call came from.
+//!
+//! There are two protocols, [`transactional`] and [`reserve`]. Both [`acquire`] the key, decide what to do
+//! about an [`existing`] record, and leave an [`outcome`] for the retries.
 
 mod acquire;
-pub(crate) mod attempt;
+mod attempt;
 mod existing;
-pub(crate) mod key_locks;
+mod key_locks;
 mod lease;
-pub(crate) mod outcome;
-pub(crate) mod reservation;
+mod operation;
+mod outcome;
+mod renewer;
+mod reservation;
 pub(crate) mod reserve;
-pub(crate) mod steps;
-pub(crate) mod stores;
+mod steps;
+mod stores;
 pub(crate) mod transactional;
+
+use std::{sync::Arc, time::Duration};
+
+pub(crate) use self::{
+    attempt::{Answer, Attempt},
+    existing::{Comparison, Fingerprint},
+    operation::{Operation, Options},
+    reservation::random_seed,
+    steps::{HandlerGuard, Steps},
+    stores::Stores,
+};
+use self::{key_locks::KeyLocks, stores::Sweeper};
+pub use self::{
+    operation::{InFlight, Mode},
+    outcome::{Outcome, Reply},
+    reservation::Reservation,
+};
+use crate::exec::{InFlightLimit, Usage};
+
+/// What all of a runtime's operations share.
+pub(crate) struct Deduplicator {
+    pub(crate) in_flight: Arc<InFlightLimit>,
+    pub(crate) stores: Stores,
+    key_locks: KeyLocks,
+    retention: Duration,
+    sweeper: Option<Sweeper>,
+}
+
+pub(crate) struct DedupConfig {
+    pub(crate) stores: Stores,
+    pub(crate) max_in_flight: Usage,
+    /// How long the record of an unfinished call is kept.
+    pub(crate) retention: Duration,
+    pub(crate) sweep_every: Option<Duration>,
+}
+
+impl Default for DedupConfig {
+    fn default() -> Self {
+        Self {
+            stores: Stores::default(),
+            max_in_flight: Usage { calls: 10_000, bytes: 256 << 20 },
+            retention: Duration::from_secs(30 * 24 * 60 * 60),
+            sweep_every: Some(Duration::from_secs(15 * 60)),
+        }
+    }
+}
+
+impl Deduplicator {
+    pub(crate) fn new(DedupConfig { stores, max_in_flight, retention, sweep_every }: DedupConfig) -> Self {
+        let sweeper = sweep_every.map(|every| Sweeper::start(&stores, every));
+        Self {
+            in_flight: InFlightLimit::new(max_in_flight),
+            stores,
+            key_locks: KeyLocks::default(),
+            retention,
+            sweeper,
+        }
+    }
+
+    /// Stops the sweep, refuses new calls, and waits for the others to end.
+    pub(crate) async fn drain(&self) {
+        self.sweeper.iter().for_each(Sweeper::stop);
+        self.in_flight.drain().await;
+    }
+}

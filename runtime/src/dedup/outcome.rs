@@ -1,21 +1,20 @@
 //! What a call leaves for its retries, as bytes.
 //!
 //! Stored, format 1 is that version byte, the first four bytes of the payload's SHA-256, and the
-//! payload: an [`Envelope`] for an outcome, or a [step's result](super::step_result). The checksum
+//! payload: an [`Envelope`] for an outcome, or a [step's result](super::steps). The checksum
 //! is there because most damage to protobuf still decodes, and would replay as a different reply.
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{Extensions, HeaderMap, HeaderName, HeaderValue};
 use prost::Message;
 use sha2::{Digest, Sha256};
-use tonic::{Code, Extensions, Response, Status, metadata::MetadataMap};
+use tonic::{Code, Status, metadata::MetadataMap};
 
 use crate::{
     base::{
         Reason, Refusal, TransportError,
-        refusal::is_unsettled,
+        refusal::is_inconclusive,
         telemetry::{self, Event},
-        wire::Wire,
     },
     store::{Record, State},
 };
@@ -23,11 +22,24 @@ use crate::{
 const VERSION: u8 = 1;
 const HEADER: usize = 1 + 4;
 
+/// What a handler has answered with.
+#[derive(Debug, Default)]
+pub struct Reply {
+    /// The encoded value.
+    pub body: Bytes,
+    /// These are stored with the body.
+    pub headers: HeaderMap,
+    /// These reach the first caller alone.
+    pub extensions: Extensions,
+}
+
 /// How a keyed call ended.
 #[derive(Debug)]
 pub enum Outcome {
-    /// With a reply, or with an error that was recorded.
-    Answered(Result<Response<Wire>, Status>),
+    /// With a reply.
+    Reply(Reply),
+    /// With an error that was recorded.
+    Error(Status),
     /// With a reply over the method's cap, or too large for the store.
     NotStored,
 }
@@ -56,19 +68,21 @@ struct Header {
 }
 
 impl Outcome {
-    pub(crate) fn of_reply(response: &Response<Wire>) -> Bytes {
-        let (body, metadata) = (response.get_ref().0.clone(), headers(response.metadata()));
-        seal(&[], &Envelope { body, metadata, ..Envelope::default() })
+    pub(super) fn of_reply(reply: &Reply) -> Bytes {
+        seal(
+            &[],
+            &Envelope { body: reply.body.clone(), metadata: headers(&reply.headers), ..Envelope::default() },
+        )
     }
 
-    pub(crate) fn of_error(status: &Status) -> Bytes {
+    pub(super) fn of_error(status: &Status) -> Bytes {
         seal(
             &[],
             &Envelope {
                 code: status.code().into(),
                 body: Bytes::copy_from_slice(status.details()),
                 message: status.message().to_owned(),
-                metadata: headers(status.metadata()),
+                metadata: headers(status.metadata().as_ref()),
                 not_stored: false,
             },
         )
@@ -82,10 +96,10 @@ impl Outcome {
         }
     }
 
-    pub(crate) fn code(&self) -> Code {
+    pub(super) fn code(&self) -> Code {
         match self {
-            Self::Answered(Ok(_)) | Self::NotStored => Code::Ok,
-            Self::Answered(Err(status)) => status.code(),
+            Self::Reply(_) | Self::NotStored => Code::Ok,
+            Self::Error(status) => status.code(),
         }
     }
 
@@ -99,11 +113,16 @@ impl Outcome {
         for Header { name, value } in envelope.metadata {
             headers.try_append(HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?).ok()?;
         }
-        let metadata = MetadataMap::from_headers(headers);
-        Some(Self::Answered(match Code::from(envelope.code) {
-            Code::Ok => Ok(Response::from_parts(metadata, Wire(envelope.body), Extensions::new())),
-            code => Err(Status::with_details_and_metadata(code, envelope.message, envelope.body, metadata)),
-        }))
+        let Envelope { code, body, message, .. } = envelope;
+        Some(match Code::from(code) {
+            Code::Ok => Self::Reply(Reply { body, headers, ..Reply::default() }),
+            code => Self::Error(Status::with_details_and_metadata(
+                code,
+                message,
+                body,
+                MetadataMap::from_headers(headers),
+            )),
+        })
     }
 }
 
@@ -115,8 +134,7 @@ impl Record {
     }
 }
 
-fn headers(metadata: &MetadataMap) -> Vec<Header> {
-    let headers: &HeaderMap = metadata.as_ref();
+fn headers(headers: &HeaderMap) -> Vec<Header> {
     headers
         .iter()
         .map(|(name, value)| Header { name: name.to_string(), value: value.as_bytes().to_vec() })
@@ -141,26 +159,19 @@ pub(super) fn unseal(sealed: &Bytes) -> Option<Bytes> {
 }
 
 /// Counts and logs an outcome of `bytes` that cannot be kept, and gives what to store in its place.
-pub(super) fn not_stored(method: &'static str, code: Code, bytes: usize) -> Bytes {
-    telemetry::count(Event::ResponseNotStored, method);
+pub(super) fn not_stored(operation: &'static str, code: Code, bytes: usize) -> Bytes {
+    telemetry::count(Event::ResponseNotStored, operation);
     tracing::warn!(bytes, "the reply is too large to store");
     Outcome::too_large(code)
 }
 
-pub(crate) fn lost() -> Refusal {
+pub(super) fn lost() -> Refusal {
     Refusal::new(Reason::OutcomeLost, "a call with this key has run, but its outcome cannot be read")
 }
 
-pub(crate) fn commit_unknown() -> Refusal {
-    Refusal::new(
-        Reason::CommitUnknown,
-        "the database did not answer COMMIT, so the call may have had its effect",
-    )
-}
-
 /// Whether an error is the caller's own doing, so that the same request would only meet it again.
-pub(crate) fn is_client_fault(status: &Status) -> bool {
-    !is_unsettled(status)
+pub(super) fn is_client_fault(status: &Status) -> bool {
+    !is_inconclusive(status)
         && TransportError::of(status).is_none()
         && matches!(
             status.code(),
@@ -179,9 +190,9 @@ mod tests {
     use super::*;
 
     fn stored() -> Bytes {
-        let mut response = Response::new(Wire(Bytes::from_static(b"\x08\x2a")));
-        response.metadata_mut().append("a", "1".parse().unwrap());
-        Outcome::of_reply(&response)
+        let mut reply = Reply { body: Bytes::from_static(b"\x08\x2a"), ..Reply::default() };
+        reply.headers.append("a", "1".parse().unwrap());
+        Outcome::of_reply(&reply)
     }
 
     #[test]
@@ -193,7 +204,7 @@ mod tests {
     #[test]
     fn no_damage_goes_unnoticed() {
         let stored = stored();
-        assert!(matches!(Outcome::decode(&stored), Some(Outcome::Answered(Ok(_)))));
+        assert!(matches!(Outcome::decode(&stored), Some(Outcome::Reply(_))));
         for index in 0..stored.len() {
             assert!(Outcome::decode(&stored.slice(..index)).is_none(), "cut at {index}");
             for bit in 0..8 {

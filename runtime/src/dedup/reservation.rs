@@ -5,11 +5,11 @@ use std::{fmt, sync::Arc};
 use prost::Message;
 use uuid::Uuid;
 
-use super::{attempt::Attempt, steps::Steps};
+use super::{Attempt, Steps};
 use crate::{
     base::{Error, Result, SendFnOnce},
-    sql::{Connection, Database, NoDatabase},
-    store::hash_parts,
+    sql::{Connection, NoDatabase, SqlStore},
+    store::{Claim, hash_parts},
 };
 
 /// The right to run a key's handler, held under a lease that is renewed in the background.
@@ -23,14 +23,20 @@ pub struct Reservation<C = NoDatabase> {
     pub(crate) key: Option<Vec<u8>>,
     /// The record's id, or random bytes if there is no record.
     pub(crate) seed: [u8; 32],
-    pub(crate) database: Option<Arc<Database<C>>>,
+    pub(crate) store: Option<Arc<SqlStore<C>>>,
     pub(crate) steps: Arc<Steps>,
 }
 
 impl<C> Reservation<C> {
-    pub(super) fn new(attempt: &Attempt, database: Option<Arc<Database<C>>>, steps: Arc<Steps>) -> Self {
-        let seed = attempt.claim.as_ref().map_or_else(random_seed, |claim| *claim.key().id());
-        Self { key: attempt.key.clone(), seed, database, steps }
+    /// With `resumed`, an earlier attempt may have committed steps.
+    pub(super) fn new(
+        attempt: &Attempt,
+        claim: Option<Arc<Claim>>,
+        store: Option<Arc<SqlStore<C>>>,
+        resumed: bool,
+    ) -> Self {
+        let seed = claim.as_ref().map_or_else(random_seed, |claim| *claim.key().id());
+        Self { key: attempt.key.clone(), seed, store, steps: Arc::new(Steps::new(attempt, claim, resumed)) }
     }
 
     /// The caller's idempotency key, if it sent one.
@@ -90,7 +96,7 @@ impl<C: Connection> Reservation<C> {
         T: Message + Default,
         F: for<'a> AsyncFnOnce(&'a mut C) -> Result<T> + for<'a> SendFnOnce<&'a mut C, Result<T>> + Send,
     {
-        self.steps.run(self.database()?, name, work).await
+        self.steps.run(self.store()?, name, work).await
     }
 
     /// The result of a step that has committed for this key, without running anything.
@@ -110,11 +116,11 @@ impl<C: Connection> Reservation<C> {
     ///
     /// If the database fails, or the stored result is not a `T`. Any result reads as `()`.
     pub async fn step_result<T: Message + Default>(&self, name: &str) -> Result<Option<T>> {
-        self.steps.find(self.database()?, name).await
+        self.steps.find(self.store()?, name).await
     }
 
-    fn database(&self) -> Result<&Database<C>> {
-        self.database.as_deref().ok_or_else(|| Error::internal("the reservation has no database"))
+    fn store(&self) -> Result<&SqlStore<C>> {
+        self.store.as_deref().ok_or_else(|| Error::internal("the reservation has no database"))
     }
 }
 

@@ -1,116 +1,124 @@
-//! The reserve protocol: commit a reservation, run the handler holding nothing, then complete.
+//! The reserve protocol: commit a reservation, run the handler holding no connection, then complete.
 //!
 //! The handler may have acted remotely however it ends, so a failed attempt is released and not
 //! forgotten: its fingerprint and steps stay, and only the same request may try again.
+//!
+//! Best-effort mode is this protocol on the memory store.
 
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use tonic::{Response, Status};
 
 use super::{
-    acquire::{Contest, acquire},
-    attempt::{Answer, Attempt, completed},
-    lease::{self, Ending, Lease},
+    Answer, Attempt, Deduplicator, InFlight, Reply, Reservation,
+    acquire::{Acquired, acquire},
+    lease::{self, Lease},
     outcome::is_client_fault,
-    reservation::Reservation,
-    steps::Steps,
+    renewer::{Ending, Written},
 };
 use crate::{
-    base::{Refusal, Result, Undone, wire::Wire},
-    exec::{GRACE, SafeDrop, Stage, timed_out},
-    grpc::spec::InFlight,
-    policy::breaker::{BreakerGuard, catching},
-    sql::Database,
-    store::Store,
+    base::{Effects, Failure, Result, timed_out},
+    exec::{
+        GRACE, SafeDrop, Stage,
+        handler::{self, OnEnd},
+    },
+    sql::SqlStore,
 };
 
-pub(crate) type Handler<C> =
-    Box<dyn FnOnce(Reservation<C>) -> BoxFuture<'static, Result<Response<Wire>>> + Send>;
+pub(crate) type Handler<C> = Box<dyn FnOnce(Reservation<C>) -> BoxFuture<'static, Result<Reply>> + Send>;
 
-/// `database` is there if the handler has steps, and then it is the store too.
+/// `steps_store` is given if the handler has steps, and then it keeps the record too.
 pub(crate) async fn run<C: Send + 'static>(
+    dedup: Arc<Deduplicator>,
+    steps_store: Option<Arc<SqlStore<C>>>,
     attempt: Attempt,
-    store: Arc<dyn Store>,
-    database: Option<Arc<Database<C>>>,
     handler: Handler<C>,
-) -> Result<Answer, Refusal> {
-    let attempt = &attempt;
-    let Some((claim, fingerprint)) = attempt.keyed() else {
-        let reservation = Reservation::new(attempt, database, Steps::new(attempt, false));
-        let result = handle(attempt, attempt.trial()?, handler(reservation), None).await?;
-        return Ok(attempt.answer(result));
-    };
+) -> Result<Answer, Failure> {
+    attempt.supervise(async move |attempt| protocol(&dedup, steps_store, &attempt, handler).await).await
+}
 
-    let mut turn = match attempt.spec.in_flight {
-        InFlight::Wait => {
-            Some(attempt.turns.take((*claim.key().id(), claim.fingerprint().clone()), &attempt.permit).await?)
-        }
+async fn protocol<C: Send + 'static>(
+    dedup: &Deduplicator,
+    steps_store: Option<Arc<SqlStore<C>>>,
+    attempt: &Attempt,
+    handler: Handler<C>,
+) -> Result<Answer, Failure> {
+    let (options, has_steps) = (&attempt.operation.options, steps_store.is_some());
+    let store = dedup.stores.for_reserve(options.mode, has_steps);
+    let Some((mut claim, fingerprint)) = attempt.claim() else {
+        let reservation = Reservation::new(attempt, None, steps_store, false);
+        return run_handler(attempt, attempt.enter_gate()?, handler(reservation), None)
+            .await
+            .map(Answer::Executed);
+    };
+    claim.retention = has_steps.then(|| dedup.retention.max(options.ttl));
+    let claim = Arc::new(claim);
+
+    let mut lock = match options.in_flight {
+        InFlight::Wait => Some(
+            dedup.key_locks.lock((*claim.key().id(), claim.fingerprint().clone()), &attempt.permit).await?,
+        ),
         InFlight::Aborted | InFlight::AlreadyExists => None,
     };
-    let bid = |replacing| Lease::take(&store, claim, replacing, &attempt.permit);
-    let (lease, resumed) = match acquire(attempt, fingerprint, turn.as_mut(), bid).await? {
-        Contest::Won { prize, resumed } => (prize, resumed),
-        Contest::Replayed(answer) => return Ok(answer),
+    let take_lease = |replacing| Lease::take(attempt, &store, &claim, replacing);
+    let (lease, resumed) = match acquire(attempt, fingerprint, lock.as_mut(), take_lease).await? {
+        Acquired::Key { guard, resumed } => (guard, resumed),
+        Acquired::Replay(answer) => return Ok(answer),
     };
-    let trial = match attempt.trial() {
-        Ok(trial) => trial,
+    let on_end = match attempt.enter_gate() {
+        Ok(on_end) => on_end,
         Err(refusal) => {
-            settle(attempt, lease, Ending::unused(resumed)).await;
-            return Err(refusal.after_earlier_run(resumed));
+            end_lease(attempt, lease, Ending::unused(resumed)).await;
+            return Err(refusal.after_earlier_run(resumed).into());
         }
     };
 
-    let steps = Steps::new(attempt, resumed);
-    let reservation = Reservation::new(attempt, database, steps.clone());
-    let result = handle(attempt, trial, handler(reservation), Some(&lease)).await;
-    let outcome = result.as_ref().ok().and_then(|result| attempt.outcome(result, &*store));
-    let ending = match (&outcome, &result) {
-        (Some(outcome), _) => Ending::Complete(outcome.clone()),
-        (None, Ok(Err(status))) if is_client_fault(status) => {
-            if steps.any_may_have_committed() {
-                Ending::Decline
-            } else {
-                Ending::Free
-            }
+    let reservation = Reservation::new(attempt, Some(claim.clone()), steps_store, resumed);
+    let steps = reservation.steps.clone();
+    let result = run_handler(attempt, on_end, handler(reservation), Some(&lease)).await;
+    if let Some(outcome) = attempt.outcome(&result, &*store.as_store()) {
+        match (end_lease(attempt, lease, Ending::Complete(outcome.clone())).await, &mut lock) {
+            (Written::Applied, Some(lock)) => lock.share_outcome(&claim, outcome),
+            // Our successor's reply is the one that retries will get, so ours must not be heard.
+            (Written::NotOwner, _) => return Err(lease::lost(attempt.operation.name).into()),
+            _ => {}
         }
-        (None, _) => Ending::Release,
-    };
-    match (settle(attempt, lease, ending).await, outcome, &mut turn) {
-        // Our successor's reply is the one that retries will get, so ours must not be heard.
-        (Some(false), Some(_), _) => return Err(lease::lost(attempt.method())),
-        (Some(true), Some(outcome), Some(turn)) => turn.share(&completed(claim, outcome)),
-        _ => {}
+    } else {
+        let is_declined = matches!(&result, Err(Failure::Status(status)) if is_client_fault(status));
+        let ending = match (is_declined, steps.any_may_have_committed()) {
+            (true, true) => Ending::Decline,
+            (true, false) => Ending::Free,
+            (false, _) => Ending::Release,
+        };
+        end_lease(attempt, lease, ending).await;
     }
-    result.map(|result| attempt.answer(result))
+    result.map(Answer::Executed)
 }
 
 /// Runs the handler while there is time and the lease holds.
-async fn handle(
+async fn run_handler(
     attempt: &Attempt,
-    trial: BreakerGuard<'_>,
-    handler: BoxFuture<'static, Result<Response<Wire>>>,
+    on_end: OnEnd<'_>,
+    handler: BoxFuture<'static, Result<Reply>>,
     lease: Option<&Lease>,
-) -> Result<Result<Response<Wire>, Status>, Refusal> {
-    let running = attempt.in_time(catching(SafeDrop::from(handler)));
+) -> Result<Reply, Failure> {
+    let running = attempt.in_time(handler::run(SafeDrop::from(handler), on_end, Effects::MayRemain));
+    let lost = || lease::lost(attempt.operation.name);
     let result = match lease {
-        Some(lease) => lease.while_held(running).await.ok_or_else(|| lease::lost(attempt.method()))?,
+        Some(lease) => lease.while_held(running).await.ok_or_else(lost)?,
         None => running.await,
     };
-    let result = result.ok_or_else(timed_out)?;
-    trial.end(&result);
-    match result.map_err(|error| error.into_answer(Undone::No)) {
-        Ok(response) => Ok(Ok(response)),
-        Err(Ok(status)) => Ok(Err(status)),
+    match result.ok_or_else(timed_out)? {
         // A process can freeze in the middle of a poll, and wake to find its step's connection closed.
-        Err(Err(_)) if lease.is_some_and(Lease::has_lapsed) => Err(lease::lost(attempt.method())),
-        Err(Err(refusal)) => Err(refusal),
+        Err(Failure::Refused(_)) if lease.is_some_and(Lease::has_lapsed) => Err(lost().into()),
+        result => result,
     }
 }
 
-/// Ends the lease, and tells whether it was still ours. `None` means that the store has not said:
-/// the caller is answered all the same, and the lease's keeper goes on trying.
-async fn settle(attempt: &Attempt, lease: Lease, ending: Ending) -> Option<bool> {
-    attempt.progress.enter(Stage::Settling);
-    tokio::time::timeout_at(attempt.timeout + GRACE / 2, lease.end(ending)).await.ok().flatten()
+/// If the store is slow to confirm, the caller is answered all the same, and the renewer goes on trying.
+async fn end_lease(attempt: &Attempt, lease: Lease, ending: Ending) -> Written {
+    attempt.progress.enter(Stage::Finishing);
+    tokio::time::timeout_at(attempt.timeout() + GRACE / 2, lease.end(ending))
+        .await
+        .unwrap_or(Written::Unconfirmed)
 }

@@ -3,7 +3,7 @@
 //! The stores are asked side by side, so that one's outage does not keep the others from their work.
 
 use std::{
-    sync::{Arc, Once},
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
@@ -13,9 +13,10 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+use super::Mode;
 use crate::{
     exec::SafeDrop,
-    grpc::spec::{Method, Mode},
+    sql::AnySqlStore,
     store::{MemoryStore, Record, RecordKey, Store, StoreError},
 };
 
@@ -28,59 +29,67 @@ const SLOW_STORE: Duration = Duration::from_secs(1);
 /// The longest that a sweep of one store may take. The next one goes on with what is left.
 const SWEEP_LIMIT: Duration = Duration::from_secs(60 * 60);
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(crate) struct Stores {
-    pub(crate) database: Option<Arc<dyn Store>>,
-    /// The user's choice for reserve methods without steps.
+    pub(crate) database: Option<Arc<dyn AnySqlStore>>,
+    /// The user's choice for reserve operations without steps.
     pub(crate) chosen: Option<Arc<dyn Store>>,
     pub(crate) memory: Arc<MemoryStore>,
-    pub(crate) warning: Warning,
+    has_warned: OnceLock<()>,
 }
 
-#[derive(Clone)]
-pub(crate) struct Warning(Arc<Once>);
+/// Where a reservation is kept.
+pub(super) enum ReserveStore {
+    Sql(Arc<dyn AnySqlStore>),
+    Other(Arc<dyn Store>),
+}
 
-impl Default for Warning {
-    fn default() -> Self {
-        Self(Arc::new(Once::new()))
+impl ReserveStore {
+    pub(super) fn as_store(&self) -> Arc<dyn Store> {
+        match self {
+            Self::Sql(store) => store.clone(),
+            Self::Other(store) => store.clone(),
+        }
     }
 }
 
 impl Stores {
-    pub(crate) fn for_reserve(&self, has_steps: bool) -> Arc<dyn Store> {
-        let chosen = self.chosen.as_ref().filter(|_| !has_steps);
-        chosen.or(self.database.as_ref()).cloned().unwrap_or_else(|| {
-            self.warning.0.call_once(|| {
+    pub(super) fn for_reserve(&self, mode: Mode, has_steps: bool) -> ReserveStore {
+        match (&self.chosen, &self.database) {
+            _ if mode == Mode::BestEffort => {}
+            (Some(chosen), _) if !has_steps => return ReserveStore::Other(chosen.clone()),
+            (_, Some(database)) => return ReserveStore::Sql(database.clone()),
+            (_, None) => *self.has_warned.get_or_init(|| {
                 tracing::warn!(
                     "with no database and no store, reserve methods keep their records in memory: a restart \
                      forgets them, and replicas do not share them"
                 );
-            });
-            self.memory.clone()
-        })
+            }),
+        }
+        ReserveStore::Other(self.memory.clone())
     }
 
-    fn all(&self) -> Vec<Arc<dyn Store>> {
+    /// Where an operation in `mode` may keep records. Only a reserve handler's type says whether it has steps.
+    fn of(&self, mode: Mode) -> Vec<Arc<dyn Store>> {
+        let database = self.database.iter().map(|store| store.clone() as Arc<dyn Store>);
         let memory: Arc<dyn Store> = self.memory.clone();
-        self.database.iter().chain(&self.chosen).cloned().chain([memory]).collect()
-    }
-
-    /// Where `method` may keep records. Only a reserve handler's type says whether it has steps.
-    fn of(&self, method: Method) -> Vec<Arc<dyn Store>> {
-        match method.spec().dedup.as_ref().map(|dedup| dedup.mode) {
-            None => Vec::new(),
-            Some(Mode::Transactional) => self.database.iter().cloned().collect(),
-            Some(Mode::Reserve) => self.all(),
-            Some(Mode::BestEffort) => vec![self.memory.clone()],
+        match mode {
+            Mode::Transactional => database.collect(),
+            Mode::Reserve => database.chain(self.chosen.clone()).chain([memory]).collect(),
+            Mode::BestEffort => vec![memory],
         }
     }
 
-    pub(crate) async fn lookup(&self, method: Method, key: RecordKey) -> Result<Option<Record>, StoreError> {
+    fn all(&self) -> Vec<Arc<dyn Store>> {
+        self.of(Mode::Reserve)
+    }
+
+    pub(crate) async fn lookup(&self, mode: Mode, key: RecordKey) -> Result<Option<Record>, StoreError> {
         let get = |store: Arc<dyn Store>| {
             let key = key.clone();
             maybe_done(Box::pin(limited(KEY_LIMIT, async move { store.get(&key).await })))
         };
-        let mut reads: Vec<_> = self.of(method).into_iter().map(get).collect();
+        let mut reads: Vec<_> = self.of(mode).into_iter().map(get).collect();
         let has_record = |read: &mut MaybeDone<_>| matches!(read, MaybeDone::Done(Ok(Some(_))));
         while timeout(SLOW_STORE, join_all(&mut reads)).await.is_err() && !reads.iter_mut().any(has_record) {}
 
@@ -95,12 +104,12 @@ impl Stores {
         result
     }
 
-    pub(crate) async fn forget(&self, method: Method, key: RecordKey) -> Result<bool, StoreError> {
+    pub(crate) async fn forget(&self, mode: Mode, key: RecordKey) -> Result<bool, StoreError> {
         let forget = |store: Arc<dyn Store>| {
             let key = key.clone();
             limited(KEY_LIMIT, async move { store.forget(&key).await })
         };
-        let answers = join_all(self.of(method).into_iter().map(forget)).await;
+        let answers = join_all(self.of(mode).into_iter().map(forget)).await;
         answers.into_iter().try_fold(false, |found, answer| Ok(answer? || found))
     }
 
@@ -113,7 +122,8 @@ async fn sweep(store: Arc<dyn Store>) -> Result<u64, StoreError> {
     limited(SWEEP_LIMIT, async move { store.sweep().await }).await
 }
 
-async fn limited<T: 'static>(
+/// Gives up on a store after `limit`.
+pub(super) async fn limited<T: 'static>(
     limit: Duration,
     work: impl Future<Output = Result<T, StoreError>> + Send + 'static,
 ) -> Result<T, StoreError> {
@@ -122,10 +132,10 @@ async fn limited<T: 'static>(
 }
 
 /// The background sweep. Dropping it stops it.
-pub(crate) struct Sweeper(AbortHandle);
+pub(super) struct Sweeper(AbortHandle);
 
 impl Sweeper {
-    pub(crate) fn start(stores: &Stores, every: Duration) -> Self {
+    pub(super) fn start(stores: &Stores, every: Duration) -> Self {
         let sweeps = stores.all().into_iter().map(|store| async move {
             // Replicas that start together should not sweep together.
             sleep(every.mul_f64(fastrand::f64())).await;
@@ -140,7 +150,7 @@ impl Sweeper {
         Self(tokio::spawn(join_all(sweeps)).abort_handle())
     }
 
-    pub(crate) fn stop(&self) {
+    pub(super) fn stop(&self) {
         self.0.abort();
     }
 }

@@ -4,7 +4,7 @@ use std::{future::poll_fn, pin::Pin, task::Poll, time::Duration};
 
 use tokio::time::{Instant, timeout_at};
 
-use crate::base::{MAX_DURATION, Reason, Refusal};
+use crate::base::{MAX_DURATION, Refusal, timed_out};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Deadline {
@@ -31,6 +31,14 @@ impl Deadline {
         }
     }
 
+    /// Runs `work` until the caller must be answered.
+    pub(crate) async fn limit<T, E: From<Refusal>>(
+        &self,
+        work: impl Future<Output = Result<T, E>> + Unpin,
+    ) -> Result<T, E> {
+        until(self.earliest(), work).await.unwrap_or_else(|| Err(timed_out().into()))
+    }
+
     /// Whether a call that ends at `end` has had the time that its method allows. Nine tenths will
     /// do: a client that copies the method's timeout gives up just before we do.
     pub(crate) fn is_spent_at(&self, end: Instant) -> bool {
@@ -52,13 +60,9 @@ impl Deadline {
     }
 }
 
-pub(crate) fn timed_out() -> Refusal {
-    Refusal::new(Reason::Timeout, "the call ran out of time")
-}
-
 /// Polls `future` until `deadline`, and once more after it, so that it sees the time has come.
 /// A future that is ready at once never touches the timer.
-pub(crate) async fn until<F>(deadline: Option<Instant>, mut future: F) -> Option<F::Output>
+pub(super) async fn until<F>(deadline: Option<Instant>, mut future: F) -> Option<F::Output>
 where
     F: Future + Unpin,
 {

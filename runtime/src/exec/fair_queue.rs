@@ -2,10 +2,12 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::base::lock;
 
 /// A tenant's calls queue behind one another, and only the first of them waits for the semaphore.
 pub(crate) struct FairQueue {
@@ -28,13 +30,9 @@ impl FairQueue {
         }
         // Declared first, so that it is dropped after `queue`.
         let _tidy = RemoveIfUnused(self, tenant);
-        let queue = self.tenants().entry(tenant.into()).or_default().clone();
+        let queue = lock(&self.tenants).entry(tenant.into()).or_default().clone();
         let _first = queue.lock().await;
         self.permits.clone().acquire_many_owned(count).await.expect("the semaphore is never closed")
-    }
-
-    fn tenants(&self) -> MutexGuard<'_, HashMap<Arc<str>, Arc<tokio::sync::Mutex<()>>>> {
-        self.tenants.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -42,7 +40,7 @@ struct RemoveIfUnused<'a>(&'a FairQueue, &'a str);
 
 impl Drop for RemoveIfUnused<'_> {
     fn drop(&mut self) {
-        let mut tenants = self.0.tenants();
+        let mut tenants = lock(&self.0.tenants);
         if tenants.get(self.1).is_some_and(|queue| Arc::strong_count(queue) == 1) {
             tenants.remove(self.1);
         }
@@ -68,6 +66,6 @@ mod tests {
 
         let _held = queue.acquire("a", 1).await;
         assert!(queue.acquire("leaves", 1).now_or_never().is_none());
-        assert!(queue.tenants().is_empty());
+        assert!(lock(&queue.tenants).is_empty());
     }
 }

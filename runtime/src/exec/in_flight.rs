@@ -7,13 +7,13 @@
 use std::{
     collections::HashMap,
     pin::pin,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
 use tokio::sync::Notify;
 
-use crate::base::{Reason, Refusal, Throttle};
+use crate::base::{Reason, Refusal, Throttle, lock, overloaded};
 
 /// Calls, and the bytes of their requests.
 #[derive(Clone, Copy, Default)]
@@ -45,7 +45,7 @@ impl InFlightLimit {
 
     /// `tenant` is `None` in a runtime with a single tenant, which has nobody to keep room for.
     pub(crate) fn admit(self: &Arc<Self>, tenant: Option<Arc<str>>, bytes: usize) -> Result<Permit, Refusal> {
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         let (total, own) =
             (state.total, tenant.as_ref().and_then(|tenant| state.tenants.get(tenant).copied()));
         let own = own.unwrap_or_default();
@@ -60,23 +60,23 @@ impl InFlightLimit {
         };
         if let Some(why) = obstacle {
             drop(state);
-            return Err(self.refuse(why));
+            return Err(self.logged(overloaded(why)));
         }
         let add = |usage: Usage| Usage { calls: usage.calls + 1, bytes: usage.bytes + bytes };
         state.total = add(total);
         if let Some(tenant) = &tenant {
             state.tenants.insert(tenant.clone(), add(own));
         }
-        Ok(Permit { load: self.clone(), tenant, bytes })
+        Ok(Permit { limit: self.clone(), tenant, bytes })
     }
 
     pub(crate) fn count(&self) -> usize {
-        self.state().total.calls
+        lock(&self.state).total.calls
     }
 
     /// Refuses new calls, and waits for the others to end.
     pub(crate) async fn drain(&self) {
-        self.state().closed = true;
+        lock(&self.state).closed = true;
         let mut drained = pin!(self.drained.notified());
         drained.as_mut().enable();
         if self.count() > 0 {
@@ -84,15 +84,11 @@ impl InFlightLimit {
         }
     }
 
-    fn refuse(&self, why: &'static str) -> Refusal {
-        if self.log.allows() {
-            tracing::warn!("calls are being refused: {why}");
+    fn logged(&self, refusal: Refusal) -> Refusal {
+        if refusal.reason() == Reason::Overloaded && self.log.allows() {
+            tracing::warn!("calls are being refused: {}", refusal.message());
         }
-        Refusal::new(Reason::Overloaded, why).with_wait(Duration::from_millis(fastrand::u64(100..=500)))
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        refusal
     }
 }
 
@@ -104,9 +100,9 @@ fn has_room(max: usize, used: usize, own: usize, more: usize) -> bool {
     max.checked_sub(used + more).map_or(used == 0, |free| free >= max / 8 || own <= free)
 }
 
-/// One call's part of the load.
+/// One call's place within the limit.
 pub(crate) struct Permit {
-    load: Arc<InFlightLimit>,
+    limit: Arc<InFlightLimit>,
     tenant: Option<Arc<str>>,
     bytes: usize,
 }
@@ -114,23 +110,24 @@ pub(crate) struct Permit {
 impl Permit {
     /// Refuses this call, which is about to wait for another with its key, if others may need its room.
     pub(crate) fn may_wait_as_duplicate(&self) -> Result<(), Refusal> {
-        let (total, max) = (self.load.state().total, self.load.max);
+        let (total, max) = (lock(&self.limit.state).total, self.limit.max);
         if total.calls - 1 > max.calls / 2 || total.bytes - self.bytes > max.bytes / 2 {
             let why = "the server is too busy to let a call wait for another with the same key";
-            return Err(self.refuse(why).after_earlier_run(true));
+            return Err(self.logged(overloaded(why)).after_earlier_run(true));
         }
         Ok(())
     }
 
-    pub(crate) fn refuse(&self, why: &'static str) -> Refusal {
-        self.load.refuse(why)
+    /// Logs `refusal` if it is for overload, at most once in a few seconds.
+    pub(crate) fn logged(&self, refusal: Refusal) -> Refusal {
+        self.limit.logged(refusal)
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
         let subtract = |usage: Usage| Usage { calls: usage.calls - 1, bytes: usage.bytes - self.bytes };
-        let mut state = self.load.state();
+        let mut state = lock(&self.limit.state);
         state.total = subtract(state.total);
         if let Some((tenant, own)) =
             self.tenant.as_ref().and_then(|tenant| state.tenants.remove_entry(tenant))
@@ -139,7 +136,7 @@ impl Drop for Permit {
             state.tenants.insert(tenant, subtract(own));
         }
         if state.total.calls == 0 && state.closed {
-            self.load.drained.notify_waiters();
+            self.limit.drained.notify_waiters();
         }
     }
 }

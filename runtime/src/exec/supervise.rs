@@ -1,10 +1,10 @@
-//! Who may stop an idempotent call, and when.
+//! Letting an idempotent call outlive its caller, when stopping it would do harm.
 //!
 //! tonic drops a call's future the moment its caller leaves, even in the middle of a COMMIT. Here
 //! the call says what [`Stage`] it is in, and one that must go on is moved to a task of its own.
 //! A call that ends while its caller waits is never spawned.
 //!
-//! Stopping a call is dropping it. Its transaction, lease and turn each clean up after themselves.
+//! Stopping a call is dropping it. Its transaction, lease and key lock each clean up after themselves.
 
 use std::{
     future::poll_fn,
@@ -20,13 +20,13 @@ use std::{
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::{SafeDrop, in_background, until};
+use super::{SafeDrop, deadline::until, in_background};
 
-/// How long past the method's timeout a caller waits for a call that is settling.
+/// How long past the method's timeout a caller waits for a call that is finishing.
 pub(crate) const GRACE: Duration = Duration::from_millis(100);
 
 /// How long past the method's timeout we wait for a COMMIT before closing its connection.
-const SETTLING_LIMIT: Duration = Duration::from_secs(10);
+const FINISHING_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
@@ -35,7 +35,7 @@ pub(crate) enum Stage {
     /// Runs on to the method's timeout, so that a retry finds the outcome.
     Running,
     /// Is writing its outcome. Not even the timeout stops that.
-    Settling,
+    Finishing,
 }
 
 /// A call's stage, shared with its supervisor.
@@ -59,15 +59,15 @@ pub(crate) async fn supervise<T: 'static>(
     timeout: Instant,
     caller: Option<Instant>,
 ) -> Option<T> {
-    let patience = |limit: Instant| Some(caller.map_or(limit, |caller| caller.min(limit)));
-    let mut attended = Attended(None);
-    let job = attended.0.insert(Job { call, progress, timeout, span: tracing::Span::current() });
-    let mut output = until(patience(timeout), &mut job.call).await;
-    if output.is_none() && job.progress.is(Stage::Settling) {
-        output = until(patience(timeout + GRACE), &mut job.call).await;
+    let or_caller = |limit: Instant| Some(caller.map_or(limit, |caller| caller.min(limit)));
+    let mut guard = DetachOnDrop(None);
+    let job = guard.0.insert(Job { call, progress, timeout, span: tracing::Span::current() });
+    let mut output = until(or_caller(timeout), &mut job.call).await;
+    if output.is_none() && job.progress.is(Stage::Finishing) {
+        output = until(or_caller(timeout + GRACE), &mut job.call).await;
     }
     if output.is_some() {
-        attended.0 = None;
+        guard.0 = None;
     }
     output
 }
@@ -81,14 +81,14 @@ struct Job<T: 'static> {
 
 impl<T> Job<T> {
     /// Until when the call may run with nobody waiting for it, if it still may.
-    fn allowance(&self) -> Option<Instant> {
+    fn detached_until(&self) -> Option<Instant> {
         let limit =
-            if self.progress.is(Stage::Settling) { self.timeout + SETTLING_LIMIT } else { self.timeout };
+            if self.progress.is(Stage::Finishing) { self.timeout + FINISHING_LIMIT } else { self.timeout };
         (!self.progress.is(Stage::Cancellable) && Instant::now() < limit).then_some(limit)
     }
 
-    async fn run_unattended(mut self) {
-        while let Some(limit) = self.allowance() {
+    async fn run_detached(mut self) {
+        while let Some(limit) = self.detached_until() {
             let step = poll_fn(|cx| match Pin::new(&mut self.call).poll(cx) {
                 Poll::Pending if !self.progress.is(Stage::Cancellable) => Poll::Pending,
                 _ => Poll::Ready(()),
@@ -100,14 +100,14 @@ impl<T> Job<T> {
     }
 }
 
-/// A job whose caller is still there.
-struct Attended<T: 'static>(Option<Job<T>>);
+/// Holds a job while its caller waits, and moves it to a task of its own if it must go on without them.
+struct DetachOnDrop<T: 'static>(Option<Job<T>>);
 
-impl<T> Drop for Attended<T> {
+impl<T> Drop for DetachOnDrop<T> {
     fn drop(&mut self) {
-        if let Some(job) = self.0.take().filter(|job| job.allowance().is_some()) {
+        if let Some(job) = self.0.take().filter(|job| job.detached_until().is_some()) {
             let span = job.span.clone();
-            in_background(job.run_unattended().instrument(span));
+            in_background(job.run_detached().instrument(span));
         }
     }
 }

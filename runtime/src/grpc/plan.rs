@@ -1,4 +1,4 @@
-//! A method's policy once the runtime has had its say: overrides, then the proto, then defaults.
+//! The policies that apply to each method. The builder's overrides win over the proto, and that over defaults.
 
 use std::{
     collections::HashMap,
@@ -9,10 +9,11 @@ use std::{
 
 use super::{
     fingerprint::Fingerprinter,
-    spec::{DEFAULT_TIMEOUT, Method, Mode, ServiceSpec, Setting},
+    spec::{Method, ServiceSpec, Setting},
 };
 use crate::{
-    base::{InvalidSetting, MAX_DURATION},
+    base::{InvalidSetting, MAX_DURATION, defaults},
+    dedup::{Mode, Operation, Options},
     policy::{
         breaker::{Breaker, Circuit, CircuitBreaker},
         limit::{Bucket, Buckets, RateLimit, RateLimiter},
@@ -49,30 +50,27 @@ struct Merged {
 
 impl Settings {
     fn merge(&self, method: Method) -> Merged {
-        fn own<T>(own: T, _inherited: T) -> T {
-            own
-        }
         let (spec, defaults) = (method.spec(), &self.defaults);
-        let layer = self.overrides.get(&method).cloned().unwrap_or_default();
+        let overrides = self.overrides.get(&method).cloned().unwrap_or_default();
 
-        let timeout = defaults.timeout.over(Some(DEFAULT_TIMEOUT), own);
-        let timeout = layer.timeout.over(spec.timeout.over(timeout, own), own);
+        let timeout = defaults.timeout.or(Some(defaults::TIMEOUT));
+        let timeout = overrides.timeout.or(spec.timeout.or(timeout));
         // A default's burst or bucket was chosen for the default's rate, so a method with a limit
         // of its own takes neither.
-        let default_limit = match layer.rate_limit {
+        let default_limit = match overrides.rate_limit {
             Setting::On(_) => defaults.rate_limit.value().map(RateLimit::without_burst_and_bucket),
             Setting::Off | Setting::Unset => defaults.rate_limit.value(),
         };
-        let rate_limit = spec.rate_limit.over(default_limit, own);
+        let rate_limit = spec.rate_limit.or(default_limit);
         let breaker = spec.circuit_breaker.over(defaults.circuit_breaker.value(), CircuitBreaker::or);
-        let breaker = breaker.or_else(|| layer.circuit.is_some().then(CircuitBreaker::new));
+        let breaker = breaker.or_else(|| overrides.circuit.is_some().then(CircuitBreaker::new));
         Merged {
-            timeout: timeout.or(spec.dedup.is_some().then_some(DEFAULT_TIMEOUT)),
-            rate_limit: layer.rate_limit.over(rate_limit, RateLimit::or),
-            circuit_breaker: layer.circuit_breaker.over(breaker, CircuitBreaker::or),
-            circuit: layer.circuit,
-            ttl: layer.ttl,
-            lease: layer.lease,
+            timeout: timeout.or(spec.dedup.is_some().then_some(defaults::TIMEOUT)),
+            rate_limit: overrides.rate_limit.over(rate_limit, RateLimit::or),
+            circuit_breaker: overrides.circuit_breaker.over(breaker, CircuitBreaker::or),
+            circuit: overrides.circuit,
+            ttl: overrides.ttl,
+            lease: overrides.lease,
         }
     }
 
@@ -87,19 +85,19 @@ impl Settings {
             lease: None,
         };
         defaults.check().map_err(|invalid| invalid.of("the runtime's defaults"))?;
-        self.overrides.iter().try_for_each(|(&method, layer)| {
-            self.check_override(method, layer).map_err(|invalid| invalid.of(method))
+        self.overrides.iter().try_for_each(|(&method, overrides)| {
+            self.check_override(method, overrides).map_err(|invalid| invalid.of(method))
         })
     }
 
-    fn check_override(&self, method: Method, layer: &MethodSettings) -> Result<(), InvalidSetting> {
+    fn check_override(&self, method: Method, overrides: &MethodSettings) -> Result<(), InvalidSetting> {
         if method.spec().dedup.is_some() {
-            let finite = !matches!(layer.timeout, Setting::Off);
+            let finite = !matches!(overrides.timeout, Setting::Off);
             InvalidSetting::unless(finite, "timeout", "be finite on an idempotent method")?;
         } else {
-            InvalidSetting::unless(layer.ttl.is_none(), "ttl", "be set on an idempotent method")?;
+            InvalidSetting::unless(overrides.ttl.is_none(), "ttl", "be set on an idempotent method")?;
         }
-        if let Some((own, proto)) = layer.rate_limit.value().zip(method.spec().rate_limit.value())
+        if let Some((own, proto)) = overrides.rate_limit.value().zip(method.spec().rate_limit.value())
             && let Some(burst) = own.outsized_burst(proto)
         {
             tracing::warn!(
@@ -108,8 +106,8 @@ impl Settings {
                 "this override lowers the rate limit but keeps the proto's burst: give it a `.burst(..)` of its own"
             );
         }
-        let reserves = method.spec().dedup.as_ref().is_some_and(|dedup| dedup.mode == Mode::Reserve);
-        InvalidSetting::unless(reserves || layer.lease.is_none(), "lease", "be set on a reserve method")?;
+        let reserves = method.mode() == Some(Mode::Reserve);
+        InvalidSetting::unless(reserves || overrides.lease.is_none(), "lease", "be set on a reserve method")?;
         self.merge(method).check()
     }
 }
@@ -127,13 +125,11 @@ impl Merged {
 
 /// One method's policies, with their state.
 pub(crate) struct Plan {
-    pub(crate) method: Method,
     pub(crate) timeout: Option<Duration>,
     pub(crate) bucket: Option<Arc<Bucket>>,
     pub(crate) breaker: Option<Breaker>,
-    /// These two override the proto's.
-    pub(crate) ttl: Option<Duration>,
-    pub(crate) lease: Option<Duration>,
+    /// Present if the method is idempotent. Its gate is the breaker.
+    pub(crate) operation: Option<Arc<Operation>>,
     /// Made for the method's first keyed call.
     pub(crate) fingerprinter: OnceLock<Fingerprinter>,
 }
@@ -148,7 +144,7 @@ pub(crate) struct Plans {
 
 struct ServicePlans {
     service: &'static ServiceSpec,
-    plans: Box<[OnceLock<Arc<Plan>>]>,
+    plans: Box<[OnceLock<Plan>]>,
     next: OnceLock<Box<ServicePlans>>,
 }
 
@@ -157,7 +153,7 @@ impl Plans {
         Self { buckets: Buckets::new(settings.rate_limiter.clone()), settings, services: OnceLock::new() }
     }
 
-    pub(crate) fn of(&self, method: Method) -> &Arc<Plan> {
+    pub(crate) fn of(&self, method: Method) -> &Plan {
         let mut link = &self.services;
         loop {
             let node = link.get_or_init(|| {
@@ -165,7 +161,7 @@ impl Plans {
                 Box::new(ServicePlans { service: method.service, plans, next: OnceLock::new() })
             });
             if ptr::eq(node.service, method.service) {
-                return node.plans[method.index].get_or_init(|| Arc::new(self.plan(method)));
+                return node.plans[method.index].get_or_init(|| self.plan(method));
             }
             link = &node.next;
         }
@@ -174,14 +170,14 @@ impl Plans {
     fn plan(&self, method: Method) -> Plan {
         let Merged { timeout, rate_limit, circuit_breaker, circuit, ttl, lease } =
             self.settings.merge(method);
-        Plan {
-            method,
-            timeout,
-            bucket: rate_limit.map(|limit| self.buckets.get(method.name(), limit)),
-            breaker: circuit_breaker.map(|breaker| Breaker::for_method(method.name(), breaker, circuit)),
-            ttl,
-            lease,
-            fingerprinter: OnceLock::new(),
-        }
+        let name = method.name();
+        let breaker = circuit_breaker.map(|breaker| Breaker::for_method(name, breaker, circuit));
+        let operation = method.spec().dedup.as_ref().map(|dedup| dedup.options).map(|proto| {
+            let options =
+                Options { ttl: ttl.unwrap_or(proto.ttl), lease: lease.unwrap_or(proto.lease), ..proto };
+            Arc::new(Operation { name, options, gate: breaker.clone().map(|breaker| Box::new(breaker) as _) })
+        });
+        let bucket = rate_limit.map(|limit| self.buckets.get(name, limit));
+        Plan { timeout, bucket, breaker, operation, fingerprinter: OnceLock::new() }
     }
 }

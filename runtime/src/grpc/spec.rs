@@ -7,7 +7,11 @@
 
 use std::{fmt, hash, time::Duration};
 
-use crate::policy::{breaker::CircuitBreaker, limit::RateLimit, retry::Retry};
+use crate::{
+    dedup::{InFlight, Mode, Options},
+    policy::{breaker::CircuitBreaker, limit::RateLimit, retry::Retry},
+    sql::Isolation,
+};
 
 /// One rpc, named by the constant that the build generates for it: `ledger_service_methods::TRANSFER`.
 #[derive(Clone, Copy)]
@@ -24,6 +28,11 @@ impl Method {
 
     pub(crate) const fn spec(self) -> &'static MethodSpec {
         &self.service.methods[self.index]
+    }
+
+    /// `None` unless the method is idempotent.
+    pub(crate) fn mode(self) -> Option<Mode> {
+        self.spec().dedup.as_ref().map(|dedup| dedup.options.mode)
     }
 }
 
@@ -89,7 +98,7 @@ impl ServiceSpec {
 )]
 pub trait SameRelease {}
 
-/// An option that a layer can leave to the next one, switch off, or set.
+/// An option that can be left to be inherited, switched off, or set.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Setting<T> {
     #[default]
@@ -100,10 +109,15 @@ pub(crate) enum Setting<T> {
 
 impl<T> Setting<T> {
     pub(crate) fn value(self) -> Option<T> {
-        self.over(None, |own, _| own)
+        self.or(None)
     }
 
-    /// This layer's word, or the `inherited` one. Where both have a value, `merge` joins them.
+    /// This setting's value, or the `inherited` one if it is unset.
+    pub(crate) fn or(self, inherited: Option<T>) -> Option<T> {
+        self.over(inherited, |own, _| own)
+    }
+
+    /// The same, but where both have a value, `merge` joins them.
     pub(crate) fn over(self, inherited: Option<T>, merge: impl FnOnce(T, T) -> T) -> Option<T> {
         match (self, inherited) {
             (Self::Unset, inherited) => inherited,
@@ -120,14 +134,11 @@ impl<T> From<Option<T>> for Setting<T> {
     }
 }
 
-/// The timeout of a unary method for which nothing sets one.
-pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
-
 /// Defines `const` setters, each of which gives one field a value.
 macro_rules! setters {
-    ($($name:ident($($argument:ident: $type:ty)?) => $field:ident = $value:expr;)*) => {$(
+    ($($name:ident($($argument:ident: $type:ty)?) => $($field:ident).+ = $value:expr;)*) => {$(
         pub const fn $name(mut self, $($argument: $type)?) -> Self {
-            self.$field = $value;
+            self.$($field).+ = $value;
             self
         }
     )*};
@@ -175,83 +186,35 @@ impl MethodSpec {
 }
 
 pub struct DedupSpec {
-    pub(crate) mode: Mode,
+    pub(crate) options: Options,
     /// The request's indices in the service's shapes and types.
     pub(crate) shape: u32,
     pub(crate) request_type: u32,
-    pub(crate) isolation: Option<Isolation>,
     /// Field numbers from the request down to its key. Empty if the key comes from metadata alone.
     pub(crate) key_field: &'static [u32],
     pub(crate) validate_only: Option<u32>,
     pub(crate) require_key: bool,
-    pub(crate) ttl: Duration,
-    pub(crate) lease: Duration,
-    pub(crate) in_flight: InFlight,
-    pub(crate) fingerprint: bool,
-    pub(crate) record_errors: bool,
-    /// Zero for no cap.
-    pub(crate) max_response_bytes: u64,
 }
 
 impl DedupSpec {
     pub const fn new(mode: Mode, shape: u32) -> Self {
-        Self {
-            mode,
-            shape,
-            request_type: 0,
-            isolation: None,
-            key_field: &[],
-            validate_only: None,
-            require_key: false,
-            ttl: match mode {
-                Mode::BestEffort => Duration::from_secs(10 * 60),
-                Mode::Transactional | Mode::Reserve => Duration::from_secs(24 * 60 * 60),
-            },
-            lease: Duration::from_secs(30),
-            in_flight: match mode {
-                Mode::Reserve => InFlight::Aborted,
-                Mode::Transactional | Mode::BestEffort => InFlight::Wait,
-            },
-            fingerprint: true,
-            record_errors: false,
-            max_response_bytes: 0,
-        }
+        let options = Options::new(mode);
+        Self { options, shape, request_type: 0, key_field: &[], validate_only: None, require_key: false }
     }
 
     setters! {
         request_type(index: u32) => request_type = index;
-        isolation(isolation: Isolation) => isolation = Some(isolation);
+        isolation(isolation: Isolation) => options.isolation = Some(isolation);
         key_field(path: &'static [u32]) => key_field = path;
         validate_only(number: u32) => validate_only = Some(number);
         require_key() => require_key = true;
-        ttl(ttl: Duration) => ttl = ttl;
-        lease(lease: Duration) => lease = lease;
-        in_flight(in_flight: InFlight) => in_flight = in_flight;
-        no_fingerprint() => fingerprint = false;
-        record_errors() => record_errors = true;
-        max_response_bytes(bytes: u64) => max_response_bytes = bytes;
+        ttl(ttl: Duration) => options.ttl = ttl;
+        lease(lease: Duration) => options.lease = lease;
+        in_flight(in_flight: InFlight) => options.in_flight = in_flight;
+        no_fingerprint() => options.fingerprint = false;
+        record_errors() => options.record_errors = true;
+        max_response_bytes(bytes: u64) => options.max_response_bytes = bytes;
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    Transactional,
-    Reserve,
-    BestEffort,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Isolation {
-    ReadCommitted,
-    RepeatableRead,
-    Serializable,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum InFlight {
-    Wait,
-    Aborted,
-    AlreadyExists,
 }
 
 /// The fields of a message that are maps or excluded from its fingerprint, or lead to one, by number.

@@ -4,21 +4,23 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use tonic::Status;
 
-use super::{DEFAULT_MAX_IN_FLIGHT, DEFAULT_RETENTION, Runtime, Shared};
+use super::Runtime;
 use crate::{
     base::{InvalidSetting, SendFnOnce, send_fn},
-    dedup::stores::{Stores, Sweeper},
-    exec::{InFlightLimit, SafeDrop, Usage},
+    dedup::{DedupConfig, Deduplicator},
+    exec::SafeDrop,
     grpc::{
-        plan::{MethodSettings, Plans, Settings},
-        server::{admission::Hooks, call::Call, decoding::Decoding},
+        plan::{MethodSettings, Settings},
+        server::{Server, call::Call, hooks::Hooks},
         spec::{Method, Setting},
     },
     policy::{
         breaker::{Circuit, CircuitBreaker},
         limit::{RateLimit, RateLimiter},
     },
-    sql::{Connection, Database, DatabaseOf, IntoSource, NoDatabase, Options, Pool, SetupError},
+    sql::{
+        AnySqlStore, Connection, DatabaseOf, IntoAdapter, NoDatabase, Pool, SetupError, SqlOptions, SqlStore,
+    },
     store::{MemoryStore, Store},
 };
 
@@ -32,25 +34,22 @@ const SETUP_LIMIT: Duration = Duration::from_secs(10 * 60);
 #[must_use]
 pub struct RuntimeBuilder<C: 'static = NoDatabase> {
     open: Option<Open<C>>,
-    parts: Parts,
+    pub(super) parts: Parts,
 }
 
-type Opened<C> = (Arc<Database<C>>, Arc<dyn Store>);
+/// The same store twice: with its connection type for handlers, and without it for the rest.
+type Opened<C> = (Arc<SqlStore<C>>, Arc<dyn AnySqlStore>);
 
-type Open<C> = Box<dyn FnOnce(Options) -> SafeDrop<Result<Opened<C>, SetupError>> + Send>;
+type Open<C> = Box<dyn FnOnce(SqlOptions) -> SafeDrop<Result<Opened<C>, SetupError>> + Send>;
 
 /// All that does not depend on the connection's type.
 #[derive(Default)]
-struct Parts {
-    options: Options,
+pub(super) struct Parts {
+    sql: SqlOptions,
+    dedup: DedupConfig,
     settings: Settings,
     hooks: Hooks,
     knows_tenants: bool,
-    stores: Stores,
-    max_in_flight: Option<usize>,
-    max_in_flight_bytes: Option<usize>,
-    retention: Option<Duration>,
-    sweep_every: Setting<Duration>,
 }
 
 impl RuntimeBuilder {
@@ -64,8 +63,8 @@ impl RuntimeBuilder {
     pub fn database<P: Pool>(self, pool: P) -> RuntimeBuilder<P::Connection> {
         let open: Open<P::Connection> = Box::new(|options| {
             SafeDrop::new(async {
-                let database = Arc::new(Database::open(IntoSource::into_source(pool), options).await?);
-                Ok((database.clone(), database as Arc<dyn Store>))
+                let store = Arc::new(SqlStore::open(IntoAdapter::into_adapter(pool), options).await?);
+                Ok((store.clone(), store as Arc<dyn AnySqlStore>))
             })
         });
         RuntimeBuilder { open: Some(open), parts: self.parts }
@@ -75,7 +74,7 @@ impl RuntimeBuilder {
 impl<C: Connection> RuntimeBuilder<C> {
     /// Creates or upgrades onceward's tables during [`build`](Self::build). Replicas may do so at once.
     pub fn migrate(mut self) -> Self {
-        self.parts.options.migrate = true;
+        self.parts.sql.migrate = true;
         self
     }
 }
@@ -85,7 +84,7 @@ impl RuntimeBuilder<diesel_async::AsyncPgConnection> {
     /// Keeps onceward's tables in this schema, whatever the `search_path`. The name is taken as it
     /// is, with its case.
     pub fn schema(mut self, name: impl Into<String>) -> Self {
-        self.parts.options.schema = Some(name.into());
+        self.parts.sql.schema = Some(name.into());
         self
     }
 
@@ -94,7 +93,7 @@ impl RuntimeBuilder<diesel_async::AsyncPgConnection> {
     ///
     /// A transactional or reserve call then needs a tenant even when it has no key.
     pub fn tenant_setting(mut self, name: impl Into<String>) -> Self {
-        self.parts.options.tenant_setting = Some(name.into());
+        self.parts.sql.tenant_setting = Some(name.into());
         self
     }
 
@@ -103,7 +102,7 @@ impl RuntimeBuilder<diesel_async::AsyncPgConnection> {
     /// Without this, a commit that was waiting for a standby when the primary restarted is replayed as
     /// done, and a failover can still lose it. It costs each replay one more transaction, which writes.
     pub fn synchronous_replays(mut self) -> Self {
-        self.parts.options.synchronous_replays = true;
+        self.parts.sql.synchronous_replays = true;
         self
     }
 }
@@ -155,13 +154,13 @@ impl<C: 'static> RuntimeBuilder<C> {
 
     /// Keeps the records of reserve methods without steps in `store`, and not in the database.
     pub fn store(mut self, store: impl Store) -> Self {
-        self.parts.stores.chosen = Some(Arc::new(store));
+        self.parts.dedup.stores.chosen = Some(Arc::new(store));
         self
     }
 
     /// Keeps the records of best-effort methods in `store`. The default holds 64 MiB.
     pub fn best_effort_store(mut self, store: MemoryStore) -> Self {
-        self.parts.stores.memory = Arc::new(store);
+        self.parts.dedup.stores.memory = Arc::new(store);
         self
     }
 
@@ -171,14 +170,14 @@ impl<C: 'static> RuntimeBuilder<C> {
     /// Some are refused sooner, to keep room for others: past half of the bound, a duplicate that would
     /// have to wait; and in the last eighth, a call of a tenant that holds more than is left.
     pub fn max_in_flight(mut self, calls: usize) -> Self {
-        self.parts.max_in_flight = Some(calls);
+        self.parts.dedup.max_in_flight.calls = calls;
         self
     }
 
     /// Bounds the encoded requests of the calls in flight, as [`max_in_flight`](Self::max_in_flight) bounds
     /// their number. The default is 256 MiB. A larger request is served only when it is alone.
     pub fn max_in_flight_bytes(mut self, bytes: usize) -> Self {
-        self.parts.max_in_flight_bytes = Some(bytes);
+        self.parts.dedup.max_in_flight.bytes = bytes;
         self
     }
 
@@ -188,19 +187,19 @@ impl<C: 'static> RuntimeBuilder<C> {
     /// A reserve call is unfinished when it has committed a step, and has ended in neither an outcome
     /// nor a client fault. While its record is kept, a retry does not repeat its steps.
     pub fn retention(mut self, period: Duration) -> Self {
-        self.parts.retention = Some(period);
+        self.parts.dedup.retention = period;
         self
     }
 
     /// How often expired records are deleted. The default is every 15 minutes.
     pub fn sweep_every(mut self, interval: Duration) -> Self {
-        self.parts.sweep_every = Setting::On(interval);
+        self.parts.dedup.sweep_every = Some(interval);
         self
     }
 
     /// Leaves expired records to [`Runtime::sweep`]. They read as absent all the same.
     pub fn no_sweep(mut self) -> Self {
-        self.parts.sweep_every = Setting::Off;
+        self.parts.dedup.sweep_every = None;
         self
     }
 
@@ -231,7 +230,7 @@ impl<C: 'static> RuntimeBuilder<C> {
 
     /// Overrides a method's timeout. `None` switches it off, unless the method is idempotent.
     pub fn timeout(self, method: Method, timeout: impl Into<Option<Duration>>) -> Self {
-        self.override_with(method, |layer| layer.timeout = timeout.into().into())
+        self.override_with(method, |own| own.timeout = timeout.into().into())
     }
 
     /// Overrides a method's rate limit, field by field. `None` switches it off.
@@ -239,29 +238,29 @@ impl<C: 'static> RuntimeBuilder<C> {
     /// It takes no burst or bucket from the default limit. It does take the proto's, so when you
     /// lower the rate, set the burst too.
     pub fn rate_limit(self, method: Method, limit: impl Into<Option<RateLimit>>) -> Self {
-        self.override_with(method, |layer| layer.rate_limit = limit.into().into())
+        self.override_with(method, |own| own.rate_limit = limit.into().into())
     }
 
     /// Overrides a method's circuit breaker, field by field. `None` switches it off.
     pub fn circuit_breaker(self, method: Method, breaker: impl Into<Option<CircuitBreaker>>) -> Self {
-        self.override_with(method, |layer| layer.circuit_breaker = breaker.into().into())
+        self.override_with(method, |own| own.circuit_breaker = breaker.into().into())
     }
 
     /// Has `circuit` decide when a method's breaker is open. The breaker's `codes` still say what fails.
     pub fn circuit(self, method: Method, circuit: impl Circuit) -> Self {
-        self.override_with(method, |layer| layer.circuit = Some(Arc::new(circuit)))
+        self.override_with(method, |own| own.circuit = Some(Arc::new(circuit)))
     }
 
     /// Overrides how long an idempotent method's outcomes replay.
     pub fn ttl(self, method: Method, ttl: Duration) -> Self {
-        self.override_with(method, |layer| layer.ttl = Some(ttl))
+        self.override_with(method, |own| own.ttl = Some(ttl))
     }
 
     /// Overrides how long a dead owner blocks a key of a reserve method. It is at least 100 ms.
     ///
     /// A generated client allows for the proto's lease. For a longer one, give its calls a deadline.
     pub fn lease(self, method: Method, lease: Duration) -> Self {
-        self.override_with(method, |layer| layer.lease = Some(lease))
+        self.override_with(method, |own| own.lease = Some(lease))
     }
 
     fn override_with(mut self, method: Method, change: impl FnOnce(&mut MethodSettings)) -> Self {
@@ -276,43 +275,26 @@ impl<C: 'static> RuntimeBuilder<C> {
     /// If a setting makes no sense, the database cannot be used, its tables are missing or newer
     /// than this release, or the sweep could not do its work. The message gives the fix.
     pub async fn build(self) -> Result<Runtime<C>, BuildError> {
-        self.parts.check()?;
-        let sweep_every = self.parts.sweep_every();
-        let max_in_flight = Usage {
-            calls: self.parts.max_in_flight.unwrap_or(DEFAULT_MAX_IN_FLIGHT.calls),
-            bytes: self.parts.max_in_flight_bytes.unwrap_or(DEFAULT_MAX_IN_FLIGHT.bytes),
-        };
-        let Parts { options, settings, hooks, mut stores, retention, .. } = self.parts;
-        let sets_tenant = options.tenant_setting.is_some();
-        let mut database = None;
-        if let Some(open) = self.open {
-            let opening = tokio::time::timeout(SETUP_LIMIT, open(options)).await;
-            let (opened, store) = opening
-                .unwrap_or(Err(SetupError::TimedOut(SETUP_LIMIT)))
-                .map_err(|error| BuildError(Cause::Database(error)))?;
-            if let Some(obstacle) = opened.sweep_obstacle.clone().filter(|_| sweep_every.is_some()) {
-                return Err(InvalidSetting(obstacle).into());
-            }
-            (database, stores.database) = (Some(opened), Some(store));
+        let Self { open, mut parts } = self;
+        parts.check()?;
+        let Some(open) = open else { return Ok(parts.assemble(None)) };
+        let opened = tokio::time::timeout(SETUP_LIMIT, open(parts.sql.clone())).await;
+        let (store, any_store) = opened
+            .unwrap_or(Err(SetupError::TimedOut(SETUP_LIMIT)))
+            .map_err(|error| BuildError(Cause::Database(error)))?;
+        if let Some(obstacle) = store.sweep_obstacle.clone().filter(|_| parts.dedup.sweep_every.is_some()) {
+            return Err(InvalidSetting(obstacle).into());
         }
-        let shared = Shared {
-            plans: Plans::new(settings),
-            hooks,
-            sets_tenant,
-            retention: retention.unwrap_or(DEFAULT_RETENTION),
-            load: InFlightLimit::new(max_in_flight),
-            decoding: Decoding::default(),
-            turns: Arc::default(),
-            sweeper: sweep_every.map(|every| Sweeper::start(&stores, every)),
-            stores,
-        };
-        Ok(Runtime { shared: Arc::new(shared), database: DatabaseOf(database) })
+        parts.dedup.stores.database = Some(any_store);
+        Ok(parts.assemble(Some(store)))
     }
 }
 
 impl Parts {
-    fn sweep_every(&self) -> Option<Duration> {
-        self.sweep_every.over(Some(Duration::from_secs(15 * 60)), |own, _| own)
+    pub(super) fn assemble<C>(self, store: Option<Arc<SqlStore<C>>>) -> Runtime<C> {
+        let sets_tenant = self.sql.tenant_setting.is_some();
+        let server = Server::new(Deduplicator::new(self.dedup), self.hooks, self.settings, sets_tenant);
+        Runtime { server: Arc::new(server), database: DatabaseOf(store) }
     }
 
     fn check(&self) -> Result<(), InvalidSetting> {
@@ -320,13 +302,14 @@ impl Parts {
             let fix = "say whose keys are whose: call `.tenant(..)` on the builder, or `.single_tenant()`";
             return Err(InvalidSetting(fix.to_owned()));
         }
-        let has_tenants = self.options.tenant_setting.is_none() || self.hooks.tenant.is_some();
+        let has_tenants = self.sql.tenant_setting.is_none() || self.hooks.tenant.is_some();
         InvalidSetting::unless(has_tenants, "tenant_setting", "go with `.tenant(..)`")?;
-        InvalidSetting::unless(self.max_in_flight != Some(0), "max_in_flight", "be at least 1")?;
-        InvalidSetting::unless(self.max_in_flight_bytes != Some(0), "max_in_flight_bytes", "be at least 1")?;
-        self.sweep_every().map_or(Ok(()), |every| InvalidSetting::check_duration("sweep_every", every))?;
-        self.retention.map_or(Ok(()), |period| InvalidSetting::check_duration("retention", period))?;
-        self.options.check()?;
+        let DedupConfig { max_in_flight, sweep_every, retention, .. } = self.dedup;
+        InvalidSetting::unless(max_in_flight.calls > 0, "max_in_flight", "be at least 1")?;
+        InvalidSetting::unless(max_in_flight.bytes > 0, "max_in_flight_bytes", "be at least 1")?;
+        sweep_every.map_or(Ok(()), |every| InvalidSetting::check_duration("sweep_every", every))?;
+        InvalidSetting::check_duration("retention", retention)?;
+        self.sql.check()?;
         self.settings.check()
     }
 }

@@ -1,27 +1,18 @@
-//! The runtime, and a service wrapped in it.
+//! The runtime that users build and hold, which puts the other layers together.
 
-pub(crate) mod builder;
+mod builder;
 
 use std::{fmt, sync::Arc, time::Duration};
 
+pub use self::builder::{BuildError, RuntimeBuilder};
 use crate::{
-    dedup::{
-        key_locks::KeyLocks,
-        stores::{Stores, Sweeper},
-    },
-    exec::{InFlightLimit, Usage},
     grpc::{
-        plan::{Plans, Settings},
-        server::{admission::Hooks, decoding::Decoding},
+        server::{Server, Wrapped},
         spec::Method,
     },
-    runtime::builder::RuntimeBuilder,
     sql::{DatabaseOf, NoDatabase},
     store::{Record, RecordKey, StoreError},
 };
-
-pub(crate) const DEFAULT_MAX_IN_FLIGHT: Usage = Usage { calls: 10_000, bytes: 256 << 20 };
-pub(crate) const DEFAULT_RETENTION: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 /// Applies the protos' policies. One serves any number of services, and clones share everything.
 ///
@@ -43,22 +34,8 @@ pub(crate) const DEFAULT_RETENTION: Duration = Duration::from_secs(30 * 24 * 60 
 /// # Ok(()) }
 /// ```
 pub struct Runtime<C = NoDatabase> {
-    pub(crate) shared: Arc<Shared>,
+    server: Arc<Server>,
     pub(crate) database: DatabaseOf<C>,
-}
-
-pub(crate) struct Shared {
-    pub(crate) plans: Plans,
-    pub(crate) hooks: Hooks,
-    /// Whether every transaction tells the database its tenant.
-    pub(crate) sets_tenant: bool,
-    /// How long the record of an unfinished call is kept.
-    pub(crate) retention: Duration,
-    pub(crate) load: Arc<InFlightLimit>,
-    pub(crate) decoding: Decoding,
-    pub(crate) turns: Arc<KeyLocks>,
-    pub(crate) stores: Stores,
-    pub(crate) sweeper: Option<Sweeper>,
 }
 
 impl Runtime {
@@ -69,19 +46,8 @@ impl Runtime {
 
     /// A runtime with one tenant and no database. Its records last as long as the process.
     pub fn in_memory() -> Self {
-        let shared = Shared {
-            plans: Plans::new(Settings::default()),
-            hooks: Hooks::default(),
-            sets_tenant: false,
-            retention: DEFAULT_RETENTION,
-            load: InFlightLimit::new(DEFAULT_MAX_IN_FLIGHT),
-            decoding: Decoding::default(),
-            turns: Arc::default(),
-            stores: Stores::default(),
-            // The memory store drops expired records as it takes new ones.
-            sweeper: None,
-        };
-        Self { shared: Arc::new(shared), database: DatabaseOf(None) }
+        // The memory store drops expired records as it takes new ones.
+        RuntimeBuilder::new().single_tenant().no_sweep().parts.assemble(None)
     }
 }
 
@@ -93,12 +59,12 @@ impl<C> Runtime<C> {
 
     /// Like [`wrap`](Self::wrap), for a value that serves several services or is used elsewhere too.
     pub fn wrap_arc<T>(&self, handlers: Arc<T>) -> Wrapped<T, C> {
-        Wrapped { handlers, runtime: self.clone() }
+        Wrapped { handlers, server: self.server.clone(), database: self.database.clone() }
     }
 
     /// How many idempotent calls are running, waiting or outliving their callers.
     pub fn in_flight(&self) -> usize {
-        self.shared.load.count()
+        self.server.dedup.in_flight.count()
     }
 
     /// Stops the sweep, refuses new idempotent calls, and waits up to `grace` for the others to end.
@@ -106,8 +72,7 @@ impl<C> Runtime<C> {
     ///
     /// Call it once tonic's server has returned: tonic does not wait for a call whose caller has left.
     pub async fn shutdown(&self, grace: Duration) -> usize {
-        self.shared.sweeper.iter().for_each(Sweeper::stop);
-        tokio::time::timeout(grace, self.shared.load.drain()).await.map_or_else(|_| self.in_flight(), |()| 0)
+        tokio::time::timeout(grace, self.server.dedup.drain()).await.map_or_else(|_| self.in_flight(), |()| 0)
     }
 
     /// The record of a key, unless it has none or that has expired. A transactional call has none
@@ -122,7 +87,8 @@ impl<C> Runtime<C> {
         method: Method,
         key: impl AsRef<[u8]>,
     ) -> Result<Option<Record>, StoreError> {
-        self.shared.stores.lookup(method, self.record_key(tenant, method, key.as_ref())).await
+        let Some(mode) = method.mode() else { return Ok(None) };
+        self.server.dedup.stores.lookup(mode, self.record_key(tenant, method, key.as_ref())).await
     }
 
     /// Deletes the record of a key, and its steps, so that **the next call with it runs again**.
@@ -137,7 +103,8 @@ impl<C> Runtime<C> {
         method: Method,
         key: impl AsRef<[u8]>,
     ) -> Result<bool, StoreError> {
-        self.shared.stores.forget(method, self.record_key(tenant, method, key.as_ref())).await
+        let Some(mode) = method.mode() else { return Ok(false) };
+        self.server.dedup.stores.forget(mode, self.record_key(tenant, method, key.as_ref())).await
     }
 
     /// Deletes expired records now, in batches, and returns how many.
@@ -146,40 +113,22 @@ impl<C> Runtime<C> {
     ///
     /// If the database or the store fails, or row-level security hides records from the sweep.
     pub async fn sweep(&self) -> Result<u64, StoreError> {
-        self.shared.stores.sweep().await
+        self.server.dedup.stores.sweep().await
     }
 
     fn record_key(&self, tenant: &str, method: Method, key: &[u8]) -> RecordKey {
-        RecordKey::new(if self.shared.hooks.tenant.is_some() { tenant } else { "" }, method.name(), key)
+        RecordKey::new(if self.server.hooks.tenant.is_some() { tenant } else { "" }, method.name(), key)
     }
 }
 
 impl<C> Clone for Runtime<C> {
     fn clone(&self) -> Self {
-        Self { shared: self.shared.clone(), database: self.database.clone() }
+        Self { server: self.server.clone(), database: self.database.clone() }
     }
 }
 
 impl<C> fmt::Debug for Runtime<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Runtime").field("in_flight", &self.in_flight()).finish_non_exhaustive()
-    }
-}
-
-/// Handlers inside their runtime, from [`Runtime::wrap`]. Only this can be served.
-pub struct Wrapped<T, C = NoDatabase> {
-    pub(crate) handlers: Arc<T>,
-    pub(crate) runtime: Runtime<C>,
-}
-
-impl<T, C> Clone for Wrapped<T, C> {
-    fn clone(&self) -> Self {
-        self.runtime.wrap_arc(self.handlers.clone())
-    }
-}
-
-impl<T: fmt::Debug, C> fmt::Debug for Wrapped<T, C> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Wrapped").field("handlers", &self.handlers).field("runtime", &self.runtime).finish()
     }
 }

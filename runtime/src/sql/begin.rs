@@ -4,18 +4,24 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use crate::grpc::spec::Isolation;
-
 /// The database's limits come this much after ours, so that they matter only if we cannot act.
 const MARGIN: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Isolation {
+    ReadCommitted,
+    RepeatableRead,
+    Serializable,
+}
 
 #[derive(Clone, Debug)]
 pub struct Begin {
     pub(super) purpose: Purpose,
     pub(super) tenant: Arc<str>,
     pub(super) isolation: Option<Isolation>,
-    /// How long it waits for a connection in a crowd.
-    pub(super) patience: Option<Duration>,
+    /// How long it may queue behind other calls for a connection. With none, it skips that queue.
+    pub(super) queue_timeout: Option<Duration>,
     /// Present if the transaction is to claim a key, and hold it while a handler runs.
     pub(super) claim: Option<KeyClaim>,
     timeout: Option<Instant>,
@@ -28,8 +34,8 @@ pub(super) enum Purpose {
     Handler,
     Read,
     Write,
-    /// A write for a reservation that is already held. It goes ahead of the calls that are waiting.
-    Upkeep,
+    /// Renews or ends a lease. It must not wait behind new calls, or the lease could lapse.
+    Lease,
     Sweep,
     Migrate,
 }
@@ -37,7 +43,6 @@ pub(super) enum Purpose {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct KeyClaim {
     /// The id of the key's record.
-    #[cfg_attr(not(any(feature = "mysql", feature = "mariadb")), allow(dead_code))]
     pub(super) id: [u8; 32],
     /// If not, a claim that meets a rival's fails at once, or after the shortest wait that the engine has.
     pub(super) may_wait: bool,
@@ -45,29 +50,30 @@ pub(super) struct KeyClaim {
 
 impl Begin {
     pub(crate) fn for_handler(tenant: Arc<str>, isolation: Option<Isolation>, timeout: Instant) -> Self {
-        Self {
-            purpose: Purpose::Handler,
-            tenant,
-            isolation,
-            patience: None,
-            claim: None,
-            timeout: Some(timeout),
-            idle: Duration::MAX,
-        }
+        let (purpose, timeout) = (Purpose::Handler, Some(timeout));
+        Self { purpose, tenant, isolation, queue_timeout: None, claim: None, timeout, idle: Duration::MAX }
     }
 
     /// A transaction of our own. Each of its statements must see the latest commit.
     pub(super) fn own(purpose: Purpose, tenant: &str) -> Self {
         let (isolation, idle) = (Some(Isolation::ReadCommitted), Duration::from_secs(30));
-        Self { purpose, tenant: tenant.into(), isolation, patience: None, claim: None, timeout: None, idle }
+        Self {
+            purpose,
+            tenant: tenant.into(),
+            isolation,
+            queue_timeout: None,
+            claim: None,
+            timeout: None,
+            idle,
+        }
     }
 
     pub(crate) fn idle_at_most(self, limit: Duration) -> Self {
         Self { idle: self.idle.min(limit), ..self }
     }
 
-    pub(crate) fn with_patience(self, patience: Duration) -> Self {
-        Self { patience: Some(patience), ..self }
+    pub(crate) fn with_queue_timeout(self, queue_timeout: Duration) -> Self {
+        Self { queue_timeout: Some(queue_timeout), ..self }
     }
 
     /// How long one statement may run.

@@ -1,6 +1,6 @@
 //! What a failure on one connection means for the rest of the pool.
 
-use std::{fmt::Display, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use tokio::{
     sync::Mutex,
@@ -9,11 +9,12 @@ use tokio::{
 
 use super::{
     Connection,
-    engine::{ANSWER_LIMIT, Capabilities, Command, Interrupt},
-    pool::Source,
-    query::{Column, Statement},
+    command::{ANSWER_LIMIT, Command},
+    driver::run_bare,
+    pool::PoolAdapter,
+    query::Column,
 };
-use crate::base::{BoxError, DbErrorKind, Throttle};
+use crate::base::{BoxError, DbError, DbErrorKind, Throttle};
 
 /// How often the database is asked whether commits are still waiting.
 const COMMIT_POLL: Duration = Duration::from_millis(500);
@@ -25,7 +26,7 @@ const COMMIT_AGE: Duration = Duration::from_millis(1100);
 const FAILED_POLLS: u8 = 2;
 
 pub(super) struct Health<C> {
-    pub(super) pool: Arc<dyn Source<C>>,
+    pub(super) pool: Arc<dyn PoolAdapter<C>>,
     closing_idle: Throttle,
     closing_suspects: Throttle,
     last_poll: Mutex<Option<CommitPoll>>,
@@ -41,19 +42,19 @@ struct CommitPoll {
 }
 
 impl<C: Connection> Health<C> {
-    pub(super) fn new(pool: Arc<dyn Source<C>>) -> Arc<Self> {
-        Arc::new(Self {
+    pub(super) fn new(pool: Arc<dyn PoolAdapter<C>>) -> Self {
+        Self {
             pool,
             closing_idle: Throttle::new(Duration::from_secs(1)),
             closing_suspects: Throttle::new(Duration::from_millis(100)),
             last_poll: Mutex::default(),
-        })
+        }
     }
 
     /// Reports a connection that is being closed after `error`. If it was cut, silent or read-only,
     /// the idle ones to the same server are likely so too, and each would fail a call to show it.
-    pub(super) fn connection_failed(&self, fault: DbErrorKind, error: &dyn Display) {
-        if fault == DbErrorKind::Unavailable && self.closing_idle.allows() {
+    pub(super) fn connection_failed(&self, error: &DbError) {
+        if error.kind == DbErrorKind::Unavailable && self.closing_idle.allows() {
             tracing::warn!(%error, "a connection has failed, so it is closed with the pool's idle ones");
             self.pool.close_idle();
         } else {
@@ -108,10 +109,9 @@ impl<C: Connection> Health<C> {
 
     /// The pool's connections may all be among those that wait.
     async fn count_on_new_connection(&self, sql: &str) -> Result<i64, BoxError> {
-        let count = Command::Query(Statement::new(sql, "", &[Column::Int]).unbound());
         // In a transaction, so that a pooler prepares and runs the query on one server connection.
-        let commands = vec![Command::Script("BEGIN".into()), count, Command::Script("ROLLBACK".into())];
-        let mut connection = self.pool.connect().await?;
-        Ok(connection.exchange(commands, &Capabilities::default(), &Interrupt::default()).await?.number())
+        let commands =
+            vec![Command::script("BEGIN"), Command::select(sql, &[Column::Int]), Command::script("ROLLBACK")];
+        Ok(run_bare(&mut self.pool.connect().await?, commands).await?.number())
     }
 }

@@ -1,59 +1,42 @@
-//! Records in the application's own database.
+//! The application's own SQL database.
 //!
-//! The protocol is written once, as [`statements`] that a [`Database`] sends through a [`session`].
-//! An [`engine`] supplies its dialect, and a way to send several commands at once.
+//! - A [`Database`] checks connections out of the user's pool, and gives each to a [`session`], which
+//!   sends [`command`]s on it and cleans it up afterwards.
+//! - A [`dialect`] has the SQL of one engine, and a [`driver`] sends it through one client library.
+//! - [`records`] keeps idempotency records, in the tables that [`schema`] creates and checks.
 
 #![cfg_attr(
-    not(all(feature = "postgres", feature = "sqlite-system", feature = "deadpool")),
+    not(all(feature = "postgres", feature = "sqlite-system", feature = "mysql", feature = "deadpool")),
     allow(dead_code)
 )]
 
 mod begin;
+mod cancel;
 mod checkout;
-mod claim;
+mod command;
 mod database;
-mod engine;
-#[cfg(any(feature = "sqlite-system", feature = "postgres", feature = "mysql", feature = "mariadb"))]
-mod engines;
+mod dialect;
+mod driver;
 mod health;
-mod lock_waits;
 pub mod migrations;
 mod pool;
 mod query;
-mod recent;
-mod reservations;
+mod records;
 mod schema;
 mod session;
-mod statements;
-mod sweep;
 mod transaction;
 
 use std::sync::Arc;
 
-pub use self::pool::Pool;
 pub(crate) use self::{
     begin::Begin,
-    checkout::PoolBusy,
     database::Database,
-    engine::{Commit, DbError},
-    pool::IntoSource,
-    schema::{Options, SetupError},
+    pool::IntoAdapter,
+    records::{AnySqlStore, Phase, SqlStore},
+    schema::{SetupError, SqlOptions},
     transaction::Transaction,
 };
-
-/// A diesel-async connection that onceward can keep its records on.
-///
-/// | Feature | Connection |
-/// |---|---|
-/// | `postgres` | `AsyncPgConnection` |
-/// | `sqlite`, `sqlite-system` | `SyncConnectionWrapper<SqliteConnection>` |
-/// | `mysql` | `AsyncMysqlConnection` |
-/// | `mariadb` | `AsyncMariadbConnection` |
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` is not a database connection that onceward supports",
-    note = "use a diesel-async connection, and turn on its feature of onceward: `postgres`, `sqlite`, `mysql` or `mariadb`"
-)]
-pub trait Connection: engine::Engine {}
+pub use self::{begin::Isolation, driver::Connection, pool::Pool};
 
 /// Stands in for the connection type of a runtime with no database, or of a reservation with no steps.
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +49,7 @@ pub trait Fits<C>: Sized + Send + 'static {
 }
 
 /// A runtime's database, if it has one.
-pub struct DatabaseOf<C>(pub(crate) Option<Arc<Database<C>>>);
+pub struct DatabaseOf<C>(pub(crate) Option<Arc<SqlStore<C>>>);
 
 impl<C> Clone for DatabaseOf<C> {
     fn clone(&self) -> Self {

@@ -4,8 +4,6 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 
-use crate::store::Claim;
-
 #[derive(Debug)]
 pub struct Statement {
     /// Stretches of SQL, each followed by the name of a parameter, or by none at the end.
@@ -58,26 +56,6 @@ impl Statement {
     /// For a statement with no parameters.
     pub(super) fn unbound(self: &Arc<Self>) -> Query {
         self.bind(|name| unreachable!("no value for ${name}"))
-    }
-
-    /// Takes the parameters from `claim`, and those that it does not have from `others`.
-    pub(super) fn of(self: &Arc<Self>, claim: &Claim, others: &[(&str, Value)]) -> Query {
-        let key = claim.key();
-        self.bind(|name| match name {
-            "id" => Value::blob(key.id()),
-            "tenant" => Value::text(key.tenant()),
-            "method" => Value::text(key.method()),
-            // Only for operators to read. A key may hold any byte, and a text column may not.
-            "key" => Value::Text(key.key().escape_ascii().to_string()),
-            "fingerprint" => Value::Blob(claim.fingerprint().clone()),
-            "owner" => Value::blob(claim.owner().as_bytes()),
-            "lease" => Value::millis(claim.lease()),
-            "ttl" => Value::millis(claim.ttl()),
-            "retention" => Value::millis(claim.retention.unwrap_or(claim.ttl())),
-            _ => {
-                others.iter().find(|(other, _)| *other == name).expect("a value for each parameter").1.clone()
-            }
-        })
     }
 }
 

@@ -1,25 +1,28 @@
-//! A borrowed connection that goes back clean or not at all.
+//! A connection that we have checked out: the one way to send commands, and to commit.
 //!
-//! A session can be dropped at any await: in a transaction, in a statement, in a COMMIT. Neither
-//! pool does anything about that until the connection's next user comes, so the session does.
+//! Commands are queued, and then sent as one batch, so that BEGIN and COMMIT cost no round trip of their own.
 //!
-//! Nor does either pool notice a connection that answers pings and fails everything else, such as one
-//! to a primary that has been demoted. So the session closes a connection whose errors point that way.
+//! The connection goes back to its pool clean or not at all. A session can be dropped at any await: in a
+//! transaction, in a statement, in a COMMIT. Pools do nothing about that until the connection's next user
+//! comes, so the session does. Nor do they notice a connection that answers pings and fails everything else,
+//! such as one to a demoted primary. So the session closes a connection whose errors point that way.
 
-use std::{sync::Arc, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
 use tokio::time::timeout;
 
 use super::{
-    Connection, DbError,
-    checkout::WriteTurn,
-    engine::{ANSWER_LIMIT, Cancel, Capabilities, Command, Depth, Interrupt, Reply, within},
-    health::Health,
+    Begin, Connection, Database,
+    cancel::CancelToken,
+    checkout::WritePermit,
+    command::{ANSWER_LIMIT, BatchOutput, Command, within},
+    dialect::Capabilities,
+    driver::{Cancel, Depth},
     pool::Borrowed,
-    query::{Query, Row},
+    query::{Query, Value},
 };
 use crate::{
-    base::{DbErrorKind, Error},
+    base::{DbError, DbErrorKind, Error},
     exec::{SafeDrop, in_background},
 };
 
@@ -27,14 +30,14 @@ use crate::{
 const CLEAN_UP_LIMIT: Duration = Duration::from_secs(2);
 
 pub(super) struct Session<C: Connection> {
+    database: Arc<Database<C>>,
     borrowed: Option<Borrowed<C>>,
-    survey: Capabilities,
-    interrupt: Interrupt,
+    permit: WritePermit,
+    queued: Vec<Command>,
+    token: CancelToken,
     state: State,
     /// Whether the connection is closed at the end, even if it is clean.
     is_unfit: bool,
-    turn: WriteTurn,
-    health: Arc<Health<C>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,10 +53,9 @@ enum State {
 
 impl<C: Connection> Session<C> {
     pub(super) fn new(
+        database: Arc<Database<C>>,
         mut borrowed: Borrowed<C>,
-        turn: WriteTurn,
-        survey: Capabilities,
-        health: Arc<Health<C>>,
+        permit: WritePermit,
     ) -> Result<Self, DbError> {
         // Such as diesel's test transaction. Our COMMIT would commit it, and our ROLLBACK end it.
         if borrowed.connection().depth() != Depth::Idle {
@@ -62,108 +64,133 @@ impl<C: Connection> Session<C> {
                 "the pool's connection is already in a transaction",
             ));
         }
-        Ok(Self {
-            borrowed: Some(borrowed),
-            survey,
-            interrupt: Interrupt::default(),
-            state: State::Clean,
-            is_unfit: false,
-            turn,
-            health,
-        })
+        let (borrowed, queued, token) = (Some(borrowed), Vec::new(), CancelToken::default());
+        Ok(Self { database, borrowed, permit, queued, token, state: State::Clean, is_unfit: false })
     }
 
     pub(super) fn connection(&mut self) -> &mut C {
         self.borrowed.as_mut().expect("taken only by the destructor").connection()
     }
 
-    /// The connection, and what to run a user's future under while that future has it.
-    pub(super) fn lend(&mut self) -> (&mut C, Interrupt) {
-        let interrupt = self.interrupt.clone();
-        (self.connection(), interrupt)
+    /// The connection, and the token to run a user's future under while that future has it.
+    pub(super) fn lend(&mut self) -> (&mut C, &CancelToken) {
+        (self.borrowed.as_mut().expect("taken only by the destructor").connection(), &self.token)
     }
 
-    pub(super) async fn survey(&mut self) -> Result<Capabilities, DbError> {
+    pub(super) async fn probe_server(&mut self) -> Result<Capabilities, DbError> {
         self.state = State::Abandoned;
         let limit = C::DIALECT.is_remote.then_some(ANSWER_LIMIT * 6);
-        let survey = within(limit, self.connection().survey()).await??;
+        let capabilities = within(limit, self.connection().probe_server()).await??;
         self.state = State::Clean;
-        Ok(survey)
+        Ok(capabilities)
     }
 
-    pub(super) async fn exchange(&mut self, commands: Vec<Command>) -> Result<Reply, DbError> {
-        if let Some(Command::Begin(_)) = commands.first() {
-            self.connection().set_depth(Depth::Open);
-        }
-        let commits = matches!(commands.last(), Some(Command::Commit));
-        let ends = commits || matches!(commands.last(), Some(Command::Rollback));
-        if self.state != State::Abandoned {
-            self.state = if commits { State::Committing } else { State::Open };
-        }
-        let connection = self.borrowed.as_mut().expect("taken only by the destructor").connection();
-        let exchange = connection.exchange(commands, &self.survey, &self.interrupt);
-        let reply = self.interrupt.clone().during(exchange).await.inspect_err(|error| self.failed(error))?;
-        if ends {
-            self.connection().set_depth(Depth::Idle);
-            self.state = State::Clean;
-        }
-        Ok(reply)
+    pub(super) fn queue(&mut self, command: impl Into<Command>) -> &mut Self {
+        self.queued.push(command.into());
+        self
     }
 
-    /// Runs a query with no transaction around it, where the survey allows that.
-    pub(super) async fn read_alone(&mut self, query: Query) -> Result<Option<Row>, DbError> {
-        let reply = within(Some(ANSWER_LIMIT), self.exchange(vec![Command::Query(query)])).await;
-        // The query may be waiting for a lock on the table, so it is left to the clean-up to cancel it.
-        let reply = reply.inspect_err(|error| self.health.connection_failed(error.fault, error))??;
-        self.state = State::Clean;
-        Ok(reply.row)
+    /// Queues the commands that begin a transaction.
+    pub(super) fn begin(&mut self, begin: Begin) -> &mut Self {
+        let tenant = begin.tenant.clone();
+        self.queue(Command::Begin(begin)).set_tenant(&tenant)
     }
 
-    /// One of our own statements has failed. They are the same for every call, so unless a rival or this
-    /// call's values were the cause, it would fail the next call on this connection too.
-    fn failed(&mut self, error: &DbError) {
-        match error.fault {
-            DbErrorKind::Conflict | DbErrorKind::Data => {}
-            // The handler may have swallowed an error that was the connection's doing.
-            DbErrorKind::Broken => self.is_unfit |= self.health.may_close_suspect(),
-            DbErrorKind::Unavailable | DbErrorKind::Other => {
-                (self.state, self.is_unfit) = (State::Abandoned, true);
-                self.health.connection_failed(error.fault, error);
-            }
-        }
+    /// Queues the command that names the tenant for the rest of the transaction, if there is a `tenant_setting`.
+    pub(super) fn set_tenant(&mut self, tenant: &str) -> &mut Self {
+        let query =
+            self.database.set_tenant.as_ref().map(|statement| statement.bind(|_| Value::text(tenant)));
+        self.queued.extend(query.map(Command::Query));
+        self
     }
 
-    /// The code that had the connection has failed with `error`.
-    pub(super) fn borrower_failed(&mut self, error: &Error) {
-        self.is_unfit |= error.may_be_from_connection() && self.health.may_close_suspect();
+    /// Sends what is queued, and leaves the transaction open.
+    pub(super) async fn flush(&mut self) -> Result<BatchOutput, DbError> {
+        self.send(State::Open).await
+    }
+
+    /// Sends what is queued, and COMMIT. An error says what became of the COMMIT.
+    pub(super) async fn commit(&mut self) -> Result<BatchOutput, DbError> {
+        self.queue(Command::Commit).send(State::Committing).await.inspect(|_| self.ended())
+    }
+
+    /// Sends what is queued, and ROLLBACK.
+    pub(super) async fn roll_back(&mut self) -> Result<BatchOutput, DbError> {
+        self.queue(Command::Rollback).send(State::Open).await.inspect(|_| self.ended())
     }
 
     /// Ends the transaction, if there still is one. If that fails, closing the connection does.
-    pub(super) async fn roll_back(mut self) {
+    pub(super) async fn abort(mut self) {
         if self.is_unfit && self.state == State::Abandoned {
             return;
         }
-        if let Err(error) = self.exchange(vec![Command::Rollback]).await {
+        if let Err(error) = self.roll_back().await {
             tracing::debug!(%error, "ROLLBACK failed, so the connection is closed");
             self.state = State::Abandoned;
         }
     }
 
-    /// Finishes what a session left that was dropped in `state`, with `interrupt`.
-    async fn clean_up(mut self, state: State, interrupt: Interrupt) {
-        if interrupt.is_raised() {
-            let health = self.health.clone();
-            let is_unsafe = self.survey.cancel_is_unsafe || self.survey.lacks_named_locks;
-            let may_cancel = state != State::Committing && !is_unsafe;
-            let cancel = may_cancel.then_some(Cancel { pool: &*health.pool, interrupt: &interrupt });
+    /// Runs a query before any transaction is begun, where the capabilities allow that.
+    pub(super) async fn read_without_transaction(&mut self, query: Query) -> Result<BatchOutput, DbError> {
+        let output = within(Some(ANSWER_LIMIT), self.queue(query).flush()).await;
+        // The query may be waiting for a lock on the table, so it is left to the clean-up to cancel it.
+        let output = output.inspect_err(|error| self.database.health.connection_failed(error))??;
+        self.state = State::Clean;
+        Ok(output)
+    }
+
+    /// Sends the queued commands, during which the session is in `state`.
+    async fn send(&mut self, state: State) -> Result<BatchOutput, DbError> {
+        let commands = mem::take(&mut self.queued);
+        if self.state != State::Abandoned {
+            self.state = state;
+        }
+        let connection = self.borrowed.as_mut().expect("taken only by the destructor").connection();
+        if let Some(Command::Begin(_)) = commands.first() {
+            connection.set_depth(Depth::Open);
+        }
+        let batch = connection.run_batch(commands, &self.database.capabilities, &self.token);
+        self.token.cancel_on_drop(batch).await.inspect_err(|error| self.failed(error))
+    }
+
+    fn ended(&mut self) {
+        self.connection().set_depth(Depth::Idle);
+        self.state = State::Clean;
+    }
+
+    /// One of our own statements has failed. They are the same for every call, so unless another transaction
+    /// or this call's values were the cause, it would fail the next call on this connection too.
+    fn failed(&mut self, error: &DbError) {
+        match error.kind {
+            DbErrorKind::Conflict | DbErrorKind::Data => {}
+            // The handler may have swallowed an error that was the connection's doing.
+            DbErrorKind::Broken => self.is_unfit |= self.database.health.may_close_suspect(),
+            DbErrorKind::Unavailable | DbErrorKind::PoolBusy | DbErrorKind::Other => {
+                (self.state, self.is_unfit) = (State::Abandoned, true);
+                self.database.health.connection_failed(error);
+            }
+        }
+    }
+
+    /// The user's code that had the connection has failed with `error`.
+    pub(super) fn borrower_failed(&mut self, error: &Error) {
+        self.is_unfit |= error.may_be_from_connection() && self.database.health.may_close_suspect();
+    }
+
+    /// Stops the statement and ends the transaction of a session that was dropped in `state`, with `token`.
+    async fn clean_up(mut self, state: State, token: CancelToken) {
+        if token.is_cancelled() {
+            let database = self.database.clone();
+            let may_cancel = state != State::Committing && !database.capabilities.cancel_is_unsafe;
+            let cancel = may_cancel.then_some(Cancel { pool: &*database.health.pool, token: &token });
             if timeout(CLEAN_UP_LIMIT, self.connection().interrupt(cancel)).await != Ok(true) {
                 if state == State::Committing {
-                    health.until_no_commit_waits().await;
+                    database.health.until_no_commit_waits().await;
                 }
                 return;
             }
         }
-        _ = timeout(CLEAN_UP_LIMIT, SafeDrop::new(self.roll_back())).await;
+        _ = timeout(CLEAN_UP_LIMIT, SafeDrop::new(self.abort())).await;
     }
 }
 
@@ -175,15 +202,15 @@ impl<C: Connection> Drop for Session<C> {
             State::Clean | State::Abandoned => borrowed.discard(),
             State::Open | State::Committing => {
                 let abandoned = Self {
+                    database: self.database.clone(),
                     borrowed: Some(borrowed),
-                    survey: self.survey.clone(),
-                    interrupt: Interrupt::default(),
+                    permit: self.permit.take(),
+                    queued: Vec::new(),
+                    token: CancelToken::default(),
                     state: State::Abandoned,
                     is_unfit: self.is_unfit,
-                    turn: self.turn.take(),
-                    health: self.health.clone(),
                 };
-                in_background(abandoned.clean_up(self.state, self.interrupt.clone()));
+                in_background(abandoned.clean_up(self.state, self.token.clone()));
             }
         }
     }

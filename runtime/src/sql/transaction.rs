@@ -1,4 +1,4 @@
-//! A transaction that is lent to a handler or a step, and committed only if it comes back whole.
+//! A transaction that is lent to a handler or a step, and committed only if it comes back intact.
 //!
 //! A handler can break it and still return `Ok`: swallow a failed statement, send its own ROLLBACK,
 //! or drop a nested transaction halfway. A bare COMMIT would report success after each of those.
@@ -6,94 +6,77 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-
-use super::{
-    Connection, DbError,
-    engine::{Command, Depth, Interrupt},
-    query::Value,
-    session::Session,
-    statements::Statements,
-};
-use crate::{
-    base::{DbErrorKind, Error},
-    store::Claim,
-};
+use super::{Begin, Connection, Database, command::Command, driver::Depth, query::Query, session::Session};
+use crate::base::{Commit, DbError, DbErrorKind, Error, Result, SendFnOnce, send_fn};
 
 /// Marks where the handler's own work begins.
-pub(super) const MARK: Command = script("SAVEPOINT onceward");
-const CHECK_MARK: Command = script("RELEASE SAVEPOINT onceward");
-const BACK_TO_MARK: Command = script("ROLLBACK TO SAVEPOINT onceward");
-
-const fn script(sql: &'static str) -> Command {
-    Command::Script(std::borrow::Cow::Borrowed(sql))
-}
+pub(super) const SAVEPOINT: Command = Command::script("SAVEPOINT onceward");
+const RELEASE_SAVEPOINT: Command = Command::script("RELEASE SAVEPOINT onceward");
+const BACK_TO_SAVEPOINT: Command = Command::script("ROLLBACK TO SAVEPOINT onceward");
 
 /// Dropping it rolls it back.
 pub(crate) struct Transaction<C: Connection> {
     session: Session<C>,
-    statements: Arc<Statements>,
-    /// Whether a saved step has shown that the transaction is whole.
-    checked: bool,
+    /// Whether the check that it is intact has been sent or queued.
+    is_checked: bool,
 }
 
 impl<C: Connection> Transaction<C> {
-    pub(super) fn new(session: Session<C>, statements: Arc<Statements>) -> Self {
-        Self { session, statements, checked: false }
+    /// Begins a transaction that claims no key.
+    pub(crate) async fn begin(database: &Arc<Database<C>>, begin: Begin) -> Result<Self, DbError> {
+        let mut session = database.session(begin).await?;
+        session.queue(SAVEPOINT).flush().await?;
+        Ok(Self::new(session))
     }
 
-    pub(crate) fn lend(&mut self) -> (&mut C, Interrupt) {
-        self.session.lend()
+    pub(super) fn new(session: Session<C>) -> Self {
+        Self { session, is_checked: false }
     }
 
-    pub(crate) fn check_depth(&mut self) -> Result<(), Error> {
-        match self.session.connection().depth() {
-            Depth::Open => Ok(()),
-            Depth::Idle | Depth::Unfit => Err(Error::fault(
-                DbErrorKind::Broken,
-                "the handler ended its transaction, or left a nested one open",
-            )),
+    /// Runs a user's `work` on the connection. It fails too if it ends at another depth than it began.
+    pub(crate) async fn lend<T>(&mut self, work: impl for<'a> SendFnOnce<&'a mut C, Result<T>>) -> Result<T> {
+        let (connection, token) = self.session.lend();
+        let mut result = token.cancel_on_drop(send_fn::call(work, connection)).await;
+        if result.is_ok() && self.session.connection().depth() != Depth::Open {
+            let why = "the handler ended its transaction, or left a nested one open";
+            result = Err(Error::database(DbErrorKind::Broken, why));
         }
+        result.inspect_err(|error| self.session.borrower_failed(error))
     }
 
-    /// Tells of the error that the handler or step has ended in, which may be the connection's doing.
-    pub(crate) fn borrower_failed(&mut self, error: &Error) {
-        self.session.borrower_failed(error);
+    /// Undoes the handler's writes, and keeps what came before the savepoint.
+    pub(crate) async fn undo_work(&mut self) -> Result<(), DbError> {
+        self.session.queue(BACK_TO_SAVEPOINT).flush().await.map(drop)
+    }
+
+    /// Has COMMIT depend on `write` finding a row that this transaction wrote before it was lent.
+    pub(super) fn check_with(&mut self, write: Query) {
+        self.session.queue(Command::MustMatch(write));
+        self.is_checked = true;
+    }
+
+    /// Checks the savepoint, and then runs `write` and counts its rows. The check is a round trip of its
+    /// own: if the transaction had ended, `write` would commit without the handler's writes.
+    pub(super) async fn check_and_write(&mut self, write: Query) -> Result<usize, DbError> {
+        self.session.queue(RELEASE_SAVEPOINT).flush().await?;
+        self.is_checked = true;
+        Ok(self.session.queue(write).flush().await?.count)
+    }
+
+    pub(crate) async fn commit(mut self) -> Result<(), DbError> {
+        if !self.is_checked {
+            self.session.queue(RELEASE_SAVEPOINT);
+        }
+        self.session.commit().await.map(drop).map_err(|mut error| {
+            // A dialect may have its check fail as a data error, such as a division by zero.
+            if (error.kind, error.commit) == (DbErrorKind::Data, Commit::NotReached) {
+                error.kind = DbErrorKind::Broken;
+            }
+            error
+        })
     }
 
     pub(crate) async fn roll_back(self) {
-        self.session.roll_back().await;
-    }
-
-    /// Undoes the handler's writes, and keeps the claim.
-    pub(crate) async fn undo_work(&mut self) -> Result<(), DbError> {
-        self.session.exchange(vec![BACK_TO_MARK]).await.map(drop)
-    }
-
-    /// Stores the outcome in the claim, and commits.
-    pub(crate) async fn complete(mut self, claim: &Claim, outcome: Bytes) -> Result<(), DbError> {
-        let complete = self.statements.complete_claim.of(claim, &[("outcome", Value::Blob(outcome))]);
-        self.session.exchange(vec![Command::MustMatch(complete), Command::Commit]).await.map(drop)
-    }
-
-    /// Commits a transaction that holds no claim.
-    pub(crate) async fn commit(mut self) -> Result<(), DbError> {
-        let commands = if self.checked { vec![Command::Commit] } else { vec![CHECK_MARK, Command::Commit] };
-        self.session.exchange(commands).await.map(drop)
-    }
-
-    /// Whether the reservation is still `claim`'s. COMMIT depends on the answer, so it is sent apart.
-    pub(crate) async fn save_step(
-        &mut self,
-        claim: &Claim,
-        name: &str,
-        result: Bytes,
-    ) -> Result<bool, DbError> {
-        // Apart too: outside a transaction, the result would commit without the step's writes.
-        self.session.exchange(vec![CHECK_MARK]).await?;
-        self.checked = true;
-        let values = [("name", Value::text(name)), ("result", Value::Blob(result))];
-        let save = self.statements.save_step.of(claim, &values);
-        Ok(self.session.exchange(vec![Command::Query(save)]).await?.count == 1)
+        self.session.abort().await;
     }
 }

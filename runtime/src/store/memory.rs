@@ -6,7 +6,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     fmt,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -15,6 +15,7 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::{Claim, Owner, Record, RecordKey, State, Store, StoreError};
+use crate::base::lock;
 
 /// What a record costs beside its outcome: the entry, its fingerprint and its share of both tables.
 const OVERHEAD: usize = 512;
@@ -35,11 +36,7 @@ impl MemoryStore {
 
     /// The bytes held now, as counted against the bound.
     pub fn bytes(&self) -> usize {
-        self.table().bytes
-    }
-
-    fn table(&self) -> MutexGuard<'_, Table> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0).bytes
     }
 }
 
@@ -59,7 +56,7 @@ impl fmt::Debug for MemoryStore {
 #[async_trait]
 impl Store for MemoryStore {
     async fn reserve(&self, claim: &Claim, replacing: Option<Owner>) -> Result<Option<Record>, StoreError> {
-        let (mut table, now, id) = (self.table(), Instant::now(), claim.key().id());
+        let (mut table, now, id) = (lock(&self.0), Instant::now(), claim.key().id());
         let (fingerprint, created) = match table.read(id, now) {
             None => (claim.fingerprint().clone(), now),
             Some(record) if record.state.is_vacant() && Some(record.owner) == replacing => {
@@ -77,14 +74,14 @@ impl Store for MemoryStore {
     }
 
     async fn renew(&self, claim: &Claim) -> Result<bool, StoreError> {
-        let mut table = self.table();
+        let mut table = lock(&self.0);
         let Some(entry) = table.reserved_by(claim) else { return Ok(false) };
         (entry.phase, entry.expires) = lease(claim, Instant::now());
         Ok(true)
     }
 
     async fn complete(&self, claim: &Claim, outcome: Bytes) -> Result<bool, StoreError> {
-        let mut table = self.table();
+        let mut table = lock(&self.0);
         if table.reserved_by(claim).is_none() {
             let record = table.read(claim.key().id(), Instant::now());
             return Ok(
@@ -96,31 +93,31 @@ impl Store for MemoryStore {
     }
 
     async fn release(&self, claim: &Claim) -> Result<bool, StoreError> {
-        Ok(self.table().end(claim, State::Released))
+        Ok(lock(&self.0).end(claim, State::Released))
     }
 
     async fn free(&self, claim: &Claim) -> Result<bool, StoreError> {
-        let mut table = self.table();
+        let mut table = lock(&self.0);
         Ok(table.reserved_by(claim).is_some() && table.remove(claim.key().id()).is_some())
     }
 
     async fn get(&self, key: &RecordKey) -> Result<Option<Record>, StoreError> {
-        Ok(self.table().read(key.id(), Instant::now()))
+        Ok(lock(&self.0).read(key.id(), Instant::now()))
     }
 
     async fn forget(&self, key: &RecordKey) -> Result<bool, StoreError> {
-        Ok(self.table().remove(key.id()).is_some_and(|entry| Instant::now() < entry.expires))
+        Ok(lock(&self.0).remove(key.id()).is_some_and(|entry| Instant::now() < entry.expires))
     }
 
     async fn sweep(&self) -> Result<u64, StoreError> {
-        let (mut table, now) = (self.table(), Instant::now());
+        let (mut table, now) = (lock(&self.0), Instant::now());
         let expired: Vec<Id> =
             table.entries.iter().filter(|(_, entry)| entry.expires <= now).map(|(id, _)| *id).collect();
         Ok(expired.iter().filter_map(|id| table.remove(id)).count() as u64)
     }
 
     fn max_outcome_bytes(&self) -> usize {
-        self.table().max_bytes / 4
+        lock(&self.0).max_bytes / 4
     }
 }
 

@@ -14,7 +14,6 @@ use std::{fmt, sync::Arc};
 use async_trait::async_trait;
 pub use bytes::Bytes;
 
-pub(crate) use self::key::hash_parts;
 #[cfg(feature = "redis")]
 pub use self::redis::RedisStore;
 pub use self::{
@@ -22,7 +21,8 @@ pub use self::{
     memory::MemoryStore,
     record::{Claim, Owner, Record, State},
 };
-use crate::base::BoxError;
+pub(crate) use self::{key::hash_parts, record::Claimed};
+use crate::base::{BoxError, DbError};
 
 /// Keeps one [`Record`] for each key, and changes it only for its owner.
 ///
@@ -126,10 +126,11 @@ impl StoreError {
     pub fn new(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         Self(error.into())
     }
+}
 
-    /// Whether the store had found an earlier attempt with the key before it failed.
-    pub(crate) fn follows_earlier_run(&self) -> bool {
-        self.0.downcast_ref::<crate::sql::DbError>().is_some_and(|error| error.follows_earlier_run)
+impl From<DbError> for StoreError {
+    fn from(error: DbError) -> Self {
+        Self::new(error)
     }
 }
 

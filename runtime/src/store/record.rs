@@ -5,7 +5,6 @@ use std::{fmt, time::Duration};
 use bytes::Bytes;
 
 use super::RecordKey;
-use crate::{base::MAX_DURATION, exec::Progress};
 
 /// A random token that stands for one attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +22,7 @@ impl Owner {
     }
 }
 
-/// One attempt's bid for a key.
+/// One attempt's request to own a key.
 #[derive(Clone, Debug)]
 pub struct Claim {
     key: RecordKey,
@@ -34,18 +33,13 @@ pub struct Claim {
     /// If the handler has steps: how long the SQL store keeps the record should the call be left
     /// unfinished, with a step committed. At least `ttl`.
     pub(crate) retention: Option<Duration>,
-    /// Lets the SQL store say that the call can still be cancelled while it waits for the pool.
-    pub(crate) progress: Progress,
-    /// How long the SQL store lets it wait for the pool in a crowd.
-    pub(crate) patience: Duration,
 }
 
 impl Claim {
     /// A claim with a new owner. The runtime makes these; a store's own tests may too.
     pub fn new(key: RecordKey, fingerprint: Bytes, lease: Duration, ttl: Duration) -> Self {
         let owner = Owner(uuid::Uuid::new_v4().into_bytes());
-        let (progress, patience) = (Progress::default(), MAX_DURATION);
-        Self { key, fingerprint, owner, lease, ttl, retention: None, progress, patience }
+        Self { key, fingerprint, owner, lease, ttl, retention: None }
     }
 
     /// The same claim, for a call that has ended and so is kept for its TTL alone.
@@ -77,6 +71,14 @@ impl Claim {
     pub fn ttl(&self) -> Duration {
         self.ttl
     }
+}
+
+/// How a claim has fared.
+pub(crate) enum Claimed<Guard, Found = Record> {
+    /// The key is ours for as long as the guard lasts.
+    Won(Guard),
+    /// This is in the way.
+    Lost(Found),
 }
 
 /// What a store holds for a key. Times are relative to the moment it was read.

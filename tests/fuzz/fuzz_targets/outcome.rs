@@ -51,14 +51,14 @@ fuzz_target!(|bytes: &[u8]| {
         (None, Err(_)) => {}
         (Some(_), Err(error)) => panic!("replayed what is not an envelope: {error}"),
         (Some(Outcome::NotStored), Ok(stored)) => assert!(stored.not_stored),
-        (Some(Outcome::Answered(Ok(reply))), Ok(stored)) => {
+        (Some(Outcome::Reply(reply)), Ok(stored)) => {
             assert_eq!(
-                (0, false, reply.get_ref().encode_to_vec()),
+                (0, false, reply.body.to_vec()),
                 (stored.code, stored.not_stored, stored.body)
             );
-            assert_holds(reply.metadata(), &stored.metadata);
+            assert_holds(&MetadataMap::from_headers(reply.headers), &stored.metadata);
         }
-        (Some(Outcome::Answered(Err(status))), Ok(stored)) => {
+        (Some(Outcome::Error(status)), Ok(stored)) => {
             assert!(status.code() != Code::Ok && status.code() == stored.code.into() && !stored.not_stored);
             assert_eq!((status.message(), status.details()), (&*stored.message, &*stored.body));
             assert_holds(status.metadata(), &stored.metadata);

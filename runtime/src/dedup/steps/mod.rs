@@ -10,28 +10,24 @@ mod result;
 use std::{
     collections::HashMap,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, Mutex,
         atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
 };
 
 use bytes::Bytes;
 use prost::Message;
-use tokio::time::Instant;
 
 use self::names::StepNames;
-use super::{attempt::Attempt, lease, outcome};
+use super::{Attempt, lease, outcome};
 use crate::{
-    base::{
-        DbErrorKind, Error, Result, SendFnOnce, send_fn, store_unavailable,
-        telemetry::{self, Event},
-    },
-    sql::{Begin, Connection, Database, DbError},
+    base::{Commit, DbError, DbErrorKind, Error, Result, SendFnOnce, lock},
+    sql::{Begin, Connection, SqlStore, Transaction},
     store::{Claim, Store},
 };
 
 pub(crate) struct Steps {
-    method: &'static str,
+    operation: &'static str,
     claim: Option<Arc<Claim>>,
     begin: Begin,
     pub(super) validate_only: bool,
@@ -48,32 +44,18 @@ pub(crate) struct Steps {
 }
 
 impl Steps {
-    pub(super) fn new(attempt: &Attempt, resumed: bool) -> Arc<Self> {
-        let begin = Begin::for_handler(attempt.tenant.clone(), attempt.spec.isolation, attempt.timeout);
-        Arc::new(Self {
-            method: attempt.method(),
-            claim: attempt.claim.clone(),
-            // A frozen owner must not keep its locks from the successor that the lease lets in.
-            begin: begin.idle_at_most(attempt.plan.lease.unwrap_or(attempt.spec.lease)),
-            validate_only: attempt.validate_only,
-            stored: resumed.into(),
-            unknown: usize::from(resumed).into(),
-            results: Mutex::default(),
-            names: StepNames::default(),
-            test_handlers: None,
-        })
+    pub(super) fn new(attempt: &Attempt, claim: Option<Arc<Claim>>, resumed: bool) -> Self {
+        // A frozen owner must not keep its locks from the successor that the lease lets in.
+        let begin = attempt.begin().idle_at_most(attempt.operation.options.lease);
+        let (stored, unknown) = (resumed.into(), usize::from(resumed).into());
+        let unrecorded = Self::for_test(attempt.operation.name, begin, attempt.validate_only);
+        Self { claim, stored, unknown, test_handlers: None, ..unrecorded }
     }
 
     /// Steps with no record behind them.
-    pub(crate) fn for_test(
-        method: &'static str,
-        tenant: Arc<str>,
-        validate_only: bool,
-        timeout: Instant,
-    ) -> Arc<Self> {
-        let begin = Begin::for_handler(tenant, None, timeout);
-        Arc::new(Self {
-            method,
+    pub(crate) fn for_test(operation: &'static str, begin: Begin, validate_only: bool) -> Self {
+        Self {
+            operation,
             claim: None,
             begin,
             validate_only,
@@ -82,7 +64,7 @@ impl Steps {
             results: Mutex::default(),
             names: StepNames::default(),
             test_handlers: Some(0.into()),
-        })
+        }
     }
 
     /// In a test, forgets which names have been used. The steps' results stay.
@@ -106,62 +88,55 @@ impl Steps {
 
     pub(super) async fn find<C: Connection, T: Message + Default>(
         &self,
-        database: &Database<C>,
+        store: &SqlStore<C>,
         name: &str,
     ) -> Result<Option<T>> {
         names::check(name)?;
-        let stored = self.stored_result(database, name).await?;
+        let stored = self.stored_result(store, name).await?;
         stored.map(|result| result::peek(&result).map_err(|error| unreadable(name, &error))).transpose()
     }
 
-    async fn stored_result<C: Connection>(
-        &self,
-        database: &Database<C>,
-        name: &str,
-    ) -> Result<Option<Bytes>> {
-        let known = self.results().get(name).cloned();
+    async fn stored_result<C: Connection>(&self, store: &SqlStore<C>, name: &str) -> Result<Option<Bytes>> {
+        let known = lock(&self.results).get(name).cloned();
         match &self.claim {
             Some(claim) if known.is_none() && self.unknown.load(SeqCst) > 0 => {
-                database.find_step(claim, name).await.map_err(|error| self.failed(error))
+                store.find_step(claim, name).await.map_err(|error| self.failed(error))
             }
             _ => Ok(known),
         }
     }
 
-    pub(super) async fn run<C, T, F>(&self, database: &Database<C>, name: &str, work: F) -> Result<T>
+    pub(super) async fn run<C, T, F>(&self, store: &SqlStore<C>, name: &str, work: F) -> Result<T>
     where
         C: Connection,
         T: Message + Default,
         F: for<'a> SendFnOnce<&'a mut C, Result<T>> + Send,
     {
         let mut guard = self.names.take(name)?;
-        if let Some(result) = self.stored_result(database, name).await? {
+        if let Some(result) = self.stored_result(store, name).await? {
             let value = result::decode(&result).map_err(|error| unreadable(name, &error))?;
             guard.keep = true;
             return Ok(value);
         }
         let failed = |error| self.failed(error);
-        let mut tx = database.begin(self.begin.clone()).await.map_err(failed)?;
-        let (connection, loan) = tx.lend();
-        let result = loan.during(send_fn::call(work, connection)).await;
-        let value = match result.and_then(|value| tx.check_depth().map(|()| value)) {
+        let mut tx = Transaction::begin(&store.database, self.begin.clone()).await.map_err(failed)?;
+        let value = match tx.lend(work).await {
             Ok(value) => value,
             Err(error) => {
-                tx.borrower_failed(&error);
                 tx.roll_back().await;
                 return Err(error);
             }
         };
         let result = result::encode(&value);
         if let Some(claim) = &self.claim {
-            if result.len() > database.max_outcome_bytes() {
+            if result.len() > store.max_outcome_bytes() {
                 tx.roll_back().await;
                 let error = format!("the result of the step {name:?} is too large for the database to store");
-                return Err(Error::fault(DbErrorKind::Data, error));
+                return Err(Error::database(DbErrorKind::Data, error));
             }
-            if !tx.save_step(claim, name, result.clone()).await.map_err(failed)? {
+            if !store.save_step(&mut tx, claim, name, result.clone()).await.map_err(failed)? {
                 tx.roll_back().await;
-                return Err(Error::refused(lease::lost(self.method)));
+                return Err(Error::refused(lease::lost(self.operation)));
             }
             self.stored.store(true, SeqCst);
         }
@@ -173,30 +148,17 @@ impl Steps {
             guard.keep = self.claim.is_none();
             tx.commit()
                 .await
-                .inspect_err(|error| guard.keep &= error.may_have_committed())
+                .inspect_err(|error| guard.keep &= error.commit == Commit::Unknown)
                 .map_err(failed)?;
         }
         guard.keep = true;
-        self.results().insert(name.to_owned(), result);
+        lock(&self.results).insert(name.to_owned(), result);
         self.unknown.fetch_sub(1, SeqCst);
         Ok(value)
     }
 
-    fn results(&self) -> MutexGuard<'_, HashMap<String, Bytes>> {
-        self.results.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn failed(&self, error: DbError) -> Error {
-        if !matches!(error.fault, DbErrorKind::Unavailable | DbErrorKind::Other) {
-            return Error::fault(error.fault, error);
-        }
-        telemetry::count(Event::StoreError, self.method);
-        tracing::error!(%error, "the database failed during a step");
-        Error::refused(if error.may_have_committed() {
-            outcome::commit_unknown()
-        } else {
-            store_unavailable()
-        })
+        Error::of_transaction(error, self.operation)
     }
 }
 

@@ -3,12 +3,9 @@
 //! A later attempt finds a step's result by its name. So if a loop gave one name to the step of each
 //! item, every item after the first would get the first one's result, and would never be written.
 
-use std::{
-    collections::HashSet,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashSet, sync::Mutex};
 
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, lock};
 
 #[derive(Default)]
 pub(super) struct StepNames(Mutex<HashSet<String>>);
@@ -17,7 +14,7 @@ impl StepNames {
     /// Fails if a step of this name is running, or has given this attempt its result.
     pub(super) fn take<'a>(&'a self, name: &'a str) -> Result<NameGuard<'a>> {
         check(name)?;
-        if !self.names().insert(name.to_owned()) {
+        if !lock(&self.0).insert(name.to_owned()) {
             let example = format!("{name} {{id}}");
             return Err(Error::internal(format!(
                 "the step {name:?} was used twice in one attempt, and a name commits only once. In a loop, give each \
@@ -29,11 +26,7 @@ impl StepNames {
     }
 
     pub(super) fn clear(&self) {
-        self.names().clear();
-    }
-
-    fn names(&self) -> MutexGuard<'_, HashSet<String>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0).clear();
     }
 }
 
@@ -48,7 +41,7 @@ pub(super) struct NameGuard<'a> {
 impl Drop for NameGuard<'_> {
     fn drop(&mut self) {
         if !self.keep {
-            self.names.names().remove(self.name);
+            lock(&self.names.0).remove(self.name);
         }
     }
 }

@@ -9,7 +9,8 @@ use tonic::{Code, Request, Response, Status, metadata::MetadataMap};
 use super::{CallError, Client, builder};
 use crate::{
     base::{Effect, MAX_DURATION, Reason, Refusal, header},
-    grpc::spec::{Method, Mode},
+    dedup::Mode,
+    grpc::spec::Method,
     policy::{
         breaker::{Breaker, Verdict},
         retry::{Advice, FailedAttempt, Retry, Schedule},
@@ -35,8 +36,9 @@ pub(super) struct Attempts<'a> {
 impl<'a> Attempts<'a> {
     pub(super) fn new(client: &'a Client, method: Method, metadata: &MetadataMap, keyed: bool) -> Self {
         let repeatable = keyed || method.spec().safe_to_retry;
-        let reserves = method.spec().dedup.as_ref().filter(|dedup| keyed && dedup.mode == Mode::Reserve);
-        let lease = reserves.filter(|_| header::timeout(metadata).is_none()).map(|dedup| dedup.lease);
+        let reserves =
+            method.spec().dedup.as_ref().filter(|dedup| keyed && dedup.options.mode == Mode::Reserve);
+        let lease = reserves.filter(|_| header::timeout(metadata).is_none()).map(|dedup| dedup.options.lease);
         Self { lease, repeatable, ..Self::under(client.0.settings.retry(method), client, method, metadata) }
     }
 

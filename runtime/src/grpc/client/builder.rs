@@ -4,8 +4,8 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use super::{Client, ClientState};
 use crate::{
-    base::InvalidSetting,
-    grpc::spec::{DEFAULT_TIMEOUT, Method, Setting},
+    base::{InvalidSetting, defaults},
+    grpc::spec::Method,
     policy::{
         breaker::CircuitBreaker,
         retry::{Budget, Retry},
@@ -95,5 +95,5 @@ impl Settings {
 
 /// The deadline of a call that brings none.
 pub(super) fn timeout(method: Method) -> Option<Duration> {
-    Setting::over(method.spec().timeout, Some(DEFAULT_TIMEOUT), |own, _| own)
+    method.spec().timeout.or(Some(defaults::TIMEOUT))
 }

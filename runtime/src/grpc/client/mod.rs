@@ -14,7 +14,7 @@ mod tests;
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 pub use builder::ClientBuilder;
@@ -25,7 +25,7 @@ pub use key::with_key;
 
 use super::spec::Method;
 use crate::{
-    base::header,
+    base::{header, lock},
     policy::{breaker::Breaker, retry::Budget},
 };
 
@@ -62,7 +62,7 @@ impl Client {
 
     fn breaker(&self, method: Method) -> Option<Breaker> {
         let config = self.0.settings.circuit_breaker?;
-        let mut breakers = self.0.breakers.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut breakers = lock(&self.0.breakers);
         Some(
             breakers
                 .entry(method)

@@ -8,7 +8,8 @@ use tonic::{Code, ConnectError, Request, Response, Status, TimeoutExpired};
 use super::{CallError, Client, call_idempotent, call_stream, with_key};
 use crate::{
     base::{Effect, Reason, Refusal, header},
-    grpc::spec::{DedupSpec, Method, MethodSpec, Mode, ServiceSpec, method},
+    dedup::Mode,
+    grpc::spec::{DedupSpec, Method, MethodSpec, ServiceSpec, method},
     policy::{breaker::CircuitBreaker, retry::Retry},
 };
 

@@ -29,7 +29,10 @@ pub use self::{
     schema::Schema,
     sorted::{Rules, sorted},
 };
-use crate::base::wire::Malformed;
+use crate::{
+    base::wire::Malformed,
+    dedup::{Comparison, Fingerprint},
+};
 
 const VERSION: u8 = 1;
 
@@ -57,7 +60,7 @@ impl Fingerprinter {
     /// # Errors
     ///
     /// If `request` is not protobuf.
-    pub fn fingerprint(&self, request: &[u8]) -> Result<Fingerprint, Malformed> {
+    pub fn fingerprint(&self, request: &[u8]) -> Result<RequestFingerprint, Malformed> {
         let sorted = sorted(self.rules, request)?;
         let sorted_hash: [u8; 32] = Sha256::digest(&sorted).into();
         // A request that the handler's own type decodes may not fit the schema, under `extern_path`.
@@ -65,7 +68,7 @@ impl Fingerprinter {
         let differs = canonical.as_ref().filter(|canonical| canonical.form != sorted);
         let canonical_hash = differs.map_or(sorted_hash, |canonical| Sha256::digest(&canonical.form).into());
         let ([s0, s1], [c0, c1, c2, c3, c4, ..]) = (self.schema_digest, canonical_hash);
-        Ok(Fingerprint {
+        Ok(RequestFingerprint {
             sorted_hash,
             canonical_hash,
             rules_digest: self.rules_digest,
@@ -77,7 +80,7 @@ impl Fingerprinter {
 }
 
 /// All that is needed to store a request's fingerprint, and to compare it with a stored one.
-pub struct Fingerprint {
+pub struct RequestFingerprint {
     sorted_hash: [u8; 32],
     canonical_hash: [u8; 32],
     /// The two ways in which a stored fingerprint can end.
@@ -88,24 +91,14 @@ pub struct Fingerprint {
     is_opaque: bool,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Comparison {
-    Same,
-    Different,
-    /// Unequal, but taken under different rules, or of bytes that could not be read.
-    Unverifiable,
-    /// The stored one is corrupt, or in a newer format.
-    Unreadable,
-}
-
-impl Fingerprint {
-    pub(crate) fn to_stored(&self) -> Bytes {
+impl Fingerprint for RequestFingerprint {
+    fn to_stored(&self) -> Bytes {
         let sorted_says_all = self.sorted_hash == self.canonical_hash && !self.hides_members;
         let end = if sorted_says_all { self.rules_digest } else { self.marked };
         [&[VERSION][..], &self.sorted_hash, &end].concat().into()
     }
 
-    pub(crate) fn compare(&self, stored: &[u8]) -> Comparison {
+    fn compare(&self, stored: &[u8]) -> Comparison {
         let Ok([VERSION, rest @ ..]) = <[u8; 41]>::try_from(stored) else {
             return Comparison::Unreadable;
         };

@@ -18,7 +18,7 @@ const LARGE_REQUEST: usize = 64 << 10;
 /// The most bytes of small requests, and as many of large ones, that the authorize hook can have decoded.
 const AUTHORIZING: u32 = 16 << 20;
 
-pub(crate) struct Decoding {
+pub(super) struct Decoding {
     threads: FairQueue,
     authorizing_small: FairQueue,
     authorizing_large: FairQueue,
@@ -36,7 +36,7 @@ impl Default for Decoding {
 
 impl Decoding {
     /// Does `work` on a request of `size` bytes. Only as many large ones are worked on as there are cores.
-    pub(crate) async fn run<T: Send + 'static>(
+    pub(super) async fn run<T: Send + 'static>(
         &self,
         tenant: &str,
         size: usize,
@@ -54,19 +54,19 @@ impl Decoding {
     }
 
     /// Waits until a request of `size` bytes may stay decoded while the authorize hook runs.
-    pub(crate) async fn room_to_authorize(&self, tenant: &str, size: usize) -> OwnedSemaphorePermit {
+    pub(super) async fn room_to_authorize(&self, tenant: &str, size: usize) -> OwnedSemaphorePermit {
         let queue = if size <= LARGE_REQUEST { &self.authorizing_small } else { &self.authorizing_large };
         queue.acquire(tenant, AUTHORIZING.min(size.try_into().unwrap_or(u32::MAX))).await
     }
 }
 
 /// Fails as tonic would.
-pub(crate) fn decode<T: Message + Default>(bytes: Bytes) -> Result<T, Status> {
+pub(super) fn decode<T: Message + Default>(bytes: Bytes) -> Result<T, Status> {
     T::decode(bytes).map_err(|error| Status::internal(error.to_string()))
 }
 
 /// Decodes a request whose handler is about to start. It may hold a connection, so it does not queue.
-pub(crate) async fn for_handler<T: Message + Default + 'static>(
+pub(super) async fn for_handler<T: Message + Default + 'static>(
     request: Request<Bytes>,
 ) -> Result<Request<T>, Status> {
     let (metadata, extensions, bytes) = request.into_parts();

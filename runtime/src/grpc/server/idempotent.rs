@@ -1,44 +1,42 @@
-//! Idempotent methods, in each of the three modes. They take and give bytes, and decode here.
+//! Idempotent methods, from the request's bytes to an [`Attempt`] for dedup, and from its reply to a response.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use prost::Message;
 use tokio::time::Instant;
-use tonic::{Request, Response, Status};
+use tonic::{
+    Request, Response, Status,
+    metadata::{MetadataMap, MetadataValue},
+};
 
 use super::{
-    admission::authorize,
+    Server, Wrapped,
     call::Call,
     decoding::{decode, for_handler},
-    observe::observed,
+    hooks::authorize,
+    observe::{Answer, observed},
 };
 use crate::{
     base::{
-        Error, Refusal, Result, Undone, header,
+        Failure, Result, header,
         wire::{Malformed, Wire},
     },
-    dedup::{
-        self,
-        attempt::{Answer, Attempt},
-        reservation::Reservation,
-    },
-    exec::{Deadline, Permit, Progress, SafeDrop, supervise, timed_out, until},
+    dedup::{self, Attempt, Deduplicator, Mode, Reply, Reservation},
+    exec::{Deadline, Permit, Progress},
     grpc::{
         fingerprint::{Fingerprinter, Rules, Schema},
         key::KeyFields,
-        spec::{Method, Mode},
+        spec::Method,
     },
-    runtime::{Shared, Wrapped},
     sql::{Connection, Fits, NoDatabase},
-    store::{Claim, RecordKey, Store},
 };
 
-type Reply<'a, Res> = BoxFuture<'a, Result<Response<Res>>>;
+type Responding<'a, Res> = BoxFuture<'a, Result<Response<Res>>>;
 
 type ReserveHandler<T, H, Req, Res> =
-    for<'a> fn(&'a Arc<T>, Request<Req>, &'a Reservation<H>) -> Reply<'a, Res>;
+    for<'a> fn(&'a Arc<T>, Request<Req>, &'a Reservation<H>) -> Responding<'a, Res>;
 
 /// Serves a call of a transactional method.
 #[expect(clippy::missing_panics_doc, reason = "`Fits` rules it out")]
@@ -46,7 +44,7 @@ pub fn transactional<T, C, H, Req, Res>(
     wrapped: &Wrapped<T, C>,
     method: Method,
     request: Request<Wire>,
-    handler: for<'a> fn(&'a Arc<T>, Request<Req>, &'a mut H) -> Reply<'a, Res>,
+    handler: for<'a> fn(&'a Arc<T>, Request<Req>, &'a mut H) -> Responding<'a, Res>,
 ) -> impl Future<Output = Result<Response<Wire>, Status>> + Send
 where
     T: Send + Sync + 'static,
@@ -54,13 +52,13 @@ where
     Req: Message + Default + 'static,
     Res: Message + 'static,
 {
-    let (handlers, database) = (wrapped.handlers.clone(), H::database(&wrapped.runtime.database).0);
-    serve::<Req>(&wrapped.runtime.shared, method, None, request, move |attempt, request| {
-        let database = database.expect("a runtime whose type names a connection has a database");
+    let (handlers, store) = (wrapped.handlers.clone(), H::database(&wrapped.database).0);
+    serve::<Req, _>(&wrapped.server, method, request, move |dedup, attempt, request| {
+        let store = store.expect("a runtime whose type names a connection has a database");
         let handler: dedup::transactional::Handler<H> = Box::new(move |tx| {
             Box::pin(async move { handler(&handlers, for_handler(request).await?, tx).await.map(encode) })
         });
-        SafeDrop::new(dedup::transactional::run(attempt, database, handler))
+        dedup::transactional::run(dedup, store, attempt, handler)
     })
 }
 
@@ -77,16 +75,14 @@ where
     Req: Message + Default + 'static,
     Res: Message + 'static,
 {
-    let (handlers, database) = (wrapped.handlers.clone(), H::database(&wrapped.runtime.database).0);
-    let store = wrapped.runtime.shared.stores.for_reserve(database.is_some());
-    let retention = database.is_some().then_some(wrapped.runtime.shared.retention);
-    serve::<Req>(&wrapped.runtime.shared, method, retention, request, move |attempt, request| {
+    let (handlers, store) = (wrapped.handlers.clone(), H::database(&wrapped.database).0);
+    serve::<Req, _>(&wrapped.server, method, request, move |dedup, attempt, request| {
         let handler: dedup::reserve::Handler<H> = Box::new(move |reservation| {
             Box::pin(async move {
                 handler(&handlers, for_handler(request).await?, &reservation).await.map(encode)
             })
         });
-        SafeDrop::new(dedup::reserve::run(attempt, store, database, handler))
+        dedup::reserve::run(dedup, store, attempt, handler)
     })
 }
 
@@ -95,7 +91,7 @@ pub fn best_effort<T, C, Req, Res>(
     wrapped: &Wrapped<T, C>,
     method: Method,
     request: Request<Wire>,
-    handler: for<'a> fn(&'a Arc<T>, Request<Req>) -> Reply<'a, Res>,
+    handler: for<'a> fn(&'a Arc<T>, Request<Req>) -> Responding<'a, Res>,
 ) -> impl Future<Output = Result<Response<Wire>, Status>> + Send
 where
     T: Send + Sync + 'static,
@@ -103,139 +99,119 @@ where
     Res: Message + 'static,
 {
     let handlers = wrapped.handlers.clone();
-    let store: Arc<dyn Store> = wrapped.runtime.shared.stores.memory.clone();
-    serve::<Req>(&wrapped.runtime.shared, method, None, request, move |attempt, request| {
+    serve::<Req, _>(&wrapped.server, method, request, move |dedup, attempt, request| {
         let handler: dedup::reserve::Handler<NoDatabase> = Box::new(move |_| {
             Box::pin(async move { handler(&handlers, for_handler(request).await?).await.map(encode) })
         });
-        SafeDrop::new(dedup::reserve::run(attempt, store, None, handler))
+        dedup::reserve::run(dedup, None, attempt, handler)
     })
 }
 
-fn encode<Res: Message>(response: Response<Res>) -> Response<Wire> {
-    header::unmark(response).map(|reply| Wire(reply.encode_to_vec().into()))
-}
-
-/// `retention` is given if the handler has steps.
-async fn serve<Req: Message + Default + 'static>(
-    shared: &Arc<Shared>,
+/// Checks a call, and hands it to `protocol` with the request that its handler is to get.
+async fn serve<Req: Message + Default + 'static, F: Future<Output = Result<dedup::Answer, Failure>>>(
+    server: &Arc<Server>,
     method: Method,
-    retention: Option<Duration>,
     request: Request<Wire>,
-    protocol: impl FnOnce(Attempt, Request<Bytes>) -> SafeDrop<Result<Answer, Refusal>>,
+    protocol: impl FnOnce(Arc<Deduplicator>, Attempt, Request<Bytes>) -> F,
 ) -> Result<Response<Wire>, Status> {
     let (started, is_retry) = (Instant::now(), header::is_retry(request.metadata()));
-    observed(
-        method,
-        started,
-        is_retry,
-        pin!(answer::<Req>(shared, method, retention, started, request, protocol)),
-    )
-    .await
+    let answer = async {
+        let (mut call, Wire(bytes)) = Call::new(method, request);
+        let deadline = server.hooks.admit(server.plans.of(method), &mut call, started).await?;
+        let (attempt, call) =
+            deadline.limit(pin!(prepare::<Req>(server, call, bytes.clone(), deadline))).await?;
+        // A keyed call runs on when its caller's deadline has passed, so that a retry finds its outcome.
+        let is_keyed = attempt.fingerprint.is_some();
+        let stop = if is_keyed { deadline.method } else { deadline.earliest() };
+        Ok(respond(protocol(server.dedup.clone(), attempt, call.into_request(bytes, stop)).await, is_keyed))
+    };
+    observed(method, started, is_retry, pin!(answer)).await
 }
 
-async fn answer<Req: Message + Default + 'static>(
-    shared: &Arc<Shared>,
-    method: Method,
-    retention: Option<Duration>,
-    started: Instant,
-    request: Request<Wire>,
-    protocol: impl FnOnce(Attempt, Request<Bytes>) -> SafeDrop<Result<Answer, Refusal>>,
-) -> Result<Answer, Refusal> {
-    let (mut call, Wire(bytes)) = Call::new(method, request);
-    let deadline = shared.hooks.admit(shared.plans.of(method), &mut call, started).await?;
-    let tenant = call.tenant.clone().unwrap_or_default();
-    let permit = shared.load.admit(shared.hooks.tenant.is_some().then(|| tenant.clone()), bytes.len())?;
-    let prepared = async {
-        let call = match check::<Req>(shared, &tenant, call, bytes.clone(), &deadline).await? {
-            Ok(call) => call,
-            Err(status) => return Ok(Err(status)),
-        };
-        let (owned, message) = (shared.clone(), bytes.clone());
-        let prepare =
-            move || Ok::<_, Error>((attempt(&owned, &call, &message, deadline, retention, permit)?, call));
-        match shared.decoding.run(&tenant, bytes.len(), prepare).await {
-            Ok(prepared) => Ok(Ok(prepared)),
-            Err(error) => error.into_answer(Undone::Yes).map(Err),
-        }
-    };
-    let (attempt, call) = match until(deadline.earliest(), pin!(prepared)).await.ok_or_else(timed_out)?? {
-        Ok(prepared) => prepared,
-        Err(status) => return Ok(Answer::rejected(status)),
-    };
-    let (progress, timeout) = (attempt.progress.clone(), attempt.timeout);
-    let stop = if attempt.claim.is_some() { Some(timeout) } else { deadline.earliest() };
-    let running = protocol(attempt, call.into_request(bytes, stop));
-    supervise(running, progress, timeout, deadline.caller).await.ok_or_else(timed_out)?
-}
-
-/// Checks that the request decodes, and that the authorize hook allows it. The inner error is the answer if not.
-async fn check<Req: Message + Default + 'static>(
-    shared: &Shared,
-    tenant: &str,
-    call: Call,
+/// Counts the call among those in flight, and checks that its request decodes and is authorized.
+async fn prepare<Req: Message + Default + 'static>(
+    server: &Arc<Server>,
+    mut call: Call,
     bytes: Bytes,
-    deadline: &Deadline,
-) -> Result<Result<Call, Status>, Refusal> {
-    let (decoding, size) = (&shared.decoding, bytes.len());
-    let Some(hook) = &shared.hooks.authorize else {
-        return Ok(decoding.run(tenant, size, || decode::<Req>(bytes).map(drop)).await.map(|()| call));
-    };
-    let _room = decoding.room_to_authorize(tenant, size).await;
-    match decoding.run(tenant, size, || decode::<Req>(bytes)).await {
-        Ok(message) => Ok(authorize(hook, call, message, deadline).await?.map(|(call, _)| call)),
-        Err(status) => Ok(Err(status)),
+    deadline: Deadline,
+) -> Result<(Attempt, Call), Failure> {
+    let (tenant, size, decoding) = (call.tenant.clone().unwrap_or_default(), bytes.len(), &server.decoding);
+    let permit = server.dedup.in_flight.admit(server.hooks.tenant.is_some().then(|| tenant.clone()), size)?;
+    let encoded = bytes.clone();
+    if let Some(hook) = &server.hooks.authorize {
+        let _room = decoding.room_to_authorize(&tenant, size).await;
+        let message =
+            decoding.run(&tenant, size, || decode::<Req>(encoded)).await.map_err(Failure::Status)?;
+        call = authorize(hook, call, message).await?.0;
+    } else {
+        decoding.run(&tenant, size, || decode::<Req>(encoded).map(drop)).await.map_err(Failure::Status)?;
     }
+    let server = server.clone();
+    decoding.run(&tenant, size, move || Ok((attempt(&server, &call, &bytes, deadline, permit)?, call))).await
 }
 
 /// Finds the call's key, and takes its fingerprint.
 fn attempt(
-    shared: &Shared,
+    server: &Server,
     call: &Call,
     message: &[u8],
     deadline: Deadline,
-    retention: Option<Duration>,
     permit: Permit,
-) -> Result<Attempt> {
-    let (method, plan) = (call.method, shared.plans.of(call.method));
-    let spec = method.spec().dedup.as_ref().expect("generated for an idempotent method");
-    let malformed = |Malformed| Status::internal("failed to decode Protobuf message");
+) -> Result<Attempt, Failure> {
+    let (method, plan) = (call.method, server.plans.of(call.method));
+    let (spec, operation) =
+        method.spec().dedup.as_ref().zip(plan.operation.clone()).expect("an idempotent method");
+    let malformed = |Malformed| Failure::Status(Status::internal("failed to decode Protobuf message"));
 
-    let asked = KeyFields::read(spec, message).map_err(malformed)?;
-    let key = asked.key(spec, &call.metadata).map_err(Error::refused)?;
-    let claimed = key.as_deref().filter(|_| !asked.validate_only);
-    if claimed.is_some() || shared.sets_tenant && spec.mode != Mode::BestEffort {
-        shared.hooks.require_tenant(call).map_err(Error::refused)?;
+    let fields = KeyFields::read(spec, message).map_err(malformed)?;
+    let key = fields.key(spec, &call.metadata)?;
+    let is_keyed = key.is_some() && !fields.validate_only;
+    if is_keyed || server.sets_tenant && spec.options.mode != Mode::BestEffort {
+        server.hooks.require_tenant(call)?;
     }
-    let tenant = call.tenant.clone().unwrap_or_default();
-
     let fingerprinter = || {
         let rules = Rules { shapes: method.service.shapes, root: spec.shape };
         Fingerprinter::new(rules, Schema { types: method.service.types, root: spec.request_type })
     };
-    let fingerprint = claimed.map(|_| plan.fingerprinter.get_or_init(fingerprinter).fingerprint(message));
-    let fingerprint = fingerprint.transpose().map_err(malformed)?;
-    let claim = claimed.zip(fingerprint.as_ref()).map(|(key, fingerprint)| {
-        let key = RecordKey::new(tenant.clone(), method.name(), key);
-        let (lease, ttl) = (plan.lease.unwrap_or(spec.lease), plan.ttl.unwrap_or(spec.ttl));
-        let mut claim = Claim::new(key, fingerprint.to_stored(), lease, ttl);
-        claim.retention = retention.map(|retention| retention.max(ttl));
-        // Its steps will have to queue again.
-        claim.patience = deadline.allowed() / 4;
-        Arc::new(claim)
-    });
+    let fingerprint = is_keyed.then(|| plan.fingerprinter.get_or_init(fingerprinter).fingerprint(message));
     Ok(Attempt {
-        plan: plan.clone(),
-        spec,
-        deadline,
-        timeout: deadline.method.expect("an idempotent method has a timeout"),
-        progress: claim.as_ref().map_or_else(Progress::default, |claim| claim.progress.clone()),
-        tenant,
+        operation,
+        tenant: call.tenant.clone().unwrap_or_default(),
         key,
-        claim,
-        fingerprint,
-        validate_only: asked.validate_only,
-        turns: shared.turns.clone(),
+        fingerprint: fingerprint
+            .transpose()
+            .map_err(malformed)?
+            .map(|fingerprint| Box::new(fingerprint) as _),
+        validate_only: fields.validate_only,
+        deadline,
         permit: Arc::new(permit),
+        progress: Progress::default(),
     })
+}
+
+fn encode<Res: Message>(response: Response<Res>) -> Reply {
+    let (metadata, message, extensions) = header::unmark(response).into_parts();
+    Reply { body: message.encode_to_vec().into(), headers: metadata.into_headers(), extensions }
+}
+
+fn respond(answer: Result<dedup::Answer, Failure>, is_keyed: bool) -> Answer<Wire> {
+    let response = |reply: Reply| {
+        Response::from_parts(MetadataMap::from_headers(reply.headers), Wire(reply.body), reply.extensions)
+    };
+    let mark =
+        |metadata: &mut MetadataMap| metadata.insert(header::REPLAYED, MetadataValue::from_static("true"));
+    let ran = if is_keyed { "executed" } else { "unkeyed" };
+    match answer {
+        Ok(dedup::Answer::Executed(reply)) => Answer { outcome: ran, result: Ok(response(reply)) },
+        Err(failure) => Answer { outcome: ran, result: Err(failure) },
+        Ok(dedup::Answer::Replayed(reply)) => {
+            let mut response = response(reply);
+            mark(response.metadata_mut());
+            Answer { outcome: "replayed", result: Ok(response) }
+        }
+        Ok(dedup::Answer::ReplayedError(mut status)) => {
+            mark(status.metadata_mut());
+            Answer { outcome: "replayed", result: Err(Failure::Status(status)) }
+        }
+    }
 }

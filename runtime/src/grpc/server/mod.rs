@@ -2,12 +2,62 @@
 //!
 //! tenant → rate limit → authorize → dedup → circuit breaker → handler
 //!
-//! [`entry`] does the first three for every method. [`plain`] and [`idempotent`] do the rest.
+//! Generated code enters at [`plain`] or [`idempotent`]. [`hooks`] does the first three for both.
 
-pub(crate) mod admission;
 pub(crate) mod call;
-pub(crate) mod decoding;
+mod decoding;
+pub(crate) mod hooks;
 pub(crate) mod idempotent;
 mod observe;
 pub(crate) mod plain;
 mod stream;
+
+use std::{fmt, sync::Arc};
+
+use self::{decoding::Decoding, hooks::Hooks};
+use super::plan::{Plans, Settings};
+use crate::{
+    dedup::Deduplicator,
+    sql::{DatabaseOf, NoDatabase},
+};
+
+/// What all of a runtime's services share.
+pub(crate) struct Server {
+    pub(crate) dedup: Arc<Deduplicator>,
+    pub(crate) hooks: Hooks,
+    plans: Plans,
+    decoding: Decoding,
+    /// Whether every transaction tells the database its tenant.
+    sets_tenant: bool,
+}
+
+impl Server {
+    pub(crate) fn new(dedup: Deduplicator, hooks: Hooks, settings: Settings, sets_tenant: bool) -> Self {
+        Self {
+            dedup: dedup.into(),
+            hooks,
+            plans: Plans::new(settings),
+            decoding: Decoding::default(),
+            sets_tenant,
+        }
+    }
+}
+
+/// Handlers inside their runtime, from [`Runtime::wrap`](crate::Runtime::wrap). Only this can be served.
+pub struct Wrapped<T, C = NoDatabase> {
+    pub(crate) handlers: Arc<T>,
+    pub(crate) server: Arc<Server>,
+    pub(crate) database: DatabaseOf<C>,
+}
+
+impl<T, C> Clone for Wrapped<T, C> {
+    fn clone(&self) -> Self {
+        Self { handlers: self.handlers.clone(), server: self.server.clone(), database: self.database.clone() }
+    }
+}
+
+impl<T: fmt::Debug, C> fmt::Debug for Wrapped<T, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Wrapped").field("handlers", &self.handlers).finish_non_exhaustive()
+    }
+}

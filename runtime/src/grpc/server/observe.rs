@@ -8,10 +8,16 @@ use tonic::{Code, Response, Status};
 use tracing::{Span, field::Empty};
 
 use crate::{
-    base::{Effect, Refusal, panicked, telemetry},
-    dedup::attempt::{Answer, Served},
+    base::{Effect, Failure, panicked, telemetry},
     grpc::spec::Method,
 };
+
+/// The result of a call that has got past its checks.
+pub(super) struct Answer<T> {
+    /// For logs and metrics: `executed` for a key, `replayed`, or `unkeyed`.
+    pub(super) outcome: &'static str,
+    pub(super) result: Result<Response<T>, Failure>,
+}
 
 /// Runs `call`, and turns its refusal or a panic in a user's hook into a status. It takes the call
 /// pinned, so that a large future is not copied into this one.
@@ -22,28 +28,30 @@ pub(super) async fn observed<T>(
     method: Method,
     started: Instant,
     is_retry: bool,
-    call: Pin<&mut impl Future<Output = Result<Answer<T>, Refusal>>>,
+    call: Pin<&mut impl Future<Output = Result<Answer<T>, Failure>>>,
 ) -> Result<Response<T>, Status> {
     let span = tracing::info_span!("onceward.call", method = method.name(), outcome = Empty, code = Empty);
-    let mut end = End { method, started, outcome: "cancelled", code: Code::Cancelled, span };
+    let mut report = ReportOnDrop { method, started, outcome: "cancelled", code: Code::Cancelled, span };
     let mut call = AssertUnwindSafe(call).catch_unwind();
-    let answer = poll_fn(|cx| end.span.in_scope(|| call.poll_unpin(cx))).await;
-    let result;
-    (end.outcome, result) = match answer.unwrap_or_else(|_| Err(panicked())) {
-        Ok(Answer { served: Served::Executed, result }) => ("executed", result),
-        Ok(Answer { served: Served::Replayed, result }) => ("replayed", result),
-        Ok(Answer { served: Served::Unkeyed, result }) => ("unkeyed", result),
-        Ok(Answer { served: Served::Rejected, result }) => ("rejected", result),
-        Err(refusal) if is_retry && refusal.effect() == Effect::None => {
-            (refusal.reason().as_str(), Err(refusal.with_effect(Effect::Unknown).into()))
+    let answer = poll_fn(|cx| report.span.in_scope(|| call.poll_unpin(cx))).await;
+    // A status in place of an answer is the authorize hook's, or tells of a request that does not decode.
+    let rejected = |failure| Answer { outcome: "rejected", result: Err(failure) };
+    let Answer { outcome, result } =
+        answer.unwrap_or_else(|_| Err(panicked().into())).unwrap_or_else(rejected);
+    report.outcome =
+        if let Err(Failure::Refused(refusal)) = &result { refusal.reason().as_str() } else { outcome };
+    let result = result.map_err(|failure| match failure {
+        Failure::Status(status) => status,
+        Failure::Refused(refusal) if is_retry && refusal.effect() == Effect::None => {
+            refusal.with_effect(Effect::Unknown).into()
         }
-        Err(refusal) => (refusal.reason().as_str(), Err(refusal.into())),
-    };
-    end.code = result.as_ref().map_or_else(Status::code, |_| Code::Ok);
+        Failure::Refused(refusal) => refusal.into(),
+    });
+    report.code = result.as_ref().map_or_else(Status::code, |_| Code::Ok);
     result
 }
 
-struct End {
+struct ReportOnDrop {
     method: Method,
     started: Instant,
     outcome: &'static str,
@@ -51,7 +59,7 @@ struct End {
     span: Span,
 }
 
-impl Drop for End {
+impl Drop for ReportOnDrop {
     fn drop(&mut self) {
         if !self.span.is_disabled() {
             self.span.record("outcome", self.outcome).record("code", telemetry::code_name(self.code));

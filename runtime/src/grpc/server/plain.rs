@@ -8,14 +8,18 @@ use futures_util::{Stream, future::BoxFuture, stream::BoxStream};
 use tokio::time::Instant;
 use tonic::{Request, Response, Status};
 
-use super::{admission::authorize, call::Call, observe::observed, stream::guard};
+use super::{
+    Server, Wrapped,
+    call::Call,
+    hooks::authorize,
+    observe::{Answer, observed},
+    stream::guard,
+};
 use crate::{
-    base::{Refusal, Result, Undone, header},
-    dedup::attempt::{Answer, Served},
-    exec::{Deadline, SafeDrop, safe_drop, timed_out, until},
+    base::{Effects, Error, Failure, Result, header},
+    exec::{Deadline, SafeDrop, handler, safe_drop},
     grpc::spec::Method,
-    policy::breaker::{BreakerGuard, PacedBy, catching},
-    runtime::{Shared, Wrapped},
+    policy::breaker::{BreakerGuard, PacedBy},
 };
 
 type Handler<T, Req, Res> = for<'a> fn(&'a Arc<T>, Request<Req>) -> BoxFuture<'a, Result<Response<Res>>>;
@@ -32,10 +36,10 @@ macro_rules! entry_points {
             request: Request<Req>,
             handler: Handler<T, Req, Res>,
         ) -> Result<Response<Res>, Status> {
-            let (shared, started) = (&*wrapped.runtime.shared, Instant::now());
+            let (server, started) = (&*wrapped.server, Instant::now());
             let shape = Shape { handler, streams_requests: $streams_requests, finish: |reply, _| reply };
             let is_retry = header::is_retry(request.metadata());
-            let call = pin!(serve(shared, &wrapped.handlers, method, started, request, shape));
+            let call = pin!(serve(server, &wrapped.handlers, method, started, request, shape));
             observed(method, started, is_retry, call).await
         }
 
@@ -46,10 +50,10 @@ macro_rules! entry_points {
             request: Request<Req>,
             handler: Handler<T, Req, impl Stream<Item = Result<Res, Status>> + Send + 'static>,
         ) -> Result<Response<Replies<Res>>, Status> {
-            let (shared, started) = (&*wrapped.runtime.shared, Instant::now());
+            let (server, started) = (&*wrapped.server, Instant::now());
             let shape = Shape { handler, streams_requests: $streams_requests, finish: guard };
             let is_retry = header::is_retry(request.metadata());
-            let call = pin!(serve(shared, &wrapped.handlers, method, started, request, shape));
+            let call = pin!(serve(server, &wrapped.handlers, method, started, request, shape));
             observed(method, started, is_retry, call).await
         }
     };
@@ -70,42 +74,35 @@ struct Shape<T, Req, Res, Out> {
 }
 
 async fn serve<T: Shareable, Req: Shareable, Res: Send + 'static, Out>(
-    shared: &Shared,
+    server: &Server,
     handlers: &Arc<T>,
     method: Method,
     started: Instant,
     request: Request<Req>,
     Shape { handler, streams_requests, finish }: Shape<T, Req, Res, Out>,
-) -> Result<Answer<Out>, Refusal> {
-    let plan = shared.plans.of(method);
+) -> Result<Answer<Out>, Failure> {
+    let plan = server.plans.of(method);
     let (mut call, mut message) = Call::new(method, request);
-    let deadline = shared.hooks.admit(plan, &mut call, started).await?;
-    if let Some(hook) = &shared.hooks.authorize {
-        (call, message) = match Box::pin(authorize(hook, call, message, &deadline)).await? {
-            Ok(allowed) => allowed,
-            Err(status) => return Ok(Answer::rejected(status)),
-        };
+    let deadline = server.hooks.admit(plan, &mut call, started).await?;
+    if let Some(hook) = &server.hooks.authorize {
+        (call, message) = deadline.limit(Box::pin(authorize(hook, call, message))).await?;
     }
 
-    let pace = match (streams_requests, shared.hooks.may_wait(plan)) {
+    let paced_by = match (streams_requests, server.hooks.may_wait(plan)) {
         (true, _) => PacedBy::Caller,
         (false, true) => PacedBy::Handler(Instant::now()),
         (false, false) => PacedBy::Handler(started),
     };
-    let trial = BreakerGuard::begin(plan.breaker.as_ref(), &deadline, pace)?;
+    let breaker = BreakerGuard::begin(plan.breaker.as_ref(), &deadline, paced_by)?;
+    let on_end = |error: Option<&Error>| breaker.end(error);
     let request = call.into_request(message, deadline.earliest());
     let result = if safe_drop::NEEDED {
         let handlers = handlers.clone();
         let running = SafeDrop::new(async move { handler(&handlers, request).await });
-        until(deadline.earliest(), catching(running)).await
+        deadline.limit(pin!(handler::run(running, on_end, Effects::MayRemain))).await
     } else {
-        until(deadline.earliest(), catching(handler(handlers, request))).await
+        deadline.limit(pin!(handler::run(handler(handlers, request), on_end, Effects::MayRemain))).await
     };
-    let result = result.ok_or_else(timed_out)?;
-    trial.end(&result);
-    let result = match result {
-        Ok(response) => Ok(header::unmark(response).map(|reply| finish(reply, &deadline))),
-        Err(error) => Err(error.into_answer(Undone::No)?),
-    };
-    Ok(Answer { served: Served::Unkeyed, result })
+    let result = result.map(|response| header::unmark(response).map(|reply| finish(reply, &deadline)));
+    Ok(Answer { outcome: "unkeyed", result })
 }

@@ -11,8 +11,8 @@ use tokio::time::{Instant, Sleep, sleep_until};
 use tonic::Status;
 
 use crate::{
-    base::{panicked, refusal::strip_downstream_refusal},
-    exec::{Deadline, safe_drop::dispose, timed_out},
+    base::{panicked, refusal::strip_downstream_refusal, timed_out},
+    exec::{Deadline, safe_drop::dispose},
 };
 
 type Replies<T> = BoxStream<'static, Result<T, Status>>;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tonic::Code;
 
-use crate::base::{CodeSet, InvalidSetting};
+use crate::base::{CodeSet, InvalidSetting, defaults};
 
 const SERVER_FAULTS: CodeSet =
     CodeSet::of(&[Code::Unknown, Code::Internal, Code::Unavailable, Code::DataLoss, Code::DeadlineExceeded]);
@@ -128,17 +128,17 @@ impl CircuitBreaker {
 
     pub(super) fn rule(&self) -> Rule {
         let trigger = match self.failure_rate {
-            None => Trigger::Streak(self.consecutive_failures.unwrap_or(5)),
+            None => Trigger::Streak(self.consecutive_failures.unwrap_or(defaults::CONSECUTIVE_FAILURES)),
             Some(rate) => Trigger::Rate {
                 rate,
-                window: self.window.unwrap_or(Duration::from_secs(30)),
-                minimum_calls: self.minimum_calls.unwrap_or(20),
+                window: self.window.unwrap_or(defaults::FAILURE_WINDOW),
+                minimum_calls: self.minimum_calls.unwrap_or(defaults::MINIMUM_CALLS),
             },
         };
         Rule {
             trigger,
-            open_for: self.open_for.unwrap_or(Duration::from_secs(10)),
-            probes: self.half_open_calls.unwrap_or(1),
+            open_for: self.open_for.unwrap_or(defaults::OPEN_FOR),
+            probes: self.half_open_calls.unwrap_or(defaults::HALF_OPEN_CALLS),
         }
     }
 }

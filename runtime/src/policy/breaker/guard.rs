@@ -1,28 +1,24 @@
-//! One run of a handler, as its circuit breaker sees it.
+//! Telling a method's circuit breaker how one run of its handler went.
 //!
 //! The breaker guards everyone, so nothing that one caller can bring about counts against it: not a
 //! short deadline, not leaving, not a long queue, and not a value that the database turns down.
 
-use std::{
-    future::poll_fn,
-    panic::{AssertUnwindSafe, catch_unwind},
-    task::Poll,
-};
-
-use futures_util::FutureExt;
 use tokio::time::Instant;
 use tonic::Code;
 
 use super::{Breaker, BreakerPermit, Verdict};
 use crate::{
-    base::{Error, Refusal, Result, panicked},
-    exec::Deadline,
+    base::{Error, Refusal},
+    exec::{
+        Deadline,
+        handler::{Gate, OnEnd},
+    },
 };
 
 pub(crate) struct BreakerGuard<'a> {
     admitted: Option<(&'a Breaker, BreakerPermit<'a>)>,
     deadline: &'a Deadline,
-    pace: PacedBy,
+    paced_by: PacedBy,
 }
 
 /// Who decides how long a handler takes.
@@ -39,23 +35,23 @@ impl<'a> BreakerGuard<'a> {
     pub(crate) fn begin(
         breaker: Option<&'a Breaker>,
         deadline: &'a Deadline,
-        pace: PacedBy,
+        paced_by: PacedBy,
     ) -> Result<Self, Refusal> {
         let admitted = breaker.map(|breaker| breaker.admit().map(|permit| (breaker, permit))).transpose()?;
-        Ok(Self { admitted, deadline, pace })
+        Ok(Self { admitted, deadline, paced_by })
     }
 
-    pub(crate) fn end<T>(mut self, result: &Result<T>) {
+    pub(crate) fn end(mut self, error: Option<&Error>) {
         let Some((breaker, permit)) = self.admitted.take() else { return };
-        permit.settle(match result {
-            Ok(_) => Verdict::Success,
-            Err(error) if self.is_callers_doing(error) => Verdict::Neutral,
-            Err(error) => breaker.verdict(error.code()),
+        permit.settle(match error {
+            None => Verdict::Success,
+            Some(error) if self.is_callers_doing(error) => Verdict::Neutral,
+            Some(error) => breaker.verdict(error.code()),
         });
     }
 
     fn is_callers_doing(&self, error: &Error) -> bool {
-        match (error.code(), self.pace) {
+        match (error.code(), self.paced_by) {
             _ if error.is_bad_data() => true,
             // The handler may have passed its deadline on to another service.
             (Code::DeadlineExceeded, _) => self.deadline.is_cut_short() || !self.had_fair_time(),
@@ -66,7 +62,7 @@ impl<'a> BreakerGuard<'a> {
 
     /// A call can spend nearly all of its time in a queue that its own caller has filled.
     fn had_fair_time(&self) -> bool {
-        matches!(self.pace, PacedBy::Handler(begun) if self.deadline.has_half_left_at(begun))
+        matches!(self.paced_by, PacedBy::Handler(begun) if self.deadline.has_half_left_at(begun))
     }
 }
 
@@ -83,13 +79,9 @@ impl Drop for BreakerGuard<'_> {
     }
 }
 
-/// Turns a panic in users' code into an error. What that code borrowed of ours is rolled back or
-/// released next, so no broken state is seen again.
-pub(crate) fn catching<T>(
-    mut work: impl Future<Output = Result<T>> + Unpin,
-) -> impl Future<Output = Result<T>> + Unpin {
-    poll_fn(move |cx| {
-        let polled = catch_unwind(AssertUnwindSafe(|| work.poll_unpin(cx)));
-        polled.unwrap_or_else(|_| Poll::Ready(Err(Error::refused(panicked()))))
-    })
+impl Gate for Breaker {
+    fn enter<'a>(&'a self, deadline: &'a Deadline) -> Result<OnEnd<'a>, Refusal> {
+        let guard = BreakerGuard::begin(Some(self), deadline, PacedBy::Handler(Instant::now()))?;
+        Ok(Box::new(|error| guard.end(error)))
+    }
 }

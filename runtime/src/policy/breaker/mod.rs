@@ -20,7 +20,7 @@ use std::{
 pub use circuit::{Circuit, Verdict};
 pub use config::CircuitBreaker;
 use futures_util::FutureExt;
-pub(crate) use guard::{BreakerGuard, PacedBy, catching};
+pub(crate) use guard::{BreakerGuard, PacedBy};
 use state_machine::StateMachine;
 use tonic::{Code, Status};
 

@@ -6,7 +6,7 @@
 
 use std::{
     sync::{
-        Mutex, MutexGuard, PoisonError,
+        Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -15,7 +15,7 @@ use std::{
 use tokio::time::Instant;
 
 use super::{Circuit, Verdict, config::Rule, failure_counter::FailureCounter};
-use crate::base::telemetry;
+use crate::base::{lock, telemetry};
 
 /// The longest that a caller is told to wait while the probes are out.
 const PROBING_WAIT: Duration = Duration::from_secs(1);
@@ -54,13 +54,9 @@ impl StateMachine {
         Self { rule, summary: state.summary(&rule).into(), state: Mutex::new(state) }
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     #[cold]
     fn admit_unless_open(&self, name: &'static str, now: Instant) -> Result<u64, Duration> {
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         match &mut state.phase {
             Phase::Closed(_) => {}
             Phase::Open { until } if now < *until => return Err(*until - now),
@@ -80,7 +76,7 @@ impl StateMachine {
     }
 
     fn record(&self, name: &'static str, epoch: u64, verdict: Verdict, now: Instant) {
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         if state.epoch != epoch {
             return;
         }

@@ -2,7 +2,7 @@
 
 use std::{
     hash::{BuildHasher, RandomState},
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -14,7 +14,7 @@ use super::{
     counter::Decision,
     tenants::{self, Tenants},
 };
-use crate::base::{Reason, Refusal};
+use crate::base::{Reason, Refusal, lock};
 
 /// The buckets of one runtime.
 pub(crate) struct Buckets {
@@ -30,7 +30,7 @@ impl Buckets {
     /// The bucket that a checked `limit` names, or else the method's own.
     pub(crate) fn get(&self, method: &'static str, limit: RateLimit) -> Arc<Bucket> {
         let (name, rule) = (limit.bucket.unwrap_or(method), limit.rule());
-        let mut all = self.all.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = lock(&self.all);
         if let Some(bucket) = all.iter().find(|bucket| bucket.name == name && bucket.rule == rule) {
             return bucket.clone();
         }
@@ -107,7 +107,7 @@ impl Bucket {
     pub(super) fn take(&self, tenant: Option<&str>, now: Instant, deadline: Option<Instant>) -> Decision {
         let tenant = self.rule.per_tenant.then(|| self.hasher.hash_one(tenant));
         let since_origin = (now - self.origin).as_nanos();
-        let count = &mut *self.count.lock().unwrap_or_else(PoisonError::into_inner);
+        let count = &mut *lock(&self.count);
         count.latest = count.latest.max(since_origin);
         let max_wait = || deadline.map_or(Duration::MAX, |deadline| deadline - now);
         count.tenants.counter(tenant, &self.rule, count.latest).take(&self.rule, count.latest, max_wait)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tonic::Code;
 
-use crate::base::{CodeSet, InvalidSetting};
+use crate::base::{CodeSet, InvalidSetting, defaults};
 
 /// How often to try a call, and how long to wait in between.
 ///
@@ -114,12 +114,12 @@ impl Retry {
 
     pub(crate) fn rule(&self) -> Rule {
         Rule {
-            max_attempts: self.max_attempts.unwrap_or(5),
+            max_attempts: self.max_attempts.unwrap_or(defaults::MAX_ATTEMPTS),
             counts_in_flight: self.max_attempts.is_some(),
-            initial_backoff: self.initial_backoff.unwrap_or(Duration::from_millis(100)),
-            max_backoff: self.max_backoff.unwrap_or(Duration::from_secs(5)),
-            multiplier: self.multiplier.unwrap_or(2.0),
-            jitter: self.jitter.unwrap_or(0.2),
+            initial_backoff: self.initial_backoff.unwrap_or(defaults::INITIAL_BACKOFF),
+            max_backoff: self.max_backoff.unwrap_or(defaults::MAX_BACKOFF),
+            multiplier: self.multiplier.unwrap_or(defaults::MULTIPLIER),
+            jitter: self.jitter.unwrap_or(defaults::JITTER),
             attempt_timeout: self.attempt_timeout,
             codes: self.codes.unwrap_or(CodeSet::of(&[Code::Unavailable])),
         }

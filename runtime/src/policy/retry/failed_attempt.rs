@@ -8,7 +8,7 @@ use tonic::{Code, ConnectError, Status, TimeoutExpired};
 use super::Advice;
 use crate::base::{
     CodeSet, Effect, Reason, Refusal, TransportError, header,
-    refusal::{is_unsettled, own_source, unsettled},
+    refusal::{is_inconclusive, mark_inconclusive, own_source},
 };
 
 /// The codes under which tonic reports a connection or a stream that broke. The last is for a
@@ -46,7 +46,7 @@ impl FailedAttempt {
         let sources = || iter::successors(source, |&error| error.source());
         let cause = if sources().any(<dyn Error>::is::<ConnectError>) {
             // If it is marked, this was the last of several attempts, and an earlier one got through.
-            if is_unsettled(&status) { Cause::Broken } else { Cause::Unreachable }
+            if is_inconclusive(&status) { Cause::Broken } else { Cause::Unreachable }
         } else if sources().any(<dyn Error>::is::<TimeoutExpired>) {
             return Self::timed_out();
         } else if is_replay(&status) {
@@ -139,7 +139,7 @@ pub(crate) fn for_all_attempts(status: Status, attempts: u32, effect: Effect) ->
     match Refusal::from_status(&status) {
         Some(refusal) if refusal.effect() != effect => refusal.with_effect(effect).into(),
         // Any other error says nothing of what an earlier attempt did, unless it was recorded.
-        None if attempts > 1 && effect != Effect::None && !is_replay(&status) => unsettled(status),
+        None if attempts > 1 && effect != Effect::None && !is_replay(&status) => mark_inconclusive(status),
         _ => status,
     }
 }

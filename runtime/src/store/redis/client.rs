@@ -10,7 +10,7 @@ use std::{
     io,
     panic::AssertUnwindSafe,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
@@ -24,7 +24,7 @@ use redis::{FromRedisValue, RedisError, RedisResult, ScriptInvocation};
 use tokio::time::{Instant, timeout_at};
 
 use super::target::{RedisConnection, Target};
-use crate::base::{InvalidSetting, telemetry};
+use crate::base::{InvalidSetting, lock, telemetry};
 
 /// What keys start with, unless the user says otherwise.
 pub(crate) const PREFIX: &str = "onceward:";
@@ -185,10 +185,6 @@ fn needs_new_connection(error: &RedisError) -> bool {
     // Before 7.0, Redis gives the error of a script's command within the text of an `ERR`.
     let says = |code| error.code() == Some(code) || error.detail().is_some_and(|text| text.contains(code));
     error.is_io_error() || error.is_unrecoverable_error() || says("READONLY") || says("MASTERDOWN")
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 async fn within<T>(deadline: Instant, work: impl Future<Output = RedisResult<T>>) -> RedisResult<T> {

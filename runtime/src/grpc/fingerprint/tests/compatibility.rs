@@ -3,8 +3,8 @@
 use sha2::{Digest, Sha256};
 
 use super::{
-    Comparison, Field, HEADER, Kind, Label, MessageType, RULES, Rules, SCHEMA, Schema, delimited,
-    fingerprint, label, sorted, under, varint,
+    Comparison, Field, Fingerprint, HEADER, Kind, Label, MessageType, RULES, Rules, SCHEMA, Schema,
+    delimited, fingerprint, label, sorted, under, varint,
 };
 
 /// What 0.1.0 stores. It replays a request whose first 33 bytes are these.

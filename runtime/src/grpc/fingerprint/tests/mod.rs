@@ -11,7 +11,7 @@ use prost::{
     encoding::{WireType, encode_key, encode_varint},
 };
 
-use super::{Comparison, Fingerprint, Fingerprinter, Rules, Schema, canonical, sorted};
+use super::{Comparison, Fingerprint, Fingerprinter, RequestFingerprint, Rules, Schema, canonical, sorted};
 use crate::{
     base::wire::Malformed,
     grpc::spec::{Field, FieldType, Kind, Label, MessageType, Shape},
@@ -63,7 +63,7 @@ const TYPES: &[MessageType] = &[
 ];
 const SCHEMA: Schema = Schema { types: TYPES, root: 4 };
 
-fn under(rules: Rules, schema: Schema, message: &[u8]) -> Fingerprint {
+fn under(rules: Rules, schema: Schema, message: &[u8]) -> RequestFingerprint {
     Fingerprinter::new(rules, schema).fingerprint(message).unwrap()
 }
 

@@ -1,4 +1,4 @@
-//! bb8, which has two ways of outlasting a fault.
+//! The adapter for bb8, which left to itself stays unusable after a fault has passed, in two ways.
 //!
 //! It takes back a connection whose ping was never answered, to lend it again. [`Get`] closes it.
 //!
@@ -9,7 +9,7 @@
 use std::{
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     pin::{Pin, pin},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -22,22 +22,27 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{Borrowed, IntoSource, Loan, PING_LIMIT, Pool, SlowConnect, Source, Wakeup, close_after_silence};
+use super::{PING_LIMIT, SlowConnect, Wakeup, close_after_silence};
 use crate::{
-    base::{BoxError, Throttle},
+    base::{BoxError, DbErrorKind, Error, Throttle, lock},
     exec::{in_background, poll_once},
-    sql::{Connection, engine::Depth},
+    sql::{
+        driver::{Connection, Depth, Driver},
+        pool::{Borrowed, IntoAdapter, Pool, PoolAdapter, Pooled},
+    },
 };
 
 /// How long a call waits for the pool to connect, before we do.
 const OWN_CONNECT_AFTER: Duration = Duration::from_secs(1);
 
-struct Adapter<C: Connection>
-where
-    AsyncDieselConnectionManager<C>: ManageConnection<Connection = C, Error = PoolError>,
-{
-    pool: b8::Pool<C>,
-    own: Mutex<OwnConnections<C>>,
+/// diesel-async's manager of one of our connection types.
+trait Manager: ManageConnection<Connection: Connection, Error = PoolError> {}
+
+impl<M: ManageConnection<Connection: Connection, Error = PoolError>> Manager for M {}
+
+struct Adapter<M: Manager> {
+    pool: bb8::Pool<M>,
+    own: Mutex<OwnConnections<M::Connection>>,
     /// Signalled when one of our own becomes idle.
     own_returned: Notify,
     slow_connect: SlowConnect,
@@ -57,11 +62,11 @@ where
     type Connection = C;
 }
 
-impl<C: Connection> IntoSource<C> for b8::Pool<C>
+impl<C: Connection> IntoAdapter<C> for b8::Pool<C>
 where
     AsyncDieselConnectionManager<C>: ManageConnection<Connection = C, Error = PoolError>,
 {
-    fn into_source(self) -> Arc<dyn Source<C>> {
+    fn into_adapter(self) -> Arc<dyn PoolAdapter<C>> {
         if !cfg!(panic = "unwind") && C::DIALECT.is_remote && self.config().test_on_check_out {
             tracing::warn!(
                 "with `panic = \"abort\"`, a connection that goes silent in bb8's ping cannot be closed: build the \
@@ -72,34 +77,37 @@ where
             pool: self,
             own: Mutex::new(OwnConnections { idle: Vec::new(), count: 0 }),
             own_returned: Notify::new(),
-            slow_connect: SlowConnect::default(),
+            slow_connect: SlowConnect::new(),
             connect_log: Throttle::new(Duration::from_secs(5)),
         })
     }
 }
 
-impl<C: Connection> Adapter<C>
-where
-    AsyncDieselConnectionManager<C>: ManageConnection<Connection = C, Error = PoolError>,
-{
-    fn get(&self) -> BoxFuture<'static, Result<Borrowed<C>, BoxError>> {
+impl From<b8::RunError> for Error {
+    fn from(error: b8::RunError) -> Self {
+        Self::database(DbErrorKind::Unavailable, error)
+    }
+}
+
+impl<M: Manager> Adapter<M> {
+    fn get(&self) -> BoxFuture<'static, Result<Borrowed<M::Connection>, BoxError>> {
         let pool = self.pool.clone();
-        Box::pin(async move { Ok(Box::new(pool.get_owned().await?) as Borrowed<C>) })
+        Box::pin(async move { Ok(Box::new(pool.get_owned().await?) as Borrowed<M::Connection>) })
     }
 
     /// `None` if a ping took too long, and the caller should try again.
-    async fn try_borrow(self: Arc<Self>) -> Option<Result<Borrowed<C>, BoxError>> {
+    async fn try_borrow(self: Arc<Self>) -> Option<Result<Borrowed<M::Connection>, BoxError>> {
         if let Some(own) = self.lend_own() {
             return Some(Ok(own));
         }
-        let (mut get, turn) = (Get(Some(self.get())), Arc::<Wakeup>::default());
+        let (mut get, wakeup) = (Get(Some(self.get())), Arc::<Wakeup>::default());
         let had_idle = self.has_idle();
-        let mut polled = turn.poll(&mut get);
+        let mut polled = wakeup.poll(&mut get);
         if polled.is_pending() && !had_idle {
             loop {
                 tokio::select! {
                     biased;
-                    () = turn.wait() => break,
+                    () = wakeup.wait() => break,
                     () = self.own_returned.notified() => {}
                     () = sleep(OWN_CONNECT_AFTER) => self.connect_own(),
                 }
@@ -118,7 +126,10 @@ where
     }
 
     /// Waits for `get`, which is pinging, unless another took the connection that was there for it.
-    async fn finish(self: Arc<Self>, mut get: Get<C>) -> Option<Result<Borrowed<C>, BoxError>> {
+    async fn finish(
+        self: Arc<Self>,
+        mut get: Get<M::Connection>,
+    ) -> Option<Result<Borrowed<M::Connection>, BoxError>> {
         // Before bb8's own time limit, at which it would take the connection back.
         let limit = PING_LIMIT.min(self.pool.config().connection_timeout / 10 * 9);
         if let Ok(result) = timeout(limit, &mut get).await {
@@ -138,17 +149,13 @@ where
         self.max_size().saturating_sub(self.pool.state().connections as usize)
     }
 
-    fn own(&self) -> MutexGuard<'_, OwnConnections<C>> {
-        self.own.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn lend_own(self: &Arc<Self>) -> Option<Borrowed<C>> {
-        let connection = Some(self.own().idle.pop()?);
+    fn lend_own(self: &Arc<Self>) -> Option<Borrowed<M::Connection>> {
+        let connection = Some(lock(&self.own).idle.pop()?);
         Some(Box::new(OwnConnection { connection, adapter: self.clone() }))
     }
 
     fn connect_own(self: &Arc<Self>) {
-        let mut own = self.own();
+        let mut own = lock(&self.own);
         if own.count >= self.missing() {
             return;
         }
@@ -175,12 +182,9 @@ where
     }
 }
 
-impl<C: Connection> Source<C> for Adapter<C>
-where
-    AsyncDieselConnectionManager<C>: ManageConnection<Connection = C, Error = PoolError>,
-{
-    fn borrow(self: Arc<Self>) -> BoxFuture<'static, Result<Borrowed<C>, BoxError>> {
-        if !C::DIALECT.is_remote {
+impl<M: Manager> PoolAdapter<M::Connection> for Adapter<M> {
+    fn borrow(self: Arc<Self>) -> BoxFuture<'static, Result<Borrowed<M::Connection>, BoxError>> {
+        if !M::Connection::DIALECT.is_remote {
             return self.get();
         }
         Box::pin(async move {
@@ -204,20 +208,20 @@ where
     }
 
     fn close_idle(&self) {
-        let mut own = self.own();
+        let mut own = lock(&self.own);
         own.count -= own.idle.drain(..).count();
         drop(own);
         for _ in 0..self.pool.state().idle_connections {
             let mut get = self.get();
             match (&mut get).now_or_never() {
-                Some(borrowed) => borrowed.into_iter().for_each(Loan::discard),
-                None if cfg!(panic = "unwind") && C::DIALECT.is_remote => drop(Get(Some(get))),
-                None => in_background(async { get.await.into_iter().for_each(Loan::discard) }),
+                Some(borrowed) => borrowed.into_iter().for_each(Pooled::discard),
+                None if cfg!(panic = "unwind") && M::Connection::DIALECT.is_remote => drop(Get(Some(get))),
+                None => in_background(async { get.await.into_iter().for_each(Pooled::discard) }),
             }
         }
     }
 
-    fn connect(&self) -> BoxFuture<'_, Result<C, BoxError>> {
+    fn connect(&self) -> BoxFuture<'_, Result<M::Connection, BoxError>> {
         Box::pin(async { Ok(self.pool.dedicated_connection().await?) })
     }
 }
@@ -252,11 +256,8 @@ impl<C> Drop for Get<C> {
     }
 }
 
-impl<C: Connection> Loan<C> for b8::PooledConnection<'static, C>
-where
-    AsyncDieselConnectionManager<C>: ManageConnection<Connection = C>,
-{
-    fn connection(&mut self) -> &mut C {
+impl<M: Manager> Pooled<M::Connection> for bb8::PooledConnection<'static, M> {
+    fn connection(&mut self) -> &mut M::Connection {
         self
     }
 
@@ -267,19 +268,13 @@ where
 }
 
 /// One of the places that [`OwnConnections`] counts, and the connection in it.
-struct OwnConnection<C: Connection>
-where
-    AsyncDieselConnectionManager<C>: ManageConnection<Connection = C, Error = PoolError>,
-{
-    connection: Option<C>,
-    adapter: Arc<Adapter<C>>,
+struct OwnConnection<M: Manager> {
+    connection: Option<M::Connection>,
+    adapter: Arc<Adapter<M>>,
 }
 
-impl<C: Connection> Loan<C> for OwnConnection<C>
-where
-    AsyncDieselConnectionManager<C>: ManageConnection<Connection = C, Error = PoolError>,
-{
-    fn connection(&mut self) -> &mut C {
+impl<M: Manager> Pooled<M::Connection> for OwnConnection<M> {
+    fn connection(&mut self) -> &mut M::Connection {
         self.connection.as_mut().expect("it is lent only once it is connected")
     }
 
@@ -288,14 +283,11 @@ where
     }
 }
 
-impl<C: Connection> Drop for OwnConnection<C>
-where
-    AsyncDieselConnectionManager<C>: ManageConnection<Connection = C, Error = PoolError>,
-{
+impl<M: Manager> Drop for OwnConnection<M> {
     fn drop(&mut self) {
         let adapter = &self.adapter;
         let offered = self.connection.take().map(|connection| adapter.pool.add(connection));
-        let mut own = adapter.own();
+        let mut own = lock(&adapter.own);
         match offered {
             Some(Err(AddError::NoCapacity(connection))) if own.count <= adapter.missing() => {
                 own.idle.push(connection);

@@ -1,4 +1,4 @@
-//! Which keys this process has lately bid for, so that it can guess that a call is a retry.
+//! Which keys this process has lately tried to claim, so that it can guess that a call is a retry.
 //!
 //! This saves work and guarantees nothing: a wrong guess, either way, costs a round trip.
 
@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use crate::store::RecordKey;
 
 /// A slot for each value of an id's first two bytes, which holds the next four. It takes 256 KiB.
-pub(super) struct Recent(Box<[AtomicU32]>);
+pub(super) struct RecentKeys(Box<[AtomicU32]>);
 
-impl Recent {
+impl RecentKeys {
     pub(super) fn new() -> Self {
         Self((0..=u16::MAX).map(|_| AtomicU32::new(0)).collect())
     }

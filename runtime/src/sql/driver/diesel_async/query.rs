@@ -1,37 +1,23 @@
-//! The engines, and the glue between our commands and diesel that they share.
+//! Sending a [`Query`] through diesel, and reading its rows.
 
-#[cfg(any(feature = "mysql", feature = "mariadb"))]
-mod mysql;
-#[cfg(feature = "postgres")]
-mod postgres;
-#[cfg(feature = "sqlite-system")]
-mod sqlite;
+use std::future::ready;
 
 use diesel::{
     QueryResult,
     backend::Backend,
-    connection::{TransactionDepthChange, TransactionManagerStatus},
     deserialize::FromSql,
     query_builder::{AstPass, QueryFragment, QueryId},
     result::Error,
     serialize::ToSql,
     sql_types::{BigInt, Binary, Nullable, Text, Untyped},
 };
-use diesel_async::{AsyncConnection, AsyncConnectionCore, TransactionManager};
+use diesel_async::AsyncConnectionCore;
 use futures_util::TryStreamExt;
 
-use super::{
-    DbError,
-    engine::{Depth, Output},
+use crate::sql::{
+    command::Output,
     query::{Column, Query, Row, Value},
 };
-use crate::base::DbErrorKind;
-
-impl From<Error> for DbError {
-    fn from(error: Error) -> Self {
-        Self::new(DbErrorKind::of(&error), error)
-    }
-}
 
 /// diesel prepares such a query once for each connection, and finds it again by its text.
 impl QueryId for Query {
@@ -64,7 +50,10 @@ where
     }
 }
 
-fn decode<'a, DB: Backend>(row: &impl diesel::row::Row<'a, DB>, columns: &[Column]) -> QueryResult<Row>
+pub(super) fn decode<'a, DB: Backend>(
+    row: &impl diesel::row::Row<'a, DB>,
+    columns: &[Column],
+) -> QueryResult<Row>
 where
     i64: FromSql<BigInt, DB>,
     String: FromSql<Text, DB>,
@@ -83,7 +72,7 @@ where
 }
 
 /// Runs one query on a connection that is async in itself.
-async fn send<C, DB: Backend>(connection: &mut C, query: &Query) -> QueryResult<Output>
+pub(super) async fn send<C, DB: Backend>(connection: &mut C, query: &Query) -> QueryResult<Output>
 where
     C: AsyncConnectionCore<Backend = DB>,
     Query: QueryFragment<DB>,
@@ -95,33 +84,6 @@ where
     if columns.is_empty() {
         return connection.execute_returning_count(query).await.map(Output::Count);
     }
-    let (mut rows, mut first) = (std::pin::pin!(connection.load(query).await?), None);
-    while let Some(row) = rows.try_next().await? {
-        first = first.or(Some(decode(&row, columns)?));
-    }
-    Ok(Output::Row(first))
-}
-
-fn depth<C: AsyncConnection>(connection: &mut C) -> Depth {
-    match C::TransactionManager::transaction_manager_status_mut(connection).transaction_depth() {
-        Ok(None) => Depth::Idle,
-        Ok(Some(depth)) if depth.get() == 1 => Depth::Open,
-        _ => Depth::Unfit,
-    }
-}
-
-fn set_depth<C: AsyncConnection>(connection: &mut C, depth: Depth) {
-    *C::TransactionManager::transaction_manager_status_mut(connection) = status(depth);
-}
-
-fn status(depth: Depth) -> TransactionManagerStatus {
-    let mut status = TransactionManagerStatus::default();
-    let set = match depth {
-        Depth::Idle => Ok(()),
-        Depth::Open => status
-            .transaction_state()
-            .and_then(|it| it.change_transaction_depth(TransactionDepthChange::IncreaseDepth)),
-        Depth::Unfit => Err(Error::BrokenTransactionManager),
-    };
-    set.map_or(TransactionManagerStatus::InError, |()| status)
+    let rows = connection.load(query).await?;
+    rows.and_then(|row| ready(decode(&row, columns))).try_collect().await.map(Output::Rows)
 }

@@ -7,19 +7,18 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
-use super::{
-    Begin, Connection, Database, DbError,
-    begin::Purpose,
-    engine::Command,
-    query::{Statement, Value},
-    statements::SWEEP_BATCH,
-};
+use super::{SqlStore, statements::SWEEP_BATCH};
 use crate::{
-    base::{DbErrorKind, telemetry},
+    base::{DbError, DbErrorKind, telemetry},
+    sql::{
+        begin::{Begin, Purpose},
+        driver::Connection,
+        query::{Statement, Value},
+    },
     store::Claim,
 };
 
-impl<C: Connection> Database<C> {
+impl<C: Connection> SqlStore<C> {
     /// Returns how many records it deleted.
     pub(super) async fn sweep_records(&self) -> Result<u64, DbError> {
         let mut total = 0;
@@ -29,7 +28,7 @@ impl<C: Connection> Database<C> {
         };
         let mut from = i64::MIN;
         loop {
-            let pass = Self::limited(self.sweep_batch(from)).await?;
+            let pass = self.database.limited(self.sweep_batch(from)).await?;
             add(pass.deleted);
             if pass.deleted < SWEEP_BATCH {
                 break;
@@ -37,7 +36,7 @@ impl<C: Connection> Database<C> {
             from = pass.pause().await;
         }
         from = i64::MIN;
-        while let Some(pass) = Self::limited(self.sweep_abandoned(from)).await? {
+        while let Some(pass) = self.database.limited(self.sweep_abandoned(from)).await? {
             add(pass.deleted);
             from = pass.pause().await;
         }
@@ -46,8 +45,8 @@ impl<C: Connection> Database<C> {
 
     /// Reports the expired record of `claim`'s key if it has steps. A retry is about to delete it in the sweep's place.
     pub(super) async fn report_if_unfinished(&self, claim: &Claim) -> Result<(), DbError> {
-        let (key, count) = (claim.key(), Command::Query(self.statements.count_steps.of(claim, &[])));
-        let steps = self.run(Begin::own(Purpose::Read, key.tenant()), [count]).await?.number();
+        let (key, count) = (claim.key(), self.statements.count_steps.of(claim, &[]));
+        let steps = self.database.run(Begin::own(Purpose::Read, key.tenant()), count).await?.number();
         if steps > 0 {
             report_unfinished(key.method(), key.tenant(), &key.key().escape_ascii().to_string(), steps);
         }
@@ -55,14 +54,13 @@ impl<C: Connection> Database<C> {
     }
 
     async fn sweep_batch(&self, from: i64) -> Result<Pass, DbError> {
-        let (mut session, mut commands) = self.session(Begin::own(Purpose::Sweep, "")).await?;
-        let queries = [&self.statements.sweep, &self.statements.next_due];
-        commands.extend(queries.map(|statement| Command::Query(statement.bind(|_| Value::Int(from)))));
-        commands.push(Command::Commit);
+        let mut session = self.database.session(Begin::own(Purpose::Sweep, "")).await?;
+        let [sweep, next_due] =
+            [&self.statements.sweep, &self.statements.next_due].map(|it| it.bind(|_| Value::Int(from)));
         let started = Instant::now();
-        let reply = session.exchange(commands).await?;
-        let next = if reply.row.is_some() { reply.number() } else { i64::MAX };
-        Ok(Pass { deleted: reply.count, took: started.elapsed(), next })
+        let output = session.queue(sweep).queue(next_due).commit().await?;
+        let next = if output.rows.is_empty() { i64::MAX } else { output.number() };
+        Ok(Pass { deleted: output.count, took: started.elapsed(), next })
     }
 
     /// Deletes one record whose call died or failed, or finds that it must be kept for longer. Returns
@@ -70,11 +68,12 @@ impl<C: Connection> Database<C> {
     async fn sweep_abandoned(&self, from: i64) -> Result<Option<Pass>, DbError> {
         use Value::{Int, Text};
 
-        let (mut session, mut commands) = self.session(Begin::own(Purpose::Sweep, "")).await?;
-        commands.push(Command::Query(self.statements.lock_abandoned.bind(|_| Int(from))));
+        let mut session = self.database.session(Begin::own(Purpose::Sweep, "")).await?;
         let started = Instant::now();
-        let Some(row) = session.exchange(commands).await?.row else {
-            session.roll_back().await;
+        let Some(row) =
+            session.queue(self.statements.lock_abandoned.bind(|_| Int(from))).flush().await?.into_row()
+        else {
+            session.abort().await;
             return Ok(None);
         };
         let [
@@ -89,10 +88,10 @@ impl<C: Connection> Database<C> {
         else {
             return Err(DbError::new(DbErrorKind::Other, "a record has a NULL in a column that allows none"));
         };
-        let on_record = |statement: &Arc<Statement>| Command::Query(statement.bind(|_| id.clone()));
+        let on_record = |statement: &Arc<Statement>| statement.bind(|_| id.clone());
 
-        let commands = self.tell_tenant(tenant).into_iter().chain([on_record(&self.statements.count_steps)]);
-        let steps = session.exchange(commands.collect()).await?.number();
+        let steps =
+            session.set_tenant(tenant).queue(on_record(&self.statements.count_steps)).flush().await?.number();
         let unfinished = steps > 0 || self.hides_steps;
         let keep = unfinished && now < expires_at;
         if unfinished && !keep {
@@ -100,7 +99,7 @@ impl<C: Connection> Database<C> {
             report_unfinished(method, tenant, key, steps);
         }
         let statement = if keep { &self.statements.postpone } else { &self.statements.delete };
-        if session.exchange(vec![on_record(statement), Command::Commit]).await?.count == 0 {
+        if session.queue(on_record(statement)).commit().await?.count == 0 {
             // The same record would be found again for ever.
             return Err(DbError::new(
                 DbErrorKind::Other,

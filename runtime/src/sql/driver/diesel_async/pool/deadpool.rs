@@ -1,64 +1,76 @@
-//! deadpool, which pings and connects within the future that asks it for a connection.
+//! The adapter for deadpool, which pings and connects within the future that asks it for a connection.
 //!
 //! Dropping that future closes the connection that it has. That is how a silent connection is closed,
 //! and also why a caller who leaves must not be the one to drop it.
 
 use std::{sync::Arc, task::Poll, time::Duration};
 
-use deadpool::managed::{Manager, TimeoutType, Timeouts};
+use deadpool::managed::{self, TimeoutType, Timeouts};
 use diesel_async::pooled_connection::{AsyncDieselConnectionManager, PoolError, deadpool as dp};
 use futures_util::future::BoxFuture;
 use tokio::time::timeout;
 
-use super::{Borrowed, IntoSource, Loan, PING_LIMIT, Pool, SlowConnect, Source, Wakeup, close_after_silence};
-use crate::{base::BoxError, exec::poll_once, sql::Connection};
+use super::{PING_LIMIT, SlowConnect, Wakeup, close_after_silence};
+use crate::{
+    base::{BoxError, DbErrorKind, Error},
+    exec::poll_once,
+    sql::{
+        driver::{Connection, Driver},
+        pool::{Borrowed, IntoAdapter, Pool, PoolAdapter, Pooled},
+    },
+};
 
 type Get<C> = BoxFuture<'static, Result<Borrowed<C>, BoxError>>;
 
-struct Adapter<C: Connection>
-where
-    AsyncDieselConnectionManager<C>: Manager<Type = C, Error = PoolError>,
-{
-    pool: dp::Pool<C>,
+/// diesel-async's manager of one of our connection types.
+trait Manager: managed::Manager<Type: Connection, Error = PoolError> + 'static {}
+
+impl<M: managed::Manager<Type: Connection, Error = PoolError> + 'static> Manager for M {}
+
+struct Adapter<M: Manager> {
+    pool: managed::Pool<M>,
     slow_connect: SlowConnect,
 }
 
 impl<C: Connection> Pool for dp::Pool<C>
 where
-    AsyncDieselConnectionManager<C>: Manager<Type = C, Error = PoolError>,
+    AsyncDieselConnectionManager<C>: managed::Manager<Type = C, Error = PoolError>,
 {
     type Connection = C;
 }
 
-impl<C: Connection> IntoSource<C> for dp::Pool<C>
+impl<C: Connection> IntoAdapter<C> for dp::Pool<C>
 where
-    AsyncDieselConnectionManager<C>: Manager<Type = C, Error = PoolError>,
+    AsyncDieselConnectionManager<C>: managed::Manager<Type = C, Error = PoolError>,
 {
-    fn into_source(self) -> Arc<dyn Source<C>> {
-        Arc::new(Adapter { pool: self, slow_connect: SlowConnect::default() })
+    fn into_adapter(self) -> Arc<dyn PoolAdapter<C>> {
+        Arc::new(Adapter { pool: self, slow_connect: SlowConnect::new() })
     }
 }
 
-impl<C: Connection> Adapter<C>
-where
-    AsyncDieselConnectionManager<C>: Manager<Type = C, Error = PoolError>,
-{
-    fn get(&self, timeouts: Timeouts) -> Get<C> {
+impl From<dp::PoolError> for Error {
+    fn from(error: dp::PoolError) -> Self {
+        Self::database(DbErrorKind::Unavailable, error)
+    }
+}
+
+impl<M: Manager> Adapter<M> {
+    fn get(&self, timeouts: Timeouts) -> Get<M::Type> {
         let pool = self.pool.clone();
-        Box::pin(async move { Ok(Box::new(pool.timeout_get(&timeouts).await?) as Borrowed<C>) })
+        Box::pin(async move { Ok(Box::new(pool.timeout_get(&timeouts).await?) as Borrowed<M::Type>) })
     }
 
     /// `None` if a ping or a connect took too long, and the caller should try again.
-    async fn try_borrow(self: Arc<Self>) -> Option<Result<Borrowed<C>, BoxError>> {
+    async fn try_borrow(self: Arc<Self>) -> Option<Result<Borrowed<M::Type>, BoxError>> {
         let (timeouts, had_idle) = (self.pool.timeouts(), self.has_idle());
         let mut get = self.get(Timeouts { wait: Some(Duration::ZERO), ..timeouts });
         let mut polled = poll_once(&mut get).await;
         if matches!(&polled, Poll::Ready(Err(error)) if is_busy(error)) {
-            let turn = Arc::<Wakeup>::default();
+            let wakeup = Arc::<Wakeup>::default();
             get = self.get(timeouts);
-            polled = turn.poll(&mut get);
+            polled = wakeup.poll(&mut get);
             if polled.is_pending() {
-                turn.wait().await;
+                wakeup.wait().await;
                 polled = poll_once(&mut get).await;
             }
         }
@@ -73,9 +85,9 @@ where
     /// Waits for `get`, which has its place in the pool and is pinging or connecting.
     async fn finish(
         self: Arc<Self>,
-        mut get: Get<C>,
+        mut get: Get<M::Type>,
         had_idle: bool,
-    ) -> Option<Result<Borrowed<C>, BoxError>> {
+    ) -> Option<Result<Borrowed<M::Type>, BoxError>> {
         if let Ok(result) = timeout(PING_LIMIT, &mut get).await {
             return Some(result);
         }
@@ -97,12 +109,9 @@ fn is_busy(error: &BoxError) -> bool {
     matches!(error.downcast_ref(), Some(dp::PoolError::Timeout(TimeoutType::Wait)))
 }
 
-impl<C: Connection> Source<C> for Adapter<C>
-where
-    AsyncDieselConnectionManager<C>: Manager<Type = C, Error = PoolError>,
-{
-    fn borrow(self: Arc<Self>) -> Get<C> {
-        if !C::DIALECT.is_remote {
+impl<M: Manager> PoolAdapter<M::Type> for Adapter<M> {
+    fn borrow(self: Arc<Self>) -> Get<M::Type> {
+        if !M::Type::DIALECT.is_remote {
             return self.get(self.pool.timeouts());
         }
         Box::pin(async move {
@@ -126,16 +135,13 @@ where
         self.pool.retain(|_, _| false);
     }
 
-    fn connect(&self) -> BoxFuture<'_, Result<C, BoxError>> {
+    fn connect(&self) -> BoxFuture<'_, Result<M::Type, BoxError>> {
         Box::pin(async { Ok(self.pool.manager().create().await?) })
     }
 }
 
-impl<C: Connection> Loan<C> for dp::Object<C>
-where
-    AsyncDieselConnectionManager<C>: Manager<Type = C>,
-{
-    fn connection(&mut self) -> &mut C {
+impl<M: Manager> Pooled<M::Type> for managed::Object<M> {
+    fn connection(&mut self) -> &mut M::Type {
         self
     }
 

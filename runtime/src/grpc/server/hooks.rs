@@ -8,8 +8,8 @@ use tonic::Status;
 
 use super::call::Call;
 use crate::{
-    base::{Reason, Refusal, header, refusal::strip_downstream_refusal},
-    exec::{Deadline, SafeDrop, timed_out, until},
+    base::{Failure, Reason, Refusal, header, refusal::strip_downstream_refusal, timed_out},
+    exec::{Deadline, SafeDrop},
     grpc::plan::Plan,
 };
 
@@ -27,7 +27,7 @@ pub(crate) struct Hooks {
 
 impl Hooks {
     /// Names the tenant and applies the rate limit.
-    pub(crate) async fn admit(
+    pub(super) async fn admit(
         &self,
         plan: &Plan,
         call: &mut Call,
@@ -47,8 +47,7 @@ impl Hooks {
                 self.require_tenant(call)?;
             }
             if bucket.may_wait() {
-                let admit = Box::pin(bucket.admit(call.tenant(), started, deadline.earliest()));
-                until(deadline.earliest(), admit).await.ok_or_else(timed_out)??;
+                deadline.limit(Box::pin(bucket.admit(call.tenant(), started, deadline.earliest()))).await?;
             } else {
                 bucket.admit_now(call.tenant(), started)?;
             }
@@ -57,11 +56,11 @@ impl Hooks {
     }
 
     /// Whether time can pass between a call's arrival and its handler. If not, the clock need not be read.
-    pub(crate) fn may_wait(&self, plan: &Plan) -> bool {
+    pub(super) fn may_wait(&self, plan: &Plan) -> bool {
         self.authorize.is_some() || plan.bucket.as_ref().is_some_and(|bucket| bucket.may_wait())
     }
 
-    pub(crate) fn require_tenant(&self, call: &Call) -> Result<(), Refusal> {
+    pub(super) fn require_tenant(&self, call: &Call) -> Result<(), Refusal> {
         if self.tenant.is_some() && call.tenant.is_none() {
             return Err(Refusal::new(Reason::TenantRequired, "the call does not name a tenant"));
         }
@@ -69,17 +68,15 @@ impl Hooks {
     }
 }
 
-/// The inner error is the hook's own.
-pub(crate) async fn authorize<T: Send + Sync + 'static>(
+/// Shows the call and its request to the hook, and gives both back if it allows them.
+pub(super) async fn authorize<T: Send + Sync + 'static>(
     hook: &Authorize,
     mut call: Call,
     message: T,
-    deadline: &Deadline,
-) -> Result<Result<(Call, T), Status>, Refusal> {
+) -> Result<(Call, T), Failure> {
     call.message = Some(Box::new(message));
-    let verdict = until(deadline.earliest(), SafeDrop::from(hook(call))).await.ok_or_else(timed_out)?;
-    Ok(verdict.map_err(strip_downstream_refusal).map(|mut call| {
-        let message = call.message.take().and_then(|message| message.downcast().ok());
-        (call, *message.expect("the hook could only read the message"))
-    }))
+    let allowed = SafeDrop::from(hook(call)).await;
+    let mut call = allowed.map_err(|status| Failure::Status(strip_downstream_refusal(status)))?;
+    let message = call.message.take().and_then(|message| message.downcast().ok());
+    Ok((call, *message.expect("the hook could only read the message")))
 }

@@ -1,8 +1,8 @@
 //! Keeping the duplicates of calls that are running on other replicas to half of the pool.
 //!
-//! A claim waits in the database, on a connection, for as long as its rival's handler runs, and nothing
+//! A claim waits in the database, on a connection, for as long as the first call's handler runs, and nothing
 //! shows beforehand that it will. So a claim needs a permit to be sent that way. One without a permit
-//! fails at once if it meets a rival, and then polls, holding no connection in between.
+//! fails at once if the key is taken, and then polls, holding no connection in between.
 
 use std::{sync::Arc, time::Duration};
 
@@ -31,7 +31,7 @@ impl LockWaits {
         self.permits.try_acquire().ok()
     }
 
-    /// For a call that has met a rival: a permit, or else the pause before its next poll.
+    /// For a call that has found its key taken: a permit, or else the pause before its next poll.
     pub(super) async fn permit_or_pause(&self) -> Option<SemaphorePermit<'_>> {
         if let Some(permit) = self.permit() {
             return Some(permit);

@@ -4,16 +4,18 @@
 //! the whole retention period, and the record's expiry comes down to the TTL when the call ends. If
 //! the process dies before any step, the [sweep](super::sweep) finds that out.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use super::{
-    engine::{Capabilities, Dialect},
-    query::{
-        Column::{self, Blob, Int, Text},
-        Row, Statement, Value,
+use crate::{
+    sql::{
+        dialect::{Capabilities, Dialect},
+        query::{
+            Column::{self, Blob, Int, Text},
+            Query, Statement, Value,
+        },
     },
+    store::Claim,
 };
-use crate::store::{Owner, Record, State};
 
 /// How many records one transaction of the sweep deletes.
 pub(super) const SWEEP_BATCH: usize = 1000;
@@ -21,13 +23,13 @@ pub(super) const SWEEP_BATCH: usize = 1000;
 /// A record whose call has not ended in an outcome or a client fault. It is unfinished if it has steps.
 const MAY_BE_UNFINISHED: &str = "(state = 'reserved' OR state = 'released' AND lease_until > 0)";
 
-pub(super) struct Statements {
-    /// The primary key decides between rivals: the loser waits for the winner's transaction to end,
-    /// and then inserts nothing, or wins after all.
+pub(in crate::sql) struct Statements {
+    /// The primary key decides between concurrent claims: the loser waits for the winner's transaction to
+    /// end, and then inserts nothing, or wins after all.
     ///
-    /// A transactional claim is born spent. Should it ever commit without its outcome, the handler
-    /// still cannot run twice.
-    pub(super) insert: Arc<Statement>,
+    /// A transactional claim is inserted as `spent`. Should it ever commit without its outcome, the
+    /// handler still cannot run twice.
+    pub(in crate::sql) insert: Arc<Statement>,
     /// Of the rivals that saw the same vacant record, the first changes its owner and the others miss.
     pub(super) take_over: Arc<Statement>,
     /// Releases a vacant record, once any step of its owner's that is committing has done so. After
@@ -40,13 +42,13 @@ pub(super) struct Statements {
     /// Misses if the handler ended our transaction, for the claim went with it.
     pub(super) complete_claim: Arc<Statement>,
     /// These five miss for a stale owner. `complete` can be repeated after a lost acknowledgement.
-    pub(super) renew: Arc<Statement>,
+    pub(in crate::sql) renew: Arc<Statement>,
     pub(super) complete: Arc<Statement>,
     /// Zeroes `lease_until`, which marks a released record as not unfinished.
     pub(super) release: Arc<Statement>,
     /// The same, unless a step has committed: then the record is kept for the retention period.
     pub(super) release_or_retain: Arc<Statement>,
-    pub(super) free: Arc<Statement>,
+    pub(in crate::sql) free: Arc<Statement>,
     pub(super) forget: Arc<Statement>,
     /// Waits for any step that is committing, so that the next statement sees it.
     pub(super) lock: Arc<Statement>,
@@ -72,7 +74,7 @@ pub(super) struct Statements {
 
 impl Statements {
     /// `schema` is empty, or a quoted name and a dot.
-    pub(super) fn new(dialect: &Dialect, survey: &Capabilities, schema: &str) -> Self {
+    pub(super) fn new(dialect: &Dialect, capabilities: &Capabilities, schema: &str) -> Self {
         let Dialect { now, insert_or_skip: (insert, or_skip), id_after_steps, step_lock, .. } = dialect;
         let (for_update, skip_locked) = dialect.row_locks;
         let has_key = dialect.key_lock.as_ref().map_or("TRUE", |lock| lock.is_held);
@@ -149,7 +151,7 @@ impl Statements {
             save_step: write(&format!(
                 "{}INSERT INTO {steps} (record_id, name, tenant, result) \
                  SELECT id, $name, tenant, $result FROM {records} WHERE {held} {step_lock}",
-                survey.ignore_snapshot
+                capabilities.ignore_snapshot
             )),
             sweep: write(
                 &dialect.sweep.replace("{due}", &format!("{due} LIMIT {SWEEP_BATCH} {skip_locked}")),
@@ -172,55 +174,24 @@ impl Statements {
     }
 }
 
-/// What [`Statements::read`] found.
-pub(super) enum Found {
-    Nothing,
-    Expired {
-        /// As in [`MAY_BE_UNFINISHED`].
-        may_be_unfinished: bool,
-    },
-    Live(Record),
-}
-
-impl Found {
-    pub(super) fn live(self) -> Option<Record> {
-        match self {
-            Self::Live(record) => Some(record),
-            Self::Nothing | Self::Expired { .. } => None,
-        }
-    }
-}
-
-impl From<Option<Row>> for Found {
-    /// A row that makes no sense reads as spent, which never runs a handler.
-    fn from(row: Option<Row>) -> Self {
-        let Some(row) = row else { return Self::Nothing };
-        let blob = |index: usize| match &row[index] {
-            Some(Value::Blob(bytes)) => Some(bytes.clone()),
-            _ => None,
-        };
-        let [created_at, lease_until, expires_at, now] = [4, 5, 6, 7].map(|index| match row[index] {
-            Some(Value::Int(time)) => time,
-            _ => i64::MAX,
-        });
-        let between =
-            |from: i64, to: i64| Duration::from_millis(to.saturating_sub(from).try_into().unwrap_or(0));
-        if expires_at <= now {
-            let is = |state| row[0] == Some(Value::text(state));
-            return Self::Expired { may_be_unfinished: is("reserved") || is("released") && lease_until > 0 };
-        }
-        let owner = blob(2).and_then(|bytes| bytes.as_ref().try_into().ok());
-        let state = match (&row[0], owner) {
-            (Some(Value::Text(state)), Some(_)) => match (state.as_str(), blob(3)) {
-                ("reserved", None) => State::Reserved { lease_left: between(now, lease_until) },
-                ("released", None) => State::Released,
-                ("completed", Some(outcome)) => State::Completed { outcome },
-                _ => State::Spent,
-            },
-            _ => State::Spent,
-        };
-        let (fingerprint, owner) =
-            (blob(1).unwrap_or_default(), Owner::from_bytes(owner.unwrap_or_default()));
-        Self::Live(Record::new(state, fingerprint, owner, between(created_at, now), between(now, expires_at)))
+impl Statement {
+    /// Takes the parameters from `claim`, and those that it does not have from `others`.
+    pub(in crate::sql) fn of(self: &Arc<Self>, claim: &Claim, others: &[(&str, Value)]) -> Query {
+        let key = claim.key();
+        self.bind(|name| match name {
+            "id" => Value::blob(key.id()),
+            "tenant" => Value::text(key.tenant()),
+            "method" => Value::text(key.method()),
+            // Only for operators to read. A key may hold any byte, and a text column may not.
+            "key" => Value::Text(key.key().escape_ascii().to_string()),
+            "fingerprint" => Value::Blob(claim.fingerprint().clone()),
+            "owner" => Value::blob(claim.owner().as_bytes()),
+            "lease" => Value::millis(claim.lease()),
+            "ttl" => Value::millis(claim.ttl()),
+            "retention" => Value::millis(claim.retention.unwrap_or(claim.ttl())),
+            _ => {
+                others.iter().find(|(other, _)| *other == name).expect("a value for each parameter").1.clone()
+            }
+        })
     }
 }

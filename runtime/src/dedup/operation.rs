@@ -1,0 +1,58 @@
+//! A kind of work that is deduplicated, such as an rpc, and its options.
+
+#![allow(missing_docs)]
+
+use std::time::Duration;
+
+use crate::{base::defaults, exec::handler::Gate, sql::Isolation};
+
+pub(crate) struct Operation {
+    /// Keys are scoped to it. It is stored in each record, and labels logs and metrics.
+    pub(crate) name: &'static str,
+    pub(crate) options: Options,
+    /// Replays do not pass through it.
+    pub(crate) gate: Option<Box<dyn Gate>>,
+}
+
+/// `options.proto` says what each means.
+#[derive(Clone, Copy)]
+pub(crate) struct Options {
+    pub(crate) mode: Mode,
+    pub(crate) isolation: Option<Isolation>,
+    pub(crate) ttl: Duration,
+    pub(crate) lease: Duration,
+    pub(crate) in_flight: InFlight,
+    pub(crate) fingerprint: bool,
+    pub(crate) record_errors: bool,
+    /// Zero for no cap.
+    pub(crate) max_response_bytes: u64,
+}
+
+impl Options {
+    pub(crate) const fn new(mode: Mode) -> Self {
+        Self {
+            mode,
+            isolation: None,
+            ttl: if matches!(mode, Mode::BestEffort) { defaults::BEST_EFFORT_TTL } else { defaults::TTL },
+            lease: defaults::LEASE,
+            in_flight: if matches!(mode, Mode::Reserve) { InFlight::Aborted } else { InFlight::Wait },
+            fingerprint: true,
+            record_errors: false,
+            max_response_bytes: 0,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Transactional,
+    Reserve,
+    BestEffort,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InFlight {
+    Wait,
+    Aborted,
+    AlreadyExists,
+}

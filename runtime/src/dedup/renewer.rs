@@ -1,0 +1,171 @@
+//! The task that renews a lease and then ends its reservation.
+//!
+//! It is a task of its own, so that neither a busy handler nor a dropped call can leave a key blocked.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use tokio::{
+    sync::{oneshot, watch},
+    time::{Instant, sleep, timeout_at},
+};
+use tonic::Code;
+
+use super::{Outcome, outcome::not_stored, stores::limited};
+use crate::{
+    base::telemetry::{self, Event},
+    exec::Permit,
+    store::{Claim, Store},
+};
+
+/// No store is taken to have a limit below this many bytes, unless it says so.
+const LARGE_OUTCOME: usize = 32 << 10;
+
+/// How a reservation ends.
+#[derive(Clone)]
+pub(super) enum Ending {
+    Complete(Bytes),
+    /// The attempt failed. If a step has committed, the call is now unfinished.
+    Release,
+    /// The handler turned the request down, and this attempt or an earlier one may have acted.
+    Decline,
+    /// Nothing has happened under the key.
+    Free,
+}
+
+impl Ending {
+    /// Leaves the key as it was found, for a reservation whose handler never began.
+    pub(super) fn unused(resumed: bool) -> Self {
+        if resumed { Self::Release } else { Self::Free }
+    }
+}
+
+/// What came of a write to a reservation.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Written {
+    Applied,
+    /// The reservation is no longer ours.
+    NotOwner,
+    /// The store failed, or did not answer in time.
+    Unconfirmed,
+}
+
+pub(super) struct EndRequest {
+    pub(super) ending: Ending,
+    pub(super) first_try: Option<oneshot::Sender<Written>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Renewer {
+    store: Arc<dyn Store>,
+    claim: Arc<Claim>,
+    /// A shutdown waits for this task too.
+    _permit: Arc<Permit>,
+}
+
+impl Renewer {
+    pub(super) fn new(store: Arc<dyn Store>, claim: Arc<Claim>, permit: Arc<Permit>) -> Self {
+        Self { store, claim, _permit: permit }
+    }
+
+    /// Renews the lease each time a third of it has passed, until it is asked to end it. If nobody is left
+    /// to ask, it releases it.
+    pub(super) async fn run(
+        self,
+        valid_until: watch::Sender<Instant>,
+        mut ended: oneshot::Receiver<EndRequest>,
+    ) {
+        let lease = self.claim.lease();
+        let mut next = *valid_until.borrow() - lease + lease / 3;
+        let request = loop {
+            if let Ok(request) = timeout_at(next, &mut ended).await {
+                break request;
+            }
+            let asked = Instant::now();
+            next = match self.write(None).await {
+                Written::Applied => {
+                    valid_until.send_replace(asked + lease);
+                    asked + lease / 3
+                }
+                Written::NotOwner => {
+                    valid_until.send_replace(asked);
+                    break ended.await;
+                }
+                Written::Unconfirmed => Instant::now() + self.pause(),
+            };
+        };
+        let EndRequest { ending, first_try } =
+            request.unwrap_or(EndRequest { ending: Ending::Release, first_try: None });
+        let written = self.write(Some(ending.clone())).await;
+        first_try.map(|sender| sender.send(written));
+        if written == Written::Unconfirmed {
+            let valid_until = *valid_until.borrow();
+            self.retry(ending, valid_until).await;
+        }
+    }
+
+    /// Goes on trying to end the reservation for as long as the lease lasts.
+    async fn retry(&self, mut ending: Ending, mut valid_until: Instant) {
+        let method = self.claim.key().method();
+        let completing = matches!(ending, Ending::Complete(_));
+        if completing {
+            telemetry::count(Event::CompletionFailed, method);
+        }
+        // A store may have a limit on size that it has not stated. If it takes a renewal and then fails
+        // on a large outcome, and does so twice, it is not down: it will never take that outcome.
+        let mut renewals = 0;
+        while Instant::now() < valid_until {
+            sleep(self.pause()).await;
+            let asked = Instant::now();
+            let is_large = matches!(&ending, Ending::Complete(outcome) if outcome.len() > LARGE_OUTCOME);
+            if is_large && self.write(None).await == Written::Applied {
+                valid_until = asked + self.claim.lease();
+                renewals += 1;
+            }
+            if let Ending::Complete(outcome) = &ending
+                && is_large
+                && renewals > 2
+            {
+                let code = Outcome::decode(outcome).map_or(Code::Ok, |outcome| outcome.code());
+                ending = Ending::Complete(not_stored(method, code, outcome.len()));
+            }
+            match self.write(Some(ending.clone())).await {
+                Written::Applied => return,
+                Written::NotOwner => break,
+                Written::Unconfirmed => {}
+            }
+        }
+        if completing {
+            tracing::error!("the call's outcome was never stored, so a retry will run its handler again");
+        }
+    }
+
+    /// Ends the reservation, or renews it if there is no ending.
+    pub(super) async fn write(&self, ending: Option<Ending>) -> Written {
+        let (store, claim) = (self.store.clone(), self.claim.clone());
+        let write = async move {
+            match ending {
+                None => store.renew(&claim).await,
+                Some(Ending::Complete(outcome)) => store.complete(&claim, outcome).await,
+                Some(Ending::Release) => store.release(&claim).await,
+                Some(Ending::Decline) => store.release(&claim.without_retention()).await,
+                Some(Ending::Free) => store.free(&claim).await,
+            }
+        };
+        // Short enough that a stalled connection leaves time to try another.
+        let limit = (self.claim.lease() / 3).clamp(Duration::from_secs(1), Duration::from_secs(10));
+        match limited(limit, write).await {
+            Ok(true) => Written::Applied,
+            Ok(false) => Written::NotOwner,
+            Err(error) => {
+                telemetry::count(Event::StoreError, self.claim.key().method());
+                tracing::warn!(%error, "the store failed to update a reservation");
+                Written::Unconfirmed
+            }
+        }
+    }
+
+    fn pause(&self) -> Duration {
+        (self.claim.lease() / 20).min(Duration::from_secs(1))
+    }
+}

@@ -1,0 +1,47 @@
+//! Noticing that nobody waits for a statement any more, so that it can be stopped.
+
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicBool, Ordering::SeqCst},
+};
+
+use uuid::Uuid;
+
+/// A session's flag, which is set when a future that may be running a statement is dropped.
+#[derive(Clone, Debug, Default)]
+pub struct CancelToken(Arc<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    is_cancelled: AtomicBool,
+    session_id: OnceLock<Uuid>,
+}
+
+impl CancelToken {
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.0.is_cancelled.load(SeqCst)
+    }
+
+    /// Tells this session from every other, on any server.
+    pub(super) fn session_id(&self) -> Uuid {
+        *self.0.session_id.get_or_init(Uuid::new_v4)
+    }
+
+    /// Runs `work`, and sets the flag just before `work` is dropped unfinished. The order matters,
+    /// because on SQLite dropping a future waits for its statement to stop.
+    pub(super) async fn cancel_on_drop<T>(&self, work: impl Future<Output = T>) -> T {
+        struct Guard<'a>(&'a AtomicBool);
+
+        impl Drop for Guard<'_> {
+            fn drop(&mut self) {
+                self.0.store(true, SeqCst);
+            }
+        }
+
+        let work = std::pin::pin!(work);
+        let guard = Guard(&self.0.is_cancelled);
+        let output = work.await;
+        std::mem::forget(guard);
+        output
+    }
+}

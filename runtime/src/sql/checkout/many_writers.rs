@@ -1,0 +1,84 @@
+//! Checkout where transactions can write side by side: from the pool, or for a lease from a spare connection.
+//!
+//! A renewal that waited behind a long line of new calls would let the lease lapse under a healthy owner.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{Mutex, OwnedMutexGuard},
+    time::timeout,
+};
+
+use crate::{
+    base::BoxError,
+    exec::SafeDrop,
+    sql::{
+        begin::Purpose,
+        driver::Connection,
+        pool::{Borrowed, CONNECT_LIMIT, PoolAdapter, Pooled},
+    },
+};
+
+/// A pool that has no idle connection and gives none in this time is taken to be busy.
+pub(super) const BUSY_AFTER: Duration = Duration::from_millis(20);
+
+/// The same for a pool that has a connection, and has only to ping it.
+const BUSY_AFTER_WITH_PING: Duration = Duration::from_millis(400);
+
+pub(super) struct ManyWriters<C> {
+    pool: Arc<dyn PoolAdapter<C>>,
+    /// One connection beside the pool, opened when a lease first finds the pool busy.
+    spare: Arc<Mutex<Option<C>>>,
+}
+
+impl<C: Connection> ManyWriters<C> {
+    pub(super) fn new(pool: Arc<dyn PoolAdapter<C>>) -> Self {
+        Self { pool, spare: Arc::default() }
+    }
+
+    pub(super) async fn get(&self, purpose: Purpose) -> Result<Borrowed<C>, BoxError> {
+        if purpose != Purpose::Lease {
+            return self.pool.clone().borrow().await;
+        }
+        let busy_after = if self.pool.has_idle() { BUSY_AFTER_WITH_PING } else { BUSY_AFTER };
+        let mut pooled = self.borrow();
+        if let Ok(borrowed) = timeout(busy_after, &mut pooled).await {
+            return borrowed;
+        }
+        tokio::select! {
+            borrowed = pooled => borrowed,
+            Some(spare) = self.spare() => Ok(spare),
+        }
+    }
+
+    pub(super) fn borrow(&self) -> SafeDrop<Result<Borrowed<C>, BoxError>> {
+        self.pool.clone().borrow().into()
+    }
+
+    async fn spare(&self) -> Option<Borrowed<C>> {
+        let mut spare = self.spare.clone().lock_owned().await;
+        if spare.is_some() {
+            return Some(Box::new(spare));
+        }
+        let pool = self.pool.clone();
+        let connect = timeout(CONNECT_LIMIT, SafeDrop::new(async move { pool.connect().await }));
+        // A task, or a pool that keeps answering first would have us start one connection after another.
+        let connected = tokio::spawn(async move {
+            let connection = connect.await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+            *spare =
+                Some(connection.inspect_err(|error| tracing::warn!(%error, "no spare connection")).ok()?);
+            Some(Box::new(spare) as Borrowed<C>)
+        });
+        connected.await.ok()?
+    }
+}
+
+impl<C: Send> Pooled<C> for OwnedMutexGuard<Option<C>> {
+    fn connection(&mut self) -> &mut C {
+        self.as_mut().expect("the spare is lent only once it is connected")
+    }
+
+    fn discard(mut self: Box<Self>) {
+        **self = None;
+    }
+}

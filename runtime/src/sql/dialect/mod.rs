@@ -1,0 +1,74 @@
+//! The SQL of each engine. Nothing here knows a client library, so all drivers of an engine share it.
+
+pub(super) mod errors;
+pub(super) mod mysql;
+pub(super) mod postgres;
+pub(super) mod sqlite;
+
+use std::time::Duration;
+
+/// The fragments of SQL in which engines differ. `records::statements` builds whole statements from them.
+/// `{records}` stands for the table, and `{now}` for [`now`](Self::now).
+pub struct Dialect {
+    pub(super) migrations: &'static [&'static str],
+    /// Whether the whole database takes one write transaction at a time.
+    pub(super) single_writer: bool,
+    /// Whether there is a network between us and the database, so that a connection can go silent.
+    pub(super) is_remote: bool,
+    /// Present if concurrent claims of a key wait for each other at a named lock, and not at its row.
+    pub(super) key_lock: Option<KeyLock>,
+    /// The time of this statement in Unix milliseconds.
+    pub(super) now: &'static str,
+    /// What goes around an INSERT's table and values for it to skip a key that is taken.
+    pub(super) insert_or_skip: (&'static str, &'static str),
+    /// `$id`, once every step that holds [`step_lock`](Self::step_lock) on that record has ended.
+    pub(super) id_after_steps: &'static str,
+    pub(super) step_lock: &'static str,
+    /// What ends a SELECT for it to lock its rows: waiting for other locks, and skipping locked rows.
+    pub(super) row_locks: (&'static str, &'static str),
+    /// In place of the usual completion of a transactional claim.
+    pub(super) complete_claim: Option<&'static str>,
+    /// Deletes the records that `{due}` selects and locks, and none that a call has reclaimed since.
+    pub(super) sweep: &'static str,
+    /// Counts the tables called `$name`.
+    pub(super) count_tables: &'static str,
+    /// Is 1 if row-level security applies to us on the table `$name`.
+    pub(super) row_security: Option<&'static str>,
+    /// Counts our user's commits that have waited for a standby for a second or more.
+    pub(super) count_waiting_commits: Option<&'static str>,
+}
+
+/// SQL for a lock that is named after a key, and that BEGIN tries to take.
+pub(super) struct KeyLock {
+    /// A condition that is false if this transaction tried for its key's lock and did not get it.
+    pub(super) is_held: &'static str,
+    /// Waits for that lock for a while.
+    pub(super) wait: &'static str,
+}
+
+/// What this particular server and its connections can do, as found at start-up by the dialect's `probe`.
+#[derive(Clone, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a finding of its own")]
+pub struct Capabilities {
+    /// Whether statements stay prepared on their connection.
+    pub(super) caches_statements: bool,
+    /// Whether a query sent outside any transaction sees only what has committed, and leaves nothing open.
+    pub(super) reads_without_transaction: bool,
+    /// Whether cancelling a statement could harm others, so that an abandoned one is left to run.
+    pub(super) cancel_is_unsafe: bool,
+    /// Whether MySQL's `GET_LOCK` is unavailable.
+    pub(super) lacks_named_locks: bool,
+    /// Whether the server can look for a vanished client in the middle of a statement.
+    pub(super) checks_client: bool,
+    /// The limits that the connection has already. Ours never loosen them.
+    pub(super) statement_limit: Option<Duration>,
+    pub(super) idle_limit: Option<Duration>,
+    pub(super) lock_limit: Option<Duration>,
+    /// Whether a commit waits for a standby.
+    pub(super) replicates_synchronously: bool,
+    /// Goes before a statement that locks a record, if it would otherwise fail because the record has
+    /// changed since its transaction's snapshot.
+    pub(super) ignore_snapshot: &'static str,
+    /// The most bytes that a statement or a row may have, where the server sets that.
+    pub(super) packet_limit: Option<usize>,
+}

@@ -1,0 +1,145 @@
+//! The SQL of MySQL and MariaDB.
+//!
+//! InnoDB ends a transaction that loses a deadlock, and a handler that swallowed the error would go
+//! on to commit each later write by itself. So autocommit is off for as long as we have the connection.
+//!
+//! A statement is stopped by `KILL QUERY` over a second connection. Behind a load balancer that may reach
+//! another server, where our connection's id is someone else's. So each transaction holds a lock with a
+//! random name, and the session to stop is the one that has that lock.
+//!
+//! Concurrent claims of a key meet at a named lock too. If one waited for the other's row, and that row was then
+//! rolled back, InnoDB would give it a lock on the whole gap, which blocks other keys until its handler
+//! ends. The named lock guarantees nothing: the row's primary key still decides.
+
+use std::{borrow::Cow, fmt::Write};
+
+use super::{Capabilities, Dialect, KeyLock};
+use crate::{
+    base::{DbError, DbErrorKind},
+    sql::{
+        begin::{Begin, Purpose},
+        cancel::CancelToken,
+        command::Command,
+        driver::{Driver, run_bare},
+        migrations,
+        query::Column,
+    },
+};
+
+pub(crate) const DIALECT: Dialect = Dialect {
+    migrations: migrations::MYSQL,
+    single_writer: false,
+    is_remote: true,
+    key_lock: Some(KeyLock {
+        is_held: "@onceward_has_key",
+        wait: "SET @onceward_has_key = IF(@onceward_has_key, 1, GET_LOCK(@onceward_key, 10) <=> 1)",
+    }),
+    now: "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000)",
+    // ON DUPLICATE KEY UPDATE counts one row for a new key and an old one alike.
+    insert_or_skip: ("INSERT IGNORE INTO", ""),
+    id_after_steps: "$id",
+    step_lock: "LOCK IN SHARE MODE",
+    row_locks: ("FOR UPDATE", "FOR UPDATE SKIP LOCKED"),
+    complete_claim: None,
+    sweep: "DELETE r FROM (SELECT id {due}) AS due \
+            STRAIGHT_JOIN {records} AS r ON r.id = due.id WHERE r.expires_at <= {now}",
+    count_tables: "SELECT count(*) FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = $name",
+    row_security: None,
+    // Each server reads only its own comment. MySQL's older table fails if any statement holds binary data.
+    count_waiting_commits: Some(
+        "SELECT count(*) FROM /*!80022 performance_schema.processlist */ /*M! information_schema.processlist */ \
+         WHERE info LIKE 'COMMIT%' AND time >= 1",
+    ),
+};
+
+/// The names of the locks start as empty strings. MariaDB would take a NULL for a number, and refuse it as a name.
+const SAVE: &str = "SET @onceward_autocommit = @@SESSION.autocommit, @onceward_wait_timeout = @@SESSION.wait_timeout, \
+                    @onceward_lc_messages = @@SESSION.lc_messages, @onceward_safe_updates = @@SESSION.sql_safe_updates, \
+                    @onceward_session = '', @onceward_key = '', @onceward_has_key = 1";
+
+const RESTORE: &str = "SET SESSION autocommit = @onceward_autocommit, wait_timeout = @onceward_wait_timeout, \
+                       lc_messages = @onceward_lc_messages, sql_safe_updates = @onceward_safe_updates, \
+                       @onceward_released = IF(@onceward_key = '', 0, RELEASE_LOCK(@onceward_key)), \
+                       @onceward_released = IF(@onceward_session = '', 0, RELEASE_LOCK(@onceward_session))";
+
+/// The SQL of a command that has no parameters, if this engine has any for it.
+pub(crate) fn script<'a>(
+    command: &'a Command,
+    capabilities: &Capabilities,
+    token: &CancelToken,
+) -> Option<Cow<'a, str>> {
+    Some(match command {
+        Command::Begin(begin) => begin_script(begin, capabilities, token).into(),
+        Command::Script(script) => script.as_ref().into(),
+        Command::Commit => format!("COMMIT; {RESTORE}").into(),
+        Command::Rollback => format!("ROLLBACK; {RESTORE}").into(),
+        Command::RestoreLockTimeout | Command::Query(_) | Command::MustMatch(_) => return None,
+    })
+}
+
+/// `wait_timeout` closes the connection of a frozen process, and so frees its locks. Errors are put
+/// in English, because a driver may drop their numbers, and some can be told apart only by their text.
+fn begin_script(begin: &Begin, capabilities: &Capabilities, token: &CancelToken) -> String {
+    let seconds = begin.idle_limit().as_secs().saturating_add(1).min(2_147_483);
+    let mut script =
+        format!("{SAVE}; SET SESSION autocommit = 0, wait_timeout = {seconds}, lc_messages = 'en_US'");
+    if begin.purpose == Purpose::Sweep {
+        script += ", sql_safe_updates = 0";
+    }
+    if !capabilities.lacks_named_locks {
+        let name = lock_name(token);
+        _ = write!(script, ", @onceward_session = IF(GET_LOCK({name}, 0), {name}, '')");
+        if let Some(claim) = begin.claim {
+            // A name has up to 64 characters, and is shared by all the databases of a server.
+            let id = u128::from_be_bytes(std::array::from_fn(|index| claim.id[index]));
+            let name = format!("CONCAT('onceward-{id:032x}-', CRC32(DATABASE()))");
+            _ = write!(script, ", @onceward_key = {name}, @onceward_has_key = GET_LOCK({name}, 0) <=> 1");
+        }
+    }
+    if let Some(level) = begin.isolation_level() {
+        _ = write!(script, "; SET TRANSACTION {level}");
+    }
+    script + "; START TRANSACTION"
+}
+
+/// The name of the lock that a transaction holds, as a literal.
+fn lock_name(token: &CancelToken) -> String {
+    format!("'onceward-{}'", token.session_id())
+}
+
+/// Stops the statement of the transaction that began with `token`. On another server, it fails.
+pub(crate) fn kill_query(token: &CancelToken) -> String {
+    format!("KILL QUERY IS_USED_LOCK({})", lock_name(token))
+}
+
+/// Finds the server's limits and features, and refuses a setting that cannot work.
+pub(crate) async fn probe(connection: &mut impl Driver) -> Result<Capabilities, DbError> {
+    // `None` if this server has no such variable or function.
+    let mut ask = async |expression: &str| {
+        let query = Command::select(&format!("SELECT CAST({expression} AS SIGNED)"), &[Column::Int]);
+        match run_bare(connection, vec![query]).await {
+            Err(error) if error.kind == DbErrorKind::Unavailable => Err(error),
+            answer => Ok(answer.ok().map(|output| output.number())),
+        }
+    };
+    if ask("@@log_bin AND @@sql_log_bin AND @@binlog_format = 'STATEMENT'").await? == Some(1) {
+        let fix = "with `binlog_format = STATEMENT`, InnoDB refuses the writes that onceward makes at READ COMMITTED. \
+                   Run `SET GLOBAL binlog_format = 'MIXED'`, and put that or ROW in the server's settings";
+        return Err(DbError::new(DbErrorKind::Other, fix));
+    }
+    let name = lock_name(&CancelToken::default());
+    let has_snapshot_isolation = ask("@@innodb_snapshot_isolation").await?.is_some();
+    // Galera has no named locks.
+    let lacks_named_locks = ask(&format!("GET_LOCK({name}, 0) AND RELEASE_LOCK({name})")).await? != Some(1);
+    Ok(Capabilities {
+        packet_limit: ask("@@max_allowed_packet").await?.and_then(|limit| limit.try_into().ok()),
+        lacks_named_locks,
+        cancel_is_unsafe: lacks_named_locks,
+        ignore_snapshot: if has_snapshot_isolation {
+            "SET STATEMENT innodb_snapshot_isolation = OFF FOR "
+        } else {
+            ""
+        },
+        ..Capabilities::default()
+    })
+}

@@ -1,0 +1,140 @@
+//! PostgreSQL's SQL.
+
+use std::{borrow::Cow, fmt::Write, sync::Arc, time::Duration};
+
+use super::{Capabilities, Dialect};
+use crate::{
+    base::DbError,
+    sql::{
+        begin::{Begin, Purpose},
+        command::Command,
+        driver::{Driver, run_bare},
+        migrations,
+        query::{Column, Statement, Value},
+    },
+};
+
+pub(crate) const DIALECT: Dialect = Dialect {
+    migrations: migrations::POSTGRES,
+    single_writer: false,
+    is_remote: true,
+    key_lock: None,
+    now: "(date_part('epoch', statement_timestamp()) * 1000)::bigint",
+    insert_or_skip: ("INSERT INTO", "ON CONFLICT DO NOTHING"),
+    // FOR KEY SHARE lets the lease be renewed during a step. Only FOR UPDATE waits for it.
+    id_after_steps: "(SELECT id FROM {records} WHERE id = $id FOR UPDATE)",
+    step_lock: "FOR KEY SHARE",
+    row_locks: ("FOR UPDATE", "FOR UPDATE SKIP LOCKED"),
+    // COMMIT is already on its way, so a miss has to fail the transaction: it divides by zero.
+    // An upsert finds its row with no scan, where a serializable UPDATE would lock a page of the
+    // index and so conflict with other keys.
+    complete_claim: Some(
+        "INSERT INTO {records} AS r (id, tenant, method, idempotency_key, state, fingerprint, owner, \
+             created_at, lease_until, expires_at, sweep_at) VALUES ($id, $tenant, '', '', '', '', '', 0, 0, 0, 0) \
+             ON CONFLICT (id) DO UPDATE SET state = 'completed', outcome = $outcome, expires_at = {now} + $ttl \
+             RETURNING 1 / (r.owner = $owner)::int",
+    ),
+    // A row is found by its ctid with no index, but each partition of a table has the same ctids.
+    sweep: "WITH due AS (SELECT tableoid, ctid {due}) DELETE FROM {records} \
+                WHERE ctid = ANY (ARRAY (SELECT ctid FROM due)) AND ((tableoid, ctid) IN (SELECT * FROM due)) IS TRUE",
+    count_tables: "SELECT count(to_regclass($name))",
+    row_security: Some("SELECT row_security_active($name)::int::bigint"),
+    count_waiting_commits: Some(
+        "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query_start < now() - interval '1 s'",
+    ),
+};
+
+/// Asks the server for its own limits, and finds out whether statements stay prepared.
+pub(crate) async fn probe(connection: &mut impl Driver) -> Result<Capabilities, DbError> {
+    const PROBE: &str = "SELECT 1 AS onceward_probe";
+    let setting = |name| format!("(SELECT setting::bigint FROM pg_settings WHERE name = '{name}')");
+    let questions = format!(
+        "SELECT (SELECT count(*) FROM pg_prepared_statements WHERE statement = '{PROBE}'), {}, {}, \
+             (current_setting('server_version_num')::int >= 140000 AND version() ~* 'linux')::int::bigint, {}, \
+             (current_setting('synchronous_standby_names') <> '' \
+              AND current_setting('synchronous_commit') NOT IN ('off', 'local'))::int::bigint",
+        setting("statement_timeout"),
+        setting("idle_in_transaction_session_timeout"),
+        setting("lock_timeout"),
+    );
+    // In a transaction, so that a pooler gives both queries to one server connection.
+    let (probe, questions) = (Command::select(PROBE, &[]), Command::select(&questions, &[Column::Int; 6]));
+    let commands = vec![Command::script("BEGIN"), probe, questions, Command::Rollback];
+    let row = run_bare(connection, commands).await?.into_row().unwrap_or_default();
+    let positive = |index| match row.get(index) {
+        Some(Some(Value::Int(number @ 1..))) => Some(number.unsigned_abs()),
+        _ => None,
+    };
+    Ok(Capabilities {
+        caches_statements: positive(0).is_some(),
+        // A pooler could prepare the query on one server connection, and run it on another.
+        reads_without_transaction: positive(0).is_some(),
+        // With no cache there is likely a pooler. Drivers hang up as soon as they have sent a cancel
+        // request, and that can crash PgBouncer 1.18 for all its clients.
+        cancel_is_unsafe: positive(0).is_none(),
+        statement_limit: positive(1).map(Duration::from_millis),
+        idle_limit: positive(2).map(Duration::from_millis),
+        checks_client: positive(3).is_some(),
+        lock_limit: positive(4).map(Duration::from_millis),
+        replicates_synchronously: positive(5).is_some(),
+        ..Capabilities::default()
+    })
+}
+
+/// Puts `$tenant` in the setting `name`, which has been checked, until the transaction ends.
+pub(crate) fn set_tenant(name: &str) -> Arc<Statement> {
+    Statement::new(&format!("SELECT set_config('{name}', $tenant, true)"), "", &[Column::Text])
+}
+
+/// Whether a COMMIT that fails with this SQLSTATE has certainly rolled back. A deferred trigger runs within
+/// COMMIT, and can raise any code. Only the classes that tell of a failing connection or server leave it open.
+pub(crate) fn is_rollback(sqlstate: &str) -> bool {
+    !["08", "40003", "53", "57", "58", "XX"].iter().any(|class| sqlstate.starts_with(class))
+}
+
+/// The SQL of a command that has no parameters.
+pub(crate) fn script<'a>(command: &'a Command, capabilities: &Capabilities) -> Option<Cow<'a, str>> {
+    Some(match command {
+        Command::Begin(begin) => begin_script(begin, capabilities).into(),
+        Command::Script(script) => script.as_ref().into(),
+        Command::RestoreLockTimeout => {
+            format!("SET LOCAL lock_timeout={}", capabilities.lock_limit.unwrap_or_default().as_millis())
+                .into()
+        }
+        Command::Commit => "COMMIT".into(),
+        Command::Rollback => "ROLLBACK".into(),
+        Command::Query(_) | Command::MustMatch(_) => return None,
+    })
+}
+
+/// Every setting is local to the transaction, so nothing is left on a connection that a pooler shares.
+fn begin_script(begin: &Begin, capabilities: &Capabilities) -> String {
+    let mut script = format!("BEGIN {}", begin.isolation_level().unwrap_or_default());
+    let mut limit = |name: &str, ours: Duration, theirs: Option<Duration>| {
+        if theirs.is_none_or(|theirs| ours < theirs) {
+            _ = write!(script, ";SET LOCAL {name}={}", ours.as_millis().clamp(1, i32::MAX as u128));
+        }
+    };
+    limit("idle_in_transaction_session_timeout", begin.idle_limit(), capabilities.idle_limit);
+    if let Some(ours) = begin.statement_limit() {
+        limit("statement_timeout", ours, capabilities.statement_limit);
+    }
+    if begin.claim.is_some_and(|claim| !claim.may_wait) {
+        limit("lock_timeout", Duration::from_millis(5), capabilities.lock_limit);
+    }
+    if capabilities.checks_client {
+        limit("client_connection_check_interval", Duration::from_millis(250), None);
+    }
+    // A plan that was made while the table was tiny is kept, and would scan it once it is large.
+    script += match begin.purpose {
+        Purpose::Handler => "",
+        Purpose::Read | Purpose::Write | Purpose::Lease => ";SET LOCAL enable_seqscan=off",
+        // With stale statistics, each batch could also read every due record, to sort them.
+        Purpose::Sweep => {
+            ";SET LOCAL enable_seqscan=off;SET LOCAL enable_bitmapscan=off;SET LOCAL onceward.sweep='on'"
+        }
+        // The key is "onceward" in ASCII.
+        Purpose::Migrate => ";SELECT pg_advisory_xact_lock(8029464473093894756)",
+    };
+    script
+}

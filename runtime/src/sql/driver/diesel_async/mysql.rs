@@ -1,0 +1,91 @@
+//! MySQL and MariaDB, one command at a time.
+
+use std::sync::{Arc, LazyLock};
+
+use diesel_async::SimpleAsyncConnection;
+
+use super::query::send;
+use crate::{
+    base::{BoxError, DbError, DbErrorKind},
+    sql::{
+        cancel::CancelToken,
+        command::{ANSWER_LIMIT, BatchOutput, Command, Output, within},
+        dialect::{Capabilities, Dialect, mysql},
+        driver::{Cancel, Connection, Depth, Driver},
+        query::{Column, Statement, Value},
+    },
+};
+
+static ECHO: LazyLock<Arc<Statement>> =
+    LazyLock::new(|| Statement::new("SELECT CAST($number AS SIGNED)", "", &[Column::Int]));
+
+async fn kill_query<C: SimpleAsyncConnection + 'static>(cancel: Cancel<'_, C>) -> Result<(), BoxError> {
+    Ok(cancel.pool.connect().await?.batch_execute(&mysql::kill_query(cancel.token)).await?)
+}
+
+/// The two connection types share their code, but no trait that we could name.
+macro_rules! driver {
+    ($connection:ty) => {
+        impl Connection for $connection {}
+
+        impl Driver for $connection {
+            const DIALECT: &'static Dialect = &mysql::DIALECT;
+
+            async fn probe_server(&mut self) -> Result<Capabilities, DbError> {
+                mysql::probe(self).await
+            }
+
+            async fn run_batch(
+                &mut self,
+                commands: Vec<Command>,
+                capabilities: &Capabilities,
+                token: &CancelToken,
+            ) -> Result<BatchOutput, DbError> {
+                let mut batch = BatchOutput::default();
+                for command in &commands {
+                    if let Command::Query(query) | Command::MustMatch(query) = command {
+                        batch.add(command, send(self, query).await?)?;
+                    }
+                    // Once anyone drops a statement halfway, each answer belongs to the statement
+                    // before. Nothing that a transaction heard is trusted until an echo comes back.
+                    if let Command::Commit | Command::Rollback = command {
+                        let number = Value::Int(fastrand::i64(..));
+                        let echo = send(self, &ECHO.bind(|_| number.clone())).await?;
+                        if !matches!(echo, Output::Rows(rows) if rows == [[Some(number)]]) {
+                            let why = "a statement was dropped before its answer came";
+                            return Err(DbError::new(DbErrorKind::Broken, why));
+                        }
+                    }
+                    if let Some(script) = mysql::script(command, capabilities, token) {
+                        let limit = matches!(command, Command::Begin(_)).then_some(ANSWER_LIMIT);
+                        let answer = within(limit, self.batch_execute(&script)).await?;
+                        answer.map_err(|error| command.failed_with(error.into()))?;
+                    }
+                }
+                Ok(batch)
+            }
+
+            async fn interrupt(&mut self, cancel: Option<Cancel<'_, Self>>) -> bool {
+                if let Some(cancel) = cancel
+                    && let Err(error) = kill_query(cancel).await
+                {
+                    tracing::debug!(%error, "the statement could not be cancelled");
+                }
+                false
+            }
+
+            fn depth(&mut self) -> Depth {
+                super::depth(self)
+            }
+
+            fn set_depth(&mut self, depth: Depth) {
+                super::set_depth(self, depth);
+            }
+        }
+    };
+}
+
+#[cfg(feature = "mysql")]
+driver!(diesel_async::AsyncMysqlConnection);
+#[cfg(feature = "mariadb")]
+driver!(diesel_async::AsyncMariadbConnection);

@@ -1,0 +1,79 @@
+//! What onceward needs of a client library: to send commands, to stop one, and to sort its errors into kinds.
+
+#[cfg(feature = "_diesel")]
+mod diesel_async;
+
+use super::{
+    cancel::CancelToken,
+    command::{BatchOutput, Command},
+    dialect::{Capabilities, Dialect},
+    pool::PoolAdapter,
+};
+use crate::base::DbError;
+
+/// A diesel-async connection that onceward can keep its records on.
+///
+/// | Feature | Connection |
+/// |---|---|
+/// | `postgres` | `AsyncPgConnection` |
+/// | `sqlite`, `sqlite-system` | `SyncConnectionWrapper<SqliteConnection>` |
+/// | `mysql` | `AsyncMysqlConnection` |
+/// | `mariadb` | `AsyncMariadbConnection` |
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a database connection that onceward supports",
+    note = "use a diesel-async connection, and turn on its feature of onceward: `postgres`, `sqlite`, `mysql` or `mariadb`"
+)]
+pub trait Connection: Driver {}
+
+/// The part of [`Connection`] that users cannot name, and so cannot implement.
+pub trait Driver: Sized + Send + 'static {
+    const DIALECT: &'static Dialect;
+
+    /// Calls the dialect's `probe`, once, as the runtime is built.
+    fn probe_server(&mut self) -> impl Future<Output = Result<Capabilities, DbError>> + Send;
+
+    /// Runs `commands` in order, in as few round trips as it can. After one that fails, none of the
+    /// others has any effect but to end the transaction.
+    fn run_batch(
+        &mut self,
+        commands: Vec<Command>,
+        capabilities: &Capabilities,
+        token: &CancelToken,
+    ) -> impl Future<Output = Result<BatchOutput, DbError>> + Send;
+
+    /// Deals with a statement that nobody waits for any more, and tells whether the connection can
+    /// still be rolled back and used. Without `cancel`, the statement is left to run.
+    fn interrupt(&mut self, cancel: Option<Cancel<'_, Self>>) -> impl Future<Output = bool> + Send;
+
+    /// How deep in transactions the library takes the connection to be.
+    fn depth(&mut self) -> Depth;
+
+    /// Keeps the library in step with the BEGIN and COMMIT that we send, so that a handler's own
+    /// transaction nests as a savepoint, and the pool knows a connection that is not fit to lend.
+    fn set_depth(&mut self, depth: Depth);
+}
+
+/// What a driver may need to cancel a statement.
+pub struct Cancel<'a, C> {
+    /// Where to get a second connection.
+    pub(super) pool: &'a dyn PoolAdapter<C>,
+    /// What the statement's transaction was begun with.
+    pub(super) token: &'a CancelToken,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    Idle,
+    /// In one transaction, and no savepoint of the library's.
+    Open,
+    /// Deeper, or in an error that the library cannot get out of.
+    Unfit,
+}
+
+/// Runs `commands` outside any session, assuming nothing of the server.
+pub(super) async fn run_bare(
+    connection: &mut impl Driver,
+    commands: Vec<Command>,
+) -> Result<BatchOutput, DbError> {
+    connection.run_batch(commands, &Capabilities::default(), &CancelToken::default()).await
+}

@@ -1,0 +1,52 @@
+//! What onceward needs of a connection pool. Each driver adapts its own pools to this.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::BoxFuture;
+
+use super::Connection;
+use crate::base::BoxError;
+
+/// The longest that opening a connection may take.
+pub(super) const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+
+/// A diesel-async pool: `deadpool::Pool<C>` or `bb8::Pool<C>`, each behind the feature of that name.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a pool that onceward can use",
+    note = "use a diesel-async pool, and turn on onceward's features for the pool (`deadpool` or `bb8`) and the engine"
+)]
+pub trait Pool: IntoAdapter<<Self as Pool>::Connection> {
+    /// The type of the pool's connections, which is the type that handlers take.
+    type Connection: Connection;
+}
+
+pub trait IntoAdapter<C>: Send + Sync + 'static {
+    fn into_adapter(self) -> Arc<dyn PoolAdapter<C>>;
+}
+
+pub trait PoolAdapter<C>: Send + Sync + 'static {
+    /// Waits for as long as the pool is busy. Dropping the future costs the pool nothing.
+    fn borrow(self: Arc<Self>) -> BoxFuture<'static, Result<Borrowed<C>, BoxError>>;
+
+    /// The most connections that it will hold.
+    fn max_size(&self) -> usize;
+
+    /// Whether a connection is free at this moment.
+    fn has_idle(&self) -> bool;
+
+    /// Closes the connections that are free at this moment.
+    fn close_idle(&self);
+
+    /// A connection from the pool's manager, outside its size. deadpool's hooks do not see it.
+    fn connect(&self) -> BoxFuture<'_, Result<C, BoxError>>;
+}
+
+/// A connection that goes back to its pool when it is dropped.
+pub type Borrowed<C> = Box<dyn Pooled<C>>;
+
+pub trait Pooled<C>: Send {
+    fn connection(&mut self) -> &mut C;
+
+    /// Closes the connection now, which ends its transaction and frees its locks.
+    fn discard(self: Box<Self>);
+}

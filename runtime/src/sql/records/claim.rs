@@ -1,0 +1,113 @@
+//! Trying to claim a key until it is ours, or a live record is in the way.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::{SqlStore, found::Found};
+use crate::{
+    base::{DbError, DbErrorKind},
+    sql::{
+        begin::Begin,
+        driver::Connection,
+        query::{Query, Value},
+        session::Session,
+    },
+    store::{Claim, Claimed, Owner, Record, State},
+};
+
+impl<C: Connection> SqlStore<C> {
+    /// Repeats `try_claim`, which is given the owner to take over from, if any. The call's deadline bounds
+    /// the loop. `own` begins the short transactions that are needed between tries.
+    pub(super) async fn claim_until_decided<T, F>(
+        &self,
+        claim: &Claim,
+        mut replacing: Option<Owner>,
+        own: &Begin,
+        try_claim: impl Fn(Option<Owner>) -> F,
+    ) -> Result<Claimed<T>, DbError>
+    where
+        F: Future<Output = Result<Claimed<T, Found>, DbError>>,
+    {
+        let mut rounds = 0;
+        loop {
+            match try_claim(replacing).await {
+                Ok(Claimed::Won(won)) => return Ok(Claimed::Won(won)),
+                Ok(Claimed::Lost(Found::Live(record)))
+                    if self.is_safe_to_show(claim, &record, own).await? =>
+                {
+                    return Ok(Claimed::Lost(record));
+                }
+                Ok(Claimed::Lost(found)) => {
+                    if let Found::Expired { may_be_unfinished } = found {
+                        self.delete_expired(claim, may_be_unfinished, own).await?;
+                    }
+                    replacing = None;
+                }
+                // PostgreSQL above READ COMMITTED fails the loser's claim, InnoDB deadlocks the
+                // waiters of a winner that rolls back, and a claim that may not wait times out.
+                Err(error) if error.kind == DbErrorKind::Conflict => {}
+                Err(error) => return Err(error),
+            }
+            rounds += 1;
+            if rounds > 2 {
+                sleep(Duration::from_millis(fastrand::u64(1..=rounds.min(100)))).await;
+            }
+        }
+    }
+
+    /// The write that makes the record `claim`'s, in `state`. It counts one row if the claim wins.
+    pub(super) fn write_claim(&self, claim: &Claim, replacing: Option<Owner>, state: &str) -> Query {
+        let state = ("state", Value::text(state));
+        match replacing {
+            None => self.statements.insert.of(claim, &[state]),
+            Some(owner) => {
+                self.statements.take_over.of(claim, &[state, ("replacing", Value::blob(owner.as_bytes()))])
+            }
+        }
+    }
+
+    /// The live record of a key that this process has seen lately, and that is therefore likely a retry's.
+    /// One statement finds it, where a claim that loses takes a whole transaction.
+    pub(super) async fn read_if_recent(
+        &self,
+        session: &mut Session<C>,
+        claim: &Claim,
+    ) -> Result<Option<Record>, DbError> {
+        if !self.recent_keys.as_ref().is_some_and(|recent| recent.note(claim.key())) {
+            return Ok(None);
+        }
+        Ok(Found::from(session.read_without_transaction(self.statements.read.of(claim, &[])).await?).live())
+    }
+
+    /// It is a transaction of its own. In the handler's, a DELETE that a sweep has beaten would leave
+    /// InnoDB with a lock on the gap where the record was.
+    async fn delete_expired(
+        &self,
+        claim: &Claim,
+        may_be_unfinished: bool,
+        own: &Begin,
+    ) -> Result<(), DbError> {
+        if may_be_unfinished {
+            self.report_if_unfinished(claim).await?;
+        }
+        match self.database.run(own.clone(), self.statements.delete_expired.of(claim, &[])).await {
+            Err(error) if error.kind != DbErrorKind::Conflict => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// With `synchronous_replays`, waits until the record of a completed call is replicated. Returns
+    /// `false` if the record has gone meanwhile.
+    ///
+    /// A commit becomes visible without its standby's answer if the primary restarts. Locking the record
+    /// writes to the log behind that commit, so our own commit waits for the standby to have both.
+    async fn is_safe_to_show(&self, claim: &Claim, record: &Record, own: &Begin) -> Result<bool, DbError> {
+        if !self.synchronous_replays || !matches!(record.state, State::Completed { .. }) {
+            return Ok(true);
+        }
+        let lock = self.statements.lock_shared.of(claim, &[("holder", Value::blob(record.owner.as_bytes()))]);
+        let locked = self.database.run(own.clone(), lock).await;
+        Ok(!locked.map_err(|error| error.after_earlier_run(true))?.rows.is_empty())
+    }
+}

@@ -1,0 +1,60 @@
+//! Idempotency records in the application's database.
+//!
+//! A key is claimed in one of two ways: in the handler's own transaction ([`transactional`]), or in a
+//! transaction that commits before the handler runs ([`reserve`]). Both repeat the loop in [`claim`].
+
+mod claim;
+mod found;
+mod lock_waits;
+mod recent_keys;
+mod reserve;
+pub(super) mod statements;
+mod sweep;
+mod transactional;
+
+use std::sync::Arc;
+
+pub(crate) use self::reserve::{AnySqlStore, Phase};
+use self::{lock_waits::LockWaits, recent_keys::RecentKeys, statements::Statements};
+use super::{Connection, Database, SetupError, SqlOptions, pool::PoolAdapter, schema::Schema};
+
+pub(crate) struct SqlStore<C> {
+    pub(crate) database: Arc<Database<C>>,
+    statements: Statements,
+    lock_waits: LockWaits,
+    /// Present if a record can be read with no transaction.
+    recent_keys: Option<RecentKeys>,
+    /// Whether a call's outcome is given to a retry only once it has been replicated.
+    synchronous_replays: bool,
+    /// Why a sweep would miss records, if it would.
+    pub(crate) sweep_obstacle: Option<String>,
+    /// Whether row-level security may hide a record's steps, with no tenant setting to get past it.
+    hides_steps: bool,
+}
+
+impl<C: Connection> SqlStore<C> {
+    /// Creates the tables if `options` ask for that, and checks that they can be used.
+    pub(crate) async fn open(pool: Arc<dyn PoolAdapter<C>>, options: SqlOptions) -> Result<Self, SetupError> {
+        let database = Database::open(&pool, options.tenant_setting.as_deref()).await?;
+        let (capabilities, sets_tenant) = (&database.capabilities, database.set_tenant.is_some());
+        if options.synchronous_replays && !capabilities.replicates_synchronously {
+            tracing::warn!(
+                "`synchronous_replays` has no standby to wait for: set `synchronous_standby_names`, and keep \
+                 `synchronous_commit` on"
+            );
+        }
+        let schema = Schema::new(&database, options.schema.as_deref());
+        schema.bring_up_to_date(options.migrate).await?;
+        let statements = Statements::new(C::DIALECT, capabilities, &schema.prefix);
+        Ok(Self {
+            sweep_obstacle: schema.sweep_obstacle(&statements).await?,
+            hides_steps: !sets_tenant && schema.has_row_security("onceward_steps").await?,
+            statements,
+            lock_waits: LockWaits::new(pool.max_size()),
+            // The tenant can be set only in a transaction.
+            recent_keys: (capabilities.reads_without_transaction && !sets_tenant).then(RecentKeys::new),
+            synchronous_replays: options.synchronous_replays,
+            database: database.clone(),
+        })
+    }
+}

@@ -1,0 +1,163 @@
+//! Reservations and their steps. This makes the database a [`Store`], each of whose operations is one
+//! short transaction.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+use super::{SqlStore, found::Found, statements::Statements};
+use crate::{
+    base::{DbError, MAX_DURATION},
+    sql::{
+        begin::{Begin, Purpose},
+        driver::Connection,
+        query::{Query, Value},
+        transaction::Transaction,
+    },
+    store::{Claim, Claimed, Owner, Record, RecordKey, Store, StoreError},
+};
+
+/// A [`SqlStore`] of any connection type. Unlike other stores, it has a pool to queue for.
+#[async_trait]
+pub(crate) trait AnySqlStore: Store {
+    /// [`Store::reserve`], with a limit on the wait in the pool's queue. It reports each [`Phase`] that it enters.
+    async fn queue_and_reserve(
+        &self,
+        claim: &Claim,
+        replacing: Option<Owner>,
+        queue_timeout: Duration,
+        report: &(dyn Fn(Phase) + Sync),
+    ) -> Result<Claimed<()>, DbError>;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Phase {
+    /// Nothing has been written, so giving up leaves nothing behind.
+    Waiting,
+    /// The reservation may commit, even if we give up.
+    Writing,
+}
+
+#[async_trait]
+impl<C: Connection> AnySqlStore for SqlStore<C> {
+    async fn queue_and_reserve(
+        &self,
+        claim: &Claim,
+        replacing: Option<Owner>,
+        queue_timeout: Duration,
+        report: &(dyn Fn(Phase) + Sync),
+    ) -> Result<Claimed<()>, DbError> {
+        let begin = &begin(Purpose::Write, claim).with_queue_timeout(queue_timeout);
+        let try_claim = |replacing: Option<Owner>| async move {
+            report(Phase::Waiting);
+            let mut session = self.database.check_out(begin).await?;
+            if replacing.is_none()
+                && let Some(record) = self.read_if_recent(&mut session, claim).await?
+            {
+                return Ok(Claimed::Lost(Found::Live(record)));
+            }
+            report(Phase::Writing);
+            let write = self.write_claim(claim, replacing, "reserved");
+            if session.begin(begin.clone()).queue(write).commit().await?.count == 1 {
+                return Ok(Claimed::Won(()));
+            }
+            let read =
+                session.begin(begin.clone()).queue(self.statements.read.of(claim, &[])).roll_back().await?;
+            report(Phase::Waiting);
+            Ok(Claimed::Lost(read.into()))
+        };
+        self.claim_until_decided(claim, replacing, begin, try_claim).await
+    }
+}
+
+#[async_trait]
+impl<C: Connection> Store for SqlStore<C> {
+    async fn reserve(&self, claim: &Claim, replacing: Option<Owner>) -> Result<Option<Record>, StoreError> {
+        Ok(match self.queue_and_reserve(claim, replacing, MAX_DURATION, &drop).await? {
+            Claimed::Won(()) => None,
+            Claimed::Lost(record) => Some(record),
+        })
+    }
+
+    async fn renew(&self, claim: &Claim) -> Result<bool, StoreError> {
+        self.update(claim, [self.statements.renew.of(claim, &[])]).await
+    }
+
+    async fn complete(&self, claim: &Claim, outcome: Bytes) -> Result<bool, StoreError> {
+        self.update(claim, [self.statements.complete.of(claim, &[("outcome", Value::Blob(outcome))])]).await
+    }
+
+    async fn release(&self, claim: &Claim) -> Result<bool, StoreError> {
+        let Statements { release, lock, release_or_retain, .. } = &self.statements;
+        match claim.retention {
+            None => self.update(claim, [release.of(claim, &[])]).await,
+            Some(_) => self.update(claim, [lock.of(claim, &[]), release_or_retain.of(claim, &[])]).await,
+        }
+    }
+
+    async fn free(&self, claim: &Claim) -> Result<bool, StoreError> {
+        self.update(claim, [self.statements.free.of(claim, &[])]).await
+    }
+
+    async fn get(&self, key: &RecordKey) -> Result<Option<Record>, StoreError> {
+        let read = self.statements.read.bind(|_| Value::blob(key.id()));
+        Ok(Found::from(self.database.run(Begin::own(Purpose::Read, key.tenant()), read).await?).live())
+    }
+
+    async fn forget(&self, key: &RecordKey) -> Result<bool, StoreError> {
+        let forget = self.statements.forget.bind(|_| Value::blob(key.id()));
+        Ok(self.database.run(Begin::own(Purpose::Write, key.tenant()), forget).await?.count == 1)
+    }
+
+    async fn sweep(&self) -> Result<u64, StoreError> {
+        match &self.sweep_obstacle {
+            Some(obstacle) => Err(StoreError::new(obstacle.clone())),
+            None => Ok(self.sweep_records().await?),
+        }
+    }
+
+    fn max_outcome_bytes(&self) -> usize {
+        // PostgreSQL and SQLite take a gigabyte. The rest of the row needs room too.
+        self.database.capabilities.packet_limit.unwrap_or(1_000_000_000).saturating_sub(1024)
+    }
+}
+
+impl<C: Connection> SqlStore<C> {
+    /// Runs `queries` as one transaction, and says whether its write found the record.
+    async fn update<const N: usize>(&self, claim: &Claim, queries: [Query; N]) -> Result<bool, StoreError> {
+        let mut session = self.database.session(begin(Purpose::Lease, claim)).await?;
+        for query in queries {
+            session.queue(query);
+        }
+        Ok(session.commit().await?.count == 1)
+    }
+
+    /// The stored result of a step.
+    ///
+    /// It is read in a transaction of its own. In a serializable step, the read would lock the part of
+    /// the index where other keys write their steps, and those steps would conflict with this one.
+    pub(crate) async fn find_step(&self, claim: &Claim, name: &str) -> Result<Option<Bytes>, DbError> {
+        let find = self.statements.find_step.of(claim, &[("name", Value::text(name))]);
+        let found = self.database.run(Begin::own(Purpose::Read, claim.key().tenant()), find).await;
+        let row = found.map_err(DbError::ignoring_commit)?.into_row();
+        Ok(row.map(|row| if let [Some(Value::Blob(result))] = &*row { result.clone() } else { Bytes::new() }))
+    }
+
+    /// Stores a step's result in the step's transaction, and says whether the reservation is still `claim`'s.
+    pub(crate) async fn save_step(
+        &self,
+        tx: &mut Transaction<C>,
+        claim: &Claim,
+        name: &str,
+        result: Bytes,
+    ) -> Result<bool, DbError> {
+        let values = [("name", Value::text(name)), ("result", Value::Blob(result))];
+        Ok(tx.check_and_write(self.statements.save_step.of(claim, &values)).await? == 1)
+    }
+}
+
+/// A frozen process must not keep its locks for much longer than its lease.
+fn begin(purpose: Purpose, claim: &Claim) -> Begin {
+    Begin::own(purpose, claim.key().tenant()).idle_at_most(claim.lease().max(Duration::from_secs(1)))
+}

@@ -1,0 +1,134 @@
+//! Claiming a key inside the handler's own transaction, and storing its outcome there.
+
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
+
+use bytes::Bytes;
+
+use super::{SqlStore, found::Found};
+use crate::{
+    base::{DbError, DbErrorKind},
+    sql::{
+        begin::{Begin, KeyClaim, Purpose},
+        command::Command,
+        driver::Connection,
+        query::Value,
+        session::Session,
+        transaction::{SAVEPOINT, Transaction},
+    },
+    store::{Claim, Claimed, Owner, Record, State},
+};
+
+impl<C: Connection> SqlStore<C> {
+    /// Begins a transaction and claims a key in it, or finds a record in the way. With `undoable`,
+    /// the handler's work can later be undone apart from the claim.
+    pub(crate) async fn begin_and_claim(
+        &self,
+        claim: &Claim,
+        replacing: Option<Owner>,
+        begin: Begin,
+        undoable: bool,
+    ) -> Result<Claimed<Transaction<C>>, DbError> {
+        let mut own = Begin::own(Purpose::Write, claim.key().tenant()).idle_at_most(begin.idle_limit());
+        own.queue_timeout = begin.queue_timeout;
+        let tries = Tries { store: self, claim, begin, own, undoable, has_met_duplicate: false.into() };
+        let decided =
+            self.claim_until_decided(claim, replacing, &tries.own, |owner| tries.try_claim(owner)).await;
+        decided.map_err(|error| error.after_earlier_run(tries.has_met_duplicate.load(Relaxed)))
+    }
+
+    /// Stores the outcome in the claim, in one batch with the COMMIT, which fails if the claim is gone.
+    pub(crate) fn complete_at_commit(&self, tx: &mut Transaction<C>, claim: &Claim, outcome: Bytes) {
+        tx.check_with(self.statements.complete_claim.of(claim, &[("outcome", Value::Blob(outcome))]));
+    }
+}
+
+/// One call's tries at claiming its key.
+struct Tries<'a, C> {
+    store: &'a SqlStore<C>,
+    claim: &'a Claim,
+    /// Begins the handler's transaction.
+    begin: Begin,
+    /// Begins a transaction of our own, which queues for its connection as the handler's would.
+    own: Begin,
+    undoable: bool,
+    /// Whether a try has found the key in another call's open transaction.
+    has_met_duplicate: AtomicBool,
+}
+
+impl<C: Connection> Tries<'_, C> {
+    async fn try_claim(&self, replacing: Option<Owner>) -> Result<Claimed<Transaction<C>, Found>, DbError> {
+        let Self { store, claim, .. } = *self;
+        if let Some(owner) = replacing
+            && let Claimed::Lost(found) = self.evict(owner).await?
+        {
+            return Ok(Claimed::Lost(found));
+        }
+        let has_met_duplicate = self.has_met_duplicate.load(Relaxed);
+        let permit = if has_met_duplicate { store.lock_waits.permit_or_pause().await } else { None };
+        let mut session = store.database.check_out(&self.begin).await?;
+        if replacing.is_none()
+            && let Some(record) = store.read_if_recent(&mut session, claim).await?
+        {
+            return Ok(Claimed::Lost(Found::Live(record)));
+        }
+
+        // Trying for a named lock costs nothing, so with one, a first try never waits.
+        let permit = permit.or_else(|| C::DIALECT.key_lock.is_none().then(|| store.lock_waits.permit())?);
+        let may_wait = permit.is_some() || C::DIALECT.single_writer;
+        self.queue_claim(&mut session, replacing, may_wait);
+        let sent = session.flush().await;
+        drop(permit);
+        if !may_wait && sent.as_ref().is_err_and(|error| error.kind == DbErrorKind::Conflict) {
+            self.has_met_duplicate.store(true, Relaxed);
+        }
+        if sent?.count == 1 {
+            return Ok(Claimed::Won(Transaction::new(session)));
+        }
+        // A statement of its own, to see a duplicate that committed while the claim waited.
+        let found = Found::from(session.queue(store.statements.read.of(claim, &[])).roll_back().await?);
+        self.has_met_duplicate.fetch_or(matches!(found, Found::Nothing), Relaxed);
+        Ok(Claimed::Lost(found))
+    }
+
+    /// Queues the BEGIN of the handler's transaction, and the claim.
+    fn queue_claim(&self, session: &mut Session<C>, replacing: Option<Owner>, may_wait: bool) {
+        let mut begin = self.begin.clone();
+        begin.claim = Some(KeyClaim { id: *self.claim.key().id(), may_wait });
+        session.begin(begin);
+        let write = self.store.write_claim(self.claim, replacing, "spent");
+        match (&C::DIALECT.key_lock, may_wait) {
+            (Some(lock), true) => session.queue(Command::script(lock.wait)).queue(write),
+            (None, false) => session.queue(write).queue(Command::RestoreLockTimeout),
+            _ => session.queue(write),
+        };
+        if self.undoable {
+            session.queue(SAVEPOINT);
+        }
+    }
+
+    /// Ends the reservation that `owner` left when the method was in reserve mode, so that a
+    /// transactional handler can take the key over.
+    ///
+    /// It is a transaction of its own. Above READ COMMITTED, the handler's would take its snapshot
+    /// before waiting for a step that is committing, and then would not see that step.
+    async fn evict(&self, owner: Owner) -> Result<Claimed<(), Found>, DbError> {
+        let (claim, statements) = (self.claim, &self.store.statements);
+        let evict = statements.evict.of(claim, &[("replacing", Value::blob(owner.as_bytes()))]);
+        let mut session = self.store.database.session(self.own.clone()).await?;
+        let output = session.queue(evict).queue(statements.count_steps.of(claim, &[])).flush().await?;
+        let spent =
+            || Record::new(State::Spent, claim.fingerprint().clone(), owner, Duration::ZERO, claim.ttl());
+        let found = match (output.count, output.number()) {
+            (1, 0) => return session.commit().await.map(|_| Claimed::Won(())),
+            // Part of the effect has committed in steps, and this handler would do all of it again.
+            (1, _) => Found::Live(spent()),
+            // The record has changed, and the next try will read it.
+            _ => Found::Nothing,
+        };
+        session.abort().await;
+        Ok(Claimed::Lost(found))
+    }
+}

@@ -1,0 +1,82 @@
+//! onceward's tables, as start-up finds them: where they are, at which version ([`migrate`]), and what
+//! [`row_security`] hides in them.
+
+mod migrate;
+mod row_security;
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    Begin, Connection, Database,
+    begin::Purpose,
+    query::{Column, Statement, Value},
+};
+use crate::base::{DbError, InvalidSetting};
+
+/// What the runtime's builder says about the database.
+#[derive(Clone, Default)]
+pub(crate) struct SqlOptions {
+    pub(crate) migrate: bool,
+    /// These three are for PostgreSQL alone.
+    pub(crate) schema: Option<String>,
+    pub(crate) tenant_setting: Option<String>,
+    pub(crate) synchronous_replays: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SetupError {
+    #[error("cannot use the database: {0}")]
+    Database(#[from] DbError),
+    #[error(
+        "onceward's tables are missing or out of date: call `.migrate()` on the builder, or run the SQL in \
+         `onceward::migrations` with your own tool"
+    )]
+    Missing,
+    #[error(
+        "onceward's tables are at version {found}, and this release knows versions up to {known}: \
+         upgrade onceward to the release that migrated them"
+    )]
+    Newer { found: usize, known: usize },
+    #[error(
+        "the database was not ready after {0:?}: another session may be holding a lock on onceward's tables"
+    )]
+    TimedOut(Duration),
+}
+
+impl SqlOptions {
+    pub(crate) fn check(&self) -> Result<(), InvalidSetting> {
+        let is_name = |name: &String| (1..=63).contains(&name.len()) && !name.contains('\0');
+        InvalidSetting::unless(self.schema.as_ref().is_none_or(is_name), "schema", "be 1 to 63 bytes")?;
+        let is_word = |word: &str| {
+            word.starts_with(|c: char| !c.is_ascii_digit())
+                && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        };
+        let is_setting = |name: &String| name.contains('.') && name.split('.').all(is_word);
+        let rule = "be a name with a dot in it, such as `app.tenant`";
+        InvalidSetting::unless(self.tenant_setting.as_ref().is_none_or(is_setting), "tenant_setting", rule)
+    }
+}
+
+pub(super) struct Schema<'a, C> {
+    database: &'a Arc<Database<C>>,
+    /// What goes before a table's name: nothing, or the schema's quoted name and a dot.
+    pub(super) prefix: String,
+}
+
+impl<'a, C: Connection> Schema<'a, C> {
+    pub(super) fn new(database: &'a Arc<Database<C>>, name: Option<&str>) -> Self {
+        let prefix = name.map_or_else(String::new, |name| format!("\"{}\".", name.replace('"', "\"\"")));
+        Self { database, prefix }
+    }
+
+    /// Reads one number, with `name` as the query's `$name`.
+    async fn number(&self, sql: &str, name: &str) -> Result<i64, DbError> {
+        let query = Statement::new(sql, &self.prefix, &[Column::Int]).bind(|_| Value::text(name));
+        Ok(self.database.limited(self.database.run(Begin::own(Purpose::Read, ""), query)).await?.number())
+    }
+
+    /// Whether `sql` gives a number above zero for `table`.
+    async fn holds_for(&self, sql: &str, table: &str) -> Result<bool, DbError> {
+        Ok(self.number(sql, &format!("{}{table}", self.prefix)).await? > 0)
+    }
+}
