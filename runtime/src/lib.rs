@@ -23,23 +23,14 @@
 //! | `redis-cluster`, `redis-sentinel` | the same, on Redis Cluster or under Sentinel |
 //! | `metrics` | counters and a histogram, through the `metrics` crate |
 
-// In the order of the layers: each imports only from those before it.
 mod base;
-
-mod exec;
-
-pub mod store;
-
-mod policy;
-
-mod sql;
-
 mod dedup;
-
+mod exec;
 mod grpc;
-
+mod policy;
 mod runtime;
-
+mod sql;
+pub mod store;
 pub mod testing;
 
 #[doc(hidden)]
@@ -49,24 +40,16 @@ pub mod __private;
 pub use async_trait::async_trait;
 pub use onceward_macros::service;
 
+pub use self::base::{Effect, Error, InvalidSetting, Reason, Refusal, Result};
+pub use self::dedup::Reservation;
+pub use self::grpc::client::{CallError, Client, ClientBuilder, ResponseExt, with_key};
+pub use self::grpc::server::{Call, RequestExt, Wrapped};
+pub use self::grpc::spec::Method;
 #[cfg(feature = "redis")]
 pub use self::policy::limit::{Fallback, RedisLimiter};
-pub use self::{
-    base::{Effect, Error, InvalidSetting, Reason, Refusal, Result},
-    dedup::Reservation,
-    grpc::{
-        client::{CallError, Client, ClientBuilder, ResponseExt, with_key},
-        server::{
-            Wrapped,
-            call::{Call, RequestExt},
-        },
-        spec::Method,
-    },
-    policy::{
-        breaker::{Breaker, Circuit, CircuitBreaker, Verdict},
-        limit::{Admission, Algorithm, LimitRequest, Limiter, RateLimit, RateLimiter},
-        retry::{Retrier, Retry, RetryError},
-    },
-    runtime::{BuildError, Runtime, RuntimeBuilder},
-    sql::{Connection, NoDatabase, Pool, migrations},
+pub use self::policy::{
+    Admission, Algorithm, Breaker, Circuit, CircuitBreaker, LimitRequest, Limiter, RateLimit, RateLimiter,
+    Retrier, Retry, RetryError, Verdict,
 };
+pub use self::runtime::{BuildError, Runtime, RuntimeBuilder};
+pub use self::sql::{Connection, NoDatabase, Pool, migrations};

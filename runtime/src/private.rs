@@ -11,19 +11,15 @@ pub use onceward_macros::{
 };
 pub use tonic::Code;
 
-pub use crate::{
-    base::wire::Wire,
-    dedup::{InFlight, Mode},
-    grpc::{
-        client::{Wrap, call, call_idempotent, call_stream},
-        server::{
-            idempotent::{best_effort, reserve, transactional},
-            plain::{client_streaming, server_streaming, streaming, unary},
-        },
-        spec::{DedupSpec, Field, Kind, Label, MessageType, MethodSpec, ServiceSpec, Shape, method},
-    },
-    sql::{Fits, Isolation},
+pub use crate::base::wire::Wire;
+pub use crate::dedup::{InFlight, Mode};
+pub use crate::grpc::client::{Wrap, call, call_idempotent, call_stream};
+pub use crate::grpc::server::idempotent::{best_effort, reserve, transactional};
+pub use crate::grpc::server::plain::{client_streaming, server_streaming, streaming, unary};
+pub use crate::grpc::spec::{
+    DedupSpec, Field, Kind, Label, MessageType, MethodSpec, ServiceSpec, Shape, method,
 };
+pub use crate::sql::{Fits, Isolation};
 
 /// Gives every handler's future one type, whichever error it returns.
 pub fn boxed<'a, R, E: Into<crate::Error>>(
@@ -49,9 +45,7 @@ pub fn enter_handler<C>(reservation: &crate::Reservation<C>) -> crate::dedup::Ha
 
 /// The parsers of untrusted bytes, for the fuzzers and the benchmarks.
 pub mod parsers {
-    pub use crate::{
-        base::header::parse_timeout,
-        dedup::Outcome,
-        grpc::fingerprint::{Fingerprinter, Rules, Schema, canonical, sorted},
-    };
+    pub use crate::dedup::Outcome;
+    pub use crate::grpc::fingerprint::{Fingerprinter, Rules, Schema, canonical, sorted};
+    pub use crate::grpc::header::parse_timeout;
 }

@@ -7,13 +7,11 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tonic::Request;
 
-use crate::{
-    dedup::{Reservation, Steps, random_seed},
-    grpc::server::call::Context,
-    runtime::Runtime,
-    sql::{Begin, DatabaseOf},
-    store::RecordKey,
-};
+use crate::dedup::{Reservation, Steps, random_seed};
+use crate::grpc::server::Context;
+use crate::runtime::Runtime;
+use crate::sql::{Begin, DatabaseOf};
+use crate::store::RecordKey;
 
 /// Sets what a handler gets from [`RequestExt::tenant`](crate::RequestExt::tenant).
 ///

@@ -1,7 +1,7 @@
 //! The rules for `rate_limit`, `circuit_breaker` and `retry`.
 
-use std::collections::HashMap;
 use humantime::format_duration;
+use std::collections::HashMap;
 
 use super::Check;
 use crate::diagnostic::Diagnostics;

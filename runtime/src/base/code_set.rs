@@ -10,7 +10,7 @@ use super::InvalidSetting;
 pub(crate) struct CodeSet(u32);
 
 impl CodeSet {
-    pub(crate) const fn of(mut codes: &[Code]) -> Self {
+    pub const fn of(mut codes: &[Code]) -> Self {
         let mut bits = 0;
         while let [code, rest @ ..] = codes {
             bits |= 1 << *code as u32;
@@ -19,15 +19,15 @@ impl CodeSet {
         Self(bits)
     }
 
-    pub(crate) const fn contains(self, code: Code) -> bool {
+    pub const fn contains(self, code: Code) -> bool {
         self.0 & (1 << code as u32) != 0
     }
 
-    pub(crate) const fn is_empty(self) -> bool {
+    pub const fn is_empty(self) -> bool {
         self.0 == 0
     }
 
-    pub(crate) fn check(self, option: &str) -> Result<(), InvalidSetting> {
+    pub fn check(self, option: &str) -> Result<(), InvalidSetting> {
         InvalidSetting::unless(!self.contains(Code::Ok), option, "not list OK")
     }
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::{
-    BoxError, Effect, Effects, Reason, Refusal, overloaded,
-    refusal::handler_failed,
-    telemetry::{self, Event},
-};
+use super::refusal::handler_failed;
+use super::telemetry::Event;
+use super::{BoxError, Effect, Effects, Reason, Refusal, overloaded, telemetry};
+
+pub(crate) type DbResult<T> = Result<T, DbError>;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{source}")]

@@ -1,6 +1,6 @@
 //! A handler's error, and what the caller hears of it.
 
-use std::{error::Error as _, fmt, sync::Arc};
+use std::{error::Error as _, sync::Arc};
 
 use tonic::{Code, Status};
 
@@ -22,10 +22,12 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// }
 /// assert_eq!(parse("ten").unwrap_err().code(), tonic::Code::InvalidArgument);
 /// ```
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
 pub struct Error(Box<Kind>);
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
 enum Kind {
     Status(Status),
     /// An error whose text is for the log alone. One that is not the database's has the kind `Other`.
@@ -43,7 +45,7 @@ pub(crate) enum Failure {
 
 impl Failure {
     /// See [`Refusal::after_earlier_run`].
-    pub(crate) fn after_earlier_run(self, known: bool) -> Self {
+    pub fn after_earlier_run(self, known: bool) -> Self {
         if let Self::Refused(refusal) = self { refusal.after_earlier_run(known).into() } else { self }
     }
 }
@@ -145,26 +147,6 @@ fn log(error: &DbError) {
         }
         (DbErrorKind::Broken, _) => tracing::error!(%error, "the handler's transaction had failed or ended"),
         _ => tracing::error!(%error, "the handler failed"),
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &*self.0 {
-            Kind::Status(status) => status.fmt(f),
-            Kind::Internal(error) => error.fmt(f),
-            Kind::Refused(refusal) => refusal.fmt(f),
-        }
-    }
-}
-
-impl std::error::Error for Error {
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        match &*self.0 {
-            Kind::Status(status) => status.source(),
-            Kind::Internal(error) => error.source(),
-            Kind::Refused(_) => None,
-        }
     }
 }
 

@@ -16,8 +16,9 @@ impl InvalidSetting {
         if holds { Ok(()) } else { Err(Self(format!("`{option}` must {rule}"))) }
     }
 
-    pub(crate) fn check_duration(option: &str, duration: Duration) -> Result<(), Self> {
-        let holds = (Duration::from_millis(1)..=MAX_DURATION).contains(&duration);
+    pub(crate) fn check_duration(option: &str, duration: impl Into<Option<Duration>>) -> Result<(), Self> {
+        let holds =
+            duration.into().is_none_or(|set| (Duration::from_millis(1)..=MAX_DURATION).contains(&set));
         Self::unless(holds, option, "be between 1 ms and 10 years")
     }
 

@@ -4,7 +4,6 @@ mod code_set;
 #[cfg_attr(not(feature = "_diesel"), allow(dead_code))]
 mod db_error;
 mod error;
-pub(crate) mod header;
 mod invalid_setting;
 mod reason;
 pub(crate) mod refusal;
@@ -16,22 +15,18 @@ pub(crate) mod wire;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub(crate) use self::{
-    code_set::CodeSet,
-    db_error::{Commit, DbError, DbErrorKind},
-    error::{BoxError, Effects, Failure},
-    invalid_setting::MAX_DURATION,
-    refusal::{overloaded, panicked, timed_out},
-    send_fn::SendFnOnce,
-    throttle::Throttle,
-    transport::TransportError,
-};
-pub use self::{
-    error::{Error, Result},
-    invalid_setting::InvalidSetting,
-    reason::{Effect, Reason},
-    refusal::Refusal,
-};
+pub(crate) use self::code_set::CodeSet;
+pub(crate) use self::db_error::{Commit, DbError, DbErrorKind, DbResult};
+pub(crate) use self::error::{BoxError, Effects, Failure};
+pub use self::error::{Error, Result};
+pub use self::invalid_setting::InvalidSetting;
+pub(crate) use self::invalid_setting::MAX_DURATION;
+pub use self::reason::{Effect, Reason};
+pub use self::refusal::Refusal;
+pub(crate) use self::refusal::{overloaded, panicked, timed_out};
+pub(crate) use self::send_fn::SendFnOnce;
+pub(crate) use self::throttle::Throttle;
+pub(crate) use self::transport::TransportError;
 
 onceward_macros::defaults!();
 
@@ -39,3 +34,15 @@ onceward_macros::defaults!();
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+/// Defines `const` setters, each of which gives one field a value.
+macro_rules! setters {
+    ($($(#[$doc:meta])* $name:ident($($argument:ident: $type:ty)?) => $($field:ident).+ = $value:expr;)*) => {$(
+        $(#[$doc])*
+        pub const fn $name(mut self, $($argument: $type)?) -> Self {
+            self.$($field).+ = $value;
+            self
+        }
+    )*};
+}
+pub(crate) use setters;

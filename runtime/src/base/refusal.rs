@@ -6,7 +6,11 @@ use prost::Message;
 use tonic::{Code, Status, metadata::MetadataMap};
 use tonic_types::{ErrorDetails, ErrorInfo, RetryInfo, StatusExt, pb};
 
-use super::{Effect, Reason, header};
+use super::{Effect, Reason};
+
+/// The metadata that marks a replay, and gRPC's own for how long to wait before a retry.
+pub(crate) const REPLAYED: &str = "idempotent-replayed";
+pub(crate) const PUSHBACK: &str = "grpc-retry-pushback-ms";
 
 const DOMAIN: &str = "onceward";
 const EFFECT: &str = "effect";
@@ -21,13 +25,14 @@ const EFFECT: &str = "effect";
 /// }
 /// # assert_eq!(come_back_in(&tonic::Status::unavailable("down")), None);
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{reason}: {message}")]
 pub struct Refusal {
     reason: Reason,
     code: Code,
     effect: Effect,
     wait: Option<Duration>,
-    message: Cow<'static, str>,
+    pub(crate) message: Cow<'static, str>,
 }
 
 impl Refusal {
@@ -86,10 +91,6 @@ impl Refusal {
         self.wait
     }
 
-    pub(crate) fn message(&self) -> &str {
-        &self.message
-    }
-
     /// Whether every retry would get this same answer, though its code invites one.
     pub(crate) fn is_final(&self) -> bool {
         matches!(self.reason, Reason::ResponseNotStored | Reason::OutcomeLost)
@@ -114,14 +115,6 @@ pub(crate) fn panicked() -> Refusal {
     handler_failed()
 }
 
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.reason, self.message)
-    }
-}
-
-impl Error for Refusal {}
-
 impl From<Refusal> for Status {
     fn from(refusal: Refusal) -> Self {
         let effect = [(EFFECT.to_owned(), refusal.effect.as_str().to_owned())];
@@ -132,9 +125,9 @@ impl From<Refusal> for Status {
             // read the header as a 32-bit integer.
             let millis = i32::try_from(wait.as_nanos().div_ceil(1_000_000)).unwrap_or(i32::MAX);
             details.set_retry_info(Some(Duration::from_millis(millis.unsigned_abs().into())));
-            metadata.insert(header::PUSHBACK, millis.into());
+            metadata.insert(PUSHBACK, millis.into());
         } else if refusal.is_final() {
-            metadata.insert(header::PUSHBACK, (-1).into());
+            metadata.insert(PUSHBACK, (-1).into());
         }
         Status::with_error_details_and_metadata(refusal.code, refusal.message, details, metadata)
     }
@@ -143,7 +136,7 @@ impl From<Refusal> for Status {
 /// Removes what a downstream onceward service said about its own call from a status that a handler
 /// passes on. Left in, "this attempt had no effect" would be read as true of the handler.
 pub(crate) fn strip_downstream_refusal(mut status: Status) -> Status {
-    status.metadata_mut().remove(header::REPLAYED);
+    status.metadata_mut().remove(REPLAYED);
     let Ok(mut rich) = pb::Status::decode(status.details()) else {
         return status;
     };
@@ -157,7 +150,7 @@ pub(crate) fn strip_downstream_refusal(mut status: Status) -> Status {
     }
     rich.details.retain(|detail| detail.type_url != RetryInfo::TYPE_URL);
     let mut metadata = std::mem::take(status.metadata_mut());
-    metadata.remove(header::PUSHBACK);
+    metadata.remove(PUSHBACK);
     let details = if rich.details.is_empty() { Vec::new() } else { rich.encode_to_vec() };
     mark_inconclusive(Status::with_details_and_metadata(
         status.code(),
@@ -167,7 +160,7 @@ pub(crate) fn strip_downstream_refusal(mut status: Status) -> Status {
     ))
 }
 
-/// Marks a status as not the last word on a downstream call, whatever its code: `ALREADY_EXISTS`
+/// Marks a status as not the final outcome of a downstream call, whatever its code: `ALREADY_EXISTS`
 /// may only mean that the call is in flight. Passed on, it is never taken for a client fault.
 pub(crate) fn mark_inconclusive(mut status: Status) -> Status {
     if !is_inconclusive(&status) {
@@ -185,7 +178,7 @@ pub(crate) fn own_source(status: &Status) -> Option<&(dyn Error + 'static)> {
     if is_inconclusive(status) { status.source()?.source() } else { status.source() }
 }
 
-/// Holds the status as it was, so that its source stays in the chain.
+/// The mark. A status has no other place for it than its source, so this keeps the one that it had.
 #[derive(Debug)]
 struct Inconclusive(Status);
 
@@ -206,7 +199,7 @@ mod tests {
     use super::*;
 
     fn pushback(status: &Status) -> Option<&str> {
-        status.metadata().get(header::PUSHBACK).map(|value| value.to_str().unwrap())
+        status.metadata().get(PUSHBACK).map(|value| value.to_str().unwrap())
     }
 
     #[test]

@@ -1,6 +1,6 @@
-//! A bound that stable Rust cannot write on `AsyncFnOnce` itself.
+//! A bound for async closures whose future is `Send`, which stable Rust cannot write on `AsyncFnOnce` itself.
 
-/// An async closure whose future is `Send`. Every such closure implements it.
+/// Every such closure implements it.
 pub trait SendFnOnce<A, R>: FnOnce(A) -> <Self as SendFnOnce<A, R>>::Future {
     type Future: Future<Output = R> + Send;
 }

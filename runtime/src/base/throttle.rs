@@ -12,12 +12,12 @@ pub(crate) struct Throttle {
 }
 
 impl Throttle {
-    pub(crate) const fn new(period: Duration) -> Self {
+    pub const fn new(period: Duration) -> Self {
         Self { period, last: Mutex::new(None) }
     }
 
     /// Whether to do it now.
-    pub(crate) fn allows(&self) -> bool {
+    pub fn allows(&self) -> bool {
         let mut last = lock(&self.last);
         let is_due = last.is_none_or(|last| last.elapsed() >= self.period);
         if is_due {

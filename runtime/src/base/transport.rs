@@ -18,7 +18,7 @@ pub(crate) enum TransportError {
 }
 
 impl TransportError {
-    pub(crate) fn of(status: &Status) -> Option<Self> {
+    pub fn of(status: &Status) -> Option<Self> {
         use Code::{
             Cancelled, Internal, OutOfRange, PermissionDenied, ResourceExhausted, Unauthenticated,
             Unavailable, Unimplemented, Unknown,

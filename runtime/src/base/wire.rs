@@ -6,10 +6,8 @@
 use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
-use prost::{
-    DecodeError, Message,
-    encoding::{self, DecodeContext, WireType},
-};
+use prost::encoding::{self, DecodeContext, WireType};
+use prost::{DecodeError, Message};
 
 /// prost decodes no message that is nested deeper.
 pub(crate) const MAX_DEPTH: u32 = 100;
@@ -63,21 +61,21 @@ impl From<DecodeError> for Malformed {
 /// One occurrence of a field.
 #[derive(Clone, Copy)]
 pub(crate) struct Item<'a> {
-    pub(crate) number: u32,
-    pub(crate) wire_type: WireType,
+    pub number: u32,
+    pub wire_type: WireType,
     /// The value alone: no tag, no length, no end of group.
-    pub(crate) value: &'a [u8],
+    pub value: &'a [u8],
     /// The tag and all that follows it.
-    pub(crate) bytes: &'a [u8],
+    pub bytes: &'a [u8],
 }
 
 impl Item<'_> {
-    pub(crate) fn is_nested(&self) -> bool {
+    pub fn is_nested(&self) -> bool {
         matches!(self.wire_type, WireType::LengthDelimited | WireType::StartGroup)
     }
 
     /// Whether this is the value that an encoder may leave out: zero, false or empty.
-    pub(crate) fn is_default(&self) -> bool {
+    pub fn is_default(&self) -> bool {
         match self.wire_type {
             WireType::Varint => self.value.iter().all(|byte| matches!(byte, 0 | 0x80)),
             WireType::ThirtyTwoBit | WireType::SixtyFourBit => self.value.iter().all(|byte| *byte == 0),
@@ -155,7 +153,7 @@ pub(crate) struct Frame {
 
 impl Frame {
     /// Writes `item`'s tag. The length seldom changes, so the old one holds its place.
-    pub(crate) fn open(item: Item<'_>, out: &mut Vec<u8>) -> Self {
+    pub fn open(item: Item<'_>, out: &mut Vec<u8>) -> Self {
         encoding::encode_key(item.number, item.wire_type, out);
         let start = out.len();
         let length = (item.wire_type == WireType::LengthDelimited).then(|| {
@@ -166,7 +164,7 @@ impl Frame {
     }
 
     /// Ends the message, and returns the length of its content.
-    pub(crate) fn close(self, out: &mut Vec<u8>) -> usize {
+    pub fn close(self, out: &mut Vec<u8>) -> usize {
         let content = out.len() - self.content;
         let Some(place) = self.length else {
             encoding::encode_key(self.number, WireType::EndGroup, out);

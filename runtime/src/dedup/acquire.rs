@@ -2,15 +2,11 @@
 
 use std::time::Duration;
 
-use super::{
-    Answer, Attempt, Fingerprint,
-    existing::{self, OnExisting},
-    key_locks::KeyLock,
-};
-use crate::{
-    base::{DbError, Refusal},
-    store::{Claimed, Owner},
-};
+use super::existing::OnExisting;
+use super::key_locks::KeyLock;
+use super::{Answer, Attempt, Fingerprint, existing};
+use crate::base::{DbResult, Refusal};
+use crate::store::{Claimed, Owner};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -25,7 +21,7 @@ pub(super) enum Acquired<T> {
 }
 
 /// `claim` claims the key, in place of the given owner if there is one.
-pub(super) async fn acquire<T, F: Future<Output = Result<Claimed<T>, DbError>>>(
+pub(super) async fn acquire<T, F: Future<Output = DbResult<Claimed<T>>>>(
     attempt: &Attempt,
     fingerprint: &dyn Fingerprint,
     mut lock: Option<&mut KeyLock<'_>>,
@@ -38,7 +34,9 @@ pub(super) async fn acquire<T, F: Future<Output = Result<Claimed<T>, DbError>>>(
             None => match claim(replacing).await {
                 Ok(Claimed::Won(guard)) => return Ok(Acquired::Key { guard, resumed: replacing.is_some() }),
                 Ok(Claimed::Lost(record)) => {
-                    lock.iter_mut().for_each(|lock| lock.share_if_completed(&record));
+                    if let Some(lock) = &mut lock {
+                        lock.share_if_completed(&record);
+                    }
                     record
                 }
                 Err(error) => return Err(attempt.store_failed(error.after_earlier_run(has_seen_record))),

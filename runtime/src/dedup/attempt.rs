@@ -6,30 +6,27 @@ use bytes::Bytes;
 use tokio::time::Instant;
 use tonic::{Code, Status};
 
-use super::{
-    Fingerprint, Operation, Outcome, Reply,
-    outcome::{is_client_fault, not_stored},
-};
-use crate::{
-    base::{DbError, Failure, Refusal, timed_out},
-    exec::{Deadline, Permit, Progress, SafeDrop, handler::OnEnd, supervise},
-    sql::Begin,
-    store::{Claim, RecordKey, Store},
-};
+use super::outcome::{is_client_fault, not_stored};
+use super::{Fingerprint, Operation, Outcome, Reply};
+use crate::base::{DbError, Failure, Refusal, timed_out};
+use crate::exec::handler::OnEnd;
+use crate::exec::{Deadline, Permit, Progress, SafeDrop, supervise};
+use crate::sql::Begin;
+use crate::store::{Claim, RecordKey, Store};
 
 pub(crate) struct Attempt {
-    pub(crate) operation: Arc<Operation>,
+    pub operation: Arc<Operation>,
     /// Empty for a single tenant, and for a call that needs none.
-    pub(crate) tenant: Arc<str>,
-    pub(crate) key: Option<Vec<u8>>,
+    pub tenant: Arc<str>,
+    pub key: Option<Vec<u8>>,
     /// Present if the call is to be deduplicated: it has a key, and is not a dry run.
-    pub(crate) fingerprint: Option<Box<dyn Fingerprint>>,
-    pub(crate) validate_only: bool,
+    pub fingerprint: Option<Box<dyn Fingerprint>>,
+    pub validate_only: bool,
     /// It must have a timeout of the operation's own.
-    pub(crate) deadline: Deadline,
+    pub deadline: Deadline,
     /// The call's place among those in flight.
-    pub(crate) permit: Arc<Permit>,
-    pub(crate) progress: Progress,
+    pub permit: Arc<Permit>,
+    pub progress: Progress,
 }
 
 /// What the caller gets, unless the handler has just failed or the call is refused.

@@ -7,10 +7,8 @@ use bytes::Bytes;
 use tonic::Code;
 
 use super::{Answer, InFlight, Options, Outcome, outcome};
-use crate::{
-    base::{Reason, Refusal},
-    store::{Owner, Record, State},
-};
+use crate::base::{Reason, Refusal};
+use crate::store::{Owner, Record, State};
 
 /// The longest that a caller is told to wait for a call in flight. Most end well within a lease.
 const MAX_WAIT: Duration = Duration::from_secs(1);
@@ -48,10 +46,8 @@ pub(super) fn decide(
     match fingerprint.compare(&record.fingerprint) {
         Comparison::Unreadable => return Err(lost("its fingerprint is corrupt or in a newer format")),
         Comparison::Different if options.fingerprint => {
-            return Err(Refusal::new(
-                Reason::KeyReused,
-                "this idempotency key was used with a different request",
-            ));
+            let message = "this idempotency key was used with a different request";
+            return Err(Refusal::new(Reason::KeyReused, message));
         }
         Comparison::Unverifiable if options.fingerprint => {
             let message = "this idempotency key was used with a request that cannot be compared with this one: \

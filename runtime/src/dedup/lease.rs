@@ -5,26 +5,18 @@
 
 use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll};
 
-use tokio::{
-    sync::{oneshot, watch},
-    time::{Instant, timeout_at},
-};
+use tokio::sync::{oneshot, watch};
+use tokio::time::{Instant, timeout_at};
 use tracing::Instrument;
 
-use super::{
-    Attempt,
-    renewer::{EndRequest, Ending, Renewer, Written},
-    stores::ReserveStore,
-};
-use crate::{
-    base::{
-        DbError, DbErrorKind, Reason, Refusal,
-        telemetry::{self, Event},
-    },
-    exec::{Progress, Stage, in_background},
-    sql::Phase,
-    store::{Claim, Claimed, Owner, StoreError},
-};
+use super::Attempt;
+use super::renewer::{EndRequest, Ending, Renewer, Written};
+use super::stores::ReserveStore;
+use crate::base::telemetry::Event;
+use crate::base::{DbError, DbErrorKind, DbResult, Reason, Refusal, telemetry};
+use crate::exec::{Progress, Stage, in_background};
+use crate::sql::Phase;
+use crate::store::{Claim, Claimed, Owner, StoreError};
 
 /// A reservation of ours. Dropping it releases it.
 pub(super) struct Lease {
@@ -34,12 +26,12 @@ pub(super) struct Lease {
 
 impl Lease {
     /// Reserves the key, or finds the record in the way.
-    pub(super) async fn take(
+    pub async fn take(
         attempt: &Attempt,
         store: &ReserveStore,
         claim: &Arc<Claim>,
         replacing: Option<Owner>,
-    ) -> Result<Claimed<Self>, DbError> {
+    ) -> DbResult<Claimed<Self>> {
         let (progress, renewer) =
             (&attempt.progress, Renewer::new(store.as_store(), claim.clone(), attempt.permit.clone()));
         let mut undo = UndoOnDrop { renewer: Some(renewer.clone()), progress, resumed: replacing.is_some() };
@@ -74,18 +66,18 @@ impl Lease {
         }
         undo.renewer = None;
 
-        let (renewed, valid_until) = watch::channel(asked + claim.lease());
+        let (extend, valid_until) = watch::channel(asked + claim.lease());
         let (end_request, ended) = oneshot::channel();
-        tokio::spawn(renewer.run(renewed, ended).in_current_span());
+        tokio::spawn(renewer.run(extend, ended).in_current_span());
         Ok(Claimed::Won(Self { valid_until, end_request }))
     }
 
-    pub(super) fn has_lapsed(&self) -> bool {
+    pub fn has_lapsed(&self) -> bool {
         Instant::now() >= *self.valid_until.borrow()
     }
 
     /// Polls `work` only while the lease is certainly ours.
-    pub(super) async fn while_held<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+    pub async fn while_held<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let mut changes = self.valid_until.clone();
         let lapse = async {
             loop {
@@ -110,7 +102,7 @@ impl Lease {
     }
 
     /// Has the renewer end the reservation, and waits for its first try.
-    pub(super) async fn end(self, ending: Ending) -> Written {
+    pub async fn end(self, ending: Ending) -> Written {
         let (first_try, written) = oneshot::channel();
         _ = self.end_request.send(EndRequest { ending, first_try: Some(first_try) });
         written.await.unwrap_or(Written::Unconfirmed)

@@ -22,37 +22,33 @@ pub(crate) mod transactional;
 
 use std::{sync::Arc, time::Duration};
 
-pub(crate) use self::{
-    attempt::{Answer, Attempt},
-    existing::{Comparison, Fingerprint},
-    operation::{Operation, Options},
-    reservation::random_seed,
-    steps::{HandlerGuard, Steps},
-    stores::Stores,
-};
+pub(crate) use self::attempt::{Answer, Attempt};
+pub(crate) use self::existing::{Comparison, Fingerprint};
+pub use self::operation::{InFlight, Mode};
+pub(crate) use self::operation::{Operation, Options};
+pub use self::outcome::{Outcome, Reply};
+pub use self::reservation::Reservation;
+pub(crate) use self::reservation::random_seed;
+pub(crate) use self::steps::{HandlerGuard, Steps};
+pub(crate) use self::stores::Stores;
 use self::{key_locks::KeyLocks, stores::Sweeper};
-pub use self::{
-    operation::{InFlight, Mode},
-    outcome::{Outcome, Reply},
-    reservation::Reservation,
-};
 use crate::exec::{InFlightLimit, Usage};
 
 /// What all of a runtime's operations share.
 pub(crate) struct Deduplicator {
-    pub(crate) in_flight: Arc<InFlightLimit>,
-    pub(crate) stores: Stores,
+    pub in_flight: Arc<InFlightLimit>,
+    pub stores: Stores,
     key_locks: KeyLocks,
     retention: Duration,
     sweeper: Option<Sweeper>,
 }
 
 pub(crate) struct DedupConfig {
-    pub(crate) stores: Stores,
-    pub(crate) max_in_flight: Usage,
+    pub stores: Stores,
+    pub max_in_flight: Usage,
     /// How long the record of an unfinished call is kept.
-    pub(crate) retention: Duration,
-    pub(crate) sweep_every: Option<Duration>,
+    pub retention: Duration,
+    pub sweep_every: Option<Duration>,
 }
 
 impl Default for DedupConfig {
@@ -67,7 +63,7 @@ impl Default for DedupConfig {
 }
 
 impl Deduplicator {
-    pub(crate) fn new(DedupConfig { stores, max_in_flight, retention, sweep_every }: DedupConfig) -> Self {
+    pub fn new(DedupConfig { stores, max_in_flight, retention, sweep_every }: DedupConfig) -> Self {
         let sweeper = sweep_every.map(|every| Sweeper::start(&stores, every));
         Self {
             in_flight: InFlightLimit::new(max_in_flight),
@@ -79,7 +75,7 @@ impl Deduplicator {
     }
 
     /// Stops the sweep, refuses new calls, and waits for the others to end.
-    pub(crate) async fn drain(&self) {
+    pub async fn drain(&self) {
         self.sweeper.iter().for_each(Sweeper::stop);
         self.in_flight.drain().await;
     }

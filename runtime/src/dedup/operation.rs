@@ -8,28 +8,28 @@ use crate::{base::defaults, exec::handler::Gate, sql::Isolation};
 
 pub(crate) struct Operation {
     /// Keys are scoped to it. It is stored in each record, and labels logs and metrics.
-    pub(crate) name: &'static str,
-    pub(crate) options: Options,
+    pub name: &'static str,
+    pub options: Options,
     /// Replays do not pass through it.
-    pub(crate) gate: Option<Box<dyn Gate>>,
+    pub gate: Option<Box<dyn Gate>>,
 }
 
 /// `options.proto` says what each means.
 #[derive(Clone, Copy)]
 pub(crate) struct Options {
-    pub(crate) mode: Mode,
-    pub(crate) isolation: Option<Isolation>,
-    pub(crate) ttl: Duration,
-    pub(crate) lease: Duration,
-    pub(crate) in_flight: InFlight,
-    pub(crate) fingerprint: bool,
-    pub(crate) record_errors: bool,
+    pub mode: Mode,
+    pub isolation: Option<Isolation>,
+    pub ttl: Duration,
+    pub lease: Duration,
+    pub in_flight: InFlight,
+    pub fingerprint: bool,
+    pub record_errors: bool,
     /// Zero for no cap.
-    pub(crate) max_response_bytes: u64,
+    pub max_response_bytes: u64,
 }
 
 impl Options {
-    pub(crate) const fn new(mode: Mode) -> Self {
+    pub const fn new(mode: Mode) -> Self {
         Self {
             mode,
             isolation: None,

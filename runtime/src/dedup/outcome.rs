@@ -10,14 +10,10 @@ use prost::Message;
 use sha2::{Digest, Sha256};
 use tonic::{Code, Status, metadata::MetadataMap};
 
-use crate::{
-    base::{
-        Reason, Refusal, TransportError,
-        refusal::is_inconclusive,
-        telemetry::{self, Event},
-    },
-    store::{Record, State},
-};
+use crate::base::refusal::is_inconclusive;
+use crate::base::telemetry::Event;
+use crate::base::{Reason, Refusal, TransportError, telemetry};
+use crate::store::{Record, State};
 
 const VERSION: u8 = 1;
 const HEADER: usize = 1 + 4;

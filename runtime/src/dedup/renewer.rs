@@ -5,18 +5,15 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use tokio::{
-    sync::{oneshot, watch},
-    time::{Instant, sleep, timeout_at},
-};
+use tokio::sync::{oneshot, watch};
+use tokio::time::{Instant, sleep, timeout_at};
 use tonic::Code;
 
 use super::{Outcome, outcome::not_stored, stores::limited};
-use crate::{
-    base::telemetry::{self, Event},
-    exec::Permit,
-    store::{Claim, Store},
-};
+use crate::base::telemetry;
+use crate::base::telemetry::Event;
+use crate::exec::Permit;
+use crate::store::{Claim, Store};
 
 /// No store is taken to have a limit below this many bytes, unless it says so.
 const LARGE_OUTCOME: usize = 32 << 10;
@@ -35,7 +32,7 @@ pub(super) enum Ending {
 
 impl Ending {
     /// Leaves the key as it was found, for a reservation whose handler never began.
-    pub(super) fn unused(resumed: bool) -> Self {
+    pub fn unused(resumed: bool) -> Self {
         if resumed { Self::Release } else { Self::Free }
     }
 }
@@ -51,8 +48,8 @@ pub(super) enum Written {
 }
 
 pub(super) struct EndRequest {
-    pub(super) ending: Ending,
-    pub(super) first_try: Option<oneshot::Sender<Written>>,
+    pub ending: Ending,
+    pub first_try: Option<oneshot::Sender<Written>>,
 }
 
 #[derive(Clone)]
@@ -64,17 +61,13 @@ pub(super) struct Renewer {
 }
 
 impl Renewer {
-    pub(super) fn new(store: Arc<dyn Store>, claim: Arc<Claim>, permit: Arc<Permit>) -> Self {
+    pub fn new(store: Arc<dyn Store>, claim: Arc<Claim>, permit: Arc<Permit>) -> Self {
         Self { store, claim, _permit: permit }
     }
 
     /// Renews the lease each time a third of it has passed, until it is asked to end it. If nobody is left
     /// to ask, it releases it.
-    pub(super) async fn run(
-        self,
-        valid_until: watch::Sender<Instant>,
-        mut ended: oneshot::Receiver<EndRequest>,
-    ) {
+    pub async fn run(self, valid_until: watch::Sender<Instant>, mut ended: oneshot::Receiver<EndRequest>) {
         let lease = self.claim.lease();
         let mut next = *valid_until.borrow() - lease + lease / 3;
         let request = loop {
@@ -141,7 +134,7 @@ impl Renewer {
     }
 
     /// Ends the reservation, or renews it if there is no ending.
-    pub(super) async fn write(&self, ending: Option<Ending>) -> Written {
+    pub async fn write(&self, ending: Option<Ending>) -> Written {
         let (store, claim) = (self.store.clone(), self.claim.clone());
         let write = async move {
             match ending {

@@ -6,11 +6,9 @@ use prost::Message;
 use uuid::Uuid;
 
 use super::{Attempt, Steps};
-use crate::{
-    base::{Error, Result, SendFnOnce},
-    sql::{Connection, NoDatabase, SqlStore},
-    store::{Claim, hash_parts},
-};
+use crate::base::{Error, Result, SendFnOnce};
+use crate::sql::{Connection, NoDatabase, SqlStore};
+use crate::store::{Claim, hash_parts};
 
 /// The right to run a key's handler, held under a lease that is renewed in the background.
 ///

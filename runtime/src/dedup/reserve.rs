@@ -9,21 +9,15 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use super::{
-    Answer, Attempt, Deduplicator, InFlight, Reply, Reservation,
-    acquire::{Acquired, acquire},
-    lease::{self, Lease},
-    outcome::is_client_fault,
-    renewer::{Ending, Written},
-};
-use crate::{
-    base::{Effects, Failure, Result, timed_out},
-    exec::{
-        GRACE, SafeDrop, Stage,
-        handler::{self, OnEnd},
-    },
-    sql::SqlStore,
-};
+use super::acquire::{Acquired, acquire};
+use super::lease::Lease;
+use super::outcome::is_client_fault;
+use super::renewer::{Ending, Written};
+use super::{Answer, Attempt, Deduplicator, InFlight, Reply, Reservation, lease};
+use crate::base::{Effects, Failure, Result, timed_out};
+use crate::exec::handler::OnEnd;
+use crate::exec::{GRACE, SafeDrop, Stage, handler};
+use crate::sql::SqlStore;
 
 pub(crate) type Handler<C> = Box<dyn FnOnce(Reservation<C>) -> BoxFuture<'static, Result<Reply>> + Send>;
 

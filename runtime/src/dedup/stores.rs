@@ -1,24 +1,18 @@
-//! A runtime's stores, and what is done to their records outside a call.
+//! Which of a runtime's stores keeps a record; and looking up, forgetting and sweeping records in all of them.
 //!
 //! The stores are asked side by side, so that one's outage does not keep the others from their work.
 
-use std::{
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use futures_util::future::{MaybeDone, join_all, maybe_done};
-use tokio::{
-    task::AbortHandle,
-    time::{sleep, timeout},
-};
+use tokio::task::AbortHandle;
+use tokio::time::{sleep, timeout};
 
 use super::Mode;
-use crate::{
-    exec::SafeDrop,
-    sql::AnySqlStore,
-    store::{MemoryStore, Record, RecordKey, Store, StoreError},
-};
+use crate::exec::SafeDrop;
+use crate::sql::AnySqlStore;
+use crate::store::{MemoryStore, Record, RecordKey, Store, StoreError};
 
 /// The longest that a store may take to find or forget a record.
 const KEY_LIMIT: Duration = Duration::from_secs(30);
@@ -31,10 +25,10 @@ const SWEEP_LIMIT: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Default)]
 pub(crate) struct Stores {
-    pub(crate) database: Option<Arc<dyn AnySqlStore>>,
+    pub database: Option<Arc<dyn AnySqlStore>>,
     /// The user's choice for reserve operations without steps.
-    pub(crate) chosen: Option<Arc<dyn Store>>,
-    pub(crate) memory: Arc<MemoryStore>,
+    pub chosen: Option<Arc<dyn Store>>,
+    pub memory: Arc<MemoryStore>,
     has_warned: OnceLock<()>,
 }
 
@@ -45,7 +39,7 @@ pub(super) enum ReserveStore {
 }
 
 impl ReserveStore {
-    pub(super) fn as_store(&self) -> Arc<dyn Store> {
+    pub fn as_store(&self) -> Arc<dyn Store> {
         match self {
             Self::Sql(store) => store.clone(),
             Self::Other(store) => store.clone(),
@@ -84,7 +78,7 @@ impl Stores {
         self.of(Mode::Reserve)
     }
 
-    pub(crate) async fn lookup(&self, mode: Mode, key: RecordKey) -> Result<Option<Record>, StoreError> {
+    pub async fn lookup(&self, mode: Mode, key: RecordKey) -> Result<Option<Record>, StoreError> {
         let get = |store: Arc<dyn Store>| {
             let key = key.clone();
             maybe_done(Box::pin(limited(KEY_LIMIT, async move { store.get(&key).await })))
@@ -104,7 +98,7 @@ impl Stores {
         result
     }
 
-    pub(crate) async fn forget(&self, mode: Mode, key: RecordKey) -> Result<bool, StoreError> {
+    pub async fn forget(&self, mode: Mode, key: RecordKey) -> Result<bool, StoreError> {
         let forget = |store: Arc<dyn Store>| {
             let key = key.clone();
             limited(KEY_LIMIT, async move { store.forget(&key).await })
@@ -113,7 +107,7 @@ impl Stores {
         answers.into_iter().try_fold(false, |found, answer| Ok(answer? || found))
     }
 
-    pub(crate) async fn sweep(&self) -> Result<u64, StoreError> {
+    pub async fn sweep(&self) -> Result<u64, StoreError> {
         join_all(self.all().into_iter().map(sweep)).await.into_iter().sum()
     }
 }
@@ -135,7 +129,7 @@ pub(super) async fn limited<T: 'static>(
 pub(super) struct Sweeper(AbortHandle);
 
 impl Sweeper {
-    pub(super) fn start(stores: &Stores, every: Duration) -> Self {
+    pub fn start(stores: &Stores, every: Duration) -> Self {
         let sweeps = stores.all().into_iter().map(|store| async move {
             // Replicas that start together should not sweep together.
             sleep(every.mul_f64(fastrand::f64())).await;
@@ -150,7 +144,7 @@ impl Sweeper {
         Self(tokio::spawn(join_all(sweeps)).abort_handle())
     }
 
-    pub(super) fn stop(&self) {
+    pub fn stop(&self) {
         self.0.abort();
     }
 }

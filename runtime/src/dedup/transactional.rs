@@ -8,17 +8,13 @@ use std::{future::pending, pin::pin, sync::Arc};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
-use super::{
-    Answer, Attempt, Deduplicator, Reply,
-    acquire::{Acquired, acquire},
-    key_locks::KeyLock,
-};
-use crate::{
-    base::{DbError, Effects, Error, Failure, Result, timed_out},
-    exec::{Stage, handler},
-    sql::{Connection, SqlStore, Transaction},
-    store::Claim,
-};
+use super::acquire::{Acquired, acquire};
+use super::key_locks::KeyLock;
+use super::{Answer, Attempt, Deduplicator, Reply};
+use crate::base::{DbError, Effects, Error, Failure, Result, timed_out};
+use crate::exec::{Stage, handler};
+use crate::sql::{Connection, SqlStore, Transaction};
+use crate::store::Claim;
 
 pub(crate) type Handler<C> = Box<dyn for<'a> FnOnce(&'a mut C) -> BoxFuture<'a, Result<Reply>> + Send>;
 

@@ -8,14 +8,14 @@ use crate::base::{MAX_DURATION, Refusal, timed_out};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Deadline {
-    pub(crate) started: Instant,
-    pub(crate) method: Option<Instant>,
-    pub(crate) caller: Option<Instant>,
+    pub started: Instant,
+    pub method: Option<Instant>,
+    pub caller: Option<Instant>,
 }
 
 impl Deadline {
-    pub(crate) fn new(started: Instant, timeout: Option<Duration>, caller: Option<Duration>) -> Self {
-        // tonic times the caller's deadline too, from a moment earlier, and answers CANCELLED.
+    pub fn new(started: Instant, timeout: Option<Duration>, caller: Option<Duration>) -> Self {
+        // End a little before the caller's deadline, or tonic's own timer would answer CANCELLED first.
         let ahead_of_tonic = |allowed: Duration| {
             let margin = (allowed / 20).min(Duration::from_millis(20)) + Duration::from_millis(1);
             started + allowed.min(MAX_DURATION).saturating_sub(margin)
@@ -24,7 +24,7 @@ impl Deadline {
     }
 
     /// When the caller is answered at the latest.
-    pub(crate) fn earliest(&self) -> Option<Instant> {
+    pub fn earliest(&self) -> Option<Instant> {
         match (self.method, self.caller) {
             (Some(method), Some(caller)) => Some(method.min(caller)),
             (method, caller) => method.or(caller),
@@ -32,7 +32,7 @@ impl Deadline {
     }
 
     /// Runs `work` until the caller must be answered.
-    pub(crate) async fn limit<T, E: From<Refusal>>(
+    pub async fn limit<T, E: From<Refusal>>(
         &self,
         work: impl Future<Output = Result<T, E>> + Unpin,
     ) -> Result<T, E> {
@@ -41,22 +41,22 @@ impl Deadline {
 
     /// Whether a call that ends at `end` has had the time that its method allows. Nine tenths will
     /// do: a client that copies the method's timeout gives up just before we do.
-    pub(crate) fn is_spent_at(&self, end: Instant) -> bool {
+    pub fn is_used_up_at(&self, end: Instant) -> bool {
         self.method.is_some_and(|method| end + (method - self.started) / 10 >= method)
     }
 
     /// All the time that the call has had and still has.
-    pub(crate) fn allowed(&self) -> Duration {
+    pub fn allowed(&self) -> Duration {
         self.earliest().map_or(MAX_DURATION, |end| end - self.started)
     }
 
-    pub(crate) fn has_half_left_at(&self, now: Instant) -> bool {
+    pub fn has_half_left_at(&self, now: Instant) -> bool {
         self.method.is_none_or(|method| now - self.started <= method - now)
     }
 
     /// Whether the caller allows less time than the method does.
-    pub(crate) fn is_cut_short(&self) -> bool {
-        self.caller.is_some_and(|caller| !self.is_spent_at(caller))
+    pub fn is_cut_short(&self) -> bool {
+        self.caller.is_some_and(|caller| !self.is_used_up_at(caller))
     }
 }
 

@@ -4,12 +4,10 @@
 //! beforehand. Past half of a bound, duplicates may not wait. The last eighth is for the tenants that
 //! hold little.
 
-use std::{
-    collections::HashMap,
-    pin::pin,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::sync::Notify;
 
@@ -18,8 +16,8 @@ use crate::base::{Reason, Refusal, Throttle, lock, overloaded};
 /// Calls, and the bytes of their requests.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Usage {
-    pub(crate) calls: usize,
-    pub(crate) bytes: usize,
+    pub calls: usize,
+    pub bytes: usize,
 }
 
 pub(crate) struct InFlightLimit {
@@ -38,13 +36,13 @@ struct State {
 }
 
 impl InFlightLimit {
-    pub(crate) fn new(max: Usage) -> Arc<Self> {
+    pub fn new(max: Usage) -> Arc<Self> {
         let log = Throttle::new(Duration::from_secs(5));
         Arc::new(Self { max, state: Mutex::default(), drained: Notify::new(), log })
     }
 
     /// `tenant` is `None` in a runtime with a single tenant, which has nobody to keep room for.
-    pub(crate) fn admit(self: &Arc<Self>, tenant: Option<Arc<str>>, bytes: usize) -> Result<Permit, Refusal> {
+    pub fn admit(self: &Arc<Self>, tenant: Option<Arc<str>>, bytes: usize) -> Result<Permit, Refusal> {
         let mut state = lock(&self.state);
         let (total, own) =
             (state.total, tenant.as_ref().and_then(|tenant| state.tenants.get(tenant).copied()));
@@ -70,12 +68,12 @@ impl InFlightLimit {
         Ok(Permit { limit: self.clone(), tenant, bytes })
     }
 
-    pub(crate) fn count(&self) -> usize {
+    pub fn count(&self) -> usize {
         lock(&self.state).total.calls
     }
 
     /// Refuses new calls, and waits for the others to end.
-    pub(crate) async fn drain(&self) {
+    pub async fn drain(&self) {
         lock(&self.state).closed = true;
         let mut drained = pin!(self.drained.notified());
         drained.as_mut().enable();
@@ -86,7 +84,7 @@ impl InFlightLimit {
 
     fn logged(&self, refusal: Refusal) -> Refusal {
         if refusal.reason() == Reason::Overloaded && self.log.allows() {
-            tracing::warn!("calls are being refused: {}", refusal.message());
+            tracing::warn!("calls are being refused: {}", refusal.message);
         }
         refusal
     }
@@ -109,7 +107,7 @@ pub(crate) struct Permit {
 
 impl Permit {
     /// Refuses this call, which is about to wait for another with its key, if others may need its room.
-    pub(crate) fn may_wait_as_duplicate(&self) -> Result<(), Refusal> {
+    pub fn may_wait_as_duplicate(&self) -> Result<(), Refusal> {
         let (total, max) = (lock(&self.limit.state).total, self.limit.max);
         if total.calls - 1 > max.calls / 2 || total.bytes - self.bytes > max.bytes / 2 {
             let why = "the server is too busy to let a call wait for another with the same key";
@@ -119,7 +117,7 @@ impl Permit {
     }
 
     /// Logs `refusal` if it is for overload, at most once in a few seconds.
-    pub(crate) fn logged(&self, refusal: Refusal) -> Refusal {
+    pub fn logged(&self, refusal: Refusal) -> Refusal {
         self.limit.logged(refusal)
     }
 }

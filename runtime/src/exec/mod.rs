@@ -4,13 +4,12 @@ mod deadline;
 mod fair_queue;
 pub(crate) mod handler;
 mod in_flight;
+pub(crate) mod keyed_mutex;
 pub(crate) mod safe_drop;
 mod supervise;
 
-pub(crate) use self::{
-    deadline::{Deadline, poll_once},
-    fair_queue::FairQueue,
-    in_flight::{InFlightLimit, Permit, Usage},
-    safe_drop::{SafeDrop, in_background},
-    supervise::{GRACE, Progress, Stage, supervise},
-};
+pub(crate) use self::deadline::{Deadline, poll_once};
+pub(crate) use self::fair_queue::FairQueue;
+pub(crate) use self::in_flight::{InFlightLimit, Permit, Usage};
+pub(crate) use self::safe_drop::{SafeDrop, in_background};
+pub(crate) use self::supervise::{GRACE, Progress, Stage, supervise};

@@ -4,17 +4,16 @@
 //! that thread: it would hold up the caller's answer, and it panics on a current-thread runtime.
 //! So unfinished work is dropped on a blocking thread too. It is never polled again either way.
 
-use std::{
-    pin::Pin,
-    task::{Context, Poll, ready},
-};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 
 use futures_util::future::BoxFuture;
 
 /// Whether an unfinished future needs care. Without SQLite, none does.
 pub(crate) const NEEDED: bool = cfg!(feature = "sqlite-system");
 
-pub(crate) fn dispose(work: impl Send + 'static) {
+/// Drops `work` on a blocking thread.
+pub(crate) fn drop_safely(work: impl Send + 'static) {
     if NEEDED && let Ok(runtime) = tokio::runtime::Handle::try_current() {
         runtime.spawn_blocking(move || drop(work));
     }
@@ -24,7 +23,7 @@ pub(crate) fn dispose(work: impl Send + 'static) {
 pub(crate) struct SafeDrop<T: 'static>(Option<BoxFuture<'static, T>>);
 
 impl<T> SafeDrop<T> {
-    pub(crate) fn new(future: impl Future<Output = T> + Send + 'static) -> Self {
+    pub fn new(future: impl Future<Output = T> + Send + 'static) -> Self {
         Self(Some(Box::pin(future)))
     }
 }
@@ -48,7 +47,7 @@ impl<T> Future for SafeDrop<T> {
 impl<T> Drop for SafeDrop<T> {
     fn drop(&mut self) {
         if let Some(unfinished) = self.0.take() {
-            dispose(unfinished);
+            drop_safely(unfinished);
         }
     }
 }

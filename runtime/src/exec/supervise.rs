@@ -6,16 +6,12 @@
 //!
 //! Stopping a call is dropping it. Its transaction, lease and key lock each clean up after themselves.
 
-use std::{
-    future::poll_fn,
-    pin::Pin,
-    sync::{
-        Arc,
-        atomic::{AtomicU8, Ordering},
-    },
-    task::Poll,
-    time::Duration,
-};
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::task::Poll;
+use std::time::Duration;
 
 use tokio::time::Instant;
 use tracing::Instrument;
@@ -43,11 +39,11 @@ pub(crate) enum Stage {
 pub(crate) struct Progress(Arc<AtomicU8>);
 
 impl Progress {
-    pub(crate) fn enter(&self, stage: Stage) {
+    pub fn enter(&self, stage: Stage) {
         self.0.store(stage as u8, Ordering::Relaxed);
     }
 
-    pub(crate) fn is(&self, stage: Stage) -> bool {
+    pub fn is(&self, stage: Stage) -> bool {
         self.0.load(Ordering::Relaxed) == stage as u8
     }
 }

@@ -2,22 +2,20 @@
 
 use tonic::metadata::{MetadataMap, MetadataValue};
 
-use super::spec::DedupSpec;
-use crate::base::{
-    Reason, Refusal, header,
-    wire::{self, Malformed},
-};
+use super::{header, spec::DedupSpec};
+use crate::base::wire::Malformed;
+use crate::base::{Reason, Refusal, wire};
 
 const MAX_BYTES: usize = 255;
 
 /// What a request says about dedup.
 pub(crate) struct KeyFields<'a> {
     field: &'a [u8],
-    pub(crate) validate_only: bool,
+    pub validate_only: bool,
 }
 
 impl<'a> KeyFields<'a> {
-    pub(crate) fn read(spec: &DedupSpec, message: &'a [u8]) -> Result<Self, Malformed> {
+    pub fn read(spec: &DedupSpec, message: &'a [u8]) -> Result<Self, Malformed> {
         Ok(Self {
             field: wire::find(message, spec.key_field)?.map_or(&[], |item| item.value),
             validate_only: wire::find(message, spec.validate_only.as_slice())?
@@ -26,7 +24,7 @@ impl<'a> KeyFields<'a> {
     }
 
     /// The one key that the field and the metadata agree on. An empty value is no key.
-    pub(crate) fn key(&self, spec: &DedupSpec, metadata: &MetadataMap) -> Result<Option<Vec<u8>>, Refusal> {
+    pub fn key(&self, spec: &DedupSpec, metadata: &MetadataMap) -> Result<Option<Vec<u8>>, Refusal> {
         let headers = metadata.get_all(header::KEY).iter().map(MetadataValue::as_encoded_bytes);
         let mut keys = headers.chain([self.field]).filter(|key| !key.is_empty());
         match keys.next() {

@@ -3,7 +3,14 @@
 
 pub(crate) mod client;
 pub(crate) mod fingerprint;
-pub(crate) mod key;
+pub(crate) mod header;
+mod key;
 pub(crate) mod plan;
 pub(crate) mod server;
 pub(crate) mod spec;
+
+/// Keeps users from implementing our extension traits.
+pub trait Sealed {}
+
+impl<T> Sealed for tonic::Request<T> {}
+impl<T> Sealed for tonic::Response<T> {}

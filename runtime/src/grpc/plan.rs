@@ -1,55 +1,38 @@
 //! The policies that apply to each method. The builder's overrides win over the proto, and that over defaults.
 
-use std::{
-    collections::HashMap,
-    ptr,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::collections::HashMap;
+use std::ptr;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use super::{
-    fingerprint::Fingerprinter,
-    spec::{Method, ServiceSpec, Setting},
-};
-use crate::{
-    base::{InvalidSetting, MAX_DURATION, defaults},
-    dedup::{Mode, Operation, Options},
-    policy::{
-        breaker::{Breaker, Circuit, CircuitBreaker},
-        limit::{Bucket, Buckets, RateLimit, RateLimiter},
-    },
-};
+use super::fingerprint::Fingerprinter;
+use super::spec::{Method, ServiceSpec, Setting};
+use crate::base::{InvalidSetting, MAX_DURATION, defaults};
+use crate::dedup::{Mode, Operation, Options};
+use crate::policy::limit::{Bucket, Buckets};
+use crate::policy::{Breaker, Circuit, CircuitBreaker, RateLimit, RateLimiter};
 
 /// What the runtime's builder says of one method, or of all.
 #[derive(Clone, Default)]
 pub(crate) struct MethodSettings {
-    pub(crate) timeout: Setting<Duration>,
-    pub(crate) rate_limit: Setting<RateLimit>,
-    pub(crate) circuit_breaker: Setting<CircuitBreaker>,
-    pub(crate) circuit: Option<Arc<dyn Circuit>>,
-    pub(crate) ttl: Option<Duration>,
-    pub(crate) lease: Option<Duration>,
+    pub timeout: Setting<Duration>,
+    pub rate_limit: Setting<RateLimit>,
+    pub circuit_breaker: Setting<CircuitBreaker>,
+    pub circuit: Option<Arc<dyn Circuit>>,
+    pub ttl: Option<Duration>,
+    pub lease: Option<Duration>,
 }
 
 #[derive(Default)]
 pub(crate) struct Settings {
-    pub(crate) defaults: MethodSettings,
-    pub(crate) overrides: HashMap<Method, MethodSettings>,
-    pub(crate) rate_limiter: Option<Arc<dyn RateLimiter>>,
-}
-
-/// The merged options of one method.
-struct Merged {
-    timeout: Option<Duration>,
-    rate_limit: Option<RateLimit>,
-    circuit_breaker: Option<CircuitBreaker>,
-    circuit: Option<Arc<dyn Circuit>>,
-    ttl: Option<Duration>,
-    lease: Option<Duration>,
+    pub defaults: MethodSettings,
+    pub overrides: HashMap<Method, MethodSettings>,
+    pub rate_limiter: Option<Arc<dyn RateLimiter>>,
 }
 
 impl Settings {
-    fn merge(&self, method: Method) -> Merged {
+    /// What applies to `method` in the end. Whatever is not on is then off.
+    fn merge(&self, method: Method) -> MethodSettings {
         let (spec, defaults) = (method.spec(), &self.defaults);
         let overrides = self.overrides.get(&method).cloned().unwrap_or_default();
 
@@ -64,27 +47,16 @@ impl Settings {
         let rate_limit = spec.rate_limit.or(default_limit);
         let breaker = spec.circuit_breaker.over(defaults.circuit_breaker.value(), CircuitBreaker::or);
         let breaker = breaker.or_else(|| overrides.circuit.is_some().then(CircuitBreaker::new));
-        Merged {
-            timeout: timeout.or(spec.dedup.is_some().then_some(defaults::TIMEOUT)),
-            rate_limit: overrides.rate_limit.over(rate_limit, RateLimit::or),
-            circuit_breaker: overrides.circuit_breaker.over(breaker, CircuitBreaker::or),
-            circuit: overrides.circuit,
-            ttl: overrides.ttl,
-            lease: overrides.lease,
+        MethodSettings {
+            timeout: timeout.or(spec.dedup.is_some().then_some(defaults::TIMEOUT)).into(),
+            rate_limit: overrides.rate_limit.over(rate_limit, RateLimit::or).into(),
+            circuit_breaker: overrides.circuit_breaker.over(breaker, CircuitBreaker::or).into(),
+            ..overrides
         }
     }
 
-    pub(crate) fn check(&self) -> Result<(), InvalidSetting> {
-        let MethodSettings { timeout, rate_limit, circuit_breaker, .. } = self.defaults;
-        let defaults = Merged {
-            timeout: timeout.value(),
-            rate_limit: rate_limit.value(),
-            circuit_breaker: circuit_breaker.value(),
-            circuit: None,
-            ttl: None,
-            lease: None,
-        };
-        defaults.check().map_err(|invalid| invalid.of("the runtime's defaults"))?;
+    pub fn check(&self) -> Result<(), InvalidSetting> {
+        self.defaults.check().map_err(|invalid| invalid.of("the runtime's defaults"))?;
         self.overrides.iter().try_for_each(|(&method, overrides)| {
             self.check_override(method, overrides).map_err(|invalid| invalid.of(method))
         })
@@ -112,30 +84,30 @@ impl Settings {
     }
 }
 
-impl Merged {
+impl MethodSettings {
     fn check(&self) -> Result<(), InvalidSetting> {
-        self.timeout.map_or(Ok(()), |timeout| InvalidSetting::check_duration("timeout", timeout))?;
-        self.ttl.map_or(Ok(()), |ttl| InvalidSetting::check_duration("ttl", ttl))?;
+        InvalidSetting::check_duration("timeout", self.timeout.value())?;
+        InvalidSetting::check_duration("ttl", self.ttl)?;
         let renewable = |lease| (Duration::from_millis(100)..=MAX_DURATION).contains(&lease);
         InvalidSetting::unless(self.lease.is_none_or(renewable), "lease", "be between 100 ms and 10 years")?;
-        self.rate_limit.map_or(Ok(()), |limit| limit.check())?;
-        self.circuit_breaker.map_or(Ok(()), |breaker| breaker.check())
+        self.rate_limit.value().map_or(Ok(()), |limit| limit.check())?;
+        self.circuit_breaker.value().map_or(Ok(()), |breaker| breaker.check())
     }
 }
 
 /// One method's policies, with their state.
 pub(crate) struct Plan {
-    pub(crate) timeout: Option<Duration>,
-    pub(crate) bucket: Option<Arc<Bucket>>,
-    pub(crate) breaker: Option<Breaker>,
+    pub timeout: Option<Duration>,
+    pub bucket: Option<Arc<Bucket>>,
+    pub breaker: Option<Breaker>,
     /// Present if the method is idempotent. Its gate is the breaker.
-    pub(crate) operation: Option<Arc<Operation>>,
+    pub operation: Option<Arc<Operation>>,
     /// Made for the method's first keyed call.
-    pub(crate) fingerprinter: OnceLock<Fingerprinter>,
+    pub fingerprinter: OnceLock<Fingerprinter>,
 }
 
-/// The plans of the methods called so far. A runtime meets its services only through their calls,
-/// so the list grows on first use, and is read without a lock.
+/// The plans of the methods called so far. A runtime learns of a service only when it is called, so
+/// this is a linked list that grows on first use, and is read without a lock.
 pub(crate) struct Plans {
     settings: Settings,
     buckets: Buckets,
@@ -149,35 +121,35 @@ struct ServicePlans {
 }
 
 impl Plans {
-    pub(crate) fn new(settings: Settings) -> Self {
+    pub fn new(settings: Settings) -> Self {
         Self { buckets: Buckets::new(settings.rate_limiter.clone()), settings, services: OnceLock::new() }
     }
 
-    pub(crate) fn of(&self, method: Method) -> &Plan {
-        let mut link = &self.services;
+    pub fn of(&self, method: Method) -> &Plan {
+        let mut next = &self.services;
         loop {
-            let node = link.get_or_init(|| {
+            let node = next.get_or_init(|| {
                 let plans = method.service.methods.iter().map(|_| OnceLock::new()).collect();
                 Box::new(ServicePlans { service: method.service, plans, next: OnceLock::new() })
             });
             if ptr::eq(node.service, method.service) {
                 return node.plans[method.index].get_or_init(|| self.plan(method));
             }
-            link = &node.next;
+            next = &node.next;
         }
     }
 
     fn plan(&self, method: Method) -> Plan {
-        let Merged { timeout, rate_limit, circuit_breaker, circuit, ttl, lease } =
+        let MethodSettings { timeout, rate_limit, circuit_breaker, circuit, ttl, lease } =
             self.settings.merge(method);
         let name = method.name();
-        let breaker = circuit_breaker.map(|breaker| Breaker::for_method(name, breaker, circuit));
+        let breaker = circuit_breaker.value().map(|breaker| Breaker::for_method(name, breaker, circuit));
         let operation = method.spec().dedup.as_ref().map(|dedup| dedup.options).map(|proto| {
             let options =
                 Options { ttl: ttl.unwrap_or(proto.ttl), lease: lease.unwrap_or(proto.lease), ..proto };
             Arc::new(Operation { name, options, gate: breaker.clone().map(|breaker| Box::new(breaker) as _) })
         });
-        let bucket = rate_limit.map(|limit| self.buckets.get(name, limit));
-        Plan { timeout, bucket, breaker, operation, fingerprinter: OnceLock::new() }
+        let bucket = rate_limit.value().map(|limit| self.buckets.get(name, limit));
+        Plan { timeout: timeout.value(), bucket, breaker, operation, fingerprinter: OnceLock::new() }
     }
 }

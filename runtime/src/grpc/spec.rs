@@ -7,11 +7,10 @@
 
 use std::{fmt, hash, time::Duration};
 
-use crate::{
-    dedup::{InFlight, Mode, Options},
-    policy::{breaker::CircuitBreaker, limit::RateLimit, retry::Retry},
-    sql::Isolation,
-};
+use crate::base::setters;
+use crate::dedup::{InFlight, Mode, Options};
+use crate::policy::{CircuitBreaker, RateLimit, Retry};
+use crate::sql::Isolation;
 
 /// One rpc, named by the constant that the build generates for it: `ledger_service_methods::TRANSFER`.
 #[derive(Clone, Copy)]
@@ -108,17 +107,17 @@ pub(crate) enum Setting<T> {
 }
 
 impl<T> Setting<T> {
-    pub(crate) fn value(self) -> Option<T> {
+    pub fn value(self) -> Option<T> {
         self.or(None)
     }
 
     /// This setting's value, or the `inherited` one if it is unset.
-    pub(crate) fn or(self, inherited: Option<T>) -> Option<T> {
+    pub fn or(self, inherited: Option<T>) -> Option<T> {
         self.over(inherited, |own, _| own)
     }
 
     /// The same, but where both have a value, `merge` joins them.
-    pub(crate) fn over(self, inherited: Option<T>, merge: impl FnOnce(T, T) -> T) -> Option<T> {
+    pub fn over(self, inherited: Option<T>, merge: impl FnOnce(T, T) -> T) -> Option<T> {
         match (self, inherited) {
             (Self::Unset, inherited) => inherited,
             (Self::Off, _) => None,
@@ -132,16 +131,6 @@ impl<T> From<Option<T>> for Setting<T> {
     fn from(value: Option<T>) -> Self {
         value.map_or(Self::Off, Self::On)
     }
-}
-
-/// Defines `const` setters, each of which gives one field a value.
-macro_rules! setters {
-    ($($name:ident($($argument:ident: $type:ty)?) => $($field:ident).+ = $value:expr;)*) => {$(
-        pub const fn $name(mut self, $($argument: $type)?) -> Self {
-            self.$($field).+ = $value;
-            self
-        }
-    )*};
 }
 
 pub struct MethodSpec {

@@ -1,28 +1,21 @@
-//! Setting a runtime up.
+//! The runtime's builder, and why building can fail.
 
 use std::{fmt, sync::Arc, time::Duration};
 
 use tonic::Status;
 
 use super::Runtime;
-use crate::{
-    base::{InvalidSetting, SendFnOnce, send_fn},
-    dedup::{DedupConfig, Deduplicator},
-    exec::SafeDrop,
-    grpc::{
-        plan::{MethodSettings, Settings},
-        server::{Server, call::Call, hooks::Hooks},
-        spec::{Method, Setting},
-    },
-    policy::{
-        breaker::{Circuit, CircuitBreaker},
-        limit::{RateLimit, RateLimiter},
-    },
-    sql::{
-        AnySqlStore, Connection, DatabaseOf, IntoAdapter, NoDatabase, Pool, SetupError, SqlOptions, SqlStore,
-    },
-    store::{MemoryStore, Store},
+use crate::base::{InvalidSetting, SendFnOnce, send_fn};
+use crate::dedup::{DedupConfig, Deduplicator};
+use crate::exec::SafeDrop;
+use crate::grpc::plan::{MethodSettings, Settings};
+use crate::grpc::server::{Call, Hooks, Server};
+use crate::grpc::spec::{Method, Setting};
+use crate::policy::{Circuit, CircuitBreaker, RateLimit, RateLimiter};
+use crate::sql::{
+    AnySqlStore, Connection, DatabaseOf, IntoAdapter, NoDatabase, Pool, SetupError, SqlOptions, SqlStore,
 };
+use crate::store::{MemoryStore, Store};
 
 /// The longest that opening the database may take, migrations included.
 const SETUP_LIMIT: Duration = Duration::from_secs(10 * 60);
@@ -291,7 +284,7 @@ impl<C: 'static> RuntimeBuilder<C> {
 }
 
 impl Parts {
-    pub(super) fn assemble<C>(self, store: Option<Arc<SqlStore<C>>>) -> Runtime<C> {
+    pub fn assemble<C>(self, store: Option<Arc<SqlStore<C>>>) -> Runtime<C> {
         let sets_tenant = self.sql.tenant_setting.is_some();
         let server = Server::new(Deduplicator::new(self.dedup), self.hooks, self.settings, sets_tenant);
         Runtime { server: Arc::new(server), database: DatabaseOf(store) }
@@ -307,7 +300,7 @@ impl Parts {
         let DedupConfig { max_in_flight, sweep_every, retention, .. } = self.dedup;
         InvalidSetting::unless(max_in_flight.calls > 0, "max_in_flight", "be at least 1")?;
         InvalidSetting::unless(max_in_flight.bytes > 0, "max_in_flight_bytes", "be at least 1")?;
-        sweep_every.map_or(Ok(()), |every| InvalidSetting::check_duration("sweep_every", every))?;
+        InvalidSetting::check_duration("sweep_every", sweep_every)?;
         InvalidSetting::check_duration("retention", retention)?;
         self.sql.check()?;
         self.settings.check()

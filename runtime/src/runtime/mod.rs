@@ -5,14 +5,10 @@ mod builder;
 use std::{fmt, sync::Arc, time::Duration};
 
 pub use self::builder::{BuildError, RuntimeBuilder};
-use crate::{
-    grpc::{
-        server::{Server, Wrapped},
-        spec::Method,
-    },
-    sql::{DatabaseOf, NoDatabase},
-    store::{Record, RecordKey, StoreError},
-};
+use crate::grpc::server::{Server, Wrapped};
+use crate::grpc::spec::Method;
+use crate::sql::{DatabaseOf, NoDatabase};
+use crate::store::{Record, RecordKey, StoreError};
 
 /// Applies the protos' policies. One serves any number of services, and clones share everything.
 ///

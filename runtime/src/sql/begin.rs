@@ -43,9 +43,9 @@ pub(super) enum Purpose {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct KeyClaim {
     /// The id of the key's record.
-    pub(super) id: [u8; 32],
-    /// If not, a claim that meets a rival's fails at once, or after the shortest wait that the engine has.
-    pub(super) may_wait: bool,
+    pub id: [u8; 32],
+    /// If not, a claim that meets another call's fails at once, or after the shortest wait that the engine has.
+    pub may_wait: bool,
 }
 
 impl Begin {

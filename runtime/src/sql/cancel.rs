@@ -1,9 +1,7 @@
 //! Noticing that nobody waits for a statement any more, so that it can be stopped.
 
-use std::sync::{
-    Arc, OnceLock,
-    atomic::{AtomicBool, Ordering::SeqCst},
-};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
 use uuid::Uuid;
 

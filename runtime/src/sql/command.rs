@@ -2,11 +2,8 @@
 
 use std::{borrow::Cow, time::Duration};
 
-use super::{
-    Begin,
-    query::{Column, Query, Row, Statement, Value},
-};
-use crate::base::{Commit, DbError, DbErrorKind};
+use super::{Begin, Column, Query, Row, Statement, Value};
+use crate::base::{Commit, DbError, DbErrorKind, DbResult};
 
 /// How long the database may take over a statement that cannot wait for anything, such as BEGIN. After
 /// that, the connection is taken to be dead.
@@ -78,13 +75,11 @@ pub struct BatchOutput {
 }
 
 impl BatchOutput {
-    pub(super) fn add(&mut self, command: &Command, output: Output) -> Result<(), DbError> {
+    pub(super) fn add(&mut self, command: &Command, output: Output) -> DbResult<()> {
         match (command, output) {
             (Command::MustMatch(_), Output::Count(0)) => {
-                return Err(DbError::new(
-                    DbErrorKind::Broken,
-                    "the claim is gone: its transaction was rolled back",
-                ));
+                let why = "the claim is gone: its transaction was rolled back";
+                return Err(DbError::new(DbErrorKind::Broken, why));
             }
             (_, Output::Count(count)) => self.count = count,
             (_, Output::Rows(rows)) => self.rows = rows,
@@ -107,7 +102,7 @@ impl BatchOutput {
 }
 
 /// Fails if `work` takes longer than `limit`. It is then dropped, which a statement on SQLite must not be.
-pub(super) async fn within<T>(limit: Option<Duration>, work: impl Future<Output = T>) -> Result<T, DbError> {
+pub(super) async fn within<T>(limit: Option<Duration>, work: impl Future<Output = T>) -> DbResult<T> {
     let Some(limit) = limit else { return Ok(work.await) };
     let silent =
         |_| DbError::new(DbErrorKind::Unavailable, format!("the database did not answer in {limit:?}"));

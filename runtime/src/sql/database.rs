@@ -2,18 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
+use super::checkout::Checkout;
+use super::dialect::postgres;
+use super::health::Health;
 use super::{
-    Begin, Connection,
-    begin::Purpose,
-    checkout::Checkout,
-    command::{BatchOutput, within},
-    dialect::{Capabilities, postgres},
-    health::Health,
-    pool::PoolAdapter,
-    query::{Query, Statement},
-    session::Session,
+    BatchOutput, Begin, Capabilities, Connection, PoolAdapter, Purpose, Query, Session, Statement, within,
 };
-use crate::base::DbError;
+use crate::base::DbResult;
 
 /// How long a transaction of our own may take, with its wait for a connection, if no call's deadline ends it.
 const OWN_LIMIT: Duration = Duration::from_secs(30);
@@ -31,7 +26,7 @@ impl<C: Connection> Database<C> {
     pub(super) async fn open(
         pool: &Arc<dyn PoolAdapter<C>>,
         tenant_setting: Option<&str>,
-    ) -> Result<Arc<Self>, DbError> {
+    ) -> DbResult<Arc<Self>> {
         let with = |capabilities| {
             let (checkout, health) = (Checkout::new(pool.clone()), Health::new(pool.clone()));
             Arc::new(Self {
@@ -46,28 +41,25 @@ impl<C: Connection> Database<C> {
     }
 
     /// Waits for a connection for the transaction that `begin` describes, and does not begin it.
-    pub(super) async fn check_out(self: &Arc<Self>, begin: &Begin) -> Result<Session<C>, DbError> {
+    pub(super) async fn check_out(self: &Arc<Self>, begin: &Begin) -> DbResult<Session<C>> {
         let (borrowed, permit) = self.checkout.get(begin).await?;
         Session::new(self.clone(), borrowed, permit)
     }
 
     /// Waits for a connection, and queues the BEGIN on it.
-    pub(super) async fn session(self: &Arc<Self>, begin: Begin) -> Result<Session<C>, DbError> {
+    pub(super) async fn session(self: &Arc<Self>, begin: Begin) -> DbResult<Session<C>> {
         let mut session = self.check_out(&begin).await?;
         session.begin(begin);
         Ok(session)
     }
 
     /// Runs `query` as a whole transaction, in one round trip where the driver can.
-    pub(super) async fn run(self: &Arc<Self>, begin: Begin, query: Query) -> Result<BatchOutput, DbError> {
+    pub(super) async fn run(self: &Arc<Self>, begin: Begin, query: Query) -> DbResult<BatchOutput> {
         self.session(begin).await?.queue(query).commit().await
     }
 
     /// Gives up on `work` after [`OWN_LIMIT`]. SQLite cannot go silent, so its work is left to end.
-    pub(super) async fn limited<T>(
-        &self,
-        work: impl Future<Output = Result<T, DbError>>,
-    ) -> Result<T, DbError> {
+    pub(super) async fn limited<T>(&self, work: impl Future<Output = DbResult<T>>) -> DbResult<T> {
         within(C::DIALECT.is_remote.then_some(OWN_LIMIT), work).await?
     }
 }

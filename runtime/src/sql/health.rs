@@ -1,19 +1,11 @@
-//! What a failure on one connection means for the rest of the pool.
+//! Keeping the pool usable after a failure: closing stale connections, and holding those whose commits wait.
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::{
-    sync::Mutex,
-    time::{Instant, sleep, timeout},
-};
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep, timeout};
 
-use super::{
-    Connection,
-    command::{ANSWER_LIMIT, Command},
-    driver::run_bare,
-    pool::PoolAdapter,
-    query::Column,
-};
+use super::{ANSWER_LIMIT, Column, Command, Connection, PoolAdapter, run_bare};
 use crate::base::{BoxError, DbError, DbErrorKind, Throttle};
 
 /// How often the database is asked whether commits are still waiting.
@@ -26,7 +18,7 @@ const COMMIT_AGE: Duration = Duration::from_millis(1100);
 const FAILED_POLLS: u8 = 2;
 
 pub(super) struct Health<C> {
-    pub(super) pool: Arc<dyn PoolAdapter<C>>,
+    pub pool: Arc<dyn PoolAdapter<C>>,
     closing_idle: Throttle,
     closing_suspects: Throttle,
     last_poll: Mutex<Option<CommitPoll>>,
@@ -42,7 +34,7 @@ struct CommitPoll {
 }
 
 impl<C: Connection> Health<C> {
-    pub(super) fn new(pool: Arc<dyn PoolAdapter<C>>) -> Self {
+    pub fn new(pool: Arc<dyn PoolAdapter<C>>) -> Self {
         Self {
             pool,
             closing_idle: Throttle::new(Duration::from_secs(1)),
@@ -53,7 +45,7 @@ impl<C: Connection> Health<C> {
 
     /// Reports a connection that is being closed after `error`. If it was cut, silent or read-only,
     /// the idle ones to the same server are likely so too, and each would fail a call to show it.
-    pub(super) fn connection_failed(&self, error: &DbError) {
+    pub fn connection_failed(&self, error: &DbError) {
         if error.kind == DbErrorKind::Unavailable && self.closing_idle.allows() {
             tracing::warn!(%error, "a connection has failed, so it is closed with the pool's idle ones");
             self.pool.close_idle();
@@ -65,7 +57,7 @@ impl<C: Connection> Health<C> {
     /// Whether to close a connection after an error that may or may not be the connection's doing.
     /// Callers can provoke such errors, so only a few connections a second are closed for them.
     /// SQLite's never are: a connection to `:memory:` would take the database with it.
-    pub(super) fn may_close_suspect(&self) -> bool {
+    pub fn may_close_suspect(&self) -> bool {
         C::DIALECT.is_remote && self.closing_suspects.allows()
     }
 
@@ -75,7 +67,7 @@ impl<C: Connection> Health<C> {
     /// closed its connection, the pool would open another, and so on up to the server's limit. If we
     /// cancelled the wait, others would see a commit that a failover can lose. So the connection keeps
     /// its place in the pool until this returns.
-    pub(super) async fn until_no_commit_waits(&self) {
+    pub async fn until_no_commit_waits(&self) {
         sleep(COMMIT_AGE).await;
         while self.commits_wait_after(Instant::now()).await {
             sleep(COMMIT_POLL).await;

@@ -28,14 +28,20 @@ mod transaction;
 
 use std::sync::Arc;
 
-pub(crate) use self::{
-    begin::Begin,
-    database::Database,
-    pool::IntoAdapter,
-    records::{AnySqlStore, Phase, SqlStore},
-    schema::{SetupError, SqlOptions},
-    transaction::Transaction,
-};
+pub(crate) use self::begin::Begin;
+use self::begin::{KeyClaim, Purpose};
+use self::cancel::CancelToken;
+use self::command::{ANSWER_LIMIT, BatchOutput, Command, Output, within};
+pub(crate) use self::database::Database;
+use self::dialect::{Capabilities, Dialect};
+use self::driver::{Cancel, Depth, Driver, run_bare};
+pub(crate) use self::pool::IntoAdapter;
+use self::pool::{Borrowed, CONNECT_LIMIT, PoolAdapter, Pooled};
+use self::query::{Column, Query, Row, Statement, Value};
+pub(crate) use self::records::{AnySqlStore, Phase, SqlStore};
+pub(crate) use self::schema::{SetupError, SqlOptions};
+use self::session::Session;
+pub(crate) use self::transaction::Transaction;
 pub use self::{begin::Isolation, driver::Connection, pool::Pool};
 
 /// Stands in for the connection type of a runtime with no database, or of a reservation with no steps.

@@ -11,20 +11,13 @@ use std::{mem, sync::Arc, time::Duration};
 
 use tokio::time::timeout;
 
+use super::checkout::WritePermit;
 use super::{
-    Begin, Connection, Database,
-    cancel::CancelToken,
-    checkout::WritePermit,
-    command::{ANSWER_LIMIT, BatchOutput, Command, within},
-    dialect::Capabilities,
-    driver::{Cancel, Depth},
-    pool::Borrowed,
-    query::{Query, Value},
+    ANSWER_LIMIT, BatchOutput, Begin, Borrowed, Cancel, CancelToken, Capabilities, Command, Connection,
+    Database, Depth, Query, Value, within,
 };
-use crate::{
-    base::{DbError, DbErrorKind, Error},
-    exec::{SafeDrop, in_background},
-};
+use crate::base::{DbError, DbErrorKind, DbResult, Error};
+use crate::exec::{SafeDrop, in_background};
 
 /// How long clean-up may take before the connection is closed instead.
 const CLEAN_UP_LIMIT: Duration = Duration::from_secs(2);
@@ -52,11 +45,7 @@ enum State {
 }
 
 impl<C: Connection> Session<C> {
-    pub(super) fn new(
-        database: Arc<Database<C>>,
-        mut borrowed: Borrowed<C>,
-        permit: WritePermit,
-    ) -> Result<Self, DbError> {
+    pub fn new(database: Arc<Database<C>>, mut borrowed: Borrowed<C>, permit: WritePermit) -> DbResult<Self> {
         // Such as diesel's test transaction. Our COMMIT would commit it, and our ROLLBACK end it.
         if borrowed.connection().depth() != Depth::Idle {
             return Err(DbError::new(
@@ -68,16 +57,16 @@ impl<C: Connection> Session<C> {
         Ok(Self { database, borrowed, permit, queued, token, state: State::Clean, is_unfit: false })
     }
 
-    pub(super) fn connection(&mut self) -> &mut C {
-        self.borrowed.as_mut().expect("taken only by the destructor").connection()
+    pub fn connection(&mut self) -> &mut C {
+        self.lend().0
     }
 
     /// The connection, and the token to run a user's future under while that future has it.
-    pub(super) fn lend(&mut self) -> (&mut C, &CancelToken) {
+    pub fn lend(&mut self) -> (&mut C, &CancelToken) {
         (self.borrowed.as_mut().expect("taken only by the destructor").connection(), &self.token)
     }
 
-    pub(super) async fn probe_server(&mut self) -> Result<Capabilities, DbError> {
+    pub async fn probe_server(&mut self) -> DbResult<Capabilities> {
         self.state = State::Abandoned;
         let limit = C::DIALECT.is_remote.then_some(ANSWER_LIMIT * 6);
         let capabilities = within(limit, self.connection().probe_server()).await??;
@@ -85,19 +74,19 @@ impl<C: Connection> Session<C> {
         Ok(capabilities)
     }
 
-    pub(super) fn queue(&mut self, command: impl Into<Command>) -> &mut Self {
+    pub fn queue(&mut self, command: impl Into<Command>) -> &mut Self {
         self.queued.push(command.into());
         self
     }
 
     /// Queues the commands that begin a transaction.
-    pub(super) fn begin(&mut self, begin: Begin) -> &mut Self {
+    pub fn begin(&mut self, begin: Begin) -> &mut Self {
         let tenant = begin.tenant.clone();
         self.queue(Command::Begin(begin)).set_tenant(&tenant)
     }
 
     /// Queues the command that names the tenant for the rest of the transaction, if there is a `tenant_setting`.
-    pub(super) fn set_tenant(&mut self, tenant: &str) -> &mut Self {
+    pub fn set_tenant(&mut self, tenant: &str) -> &mut Self {
         let query =
             self.database.set_tenant.as_ref().map(|statement| statement.bind(|_| Value::text(tenant)));
         self.queued.extend(query.map(Command::Query));
@@ -105,22 +94,22 @@ impl<C: Connection> Session<C> {
     }
 
     /// Sends what is queued, and leaves the transaction open.
-    pub(super) async fn flush(&mut self) -> Result<BatchOutput, DbError> {
+    pub async fn flush(&mut self) -> DbResult<BatchOutput> {
         self.send(State::Open).await
     }
 
     /// Sends what is queued, and COMMIT. An error says what became of the COMMIT.
-    pub(super) async fn commit(&mut self) -> Result<BatchOutput, DbError> {
+    pub async fn commit(&mut self) -> DbResult<BatchOutput> {
         self.queue(Command::Commit).send(State::Committing).await.inspect(|_| self.ended())
     }
 
     /// Sends what is queued, and ROLLBACK.
-    pub(super) async fn roll_back(&mut self) -> Result<BatchOutput, DbError> {
+    pub async fn roll_back(&mut self) -> DbResult<BatchOutput> {
         self.queue(Command::Rollback).send(State::Open).await.inspect(|_| self.ended())
     }
 
     /// Ends the transaction, if there still is one. If that fails, closing the connection does.
-    pub(super) async fn abort(mut self) {
+    pub async fn abort(mut self) {
         if self.is_unfit && self.state == State::Abandoned {
             return;
         }
@@ -130,8 +119,8 @@ impl<C: Connection> Session<C> {
         }
     }
 
-    /// Runs a query before any transaction is begun, where the capabilities allow that.
-    pub(super) async fn read_without_transaction(&mut self, query: Query) -> Result<BatchOutput, DbError> {
+    /// Runs a query before any transaction is begun.
+    pub async fn read_without_transaction(&mut self, query: Query) -> DbResult<BatchOutput> {
         let output = within(Some(ANSWER_LIMIT), self.queue(query).flush()).await;
         // The query may be waiting for a lock on the table, so it is left to the clean-up to cancel it.
         let output = output.inspect_err(|error| self.database.health.connection_failed(error))??;
@@ -140,7 +129,7 @@ impl<C: Connection> Session<C> {
     }
 
     /// Sends the queued commands, during which the session is in `state`.
-    async fn send(&mut self, state: State) -> Result<BatchOutput, DbError> {
+    async fn send(&mut self, state: State) -> DbResult<BatchOutput> {
         let commands = mem::take(&mut self.queued);
         if self.state != State::Abandoned {
             self.state = state;
@@ -173,7 +162,7 @@ impl<C: Connection> Session<C> {
     }
 
     /// The user's code that had the connection has failed with `error`.
-    pub(super) fn borrower_failed(&mut self, error: &Error) {
+    pub fn borrower_failed(&mut self, error: &Error) {
         self.is_unfit |= error.may_be_from_connection() && self.database.health.may_close_suspect();
     }
 

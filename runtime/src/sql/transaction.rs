@@ -6,8 +6,8 @@
 
 use std::sync::Arc;
 
-use super::{Begin, Connection, Database, command::Command, driver::Depth, query::Query, session::Session};
-use crate::base::{Commit, DbError, DbErrorKind, Error, Result, SendFnOnce, send_fn};
+use super::{Begin, Command, Connection, Database, Depth, Query, Session};
+use crate::base::{Commit, DbErrorKind, DbResult, Error, Result, SendFnOnce, send_fn};
 
 /// Marks where the handler's own work begins.
 pub(super) const SAVEPOINT: Command = Command::script("SAVEPOINT onceward");
@@ -23,7 +23,7 @@ pub(crate) struct Transaction<C: Connection> {
 
 impl<C: Connection> Transaction<C> {
     /// Begins a transaction that claims no key.
-    pub(crate) async fn begin(database: &Arc<Database<C>>, begin: Begin) -> Result<Self, DbError> {
+    pub async fn begin(database: &Arc<Database<C>>, begin: Begin) -> DbResult<Self> {
         let mut session = database.session(begin).await?;
         session.queue(SAVEPOINT).flush().await?;
         Ok(Self::new(session))
@@ -34,7 +34,7 @@ impl<C: Connection> Transaction<C> {
     }
 
     /// Runs a user's `work` on the connection. It fails too if it ends at another depth than it began.
-    pub(crate) async fn lend<T>(&mut self, work: impl for<'a> SendFnOnce<&'a mut C, Result<T>>) -> Result<T> {
+    pub async fn lend<T>(&mut self, work: impl for<'a> SendFnOnce<&'a mut C, Result<T>>) -> Result<T> {
         let (connection, token) = self.session.lend();
         let mut result = token.cancel_on_drop(send_fn::call(work, connection)).await;
         if result.is_ok() && self.session.connection().depth() != Depth::Open {
@@ -45,7 +45,7 @@ impl<C: Connection> Transaction<C> {
     }
 
     /// Undoes the handler's writes, and keeps what came before the savepoint.
-    pub(crate) async fn undo_work(&mut self) -> Result<(), DbError> {
+    pub async fn undo_work(&mut self) -> DbResult<()> {
         self.session.queue(BACK_TO_SAVEPOINT).flush().await.map(drop)
     }
 
@@ -57,13 +57,13 @@ impl<C: Connection> Transaction<C> {
 
     /// Checks the savepoint, and then runs `write` and counts its rows. The check is a round trip of its
     /// own: if the transaction had ended, `write` would commit without the handler's writes.
-    pub(super) async fn check_and_write(&mut self, write: Query) -> Result<usize, DbError> {
+    pub(super) async fn check_and_write(&mut self, write: Query) -> DbResult<usize> {
         self.session.queue(RELEASE_SAVEPOINT).flush().await?;
         self.is_checked = true;
         Ok(self.session.queue(write).flush().await?.count)
     }
 
-    pub(crate) async fn commit(mut self) -> Result<(), DbError> {
+    pub async fn commit(mut self) -> DbResult<()> {
         if !self.is_checked {
             self.session.queue(RELEASE_SAVEPOINT);
         }
@@ -76,7 +76,7 @@ impl<C: Connection> Transaction<C> {
         })
     }
 
-    pub(crate) async fn roll_back(self) {
+    pub async fn roll_back(self) {
         self.session.abort().await;
     }
 }

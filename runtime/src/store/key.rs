@@ -1,4 +1,4 @@
-//! What a record is filed under.
+//! A record's key: the caller's key in the scope of a tenant and a method, and the hash of the three.
 
 use std::sync::Arc;
 

@@ -9,18 +9,16 @@ mod record;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 pub use bytes::Bytes;
 
+pub use self::key::RecordKey;
+pub use self::memory::MemoryStore;
+pub use self::record::{Claim, Owner, Record, State};
 #[cfg(feature = "redis")]
 pub use self::redis::RedisStore;
-pub use self::{
-    key::RecordKey,
-    memory::MemoryStore,
-    record::{Claim, Owner, Record, State},
-};
 pub(crate) use self::{key::hash_parts, record::Claimed};
 use crate::base::{BoxError, DbError};
 
@@ -118,7 +116,8 @@ impl<S: Store + ?Sized> Store for Arc<S> {
 }
 
 /// A store could not do as asked, or cannot tell whether it did. The text is logged, never sent.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
 pub struct StoreError(BoxError);
 
 impl StoreError {
@@ -131,17 +130,5 @@ impl StoreError {
 impl From<DbError> for StoreError {
     fn from(error: DbError) -> Self {
         Self::new(error)
-    }
-}
-
-impl fmt::Display for StoreError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl std::error::Error for StoreError {
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.0.source()
     }
 }

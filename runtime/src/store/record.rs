@@ -1,4 +1,4 @@
-//! What goes into a store, and what comes out.
+//! The claim that a store is given, and the record that it gives back.
 
 use std::{fmt, time::Duration};
 

@@ -15,6 +15,9 @@ pub mod shop {
     tonic::include_proto!("shop.v1");
 }
 
+#[cfg(test)]
+mod layers;
+
 #[cfg(doctest)]
 mod pages {
     include!(concat!(env!("OUT_DIR"), "/pages.rs"));

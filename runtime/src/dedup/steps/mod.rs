@@ -7,24 +7,18 @@
 mod names;
 mod result;
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
-    },
-};
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use prost::Message;
 
 use self::names::StepNames;
 use super::{Attempt, lease, outcome};
-use crate::{
-    base::{Commit, DbError, DbErrorKind, Error, Result, SendFnOnce, lock},
-    sql::{Begin, Connection, SqlStore, Transaction},
-    store::{Claim, Store},
-};
+use crate::base::{Commit, DbError, DbErrorKind, Error, Result, SendFnOnce, lock};
+use crate::sql::{Begin, Connection, SqlStore, Transaction};
+use crate::store::{Claim, Store};
 
 pub(crate) struct Steps {
     operation: &'static str,
@@ -53,7 +47,7 @@ impl Steps {
     }
 
     /// Steps with no record behind them.
-    pub(crate) fn for_test(operation: &'static str, begin: Begin, validate_only: bool) -> Self {
+    pub fn for_test(operation: &'static str, begin: Begin, validate_only: bool) -> Self {
         Self {
             operation,
             claim: None,
@@ -68,14 +62,14 @@ impl Steps {
     }
 
     /// In a test, forgets which names have been used. The steps' results stay.
-    pub(crate) fn next_attempt(&self) {
+    pub fn next_attempt(&self) {
         if self.test_handlers.is_some() {
             self.names.clear();
         }
     }
 
     /// In a test, each call of a handler is an attempt, unless another handler made the call.
-    pub(crate) fn enter_handler(&self) -> HandlerGuard<'_> {
+    pub fn enter_handler(&self) -> HandlerGuard<'_> {
         if self.test_handlers.as_ref().is_some_and(|running| running.fetch_add(1, SeqCst) == 0) {
             self.next_attempt();
         }

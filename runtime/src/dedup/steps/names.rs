@@ -12,7 +12,7 @@ pub(super) struct StepNames(Mutex<HashSet<String>>);
 
 impl StepNames {
     /// Fails if a step of this name is running, or has given this attempt its result.
-    pub(super) fn take<'a>(&'a self, name: &'a str) -> Result<NameGuard<'a>> {
+    pub fn take<'a>(&'a self, name: &'a str) -> Result<NameGuard<'a>> {
         check(name)?;
         if !lock(&self.0).insert(name.to_owned()) {
             let example = format!("{name} {{id}}");
@@ -25,7 +25,7 @@ impl StepNames {
         Ok(NameGuard { names: self, name, keep: false })
     }
 
-    pub(super) fn clear(&self) {
+    pub fn clear(&self) {
         lock(&self.0).clear();
     }
 }
@@ -35,7 +35,7 @@ pub(super) struct NameGuard<'a> {
     names: &'a StepNames,
     name: &'a str,
     /// Set when the step has committed, and the name must stay taken.
-    pub(super) keep: bool,
+    pub keep: bool,
 }
 
 impl Drop for NameGuard<'_> {

@@ -7,15 +7,12 @@ use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Request, Response, Status, metadata::MetadataMap};
 
 use super::{CallError, Client, builder};
-use crate::{
-    base::{Effect, MAX_DURATION, Reason, Refusal, header},
-    dedup::Mode,
-    grpc::spec::Method,
-    policy::{
-        breaker::{Breaker, Verdict},
-        retry::{Advice, FailedAttempt, Retry, Schedule},
-    },
-};
+use crate::base::{Effect, MAX_DURATION, Reason, Refusal};
+use crate::dedup::Mode;
+use crate::grpc::header;
+use crate::grpc::spec::Method;
+use crate::policy::retry::{Advice, FailedAttempt, Schedule};
+use crate::policy::{Breaker, Retry, Verdict};
 
 pub(super) struct Attempts<'a> {
     method: Method,
@@ -34,19 +31,23 @@ pub(super) struct Attempts<'a> {
 }
 
 impl<'a> Attempts<'a> {
-    pub(super) fn new(client: &'a Client, method: Method, metadata: &MetadataMap, keyed: bool) -> Self {
+    pub fn new(client: &'a Client, method: Method, metadata: &MetadataMap, keyed: bool) -> Self {
         let repeatable = keyed || method.spec().safe_to_retry;
         let reserves =
             method.spec().dedup.as_ref().filter(|dedup| keyed && dedup.options.mode == Mode::Reserve);
         let lease = reserves.filter(|_| header::timeout(metadata).is_none()).map(|dedup| dedup.options.lease);
-        Self { lease, repeatable, ..Self::under(client.0.settings.retry(method), client, method, metadata) }
+        Self {
+            lease,
+            repeatable,
+            ..Self::with_retry(client.0.settings.retry(method), client, method, metadata)
+        }
     }
 
-    pub(super) fn single(client: &'a Client, method: Method, metadata: &MetadataMap) -> Self {
-        Self::under(Retry::new().max_attempts(1), client, method, metadata)
+    pub fn single(client: &'a Client, method: Method, metadata: &MetadataMap) -> Self {
+        Self::with_retry(Retry::new().max_attempts(1), client, method, metadata)
     }
 
-    fn under(retry: Retry, client: &'a Client, method: Method, metadata: &MetadataMap) -> Self {
+    fn with_retry(retry: Retry, client: &'a Client, method: Method, metadata: &MetadataMap) -> Self {
         let timeout = header::timeout(metadata).or(builder::timeout(method));
         Self {
             method,
@@ -62,7 +63,7 @@ impl<'a> Attempts<'a> {
     }
 
     /// Makes one attempt. Its error is that of the call, should this attempt be the last.
-    pub(super) async fn make<Req, Res, Fut: Future<Output = Result<Response<Res>, Status>>>(
+    pub async fn make<Req, Res, Fut: Future<Output = Result<Response<Res>, Status>>>(
         &mut self,
         mut request: Request<Req>,
         send: impl FnOnce(Request<Req>) -> Fut,
@@ -71,10 +72,8 @@ impl<'a> Attempts<'a> {
         let unsent = |refusal| earlier.clone().unwrap_or_else(|| CallError::unsent(refusal));
         let time_left = self.time_left();
         if time_left == Some(Duration::ZERO) {
-            return Err(unsent(Refusal::new(
-                Reason::Timeout,
-                "the deadline passed before the call was sent",
-            )));
+            let message = "the deadline passed before the call was sent";
+            return Err(unsent(Refusal::new(Reason::Timeout, message)));
         }
         let permit = self.breaker.as_ref().map(Breaker::admit).transpose().map_err(unsent)?;
 
@@ -131,7 +130,7 @@ impl<'a> Attempts<'a> {
     }
 
     /// Waits until the next attempt is due, or gives the error back if there is to be none.
-    pub(super) async fn pause(&mut self, error: CallError) -> Result<(), CallError> {
+    pub async fn pause(&mut self, error: CallError) -> Result<(), CallError> {
         let advice = mem::replace(&mut self.advice, Advice::GiveUp);
         let wait = match (error.reason, self.time_left()) {
             (Some(Reason::InFlight), Some(time_left)) => self.schedule.next_in_flight(advice, time_left),

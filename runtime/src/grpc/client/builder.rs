@@ -3,14 +3,10 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use super::{Client, ClientState};
-use crate::{
-    base::{InvalidSetting, defaults},
-    grpc::spec::Method,
-    policy::{
-        breaker::CircuitBreaker,
-        retry::{Budget, Retry},
-    },
-};
+use crate::base::{InvalidSetting, defaults};
+use crate::grpc::spec::Method;
+use crate::policy::retry::Budget;
+use crate::policy::{CircuitBreaker, Retry};
 
 /// Builds a [`Client`].
 #[derive(Clone, Debug, Default)]
@@ -22,8 +18,8 @@ pub struct ClientBuilder {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Settings {
-    pub(super) mint_keys: bool,
-    pub(super) circuit_breaker: Option<CircuitBreaker>,
+    pub mint_keys: bool,
+    pub circuit_breaker: Option<CircuitBreaker>,
     default_retry: Retry,
     retry: HashMap<Method, Retry>,
 }
@@ -84,7 +80,7 @@ impl ClientBuilder {
 }
 
 impl Settings {
-    pub(super) fn retry(&self, method: Method) -> Retry {
+    pub fn retry(&self, method: Method) -> Retry {
         let proto = method.spec().retry.over(Some(self.default_retry), Retry::or);
         match self.retry.get(&method) {
             Some(own) => own.or(proto.unwrap_or(self.default_retry)),

@@ -4,10 +4,9 @@ use std::{error::Error, fmt, time::Duration};
 
 use tonic::{Code, Status};
 
-use crate::{
-    base::{Effect, Reason, Refusal, telemetry::code_name},
-    policy::retry::{for_all_attempts, is_replay},
-};
+use crate::base::telemetry::code_name;
+use crate::base::{self, Effect, Reason, Refusal};
+use crate::policy::retry::{for_all_attempts, is_replay};
 
 /// The failure of a call, after all its attempts.
 ///
@@ -105,7 +104,7 @@ impl From<CallError> for Status {
     }
 }
 
-impl From<CallError> for crate::Error {
+impl From<CallError> for base::Error {
     fn from(error: CallError) -> Self {
         Status::from(error).into()
     }

@@ -1,10 +1,11 @@
-//! Where a call's key comes from: the request, the enclosing scope, or the mint.
+//! Where a call's key comes from: the request, the enclosing scope, or a random UUID.
 
 use prost::Message;
 use tonic::{Request, metadata::MetadataValue};
 use uuid::Uuid;
 
-use crate::base::{Reason, Refusal, header, wire};
+use crate::base::{Reason, Refusal, wire};
+use crate::grpc::header;
 
 tokio::task_local! {
     static SCOPE: String;

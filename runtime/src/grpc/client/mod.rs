@@ -12,10 +12,8 @@ mod key;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex},
-};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 
 pub use builder::ClientBuilder;
 use builder::Settings;
@@ -23,11 +21,10 @@ pub use calls::{call, call_idempotent, call_stream};
 pub use error::CallError;
 pub use key::with_key;
 
-use super::spec::Method;
-use crate::{
-    base::{header, lock},
-    policy::{breaker::Breaker, retry::Budget},
-};
+use super::{Sealed, header, spec::Method};
+use crate::base::lock;
+use crate::policy::Breaker;
+use crate::policy::retry::Budget;
 
 /// What the calls to one server have in common: settings, a retry budget and circuit breakers.
 ///
@@ -62,13 +59,8 @@ impl Client {
 
     fn breaker(&self, method: Method) -> Option<Breaker> {
         let config = self.0.settings.circuit_breaker?;
-        let mut breakers = lock(&self.0.breakers);
-        Some(
-            breakers
-                .entry(method)
-                .or_insert_with(|| Breaker::for_method(method.name(), config, None))
-                .clone(),
-        )
+        let new = || Breaker::for_method(method.name(), config, None);
+        Some(lock(&self.0.breakers).entry(method).or_insert_with(new).clone())
     }
 }
 
@@ -86,7 +78,7 @@ pub trait Wrap {
 }
 
 /// Tells a replay from a first run.
-pub trait ResponseExt: sealed::Sealed {
+pub trait ResponseExt: Sealed {
     /// Whether this is the stored reply of an earlier call or attempt with the same key.
     fn is_replay(&self) -> bool;
 }
@@ -95,10 +87,4 @@ impl<T> ResponseExt for tonic::Response<T> {
     fn is_replay(&self) -> bool {
         self.metadata().contains_key(header::REPLAYED)
     }
-}
-
-mod sealed {
-    pub trait Sealed {}
-
-    impl<T> Sealed for tonic::Response<T> {}
 }

@@ -6,12 +6,12 @@ use tokio::time::Instant;
 use tonic::{Code, ConnectError, Request, Response, Status, TimeoutExpired};
 
 use super::{CallError, Client, call_idempotent, call_stream, with_key};
-use crate::{
-    base::{Effect, Reason, Refusal, header},
-    dedup::Mode,
-    grpc::spec::{DedupSpec, Method, MethodSpec, ServiceSpec, method},
-    policy::{breaker::CircuitBreaker, retry::Retry},
-};
+use crate::base::refusal::REPLAYED;
+use crate::base::{Effect, Reason, Refusal};
+use crate::dedup::Mode;
+use crate::grpc::header;
+use crate::grpc::spec::{DedupSpec, Method, MethodSpec, ServiceSpec, method};
+use crate::policy::{CircuitBreaker, Retry};
 
 const fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -70,7 +70,7 @@ fn header_keys(sent: &[Request<String>]) -> Vec<Option<&[u8]>> {
 #[tokio::test(start_paused = true)]
 async fn a_call_is_sent_again_only_if_that_is_safe_and_may_help() {
     let mut replayed = Status::unavailable("");
-    replayed.metadata_mut().insert(header::REPLAYED, "true".parse().unwrap());
+    replayed.metadata_mut().insert(REPLAYED, "true".parse().unwrap());
     for (error, if_repeatable, otherwise) in [
         (unreachable(), true, true),
         (refused(Reason::RateLimited), true, true),

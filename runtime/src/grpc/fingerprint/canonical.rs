@@ -15,15 +15,12 @@ use std::{cmp::Reverse, ops::Range};
 
 use prost::encoding::WireType;
 
-use super::{
-    Rules, Schema,
-    occurrence::Occurrence,
-    scalar::{self, Value},
-};
-use crate::{
-    base::wire::{self, Frame, Item, MAX_DEPTH, Malformed},
-    grpc::spec::{Field, FieldType, Kind, Label},
-};
+use super::occurrence::Occurrence;
+use super::scalar::Value;
+use super::{Rules, Schema, scalar};
+use crate::base::wire;
+use crate::base::wire::{Frame, Item, MAX_DEPTH, Malformed};
+use crate::grpc::spec::{Field, FieldType, Kind, Label};
 
 const MANY_FIELDS: usize = 4096;
 const ANY_TYPE_URL: u32 = 1;
@@ -114,9 +111,9 @@ impl<'a> Writer<'a> {
             };
             // A member of a oneof replaces every member before it.
             if let Label::Oneof(_) = field.2 {
-                let rivals = types.iter().filter(|other| other.2 == field.2 && other.0 != number);
-                let last_rival = rivals.filter_map(|rival| self.last(all.clone(), rival.0));
-                let cutoff = last_rival.map(|rival| self.occurrences[rival].offset).max();
+                let members = types.iter().filter(|other| other.2 == field.2 && other.0 != number);
+                let last_of_each = members.filter_map(|member| self.last(all.clone(), member.0));
+                let cutoff = last_of_each.map(|member| self.occurrences[member].offset).max();
                 run.start += self.occurrences[run.clone()].partition_point(|ours| Some(ours.offset) < cutoff);
             }
             if number == ANY_VALUE && self.schema.is_any(message.index) {

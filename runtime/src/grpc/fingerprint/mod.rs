@@ -24,15 +24,11 @@ mod tests;
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
-pub use self::{
-    canonical::canonical,
-    schema::Schema,
-    sorted::{Rules, sorted},
-};
-use crate::{
-    base::wire::Malformed,
-    dedup::{Comparison, Fingerprint},
-};
+pub use self::canonical::canonical;
+pub use self::schema::Schema;
+pub use self::sorted::{Rules, sorted};
+use crate::base::wire::Malformed;
+use crate::dedup::{Comparison, Fingerprint};
 
 const VERSION: u8 = 1;
 

@@ -2,10 +2,8 @@
 
 use prost::encoding::{WireType, decode_varint, encode_key, encode_varint};
 
-use crate::{
-    base::wire::{Item, Malformed},
-    grpc::spec::Kind,
-};
+use crate::base::wire::{Item, Malformed};
+use crate::grpc::spec::Kind;
 
 /// Writes the value of a singular field, with its tag.
 pub(super) fn write_one(kind: Kind, mut item: Item<'_>, out: &mut Vec<u8>) -> Result<Value, Malformed> {

@@ -11,10 +11,9 @@
 use sha2::{Digest, Sha256};
 
 use super::occurrence::Occurrence;
-use crate::{
-    base::wire::{self, Frame, Item, MAX_DEPTH, Malformed},
-    grpc::spec::{Field, Shape},
-};
+use crate::base::wire;
+use crate::base::wire::{Frame, Item, MAX_DEPTH, Malformed};
+use crate::grpc::spec::{Field, Shape};
 
 /// Which fields of a method's request are maps or excluded.
 #[derive(Clone, Copy)]

@@ -5,7 +5,7 @@ use std::{any::Any, fmt, sync::Arc, time::Duration};
 use tokio::time::Instant;
 use tonic::{Extensions, Request, metadata::MetadataMap};
 
-use crate::grpc::spec::Method;
+use crate::grpc::{Sealed, spec::Method};
 
 /// A call, as the [tenant](crate::RuntimeBuilder::tenant) and
 /// [authorize](crate::RuntimeBuilder::authorize) hooks see it.
@@ -67,8 +67,8 @@ impl fmt::Debug for Call {
 
 #[derive(Clone, Default)]
 pub(crate) struct Context {
-    pub(crate) stop: Option<Instant>,
-    pub(crate) tenant: Option<Arc<str>>,
+    pub stop: Option<Instant>,
+    pub tenant: Option<Arc<str>>,
 }
 
 /// What a handler can ask of its request. A test gives the answers through [`testing`](crate::testing).
@@ -82,7 +82,7 @@ pub(crate) struct Context {
 ///     }
 /// }
 /// ```
-pub trait RequestExt: sealed::Sealed {
+pub trait RequestExt: Sealed {
     /// How long until the handler is stopped. In a keyed call that is at the method's timeout, and
     /// otherwise at the caller's deadline if that comes first.
     fn time_left(&self) -> Option<Duration>;
@@ -99,10 +99,4 @@ impl<T> RequestExt for Request<T> {
     fn tenant(&self) -> Option<&str> {
         self.extensions().get::<Context>()?.tenant.as_deref()
     }
-}
-
-mod sealed {
-    pub trait Sealed {}
-
-    impl<T> Sealed for tonic::Request<T> {}
 }

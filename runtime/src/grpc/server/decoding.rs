@@ -36,7 +36,7 @@ impl Default for Decoding {
 
 impl Decoding {
     /// Does `work` on a request of `size` bytes. Only as many large ones are worked on as there are cores.
-    pub(super) async fn run<T: Send + 'static>(
+    pub async fn run<T: Send + 'static>(
         &self,
         tenant: &str,
         size: usize,
@@ -54,7 +54,7 @@ impl Decoding {
     }
 
     /// Waits until a request of `size` bytes may stay decoded while the authorize hook runs.
-    pub(super) async fn room_to_authorize(&self, tenant: &str, size: usize) -> OwnedSemaphorePermit {
+    pub async fn room_to_authorize(&self, tenant: &str, size: usize) -> OwnedSemaphorePermit {
         let queue = if size <= LARGE_REQUEST { &self.authorizing_small } else { &self.authorizing_large };
         queue.acquire(tenant, AUTHORIZING.min(size.try_into().unwrap_or(u32::MAX))).await
     }

@@ -1,4 +1,4 @@
-//! What every call goes through before its method's own work: tenant, rate limit, authorize.
+//! The user's tenant and authorize hooks, and the rate limit that every call meets between them.
 
 use std::sync::Arc;
 
@@ -6,12 +6,12 @@ use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 use tonic::Status;
 
-use super::call::Call;
-use crate::{
-    base::{Failure, Reason, Refusal, header, refusal::strip_downstream_refusal, timed_out},
-    exec::{Deadline, SafeDrop},
-    grpc::plan::Plan,
-};
+use super::Call;
+use crate::base::refusal::strip_downstream_refusal;
+use crate::base::{Failure, Reason, Refusal, timed_out};
+use crate::exec::{Deadline, SafeDrop};
+use crate::grpc::header;
+use crate::grpc::plan::Plan;
 
 /// Takes the call and gives it back, so that its future borrows nothing.
 pub(crate) type Authorize = Box<dyn Fn(Call) -> BoxFuture<'static, Result<Call, Status>> + Send + Sync>;
@@ -21,8 +21,8 @@ pub(crate) type NameTenant = Box<dyn Fn(&Call) -> Option<Arc<str>> + Send + Sync
 #[derive(Default)]
 pub(crate) struct Hooks {
     /// `None` for a single tenant.
-    pub(crate) tenant: Option<NameTenant>,
-    pub(crate) authorize: Option<Authorize>,
+    pub tenant: Option<NameTenant>,
+    pub authorize: Option<Authorize>,
 }
 
 impl Hooks {

@@ -6,32 +6,23 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use prost::Message;
 use tokio::time::Instant;
-use tonic::{
-    Request, Response, Status,
-    metadata::{MetadataMap, MetadataValue},
-};
+use tonic::metadata::{MetadataMap, MetadataValue};
+use tonic::{Request, Response, Status};
 
-use super::{
-    Server, Wrapped,
-    call::Call,
-    decoding::{decode, for_handler},
-    hooks::authorize,
-    observe::{Answer, observed},
-};
-use crate::{
-    base::{
-        Failure, Result, header,
-        wire::{Malformed, Wire},
-    },
-    dedup::{self, Attempt, Deduplicator, Mode, Reply, Reservation},
-    exec::{Deadline, Permit, Progress},
-    grpc::{
-        fingerprint::{Fingerprinter, Rules, Schema},
-        key::KeyFields,
-        spec::Method,
-    },
-    sql::{Connection, Fits, NoDatabase},
-};
+use super::decoding::{decode, for_handler};
+use super::hooks::authorize;
+use super::observe::{Answer, observed};
+use super::{Call, Server, Wrapped};
+use crate::base::wire::{Malformed, Wire};
+use crate::base::{Failure, Result};
+use crate::dedup;
+use crate::dedup::{Attempt, Deduplicator, Mode, Reply, Reservation};
+use crate::exec::{Deadline, Permit, Progress};
+use crate::grpc::fingerprint::{Fingerprinter, Rules, Schema};
+use crate::grpc::header;
+use crate::grpc::key::KeyFields;
+use crate::grpc::spec::Method;
+use crate::sql::{Connection, Fits, NoDatabase};
 
 type Responding<'a, Res> = BoxFuture<'a, Result<Response<Res>>>;
 

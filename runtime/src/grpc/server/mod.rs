@@ -4,9 +4,9 @@
 //!
 //! Generated code enters at [`plain`] or [`idempotent`]. [`hooks`] does the first three for both.
 
-pub(crate) mod call;
+mod call;
 mod decoding;
-pub(crate) mod hooks;
+mod hooks;
 pub(crate) mod idempotent;
 mod observe;
 pub(crate) mod plain;
@@ -14,17 +14,17 @@ mod stream;
 
 use std::{fmt, sync::Arc};
 
-use self::{decoding::Decoding, hooks::Hooks};
+pub use self::call::{Call, RequestExt};
+use self::decoding::Decoding;
+pub(crate) use self::{call::Context, hooks::Hooks};
 use super::plan::{Plans, Settings};
-use crate::{
-    dedup::Deduplicator,
-    sql::{DatabaseOf, NoDatabase},
-};
+use crate::dedup::Deduplicator;
+use crate::sql::{DatabaseOf, NoDatabase};
 
 /// What all of a runtime's services share.
 pub(crate) struct Server {
-    pub(crate) dedup: Arc<Deduplicator>,
-    pub(crate) hooks: Hooks,
+    pub dedup: Arc<Deduplicator>,
+    pub hooks: Hooks,
     plans: Plans,
     decoding: Decoding,
     /// Whether every transaction tells the database its tenant.
@@ -32,7 +32,7 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub(crate) fn new(dedup: Deduplicator, hooks: Hooks, settings: Settings, sets_tenant: bool) -> Self {
+    pub fn new(dedup: Deduplicator, hooks: Hooks, settings: Settings, sets_tenant: bool) -> Self {
         Self {
             dedup: dedup.into(),
             hooks,

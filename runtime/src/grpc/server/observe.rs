@@ -7,16 +7,14 @@ use tokio::time::Instant;
 use tonic::{Code, Response, Status};
 use tracing::{Span, field::Empty};
 
-use crate::{
-    base::{Effect, Failure, panicked, telemetry},
-    grpc::spec::Method,
-};
+use crate::base::{Effect, Failure, panicked, telemetry};
+use crate::grpc::spec::Method;
 
 /// The result of a call that has got past its checks.
 pub(super) struct Answer<T> {
     /// For logs and metrics: `executed` for a key, `replayed`, or `unkeyed`.
-    pub(super) outcome: &'static str,
-    pub(super) result: Result<Response<T>, Failure>,
+    pub outcome: &'static str,
+    pub result: Result<Response<T>, Failure>,
 }
 
 /// Runs `call`, and turns its refusal or a panic in a user's hook into a status. It takes the call

@@ -4,57 +4,43 @@
 
 use std::{pin::pin, sync::Arc};
 
-use futures_util::{Stream, future::BoxFuture, stream::BoxStream};
+use futures_util::{Stream, future::BoxFuture};
 use tokio::time::Instant;
 use tonic::{Request, Response, Status};
 
-use super::{
-    Server, Wrapped,
-    call::Call,
-    hooks::authorize,
-    observe::{Answer, observed},
-    stream::guard,
-};
-use crate::{
-    base::{Effects, Error, Failure, Result, header},
-    exec::{Deadline, SafeDrop, handler, safe_drop},
-    grpc::spec::Method,
-    policy::breaker::{BreakerGuard, PacedBy},
-};
+use super::hooks::authorize;
+use super::observe::{Answer, observed};
+use super::stream::{Replies, with_deadline};
+use super::{Call, Wrapped};
+use crate::base::{Effects, Error, Result};
+use crate::exec::{Deadline, SafeDrop, handler, safe_drop};
+use crate::grpc::header;
+use crate::grpc::spec::Method;
+use crate::policy::{BreakerGuard, PacedBy};
 
 type Handler<T, Req, Res> = for<'a> fn(&'a Arc<T>, Request<Req>) -> BoxFuture<'a, Result<Response<Res>>>;
-
-type Replies<Res> = BoxStream<'static, Result<Res, Status>>;
 
 /// Defines the entry points of the two call shapes that take one request, or a stream of them.
 macro_rules! entry_points {
     ($single:ident, $streamed:ident, streams_requests: $streams_requests:literal) => {
         /// Serves a call with a single reply.
-        pub async fn $single<T: Shareable, C, Req: Shareable, Res: Send + 'static>(
+        pub fn $single<T: Shareable, C, Req: Shareable, Res: Send + 'static>(
             wrapped: &Wrapped<T, C>,
             method: Method,
             request: Request<Req>,
             handler: Handler<T, Req, Res>,
-        ) -> Result<Response<Res>, Status> {
-            let (server, started) = (&*wrapped.server, Instant::now());
-            let shape = Shape { handler, streams_requests: $streams_requests, finish: |reply, _| reply };
-            let is_retry = header::is_retry(request.metadata());
-            let call = pin!(serve(server, &wrapped.handlers, method, started, request, shape));
-            observed(method, started, is_retry, call).await
+        ) -> impl Future<Output = Result<Response<Res>, Status>> {
+            serve(wrapped, method, request, handler, $streams_requests, |reply, _| reply)
         }
 
         /// Serves a call with a stream of replies. The breaker sees only whether the stream opens.
-        pub async fn $streamed<T: Shareable, C, Req: Shareable, Res: Send + 'static>(
+        pub fn $streamed<T: Shareable, C, Req: Shareable, Res: Send + 'static>(
             wrapped: &Wrapped<T, C>,
             method: Method,
             request: Request<Req>,
             handler: Handler<T, Req, impl Stream<Item = Result<Res, Status>> + Send + 'static>,
-        ) -> Result<Response<Replies<Res>>, Status> {
-            let (server, started) = (&*wrapped.server, Instant::now());
-            let shape = Shape { handler, streams_requests: $streams_requests, finish: guard };
-            let is_retry = header::is_retry(request.metadata());
-            let call = pin!(serve(server, &wrapped.handlers, method, started, request, shape));
-            observed(method, started, is_retry, call).await
+        ) -> impl Future<Output = Result<Response<Replies<Res>>, Status>> {
+            serve(wrapped, method, request, handler, $streams_requests, with_deadline)
         }
     };
 }
@@ -66,43 +52,41 @@ pub trait Shareable: Send + Sync + 'static {}
 
 impl<T: Send + Sync + 'static> Shareable for T {}
 
-struct Shape<T, Req, Res, Out> {
+/// `finish` makes what the handler returned into what tonic sends.
+async fn serve<T: Shareable, C, Req: Shareable, Res: Send + 'static, Out>(
+    Wrapped { server, handlers, .. }: &Wrapped<T, C>,
+    method: Method,
+    request: Request<Req>,
     handler: Handler<T, Req, Res>,
     streams_requests: bool,
-    /// Makes what the handler returned into what tonic sends.
     finish: fn(Res, &Deadline) -> Out,
-}
+) -> Result<Response<Out>, Status> {
+    let (started, is_retry) = (Instant::now(), header::is_retry(request.metadata()));
+    let answer = async {
+        let plan = server.plans.of(method);
+        let (mut call, mut message) = Call::new(method, request);
+        let deadline = server.hooks.admit(plan, &mut call, started).await?;
+        if let Some(hook) = &server.hooks.authorize {
+            (call, message) = deadline.limit(Box::pin(authorize(hook, call, message))).await?;
+        }
 
-async fn serve<T: Shareable, Req: Shareable, Res: Send + 'static, Out>(
-    server: &Server,
-    handlers: &Arc<T>,
-    method: Method,
-    started: Instant,
-    request: Request<Req>,
-    Shape { handler, streams_requests, finish }: Shape<T, Req, Res, Out>,
-) -> Result<Answer<Out>, Failure> {
-    let plan = server.plans.of(method);
-    let (mut call, mut message) = Call::new(method, request);
-    let deadline = server.hooks.admit(plan, &mut call, started).await?;
-    if let Some(hook) = &server.hooks.authorize {
-        (call, message) = deadline.limit(Box::pin(authorize(hook, call, message))).await?;
-    }
-
-    let paced_by = match (streams_requests, server.hooks.may_wait(plan)) {
-        (true, _) => PacedBy::Caller,
-        (false, true) => PacedBy::Handler(Instant::now()),
-        (false, false) => PacedBy::Handler(started),
+        let paced_by = match (streams_requests, server.hooks.may_wait(plan)) {
+            (true, _) => PacedBy::Caller,
+            (false, true) => PacedBy::Handler(Instant::now()),
+            (false, false) => PacedBy::Handler(started),
+        };
+        let breaker = BreakerGuard::begin(plan.breaker.as_ref(), &deadline, paced_by)?;
+        let on_end = |error: Option<&Error>| breaker.end(error);
+        let request = call.into_request(message, deadline.earliest());
+        let result = if safe_drop::NEEDED {
+            let handlers = handlers.clone();
+            let running = SafeDrop::new(async move { handler(&handlers, request).await });
+            deadline.limit(pin!(handler::run(running, on_end, Effects::MayRemain))).await
+        } else {
+            deadline.limit(pin!(handler::run(handler(handlers, request), on_end, Effects::MayRemain))).await
+        };
+        let result = result.map(|response| header::unmark(response).map(|reply| finish(reply, &deadline)));
+        Ok(Answer { outcome: "unkeyed", result })
     };
-    let breaker = BreakerGuard::begin(plan.breaker.as_ref(), &deadline, paced_by)?;
-    let on_end = |error: Option<&Error>| breaker.end(error);
-    let request = call.into_request(message, deadline.earliest());
-    let result = if safe_drop::NEEDED {
-        let handlers = handlers.clone();
-        let running = SafeDrop::new(async move { handler(&handlers, request).await });
-        deadline.limit(pin!(handler::run(running, on_end, Effects::MayRemain))).await
-    } else {
-        deadline.limit(pin!(handler::run(handler(handlers, request), on_end, Effects::MayRemain))).await
-    };
-    let result = result.map(|response| header::unmark(response).map(|reply| finish(reply, &deadline)));
-    Ok(Answer { outcome: "unkeyed", result })
+    observed(method, started, is_retry, pin!(answer)).await
 }

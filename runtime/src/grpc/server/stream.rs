@@ -1,40 +1,38 @@
 //! A stream of replies under its call's deadline.
 
-use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
-    pin::Pin,
-    task::{Context, Poll, ready},
-};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 
 use futures_util::{Stream, stream::BoxStream};
 use tokio::time::{Instant, Sleep, sleep_until};
 use tonic::Status;
 
-use crate::{
-    base::{panicked, refusal::strip_downstream_refusal, timed_out},
-    exec::{Deadline, safe_drop::dispose},
-};
+use crate::base::refusal::strip_downstream_refusal;
+use crate::base::{panicked, timed_out};
+use crate::exec::Deadline;
+use crate::exec::safe_drop::drop_safely;
 
-type Replies<T> = BoxStream<'static, Result<T, Status>>;
+pub(super) type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 /// Ends `replies` with a refusal at the deadline or on a panic.
-pub(super) fn guard<T: 'static>(
+pub(super) fn with_deadline<T: 'static>(
     replies: impl Stream<Item = Result<T, Status>> + Send + 'static,
     deadline: &Deadline,
 ) -> Replies<T> {
     let timer = deadline.earliest().map(|deadline| Box::pin(sleep_until(deadline)));
-    Box::pin(Guarded { replies: Some(Box::pin(replies)), timer })
+    Box::pin(WithDeadline { replies: Some(Box::pin(replies)), timer })
 }
 
-struct Guarded<T: 'static> {
+struct WithDeadline<T: 'static> {
     replies: Option<Replies<T>>,
     timer: Option<Pin<Box<Sleep>>>,
 }
 
-impl<T> Guarded<T> {
+impl<T> WithDeadline<T> {
     fn abandon(&mut self) {
         if let Some(unfinished) = self.replies.take() {
-            dispose(unfinished);
+            drop_safely(unfinished);
         }
     }
 
@@ -44,7 +42,7 @@ impl<T> Guarded<T> {
     }
 }
 
-impl<T> Stream for Guarded<T> {
+impl<T> Stream for WithDeadline<T> {
     type Item = Result<T, Status>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
@@ -70,7 +68,7 @@ impl<T> Stream for Guarded<T> {
     }
 }
 
-impl<T> Drop for Guarded<T> {
+impl<T> Drop for WithDeadline<T> {
     fn drop(&mut self) {
         self.abandon();
     }

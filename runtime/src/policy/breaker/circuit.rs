@@ -1,4 +1,4 @@
-//! The trait behind which a breaker keeps its state.
+//! The trait through which users replace a breaker's state machine.
 
 use std::{sync::Arc, time::Duration};
 

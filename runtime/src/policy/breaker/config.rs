@@ -1,10 +1,10 @@
-//! A circuit breaker as it is written, and the rule that it comes to once the defaults are in.
+//! A circuit breaker's settings as the user gives them, and as a [`Rule`], with the defaults filled in.
 
 use std::time::Duration;
 
 use tonic::Code;
 
-use crate::base::{CodeSet, InvalidSetting, defaults};
+use crate::base::{CodeSet, InvalidSetting, defaults, setters};
 
 const SERVER_FAULTS: CodeSet =
     CodeSet::of(&[Code::Unknown, Code::Internal, Code::Unavailable, Code::DataLoss, Code::DeadlineExceeded]);
@@ -41,40 +41,22 @@ impl CircuitBreaker {
         }
     }
 
-    /// Opens after this many failures with no success between them.
-    pub const fn consecutive_failures(self, failures: u32) -> Self {
-        Self { consecutive_failures: Some(failures), ..self }
-    }
-
-    /// Opens instead when at least this share of the recent calls failed: above 0 and at most 1.
-    pub const fn failure_rate(self, rate: f64) -> Self {
-        Self { failure_rate: Some(rate), ..self }
-    }
-
-    /// How far back the failure rate looks. The default is 30 s.
-    pub const fn window(self, window: Duration) -> Self {
-        Self { window: Some(window), ..self }
-    }
-
-    /// How many calls the window must hold before its failure rate counts. The default is 20.
-    pub const fn minimum_calls(self, calls: u32) -> Self {
-        Self { minimum_calls: Some(calls), ..self }
-    }
-
-    /// How long every call is refused once it opens. The default is 10 s.
-    pub const fn open_for(self, duration: Duration) -> Self {
-        Self { open_for: Some(duration), ..self }
-    }
-
-    /// How many calls are then let through, all of which must succeed to close it. The default is 1.
-    pub const fn half_open_calls(self, calls: u32) -> Self {
-        Self { half_open_calls: Some(calls), ..self }
-    }
-
-    /// The codes that are failures. The default is `UNKNOWN`, `INTERNAL`, `UNAVAILABLE`, `DATA_LOSS`
-    /// and `DEADLINE_EXCEEDED`.
-    pub const fn codes(self, codes: &[Code]) -> Self {
-        Self { codes: Some(CodeSet::of(codes)), ..self }
+    setters! {
+        /// Opens after this many failures with no success between them.
+        consecutive_failures(failures: u32) => consecutive_failures = Some(failures);
+        /// Opens instead when at least this share of the recent calls failed: above 0 and at most 1.
+        failure_rate(rate: f64) => failure_rate = Some(rate);
+        /// How far back the failure rate looks. The default is 30 s.
+        window(window: Duration) => window = Some(window);
+        /// How many calls the window must hold before its failure rate counts. The default is 20.
+        minimum_calls(calls: u32) => minimum_calls = Some(calls);
+        /// How long every call is refused once it opens. The default is 10 s.
+        open_for(duration: Duration) => open_for = Some(duration);
+        /// How many calls are then let through, all of which must succeed to close it. The default is 1.
+        half_open_calls(calls: u32) => half_open_calls = Some(calls);
+        /// The codes that are failures. The default is `UNKNOWN`, `INTERNAL`, `UNAVAILABLE`, `DATA_LOSS`
+        /// and `DEADLINE_EXCEEDED`.
+        codes(codes: &[Code]) => codes = Some(CodeSet::of(codes));
     }
 
     /// Fills in what is unset. A layer that sets one trigger inherits nothing of the other.
@@ -100,11 +82,8 @@ impl CircuitBreaker {
         ] {
             InvalidSetting::unless(count != Some(0), option, "be at least 1")?;
         }
-        for (option, duration) in
-            [("circuit_breaker.window", self.window), ("circuit_breaker.open_for", self.open_for)]
-        {
-            duration.map_or(Ok(()), |duration| InvalidSetting::check_duration(option, duration))?;
-        }
+        InvalidSetting::check_duration("circuit_breaker.window", self.window)?;
+        InvalidSetting::check_duration("circuit_breaker.open_for", self.open_for)?;
         let option = "circuit_breaker.failure_rate";
         if let Some(rate) = self.failure_rate {
             InvalidSetting::unless(rate > 0.0 && rate <= 1.0, option, "be above 0 and at most 1")?;
@@ -112,11 +91,8 @@ impl CircuitBreaker {
             InvalidSetting::unless(alone, option, "not be set together with `consecutive_failures`")?;
         } else {
             let unused = self.window.is_none() && self.minimum_calls.is_none();
-            InvalidSetting::unless(
-                unused,
-                option,
-                "be set for `window` or `minimum_calls` to have an effect",
-            )?;
+            let rule = "be set for `window` or `minimum_calls` to have an effect";
+            InvalidSetting::unless(unused, option, rule)?;
         }
         InvalidSetting::unless(!self.failures().is_empty(), "circuit_breaker.codes", "not be empty")?;
         self.failures().check("circuit_breaker.codes")
@@ -146,9 +122,9 @@ impl CircuitBreaker {
 /// A checked breaker with nothing left unset.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Rule {
-    pub(super) trigger: Trigger,
-    pub(super) open_for: Duration,
-    pub(super) probes: u32,
+    pub trigger: Trigger,
+    pub open_for: Duration,
+    pub probes: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -18,7 +18,7 @@ pub(super) struct FailureCounter {
 
 #[derive(Clone, Copy, Debug)]
 struct Slice {
-    sealed: Instant,
+    closes: Instant,
     ends: Instant,
     calls: u64,
     failures: u64,
@@ -26,7 +26,7 @@ struct Slice {
 
 impl FailureCounter {
     /// Counts a call, and says whether the trigger is now met.
-    pub(super) fn record(&mut self, trigger: Trigger, failed: bool, now: Instant) -> bool {
+    pub fn record(&mut self, trigger: Trigger, failed: bool, now: Instant) -> bool {
         let (rate, window, minimum_calls) = match trigger {
             Trigger::Streak(length) => {
                 self.failures = if failed { self.failures + 1 } else { 0 };
@@ -41,12 +41,12 @@ impl FailureCounter {
         }
         let failures = u64::from(failed);
         match self.slices.back_mut() {
-            Some(newest) if now < newest.sealed => {
+            Some(newest) if now < newest.closes => {
                 newest.calls += 1;
                 newest.failures += failures;
             }
             _ => self.slices.push_back(Slice {
-                sealed: now + window / SLICES,
+                closes: now + window / SLICES,
                 ends: now + window,
                 calls: 1,
                 failures,
@@ -61,7 +61,7 @@ impl FailureCounter {
     }
 
     /// Whether recording a success would change nothing.
-    pub(super) fn ignores_success(&self, trigger: Trigger) -> bool {
+    pub fn ignores_success(&self, trigger: Trigger) -> bool {
         matches!(trigger, Trigger::Streak(_)) && self.failures == 0
     }
 }

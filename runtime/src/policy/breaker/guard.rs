@@ -7,13 +7,9 @@ use tokio::time::Instant;
 use tonic::Code;
 
 use super::{Breaker, BreakerPermit, Verdict};
-use crate::{
-    base::{Error, Refusal},
-    exec::{
-        Deadline,
-        handler::{Gate, OnEnd},
-    },
-};
+use crate::base::{Error, Refusal};
+use crate::exec::Deadline;
+use crate::exec::handler::{Gate, OnEnd};
 
 pub(crate) struct BreakerGuard<'a> {
     admitted: Option<(&'a Breaker, BreakerPermit<'a>)>,
@@ -32,7 +28,7 @@ pub(crate) enum PacedBy {
 
 impl<'a> BreakerGuard<'a> {
     #[inline]
-    pub(crate) fn begin(
+    pub fn begin(
         breaker: Option<&'a Breaker>,
         deadline: &'a Deadline,
         paced_by: PacedBy,
@@ -41,7 +37,7 @@ impl<'a> BreakerGuard<'a> {
         Ok(Self { admitted, deadline, paced_by })
     }
 
-    pub(crate) fn end(mut self, error: Option<&Error>) {
+    pub fn end(mut self, error: Option<&Error>) {
         let Some((breaker, permit)) = self.admitted.take() else { return };
         permit.settle(match error {
             None => Verdict::Success,
@@ -60,19 +56,20 @@ impl<'a> BreakerGuard<'a> {
         }
     }
 
-    /// A call can spend nearly all of its time in a queue that its own caller has filled.
+    /// Whether the handler had at least half of the method's timeout. A call can spend nearly all of it in a
+    /// queue that its own caller has filled.
     fn had_fair_time(&self) -> bool {
         matches!(self.paced_by, PacedBy::Handler(begun) if self.deadline.has_half_left_at(begun))
     }
 }
 
-/// The handler was stopped.
+/// The handler was stopped. That counts as a timeout only if it had a fair share of the time, and used it up.
 impl Drop for BreakerGuard<'_> {
     #[inline]
     fn drop(&mut self) {
         if let Some((breaker, permit)) = self.admitted.take()
             && self.had_fair_time()
-            && self.deadline.is_spent_at(Instant::now())
+            && self.deadline.is_used_up_at(Instant::now())
         {
             permit.settle(breaker.verdict(Code::DeadlineExceeded));
         }

@@ -11,11 +11,9 @@ mod state_machine;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    fmt,
-    panic::{AssertUnwindSafe, resume_unwind},
-    sync::Arc,
-};
+use std::fmt;
+use std::panic::{AssertUnwindSafe, resume_unwind};
+use std::sync::Arc;
 
 pub use circuit::{Circuit, Verdict};
 pub use config::CircuitBreaker;
@@ -128,7 +126,7 @@ pub(crate) struct BreakerPermit<'a> {
 
 impl BreakerPermit<'_> {
     #[inline]
-    pub(crate) fn settle(mut self, verdict: Verdict) {
+    pub fn settle(mut self, verdict: Verdict) {
         self.verdict = verdict;
     }
 }

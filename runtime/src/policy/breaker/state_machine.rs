@@ -4,13 +4,9 @@
 //! counts only while that state lasts, so a slow call from before an outage can neither close the
 //! circuit nor open it again. A healthy circuit is read, never written, by the calls through it.
 
-use std::{
-    sync::{
-        Mutex,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -49,7 +45,7 @@ enum Phase {
 }
 
 impl StateMachine {
-    pub(super) fn new(rule: Rule) -> Self {
+    pub fn new(rule: Rule) -> Self {
         let state = State { epoch: 0, phase: Phase::Closed(FailureCounter::default()) };
         Self { rule, summary: state.summary(&rule).into(), state: Mutex::new(state) }
     }

@@ -1,19 +1,15 @@
-//! One limit at work, and the set of them that a runtime's methods share.
+//! One limit with its count, and the table through which a runtime's methods share such buckets.
 
-use std::{
-    hash::{BuildHasher, RandomState},
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::{
-    Admission, Algorithm, LimitRequest, RateLimit, RateLimiter,
-    config::Rule,
-    counter::Decision,
-    tenants::{self, Tenants},
-};
+use super::config::Rule;
+use super::counter::Decision;
+use super::tenants::Tenants;
+use super::{Admission, Algorithm, LimitRequest, RateLimit, RateLimiter, tenants};
 use crate::base::{Reason, Refusal, lock};
 
 /// The buckets of one runtime.
@@ -23,12 +19,12 @@ pub(crate) struct Buckets {
 }
 
 impl Buckets {
-    pub(crate) fn new(custom: Option<Arc<dyn RateLimiter>>) -> Self {
+    pub fn new(custom: Option<Arc<dyn RateLimiter>>) -> Self {
         Self { custom, all: Mutex::default() }
     }
 
     /// The bucket that a checked `limit` names, or else the method's own.
-    pub(crate) fn get(&self, method: &'static str, limit: RateLimit) -> Arc<Bucket> {
+    pub fn get(&self, method: &'static str, limit: RateLimit) -> Arc<Bucket> {
         let (name, rule) = (limit.bucket.unwrap_or(method), limit.rule());
         let mut all = lock(&self.all);
         if let Some(bucket) = all.iter().find(|bucket| bucket.name == name && bucket.rule == rule) {
@@ -68,34 +64,34 @@ impl Bucket {
         Self { name, rule, custom, origin: Instant::now(), hasher: RandomState::new(), count }
     }
 
-    pub(crate) fn per_tenant(&self) -> bool {
+    pub fn per_tenant(&self) -> bool {
         self.rule.per_tenant
     }
 
     /// Whether admission can take time. If not, [`admit_now`](Self::admit_now) does the same.
-    pub(crate) fn may_wait(&self) -> bool {
+    pub fn may_wait(&self) -> bool {
         self.custom.is_some() || self.rule.algorithm == Algorithm::LeakyBucket
     }
 
     #[inline]
-    pub(crate) fn admit_now(&self, tenant: Option<&str>, now: Instant) -> Result<(), Refusal> {
+    pub fn admit_now(&self, tenant: Option<&str>, now: Instant) -> Result<(), Refusal> {
         self.take(tenant.filter(|_| self.rule.per_tenant), now, None).map(drop).map_err(refusal)
     }
 
     /// Counts a call and waits for its turn. A call that is dropped while it waits stays counted.
     #[inline]
-    pub(crate) async fn admit(
+    pub async fn admit(
         &self,
         tenant: Option<&str>,
         now: Instant,
         deadline: Option<Instant>,
     ) -> Result<(), Refusal> {
         let tenant = tenant.filter(|_| self.rule.per_tenant);
-        let turn = match &self.custom {
+        let decision = match &self.custom {
             None => self.take(tenant, now, deadline),
             Some(custom) => self.ask(&**custom, tenant, now, deadline).await,
         };
-        match turn {
+        match decision {
             Ok(Duration::ZERO) => {}
             Ok(wait) => sleep(wait).await,
             Err(wait) => return Err(refusal(wait)),

@@ -1,8 +1,8 @@
-//! A rate limit as it is written, and the rule that it comes to once the defaults are in.
+//! A rate limit's settings as the user gives them, and as a [`Rule`], with the defaults filled in.
 
 use std::time::Duration;
 
-use crate::base::InvalidSetting;
+use crate::base::{InvalidSetting, setters};
 
 /// How a rate limit spreads its calls over time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -49,26 +49,17 @@ impl RateLimit {
         Self { requests, per, burst: None, algorithm: None, per_tenant: None, bucket: None }
     }
 
-    /// The size of a token bucket, or the length of a leaky bucket's queue. The default is
-    /// `requests`. The windows have none.
-    pub const fn burst(self, burst: u32) -> Self {
-        Self { burst: Some(burst), ..self }
-    }
-
-    /// The default is a token bucket.
-    pub const fn algorithm(self, algorithm: Algorithm) -> Self {
-        Self { algorithm: Some(algorithm), ..self }
-    }
-
-    /// Whether each tenant has the whole limit to itself. By default they share it.
-    pub const fn per_tenant(self, per_tenant: bool) -> Self {
-        Self { per_tenant: Some(per_tenant), ..self }
-    }
-
-    /// Shares the limit among the methods that give the same name and the same settings. By default
-    /// each method has its own.
-    pub const fn bucket(self, name: &'static str) -> Self {
-        Self { bucket: Some(name), ..self }
+    setters! {
+        /// The size of a token bucket, or the length of a leaky bucket's queue. The default is
+        /// `requests`. The windows have none.
+        burst(burst: u32) => burst = Some(burst);
+        /// The default is a token bucket.
+        algorithm(algorithm: Algorithm) => algorithm = Some(algorithm);
+        /// Whether each tenant has the whole limit to itself. By default they share it.
+        per_tenant(per_tenant: bool) => per_tenant = Some(per_tenant);
+        /// Shares the limit among the methods that give the same name and the same settings. By default
+        /// each method has its own.
+        bucket(name: &'static str) => bucket = Some(name);
     }
 
     /// Fills in what is unset. A burst means something else under another algorithm, so it is
@@ -119,9 +110,9 @@ impl RateLimit {
 /// A checked limit with nothing left unset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Rule {
-    pub(super) algorithm: Algorithm,
-    pub(super) requests: u32,
-    pub(super) per: Duration,
-    pub(super) burst: u32,
-    pub(super) per_tenant: bool,
+    pub algorithm: Algorithm,
+    pub requests: u32,
+    pub per: Duration,
+    pub burst: u32,
+    pub per_tenant: bool,
 }

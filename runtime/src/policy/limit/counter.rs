@@ -1,4 +1,4 @@
-//! The four algorithms, each a function of its state and the time.
+//! Counting calls under each of the four algorithms, each a function of its state and the time.
 //!
 //! A time is a count of nanoseconds since some origin, and never goes back. All arithmetic is on
 //! integers, so a rate such as 3 a second does not drift. A refused call leaves no trace.
@@ -22,7 +22,7 @@ pub(super) enum Counter {
 }
 
 impl Counter {
-    pub(super) fn new(algorithm: Algorithm) -> Self {
+    pub fn new(algorithm: Algorithm) -> Self {
         match algorithm {
             Algorithm::TokenBucket | Algorithm::LeakyBucket => Self::Gcra(Gcra::default()),
             Algorithm::FixedWindow => Self::Fixed(Fixed::default()),
@@ -32,7 +32,7 @@ impl Counter {
 
     /// Counts a call if the rule admits it with a wait of less than `max_wait`, or with none.
     #[inline]
-    pub(super) fn take(&mut self, rule: &Rule, now: u128, max_wait: impl FnOnce() -> Duration) -> Decision {
+    pub fn take(&mut self, rule: &Rule, now: u128, max_wait: impl FnOnce() -> Duration) -> Decision {
         match self {
             Self::Gcra(leaky) if rule.algorithm == Algorithm::LeakyBucket => {
                 leaky.queue(rule, now, max_wait())
@@ -44,7 +44,7 @@ impl Counter {
     }
 
     /// Whether a new counter would answer just the same from now on.
-    pub(super) fn is_idle(&self, rule: &Rule, now: u128) -> bool {
+    pub fn is_idle(&self, rule: &Rule, now: u128) -> bool {
         match self {
             Self::Gcra(schedule) => schedule.backlog(rule, now) == 0,
             Self::Fixed(window) => window.ends <= now,
@@ -67,9 +67,9 @@ impl Gcra {
         self.due.saturating_sub(now * u128::from(rule.requests))
     }
 
-    /// Books the next turn unless more than `room` calls are ahead of it.
+    /// Admits a call unless more than `room` calls are ahead of it.
     #[inline]
-    fn book(&mut self, rule: &Rule, now: u128, room: u32) -> Result<(), Duration> {
+    fn admit(&mut self, rule: &Rule, now: u128, room: u32) -> Result<(), Duration> {
         let (backlog, spacing) = (self.backlog(rule, now), rule.per.as_nanos());
         let most = spacing * u128::from(room);
         if backlog > most {
@@ -81,7 +81,7 @@ impl Gcra {
 
     #[inline]
     fn spend(&mut self, rule: &Rule, now: u128) -> Decision {
-        self.book(rule, now, rule.burst - 1).map(|()| Duration::ZERO)
+        self.admit(rule, now, rule.burst - 1).map(|()| Duration::ZERO)
     }
 
     fn queue(&mut self, rule: &Rule, now: u128, max_wait: Duration) -> Decision {
@@ -89,7 +89,7 @@ impl Gcra {
         if !wait.is_zero() && wait >= max_wait {
             return Err(wait);
         }
-        self.book(rule, now, rule.burst).map(|()| wait)
+        self.admit(rule, now, rule.burst).map(|()| wait)
     }
 }
 
@@ -118,7 +118,7 @@ impl Fixed {
 pub(super) struct Sliding {
     slices: VecDeque<Slice>,
     /// When the newest slice stops taking calls.
-    sealed: u128,
+    closes: u128,
     calls: u32,
 }
 
@@ -142,10 +142,10 @@ impl Sliding {
         }
         let ends = now + rule.per.as_nanos();
         match self.slices.back_mut() {
-            Some(newest) if now < self.sealed => *newest = Slice { ends, calls: newest.calls + 1 },
+            Some(newest) if now < self.closes => *newest = Slice { ends, calls: newest.calls + 1 },
             _ => {
                 self.slices.push_back(Slice { ends, calls: 1 });
-                self.sealed = now + rule.per.as_nanos().div_ceil((SLICES - 1).into());
+                self.closes = now + rule.per.as_nanos().div_ceil((SLICES - 1).into());
             }
         }
         self.calls += 1;

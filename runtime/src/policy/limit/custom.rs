@@ -1,4 +1,4 @@
-//! The trait behind which a limit's count can live outside the process.
+//! The trait through which users replace the process's own count, for example with one that replicas share.
 
 use std::{sync::Arc, time::Duration};
 

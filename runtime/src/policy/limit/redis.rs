@@ -3,23 +3,18 @@
 //! Each call is one script, so it is one round trip, atomic, and timed by the server's clock alone.
 //! A limit lasts as long as Redis remembers it: after a restart that loses data, it starts afresh.
 
-use std::{
-    fmt,
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::fmt;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use redis::{Script, ScriptInvocation};
 
 use super::{Admission, Algorithm, LimitRequest, RateLimiter, counter::SLICES};
-use crate::{
-    base::{InvalidSetting, MAX_DURATION},
-    store::redis::{
-        client::{self, RedisClient},
-        target::{Target, from_clients},
-    },
-};
+use crate::base::{InvalidSetting, MAX_DURATION};
+use crate::store::redis::client;
+use crate::store::redis::client::RedisClient;
+use crate::store::redis::target::{Target, from_clients};
 
 pub(super) const SOURCE: &str = include_str!("redis.lua");
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));

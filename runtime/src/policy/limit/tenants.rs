@@ -23,12 +23,12 @@ pub(super) struct Tenants {
 }
 
 impl Tenants {
-    pub(super) fn new(rule: &Rule, capacity: usize) -> Self {
+    pub fn new(rule: &Rule, capacity: usize) -> Self {
         Self { own: HashMap::new(), common: Counter::new(rule.algorithm), capacity, next_sweep: 0 }
     }
 
     #[inline]
-    pub(super) fn counter(&mut self, tenant: Option<u64>, rule: &Rule, now: u128) -> &mut Counter {
+    pub fn counter(&mut self, tenant: Option<u64>, rule: &Rule, now: u128) -> &mut Counter {
         match tenant {
             // A newcomer may have been drawing on the common counter, so its own starts from there.
             Some(tenant) if self.has_room_for(tenant, rule, now) => {

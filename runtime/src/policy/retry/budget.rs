@@ -16,7 +16,7 @@ pub(crate) struct Budget {
 
 impl Budget {
     /// A full budget.
-    pub(crate) fn new(tokens: u32) -> Self {
+    pub fn new(tokens: u32) -> Self {
         let cap = u64::from(tokens) * TOKEN;
         Self { balance: cap.into(), cap }
     }

@@ -1,10 +1,10 @@
-//! A retry policy as it is written, and the rule that it comes to once the defaults are in.
+//! A retry policy's settings as the user gives them, and as a [`Rule`], with the defaults filled in.
 
 use std::time::Duration;
 
 use tonic::Code;
 
-use crate::base::{CodeSet, InvalidSetting, defaults};
+use crate::base::{CodeSet, InvalidSetting, defaults, setters};
 
 /// How often to try a call, and how long to wait in between.
 ///
@@ -38,41 +38,23 @@ impl Retry {
         }
     }
 
-    /// The most attempts, the first included. The default is 5, beside those of a generated client
-    /// that meet `IN_FLIGHT`.
-    pub const fn max_attempts(self, attempts: u32) -> Self {
-        Self { max_attempts: Some(attempts), ..self }
-    }
-
-    /// The wait before the second attempt. The default is 100 ms.
-    pub const fn initial_backoff(self, wait: Duration) -> Self {
-        Self { initial_backoff: Some(wait), ..self }
-    }
-
-    /// The longest wait, before jitter. The default is 5 s.
-    pub const fn max_backoff(self, wait: Duration) -> Self {
-        Self { max_backoff: Some(wait), ..self }
-    }
-
-    /// How much longer each wait is than the last. The default is 2; 1 is a fixed interval.
-    pub const fn multiplier(self, multiplier: f64) -> Self {
-        Self { multiplier: Some(multiplier), ..self }
-    }
-
-    /// The share, from 0 to 1, by which a wait is made longer or shorter at random. The default is 0.2.
-    pub const fn jitter(self, jitter: f64) -> Self {
-        Self { jitter: Some(jitter), ..self }
-    }
-
-    /// How long one attempt may take. By default, all the time that is left.
-    pub const fn attempt_timeout(self, timeout: Duration) -> Self {
-        Self { attempt_timeout: Some(timeout), ..self }
-    }
-
-    /// The codes that are worth a retry. The default is `UNAVAILABLE`. Broken connections, attempt
-    /// timeouts and refusals that give a wait are worth one whatever their code.
-    pub const fn codes(self, codes: &[Code]) -> Self {
-        Self { codes: Some(CodeSet::of(codes)), ..self }
+    setters! {
+        /// The most attempts, the first included. The default is 5, beside those of a generated client
+        /// that meet `IN_FLIGHT`.
+        max_attempts(attempts: u32) => max_attempts = Some(attempts);
+        /// The wait before the second attempt. The default is 100 ms.
+        initial_backoff(wait: Duration) => initial_backoff = Some(wait);
+        /// The longest wait, before jitter. The default is 5 s.
+        max_backoff(wait: Duration) => max_backoff = Some(wait);
+        /// How much longer each wait is than the last. The default is 2; 1 is a fixed interval.
+        multiplier(multiplier: f64) => multiplier = Some(multiplier);
+        /// The share, from 0 to 1, by which a wait is made longer or shorter at random. The default is 0.2.
+        jitter(jitter: f64) => jitter = Some(jitter);
+        /// How long one attempt may take. By default, all the time that is left.
+        attempt_timeout(timeout: Duration) => attempt_timeout = Some(timeout);
+        /// The codes that are worth a retry. The default is `UNAVAILABLE`. Broken connections, attempt
+        /// timeouts and refusals that give a wait are worth one whatever their code.
+        codes(codes: &[Code]) => codes = Some(CodeSet::of(codes));
     }
 
     /// Fills in what is unset.
@@ -89,16 +71,7 @@ impl Retry {
     }
 
     pub(crate) fn check(&self) -> Result<(), InvalidSetting> {
-        let Rule {
-            max_attempts,
-            initial_backoff,
-            max_backoff,
-            multiplier,
-            jitter,
-            attempt_timeout,
-            codes,
-            ..
-        } = self.rule();
+        let Rule { max_attempts, initial_backoff, max_backoff, multiplier, jitter, codes, .. } = self.rule();
         InvalidSetting::unless(max_attempts > 0, "retry.max_attempts", "be at least 1")?;
         InvalidSetting::check_duration("retry.initial_backoff", initial_backoff)?;
         InvalidSetting::check_duration("retry.max_backoff", max_backoff)?;
@@ -107,8 +80,7 @@ impl Retry {
         let grows = (1.0..f64::INFINITY).contains(&multiplier);
         InvalidSetting::unless(grows, "retry.multiplier", "be a finite number, at least 1")?;
         InvalidSetting::unless((0.0..=1.0).contains(&jitter), "retry.jitter", "be between 0 and 1")?;
-        attempt_timeout
-            .map_or(Ok(()), |timeout| InvalidSetting::check_duration("retry.attempt_timeout", timeout))?;
+        InvalidSetting::check_duration("retry.attempt_timeout", self.attempt_timeout)?;
         codes.check("retry.codes")
     }
 
@@ -129,13 +101,13 @@ impl Retry {
 /// A policy with nothing left unset.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Rule {
-    pub(crate) max_attempts: u32,
+    pub max_attempts: u32,
     /// Whether an attempt that meets `IN_FLIGHT` is one of those. It is if the user chose the number.
-    pub(crate) counts_in_flight: bool,
-    pub(crate) initial_backoff: Duration,
-    pub(crate) max_backoff: Duration,
-    pub(crate) multiplier: f64,
-    pub(crate) jitter: f64,
-    pub(crate) attempt_timeout: Option<Duration>,
-    pub(crate) codes: CodeSet,
+    pub counts_in_flight: bool,
+    pub initial_backoff: Duration,
+    pub max_backoff: Duration,
+    pub multiplier: f64,
+    pub jitter: f64,
+    pub attempt_timeout: Option<Duration>,
+    pub codes: CodeSet,
 }

@@ -6,10 +6,8 @@ use std::{error::Error, iter, time::Duration};
 use tonic::{Code, ConnectError, Status, TimeoutExpired};
 
 use super::Advice;
-use crate::base::{
-    CodeSet, Effect, Reason, Refusal, TransportError, header,
-    refusal::{is_inconclusive, mark_inconclusive, own_source},
-};
+use crate::base::refusal::{PUSHBACK, REPLAYED, is_inconclusive, mark_inconclusive, own_source};
+use crate::base::{CodeSet, Effect, Reason, Refusal, TransportError};
 
 /// The codes under which tonic reports a connection or a stream that broke. The last is for a
 /// server that hangs up with `ENHANCE_YOUR_CALM`.
@@ -22,7 +20,7 @@ const TRANSPORT: CodeSet = CodeSet::of(&[
 ]);
 
 pub(crate) struct FailedAttempt {
-    pub(crate) status: Status,
+    pub status: Status,
     cause: Cause,
 }
 
@@ -41,7 +39,7 @@ enum Cause {
 }
 
 impl FailedAttempt {
-    pub(crate) fn of(mut status: Status) -> Self {
+    pub fn of(mut status: Status) -> Self {
         let source = own_source(&status);
         let sources = || iter::successors(source, |&error| error.source());
         let cause = if sources().any(<dyn Error>::is::<ConnectError>) {
@@ -70,14 +68,14 @@ impl FailedAttempt {
     }
 
     /// One answer for a timeout, whichever of the timers on either side noticed it first.
-    pub(crate) fn timed_out() -> Self {
+    pub fn timed_out() -> Self {
         Self {
             status: Refusal::new(Reason::Timeout, "no answer came in time").into(),
             cause: Cause::TimedOut,
         }
     }
 
-    pub(crate) fn reason(&self) -> Option<Reason> {
+    pub fn reason(&self) -> Option<Reason> {
         match &self.cause {
             Cause::Refused(refusal) => Some(refusal.reason()),
             Cause::TimedOut => Some(Reason::Timeout),
@@ -85,7 +83,7 @@ impl FailedAttempt {
         }
     }
 
-    pub(crate) fn effect(&self) -> Effect {
+    pub fn effect(&self) -> Effect {
         match &self.cause {
             Cause::Unreachable => Effect::None,
             Cause::Refused(refusal) => refusal.effect(),
@@ -95,16 +93,16 @@ impl FailedAttempt {
     }
 
     /// Whether the process that holds the call's key may have died.
-    pub(crate) fn may_be_crash(&self) -> bool {
+    pub fn may_be_crash(&self) -> bool {
         matches!(self.cause, Cause::Broken) || self.reason() == Some(Reason::InFlight)
     }
 
     /// The status's code, except that a broken connection is `UNAVAILABLE`, as in other gRPC clients.
-    pub(crate) fn code(&self) -> Code {
+    pub fn code(&self) -> Code {
         if matches!(self.cause, Cause::Broken) { Code::Unavailable } else { self.status.code() }
     }
 
-    pub(crate) fn advice(&self, retryable: CodeSet) -> Advice {
+    pub fn advice(&self, retryable: CodeSet) -> Advice {
         let by_code =
             || if retryable.contains(self.status.code()) { self.pushback() } else { Advice::GiveUp };
         match &self.cause {
@@ -118,7 +116,7 @@ impl FailedAttempt {
 
     /// By gRPC's rule, a pushback that is negative or malformed forbids a retry.
     fn pushback(&self) -> Advice {
-        let Some(value) = self.status.metadata().get(header::PUSHBACK) else {
+        let Some(value) = self.status.metadata().get(PUSHBACK) else {
             return Advice::BackOff;
         };
         let millis = value.to_str().ok().and_then(|text| text.parse().ok());
@@ -129,7 +127,7 @@ impl FailedAttempt {
 /// Whether `status` is the recorded error of an earlier run. A replayed reply that tonic could not
 /// read leaves its headers, the replay marker among them, on tonic's own error.
 pub(crate) fn is_replay(status: &Status) -> bool {
-    status.metadata().contains_key(header::REPLAYED)
+    status.metadata().contains_key(REPLAYED)
         && status.source().is_none()
         && TransportError::of(status).is_none()
 }

@@ -21,21 +21,21 @@ pub(crate) struct Schedule<'a> {
 }
 
 impl<'a> Schedule<'a> {
-    pub(crate) fn begin(rule: Rule, budget: &'a Budget) -> Self {
+    pub fn begin(rule: Rule, budget: &'a Budget) -> Self {
         budget.call_began();
         Self { rule, budget, retries: 0, backoff: rule.initial_backoff }
     }
 
-    pub(crate) fn rule(&self) -> &Rule {
+    pub fn rule(&self) -> &Rule {
         &self.rule
     }
 
-    pub(crate) fn succeeded(&self) {
+    pub fn succeeded(&self) {
         self.budget.call_succeeded();
     }
 
     /// The wait before the next attempt, unless the attempts, the time or the budget would run out.
-    pub(crate) fn next(&mut self, advice: Advice, time_left: Duration) -> Option<Duration> {
+    pub fn next(&mut self, advice: Advice, time_left: Duration) -> Option<Duration> {
         let Rule { max_attempts, initial_backoff, max_backoff, multiplier, jitter, .. } = self.rule;
         let wait = match advice {
             Advice::GiveUp => return None,
@@ -55,7 +55,7 @@ impl<'a> Schedule<'a> {
 
     /// The wait before asking again after a key that is in flight. Its owner may have died, and then
     /// the lease outlasts any sensible number of attempts. So only the time bounds these.
-    pub(crate) fn next_in_flight(&mut self, advice: Advice, time_left: Duration) -> Option<Duration> {
+    pub fn next_in_flight(&mut self, advice: Advice, time_left: Duration) -> Option<Duration> {
         match advice {
             Advice::Wait(wait) if !self.rule.counts_in_flight => {
                 Some(self.spread(wait.max(self.rule.initial_backoff), time_left))

@@ -5,7 +5,7 @@ use tokio::time::Instant;
 use tonic::{Code, ConnectError, Status};
 
 use super::{Advice, Budget, Retrier, Retry, RetryError, Schedule};
-use crate::base::{Effect, MAX_DURATION, Reason, Refusal, header};
+use crate::base::{Effect, MAX_DURATION, Reason, Refusal, refusal::PUSHBACK};
 
 const fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -99,7 +99,7 @@ async fn any_servers_pushback_is_obeyed_on_a_listed_code() {
     ] {
         let (mut status, start) = (Status::new(code, ""), Instant::now());
         if let Some(pushback) = pushback {
-            status.metadata_mut().insert(header::PUSHBACK, pushback.parse().unwrap());
+            status.metadata_mut().insert(PUSHBACK, pushback.parse().unwrap());
         }
         let error = retrier.call(|| future::ready(Err::<(), _>(status.clone()))).await.unwrap_err();
         assert_eq!((error.code(), start.elapsed()), (code, ms(waited)), "{pushback:?}");

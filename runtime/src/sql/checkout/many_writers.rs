@@ -4,20 +4,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::{
-    sync::{Mutex, OwnedMutexGuard},
-    time::timeout,
-};
+use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::time::timeout;
 
-use crate::{
-    base::BoxError,
-    exec::SafeDrop,
-    sql::{
-        begin::Purpose,
-        driver::Connection,
-        pool::{Borrowed, CONNECT_LIMIT, PoolAdapter, Pooled},
-    },
-};
+use crate::base::BoxError;
+use crate::exec::SafeDrop;
+use crate::sql::{Borrowed, CONNECT_LIMIT, Connection, PoolAdapter, Pooled, Purpose};
 
 /// A pool that has no idle connection and gives none in this time is taken to be busy.
 pub(super) const BUSY_AFTER: Duration = Duration::from_millis(20);
@@ -32,11 +24,11 @@ pub(super) struct ManyWriters<C> {
 }
 
 impl<C: Connection> ManyWriters<C> {
-    pub(super) fn new(pool: Arc<dyn PoolAdapter<C>>) -> Self {
+    pub fn new(pool: Arc<dyn PoolAdapter<C>>) -> Self {
         Self { pool, spare: Arc::default() }
     }
 
-    pub(super) async fn get(&self, purpose: Purpose) -> Result<Borrowed<C>, BoxError> {
+    pub async fn get(&self, purpose: Purpose) -> Result<Borrowed<C>, BoxError> {
         if purpose != Purpose::Lease {
             return self.pool.clone().borrow().await;
         }
@@ -51,7 +43,7 @@ impl<C: Connection> ManyWriters<C> {
         }
     }
 
-    pub(super) fn borrow(&self) -> SafeDrop<Result<Borrowed<C>, BoxError>> {
+    pub fn borrow(&self) -> SafeDrop<Result<Borrowed<C>, BoxError>> {
         self.pool.clone().borrow().into()
     }
 

@@ -9,14 +9,9 @@ use futures_util::future::OptionFuture;
 use tokio::{sync::OwnedSemaphorePermit, time::timeout};
 
 use self::{many_writers::ManyWriters, single_writer::SingleWriter};
-use super::{
-    Begin, Connection,
-    pool::{Borrowed, PoolAdapter},
-};
-use crate::{
-    base::{DbError, DbErrorKind},
-    exec::FairQueue,
-};
+use super::{Begin, Borrowed, Connection, PoolAdapter};
+use crate::base::{DbError, DbErrorKind, DbResult};
+use crate::exec::FairQueue;
 
 pub(super) struct Checkout<C> {
     /// A place for each new call that is next for a connection: as many as can write at once.
@@ -33,7 +28,7 @@ enum Writers<C> {
 pub(super) type WritePermit = Option<OwnedSemaphorePermit>;
 
 impl<C: Connection> Checkout<C> {
-    pub(super) fn new(pool: Arc<dyn PoolAdapter<C>>) -> Self {
+    pub fn new(pool: Arc<dyn PoolAdapter<C>>) -> Self {
         if C::DIALECT.single_writer {
             Self { front: FairQueue::new(1), writers: Writers::Single(SingleWriter::new(pool)) }
         } else {
@@ -45,7 +40,7 @@ impl<C: Connection> Checkout<C> {
     /// long queue would get its connection just before its deadline, and none would finish.
     ///
     /// Tenants take turns to get there, so it is the calls of the tenant with the longest queue that leave.
-    pub(super) async fn get(&self, begin: &Begin) -> Result<(Borrowed<C>, WritePermit), DbError> {
+    pub async fn get(&self, begin: &Begin) -> DbResult<(Borrowed<C>, WritePermit)> {
         let place = begin.queue_timeout.map(|limit| timeout(limit, self.front.acquire(&begin.tenant, 1)));
         let busy = |_| DbError::new(DbErrorKind::PoolBusy, "too many calls are waiting for a connection");
         let _place = OptionFuture::from(place).await.transpose().map_err(busy)?;

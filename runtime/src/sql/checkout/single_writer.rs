@@ -6,18 +6,10 @@ use std::sync::Arc;
 
 use tokio::{sync::Semaphore, time::timeout};
 
-use super::{
-    WritePermit,
-    many_writers::{BUSY_AFTER, ManyWriters},
-};
-use crate::{
-    base::BoxError,
-    sql::{
-        begin::Purpose,
-        driver::Connection,
-        pool::{Borrowed, PoolAdapter},
-    },
-};
+use super::WritePermit;
+use super::many_writers::{BUSY_AFTER, ManyWriters};
+use crate::base::BoxError;
+use crate::sql::{Borrowed, Connection, PoolAdapter, Purpose};
 
 pub(super) struct SingleWriter<C> {
     connections: ManyWriters<C>,
@@ -27,7 +19,7 @@ pub(super) struct SingleWriter<C> {
 }
 
 impl<C: Connection> SingleWriter<C> {
-    pub(super) fn new(pool: Arc<dyn PoolAdapter<C>>) -> Self {
+    pub fn new(pool: Arc<dyn PoolAdapter<C>>) -> Self {
         Self {
             connections: ManyWriters::new(pool),
             writing: Semaphore::new(1).into(),
@@ -35,7 +27,7 @@ impl<C: Connection> SingleWriter<C> {
         }
     }
 
-    pub(super) async fn get(&self, purpose: Purpose) -> Result<(Borrowed<C>, WritePermit), BoxError> {
+    pub async fn get(&self, purpose: Purpose) -> Result<(Borrowed<C>, WritePermit), BoxError> {
         let permit = match purpose {
             Purpose::Read => None,
             Purpose::Lease => self.permit().await,

@@ -41,19 +41,17 @@ pub struct Dialect {
 /// SQL for a lock that is named after a key, and that BEGIN tries to take.
 pub(super) struct KeyLock {
     /// A condition that is false if this transaction tried for its key's lock and did not get it.
-    pub(super) is_held: &'static str,
+    pub is_held: &'static str,
     /// Waits for that lock for a while.
-    pub(super) wait: &'static str,
+    pub wait: &'static str,
 }
 
 /// What this particular server and its connections can do, as found at start-up by the dialect's `probe`.
 #[derive(Clone, Debug, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a finding of its own")]
 pub struct Capabilities {
-    /// Whether statements stay prepared on their connection.
+    /// Whether statements stay prepared on their PostgreSQL connection, which rules out a pooler in between.
     pub(super) caches_statements: bool,
-    /// Whether a query sent outside any transaction sees only what has committed, and leaves nothing open.
-    pub(super) reads_without_transaction: bool,
     /// Whether cancelling a statement could harm others, so that an abandoned one is left to run.
     pub(super) cancel_is_unsafe: bool,
     /// Whether MySQL's `GET_LOCK` is unavailable.

@@ -13,17 +13,10 @@
 
 use std::{borrow::Cow, fmt::Write};
 
-use super::{Capabilities, Dialect, KeyLock};
-use crate::{
-    base::{DbError, DbErrorKind},
-    sql::{
-        begin::{Begin, Purpose},
-        cancel::CancelToken,
-        command::Command,
-        driver::{Driver, run_bare},
-        migrations,
-        query::Column,
-    },
+use super::KeyLock;
+use crate::base::{DbError, DbErrorKind, DbResult};
+use crate::sql::{
+    Begin, CancelToken, Capabilities, Column, Command, Dialect, Driver, Purpose, migrations, run_bare,
 };
 
 pub(crate) const DIALECT: Dialect = Dialect {
@@ -113,7 +106,7 @@ pub(crate) fn kill_query(token: &CancelToken) -> String {
 }
 
 /// Finds the server's limits and features, and refuses a setting that cannot work.
-pub(crate) async fn probe(connection: &mut impl Driver) -> Result<Capabilities, DbError> {
+pub(crate) async fn probe(connection: &mut impl Driver) -> DbResult<Capabilities> {
     // `None` if this server has no such variable or function.
     let mut ask = async |expression: &str| {
         let query = Command::select(&format!("SELECT CAST({expression} AS SIGNED)"), &[Column::Int]);

@@ -2,16 +2,9 @@
 
 use std::{borrow::Cow, fmt::Write, sync::Arc, time::Duration};
 
-use super::{Capabilities, Dialect};
-use crate::{
-    base::DbError,
-    sql::{
-        begin::{Begin, Purpose},
-        command::Command,
-        driver::{Driver, run_bare},
-        migrations,
-        query::{Column, Statement, Value},
-    },
+use crate::base::DbResult;
+use crate::sql::{
+    Begin, Capabilities, Column, Command, Dialect, Driver, Purpose, Statement, Value, migrations, run_bare,
 };
 
 pub(crate) const DIALECT: Dialect = Dialect {
@@ -45,7 +38,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
 };
 
 /// Asks the server for its own limits, and finds out whether statements stay prepared.
-pub(crate) async fn probe(connection: &mut impl Driver) -> Result<Capabilities, DbError> {
+pub(crate) async fn probe(connection: &mut impl Driver) -> DbResult<Capabilities> {
     const PROBE: &str = "SELECT 1 AS onceward_probe";
     let setting = |name| format!("(SELECT setting::bigint FROM pg_settings WHERE name = '{name}')");
     let questions = format!(
@@ -67,8 +60,6 @@ pub(crate) async fn probe(connection: &mut impl Driver) -> Result<Capabilities, 
     };
     Ok(Capabilities {
         caches_statements: positive(0).is_some(),
-        // A pooler could prepare the query on one server connection, and run it on another.
-        reads_without_transaction: positive(0).is_some(),
         // With no cache there is likely a pooler. Drivers hang up as soon as they have sent a cancel
         // request, and that can crash PgBouncer 1.18 for all its clients.
         cancel_is_unsafe: positive(0).is_none(),

@@ -1,15 +1,7 @@
 //! SQLite's SQL.
 
-use super::{Capabilities, Dialect};
-use crate::{
-    base::DbError,
-    sql::{
-        command::Command,
-        driver::{Driver, run_bare},
-        migrations,
-        query::{Column, Value},
-    },
-};
+use crate::base::DbResult;
+use crate::sql::{Capabilities, Column, Command, Dialect, Driver, Value, migrations, run_bare};
 
 pub(crate) const DIALECT: Dialect = Dialect {
     migrations: migrations::SQLITE,
@@ -39,7 +31,7 @@ pub(crate) const BEGIN_WRITE: &str = "BEGIN IMMEDIATE";
 pub(crate) const ROLLBACK: &str = "SAVEPOINT onceward_end; ROLLBACK";
 
 /// Turns on the write-ahead log, so that readers and the writer do not wait for each other.
-pub(crate) async fn probe(connection: &mut impl Driver) -> Result<Capabilities, DbError> {
+pub(crate) async fn probe(connection: &mut impl Driver) -> DbResult<Capabilities> {
     run_bare(connection, vec![Command::script("PRAGMA journal_mode = WAL")]).await?;
     let version = Command::select("SELECT sqlite_version()", &[Column::Text]);
     let row = run_bare(connection, vec![version]).await?.into_row();

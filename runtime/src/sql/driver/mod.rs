@@ -3,13 +3,8 @@
 #[cfg(feature = "_diesel")]
 mod diesel_async;
 
-use super::{
-    cancel::CancelToken,
-    command::{BatchOutput, Command},
-    dialect::{Capabilities, Dialect},
-    pool::PoolAdapter,
-};
-use crate::base::DbError;
+use super::{BatchOutput, CancelToken, Capabilities, Command, Dialect, PoolAdapter};
+use crate::base::DbResult;
 
 /// A diesel-async connection that onceward can keep its records on.
 ///
@@ -30,7 +25,7 @@ pub trait Driver: Sized + Send + 'static {
     const DIALECT: &'static Dialect;
 
     /// Calls the dialect's `probe`, once, as the runtime is built.
-    fn probe_server(&mut self) -> impl Future<Output = Result<Capabilities, DbError>> + Send;
+    fn probe_server(&mut self) -> impl Future<Output = DbResult<Capabilities>> + Send;
 
     /// Runs `commands` in order, in as few round trips as it can. After one that fails, none of the
     /// others has any effect but to end the transaction.
@@ -39,7 +34,7 @@ pub trait Driver: Sized + Send + 'static {
         commands: Vec<Command>,
         capabilities: &Capabilities,
         token: &CancelToken,
-    ) -> impl Future<Output = Result<BatchOutput, DbError>> + Send;
+    ) -> impl Future<Output = DbResult<BatchOutput>> + Send;
 
     /// Deals with a statement that nobody waits for any more, and tells whether the connection can
     /// still be rolled back and used. Without `cancel`, the statement is left to run.
@@ -71,9 +66,6 @@ pub enum Depth {
 }
 
 /// Runs `commands` outside any session, assuming nothing of the server.
-pub(super) async fn run_bare(
-    connection: &mut impl Driver,
-    commands: Vec<Command>,
-) -> Result<BatchOutput, DbError> {
+pub(super) async fn run_bare(connection: &mut impl Driver, commands: Vec<Command>) -> DbResult<BatchOutput> {
     connection.run_batch(commands, &Capabilities::default(), &CancelToken::default()).await
 }

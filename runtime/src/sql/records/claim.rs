@@ -4,17 +4,10 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::{SqlStore, found::Found};
-use crate::{
-    base::{DbError, DbErrorKind},
-    sql::{
-        begin::Begin,
-        driver::Connection,
-        query::{Query, Value},
-        session::Session,
-    },
-    store::{Claim, Claimed, Owner, Record, State},
-};
+use super::found::Found;
+use crate::base::{DbErrorKind, DbResult};
+use crate::sql::{Begin, Connection, Query, Session, SqlStore, Value};
+use crate::store::{Claim, Claimed, Owner, Record, State};
 
 impl<C: Connection> SqlStore<C> {
     /// Repeats `try_claim`, which is given the owner to take over from, if any. The call's deadline bounds
@@ -25,9 +18,9 @@ impl<C: Connection> SqlStore<C> {
         mut replacing: Option<Owner>,
         own: &Begin,
         try_claim: impl Fn(Option<Owner>) -> F,
-    ) -> Result<Claimed<T>, DbError>
+    ) -> DbResult<Claimed<T>>
     where
-        F: Future<Output = Result<Claimed<T, Found>, DbError>>,
+        F: Future<Output = DbResult<Claimed<T, Found>>>,
     {
         let mut rounds = 0;
         loop {
@@ -73,7 +66,7 @@ impl<C: Connection> SqlStore<C> {
         &self,
         session: &mut Session<C>,
         claim: &Claim,
-    ) -> Result<Option<Record>, DbError> {
+    ) -> DbResult<Option<Record>> {
         if !self.recent_keys.as_ref().is_some_and(|recent| recent.note(claim.key())) {
             return Ok(None);
         }
@@ -82,12 +75,7 @@ impl<C: Connection> SqlStore<C> {
 
     /// It is a transaction of its own. In the handler's, a DELETE that a sweep has beaten would leave
     /// InnoDB with a lock on the gap where the record was.
-    async fn delete_expired(
-        &self,
-        claim: &Claim,
-        may_be_unfinished: bool,
-        own: &Begin,
-    ) -> Result<(), DbError> {
+    async fn delete_expired(&self, claim: &Claim, may_be_unfinished: bool, own: &Begin) -> DbResult<()> {
         if may_be_unfinished {
             self.report_if_unfinished(claim).await?;
         }
@@ -102,7 +90,7 @@ impl<C: Connection> SqlStore<C> {
     ///
     /// A commit becomes visible without its standby's answer if the primary restarts. Locking the record
     /// writes to the log behind that commit, so our own commit waits for the standby to have both.
-    async fn is_safe_to_show(&self, claim: &Claim, record: &Record, own: &Begin) -> Result<bool, DbError> {
+    async fn is_safe_to_show(&self, claim: &Claim, record: &Record, own: &Begin) -> DbResult<bool> {
         if !self.synchronous_replays || !matches!(record.state, State::Completed { .. }) {
             return Ok(true);
         }

@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use crate::{
-    sql::{command::BatchOutput, query::Value},
-    store::{Owner, Record, State},
-};
+use crate::sql::{BatchOutput, Value};
+use crate::store::{Owner, Record, State};
 
 /// What the `read` statement found.
 pub(super) enum Found {
@@ -18,7 +16,7 @@ pub(super) enum Found {
 }
 
 impl Found {
-    pub(super) fn live(self) -> Option<Record> {
+    pub fn live(self) -> Option<Record> {
         match self {
             Self::Live(record) => Some(record),
             Self::Nothing | Self::Expired { .. } => None,

@@ -20,19 +20,19 @@ pub(super) struct LockWaits {
 }
 
 impl LockWaits {
-    pub(super) fn new(pool_size: usize) -> Self {
+    pub fn new(pool_size: usize) -> Self {
         // One connection of the half is left for the polls.
         let permits = (pool_size / 2).saturating_sub(1).min(Semaphore::MAX_PERMITS);
         Self { permits: Semaphore::new(permits), pausing: Arc::default() }
     }
 
     /// A permit to wait in the database, if one is free.
-    pub(super) fn permit(&self) -> Option<SemaphorePermit<'_>> {
+    pub fn permit(&self) -> Option<SemaphorePermit<'_>> {
         self.permits.try_acquire().ok()
     }
 
     /// For a call that has found its key taken: a permit, or else the pause before its next poll.
-    pub(super) async fn permit_or_pause(&self) -> Option<SemaphorePermit<'_>> {
+    pub async fn permit_or_pause(&self) -> Option<SemaphorePermit<'_>> {
         if let Some(permit) = self.permit() {
             return Some(permit);
         }

@@ -16,10 +16,10 @@ use std::sync::Arc;
 
 pub(crate) use self::reserve::{AnySqlStore, Phase};
 use self::{lock_waits::LockWaits, recent_keys::RecentKeys, statements::Statements};
-use super::{Connection, Database, SetupError, SqlOptions, pool::PoolAdapter, schema::Schema};
+use super::{Connection, Database, PoolAdapter, SetupError, SqlOptions, schema::Schema};
 
 pub(crate) struct SqlStore<C> {
-    pub(crate) database: Arc<Database<C>>,
+    pub database: Arc<Database<C>>,
     statements: Statements,
     lock_waits: LockWaits,
     /// Present if a record can be read with no transaction.
@@ -27,14 +27,14 @@ pub(crate) struct SqlStore<C> {
     /// Whether a call's outcome is given to a retry only once it has been replicated.
     synchronous_replays: bool,
     /// Why a sweep would miss records, if it would.
-    pub(crate) sweep_obstacle: Option<String>,
+    pub sweep_obstacle: Option<String>,
     /// Whether row-level security may hide a record's steps, with no tenant setting to get past it.
     hides_steps: bool,
 }
 
 impl<C: Connection> SqlStore<C> {
     /// Creates the tables if `options` ask for that, and checks that they can be used.
-    pub(crate) async fn open(pool: Arc<dyn PoolAdapter<C>>, options: SqlOptions) -> Result<Self, SetupError> {
+    pub async fn open(pool: Arc<dyn PoolAdapter<C>>, options: SqlOptions) -> Result<Self, SetupError> {
         let database = Database::open(&pool, options.tenant_setting.as_deref()).await?;
         let (capabilities, sets_tenant) = (&database.capabilities, database.set_tenant.is_some());
         if options.synchronous_replays && !capabilities.replicates_synchronously {
@@ -51,8 +51,9 @@ impl<C: Connection> SqlStore<C> {
             hides_steps: !sets_tenant && schema.has_row_security("onceward_steps").await?,
             statements,
             lock_waits: LockWaits::new(pool.max_size()),
-            // The tenant can be set only in a transaction.
-            recent_keys: (capabilities.reads_without_transaction && !sets_tenant).then(RecentKeys::new),
+            // Outside a transaction no tenant can be set, and a pooler could prepare a query on one server
+            // connection and run it on another.
+            recent_keys: (capabilities.caches_statements && !sets_tenant).then(RecentKeys::new),
             synchronous_replays: options.synchronous_replays,
             database: database.clone(),
         })

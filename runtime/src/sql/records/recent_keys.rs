@@ -10,12 +10,12 @@ use crate::store::RecordKey;
 pub(super) struct RecentKeys(Box<[AtomicU32]>);
 
 impl RecentKeys {
-    pub(super) fn new() -> Self {
+    pub fn new() -> Self {
         Self((0..=u16::MAX).map(|_| AtomicU32::new(0)).collect())
     }
 
     /// Notes `key`, and says whether it was there already.
-    pub(super) fn note(&self, key: &RecordKey) -> bool {
+    pub fn note(&self, key: &RecordKey) -> bool {
         let [high, low, ref rest @ ..] = *key.id();
         let tag = u32::from_be_bytes(std::array::from_fn(|index| rest[index]));
         self.0[usize::from(u16::from_be_bytes([high, low]))].swap(tag, Relaxed) == tag

@@ -6,17 +6,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::{SqlStore, found::Found, statements::Statements};
-use crate::{
-    base::{DbError, MAX_DURATION},
-    sql::{
-        begin::{Begin, Purpose},
-        driver::Connection,
-        query::{Query, Value},
-        transaction::Transaction,
-    },
-    store::{Claim, Claimed, Owner, Record, RecordKey, Store, StoreError},
-};
+use super::{found::Found, statements::Statements};
+use crate::base::{DbError, DbResult, MAX_DURATION};
+use crate::sql::{Begin, Connection, Purpose, Query, SqlStore, Transaction, Value};
+use crate::store::{Claim, Claimed, Owner, Record, RecordKey, Store, StoreError};
 
 /// A [`SqlStore`] of any connection type. Unlike other stores, it has a pool to queue for.
 #[async_trait]
@@ -28,7 +21,7 @@ pub(crate) trait AnySqlStore: Store {
         replacing: Option<Owner>,
         queue_timeout: Duration,
         report: &(dyn Fn(Phase) + Sync),
-    ) -> Result<Claimed<()>, DbError>;
+    ) -> DbResult<Claimed<()>>;
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,7 +40,7 @@ impl<C: Connection> AnySqlStore for SqlStore<C> {
         replacing: Option<Owner>,
         queue_timeout: Duration,
         report: &(dyn Fn(Phase) + Sync),
-    ) -> Result<Claimed<()>, DbError> {
+    ) -> DbResult<Claimed<()>> {
         let begin = &begin(Purpose::Write, claim).with_queue_timeout(queue_timeout);
         let try_claim = |replacing: Option<Owner>| async move {
             report(Phase::Waiting);
@@ -137,7 +130,7 @@ impl<C: Connection> SqlStore<C> {
     ///
     /// It is read in a transaction of its own. In a serializable step, the read would lock the part of
     /// the index where other keys write their steps, and those steps would conflict with this one.
-    pub(crate) async fn find_step(&self, claim: &Claim, name: &str) -> Result<Option<Bytes>, DbError> {
+    pub(crate) async fn find_step(&self, claim: &Claim, name: &str) -> DbResult<Option<Bytes>> {
         let find = self.statements.find_step.of(claim, &[("name", Value::text(name))]);
         let found = self.database.run(Begin::own(Purpose::Read, claim.key().tenant()), find).await;
         let row = found.map_err(DbError::ignoring_commit)?.into_row();
@@ -151,7 +144,7 @@ impl<C: Connection> SqlStore<C> {
         claim: &Claim,
         name: &str,
         result: Bytes,
-    ) -> Result<bool, DbError> {
+    ) -> DbResult<bool> {
         let values = [("name", Value::text(name)), ("result", Value::Blob(result))];
         Ok(tx.check_and_write(self.statements.save_step.of(claim, &values)).await? == 1)
     }

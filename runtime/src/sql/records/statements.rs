@@ -6,16 +6,12 @@
 
 use std::sync::Arc;
 
-use crate::{
-    sql::{
-        dialect::{Capabilities, Dialect},
-        query::{
-            Column::{self, Blob, Int, Text},
-            Query, Statement, Value,
-        },
-    },
-    store::Claim,
+use crate::sql::{
+    Capabilities,
+    Column::{self, Blob, Int, Text},
+    Dialect, Query, Statement, Value,
 };
+use crate::store::Claim;
 
 /// How many records one transaction of the sweep deletes.
 pub(super) const SWEEP_BATCH: usize = 1000;
@@ -30,14 +26,14 @@ pub(in crate::sql) struct Statements {
     /// A transactional claim is inserted as `spent`. Should it ever commit without its outcome, the
     /// handler still cannot run twice.
     pub(in crate::sql) insert: Arc<Statement>,
-    /// Of the rivals that saw the same vacant record, the first changes its owner and the others miss.
+    /// Of the calls that saw the same vacant record, the first changes its owner and the others miss.
     pub(super) take_over: Arc<Statement>,
     /// Releases a vacant record, once any step of its owner's that is committing has done so. After
     /// that, none can commit.
     pub(super) evict: Arc<Statement>,
-    /// Misses if a rival has reclaimed the key since we saw it expired. Steps go with their record.
+    /// Misses if another call has reclaimed the key since we saw it expired. Steps go with their record.
     pub(super) delete_expired: Arc<Statement>,
-    /// Finds nothing while a rival has the key's named lock. A serializable read would wait for its row.
+    /// Finds nothing while another call has the key's named lock. A serializable read would wait for its row.
     pub(super) read: Arc<Statement>,
     /// Misses if the handler ended our transaction, for the claim went with it.
     pub(super) complete_claim: Arc<Statement>,

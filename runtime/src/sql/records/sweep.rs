@@ -7,20 +7,14 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
-use super::{SqlStore, statements::SWEEP_BATCH};
-use crate::{
-    base::{DbError, DbErrorKind, telemetry},
-    sql::{
-        begin::{Begin, Purpose},
-        driver::Connection,
-        query::{Statement, Value},
-    },
-    store::Claim,
-};
+use super::statements::SWEEP_BATCH;
+use crate::base::{DbError, DbErrorKind, DbResult, telemetry};
+use crate::sql::{Begin, Connection, Purpose, SqlStore, Statement, Value};
+use crate::store::Claim;
 
 impl<C: Connection> SqlStore<C> {
     /// Returns how many records it deleted.
-    pub(super) async fn sweep_records(&self) -> Result<u64, DbError> {
+    pub(super) async fn sweep_records(&self) -> DbResult<u64> {
         let mut total = 0;
         let mut add = |deleted: usize| {
             telemetry::records_swept(deleted as u64);
@@ -44,7 +38,7 @@ impl<C: Connection> SqlStore<C> {
     }
 
     /// Reports the expired record of `claim`'s key if it has steps. A retry is about to delete it in the sweep's place.
-    pub(super) async fn report_if_unfinished(&self, claim: &Claim) -> Result<(), DbError> {
+    pub(super) async fn report_if_unfinished(&self, claim: &Claim) -> DbResult<()> {
         let (key, count) = (claim.key(), self.statements.count_steps.of(claim, &[]));
         let steps = self.database.run(Begin::own(Purpose::Read, key.tenant()), count).await?.number();
         if steps > 0 {
@@ -53,7 +47,7 @@ impl<C: Connection> SqlStore<C> {
         Ok(())
     }
 
-    async fn sweep_batch(&self, from: i64) -> Result<Pass, DbError> {
+    async fn sweep_batch(&self, from: i64) -> DbResult<Pass> {
         let mut session = self.database.session(Begin::own(Purpose::Sweep, "")).await?;
         let [sweep, next_due] =
             [&self.statements.sweep, &self.statements.next_due].map(|it| it.bind(|_| Value::Int(from)));
@@ -65,7 +59,7 @@ impl<C: Connection> SqlStore<C> {
 
     /// Deletes one record whose call died or failed, or finds that it must be kept for longer. Returns
     /// `None` if no such record is due.
-    async fn sweep_abandoned(&self, from: i64) -> Result<Option<Pass>, DbError> {
+    async fn sweep_abandoned(&self, from: i64) -> DbResult<Option<Pass>> {
         use Value::{Int, Text};
 
         let mut session = self.database.session(Begin::own(Purpose::Sweep, "")).await?;
@@ -76,15 +70,8 @@ impl<C: Connection> SqlStore<C> {
             session.abort().await;
             return Ok(None);
         };
-        let [
-            Some(id),
-            Some(Text(tenant)),
-            Some(Text(method)),
-            Some(Text(key)),
-            Some(Int(sweep_at)),
-            Some(Int(expires_at)),
-            Some(Int(now)),
-        ] = &*row
+        let row: Vec<Value> = row.into_iter().flatten().collect();
+        let [id, Text(tenant), Text(method), Text(key), Int(sweep_at), Int(expires_at), Int(now)] = &*row
         else {
             return Err(DbError::new(DbErrorKind::Other, "a record has a NULL in a column that allows none"));
         };
@@ -101,10 +88,8 @@ impl<C: Connection> SqlStore<C> {
         let statement = if keep { &self.statements.postpone } else { &self.statements.delete };
         if session.queue(on_record(statement)).commit().await?.count == 0 {
             // The same record would be found again for ever.
-            return Err(DbError::new(
-                DbErrorKind::Other,
-                "a trigger or a policy keeps the sweep from changing a record",
-            ));
+            let why = "a trigger or a policy keeps the sweep from changing a record";
+            return Err(DbError::new(DbErrorKind::Other, why));
         }
         Ok(Some(Pass { deleted: usize::from(!keep), took: started.elapsed(), next: *sweep_at }))
     }

@@ -1,25 +1,15 @@
 //! Claiming a key inside the handler's own transaction, and storing its outcome there.
 
-use std::{
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-    time::Duration,
-};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{SqlStore, found::Found};
-use crate::{
-    base::{DbError, DbErrorKind},
-    sql::{
-        begin::{Begin, KeyClaim, Purpose},
-        command::Command,
-        driver::Connection,
-        query::Value,
-        session::Session,
-        transaction::{SAVEPOINT, Transaction},
-    },
-    store::{Claim, Claimed, Owner, Record, State},
-};
+use super::found::Found;
+use crate::base::{DbErrorKind, DbResult};
+use crate::sql::transaction::SAVEPOINT;
+use crate::sql::{Begin, Command, Connection, KeyClaim, Purpose, Session, SqlStore, Transaction, Value};
+use crate::store::{Claim, Claimed, Owner, Record, State};
 
 impl<C: Connection> SqlStore<C> {
     /// Begins a transaction and claims a key in it, or finds a record in the way. With `undoable`,
@@ -30,7 +20,7 @@ impl<C: Connection> SqlStore<C> {
         replacing: Option<Owner>,
         begin: Begin,
         undoable: bool,
-    ) -> Result<Claimed<Transaction<C>>, DbError> {
+    ) -> DbResult<Claimed<Transaction<C>>> {
         let mut own = Begin::own(Purpose::Write, claim.key().tenant()).idle_at_most(begin.idle_limit());
         own.queue_timeout = begin.queue_timeout;
         let tries = Tries { store: self, claim, begin, own, undoable, has_met_duplicate: false.into() };
@@ -59,7 +49,7 @@ struct Tries<'a, C> {
 }
 
 impl<C: Connection> Tries<'_, C> {
-    async fn try_claim(&self, replacing: Option<Owner>) -> Result<Claimed<Transaction<C>, Found>, DbError> {
+    async fn try_claim(&self, replacing: Option<Owner>) -> DbResult<Claimed<Transaction<C>, Found>> {
         let Self { store, claim, .. } = *self;
         if let Some(owner) = replacing
             && let Claimed::Lost(found) = self.evict(owner).await?
@@ -114,7 +104,7 @@ impl<C: Connection> Tries<'_, C> {
     ///
     /// It is a transaction of its own. Above READ COMMITTED, the handler's would take its snapshot
     /// before waiting for a step that is committing, and then would not see that step.
-    async fn evict(&self, owner: Owner) -> Result<Claimed<(), Found>, DbError> {
+    async fn evict(&self, owner: Owner) -> DbResult<Claimed<(), Found>> {
         let (claim, statements) = (self.claim, &self.store.statements);
         let evict = statements.evict.of(claim, &[("replacing", Value::blob(owner.as_bytes()))]);
         let mut session = self.store.database.session(self.own.clone()).await?;

@@ -1,14 +1,8 @@
 //! Reading the tables' version, and creating or upgrading them.
 
-use super::{Schema, SetupError};
-use crate::{
-    base::{DbError, DbErrorKind},
-    sql::{
-        begin::{Begin, Purpose},
-        command::Command,
-        driver::Connection,
-    },
-};
+use super::Schema;
+use crate::base::{DbErrorKind, DbResult};
+use crate::sql::{Begin, Command, Connection, Purpose, SetupError};
 
 impl<C: Connection> Schema<'_, C> {
     /// Fails unless the tables are at the version that this release knows, or `may_migrate` lets us bring them there.
@@ -23,7 +17,7 @@ impl<C: Connection> Schema<'_, C> {
     }
 
     /// Zero if any table is missing, unless the tables are newer than this release.
-    async fn version(&self) -> Result<usize, DbError> {
+    async fn version(&self) -> DbResult<usize> {
         let exists = |table| self.holds_for(C::DIALECT.count_tables, table);
         if !exists("onceward_schema").await? {
             return Ok(0);
@@ -35,7 +29,7 @@ impl<C: Connection> Schema<'_, C> {
     }
 
     /// Replicas may do this at once: the engine makes them take turns, and a script can run twice.
-    async fn migrate(&self, from: usize) -> Result<(), DbError> {
+    async fn migrate(&self, from: usize) -> DbResult<()> {
         let mut scripts = Vec::new();
         if let Some(schema) = self.prefix.strip_suffix('.') {
             // Even with IF NOT EXISTS, this takes a right that the owner of a schema may lack.
@@ -57,7 +51,7 @@ impl<C: Connection> Schema<'_, C> {
         self.run_scripts(&scripts).await
     }
 
-    async fn run_scripts(&self, scripts: &[Command]) -> Result<(), DbError> {
+    async fn run_scripts(&self, scripts: &[Command]) -> DbResult<()> {
         let mut session = self.database.session(Begin::own(Purpose::Migrate, "")).await?;
         session.flush().await?;
         for script in scripts {

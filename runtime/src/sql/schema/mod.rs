@@ -6,21 +6,17 @@ mod row_security;
 
 use std::{sync::Arc, time::Duration};
 
-use super::{
-    Begin, Connection, Database,
-    begin::Purpose,
-    query::{Column, Statement, Value},
-};
-use crate::base::{DbError, InvalidSetting};
+use super::{Begin, Column, Connection, Database, Purpose, Statement, Value};
+use crate::base::{DbError, DbResult, InvalidSetting};
 
 /// What the runtime's builder says about the database.
 #[derive(Clone, Default)]
 pub(crate) struct SqlOptions {
-    pub(crate) migrate: bool,
+    pub migrate: bool,
     /// These three are for PostgreSQL alone.
-    pub(crate) schema: Option<String>,
-    pub(crate) tenant_setting: Option<String>,
-    pub(crate) synchronous_replays: bool,
+    pub schema: Option<String>,
+    pub tenant_setting: Option<String>,
+    pub synchronous_replays: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -44,7 +40,7 @@ pub(crate) enum SetupError {
 }
 
 impl SqlOptions {
-    pub(crate) fn check(&self) -> Result<(), InvalidSetting> {
+    pub fn check(&self) -> Result<(), InvalidSetting> {
         let is_name = |name: &String| (1..=63).contains(&name.len()) && !name.contains('\0');
         InvalidSetting::unless(self.schema.as_ref().is_none_or(is_name), "schema", "be 1 to 63 bytes")?;
         let is_word = |word: &str| {
@@ -60,23 +56,23 @@ impl SqlOptions {
 pub(super) struct Schema<'a, C> {
     database: &'a Arc<Database<C>>,
     /// What goes before a table's name: nothing, or the schema's quoted name and a dot.
-    pub(super) prefix: String,
+    pub prefix: String,
 }
 
 impl<'a, C: Connection> Schema<'a, C> {
-    pub(super) fn new(database: &'a Arc<Database<C>>, name: Option<&str>) -> Self {
+    pub fn new(database: &'a Arc<Database<C>>, name: Option<&str>) -> Self {
         let prefix = name.map_or_else(String::new, |name| format!("\"{}\".", name.replace('"', "\"\"")));
         Self { database, prefix }
     }
 
     /// Reads one number, with `name` as the query's `$name`.
-    async fn number(&self, sql: &str, name: &str) -> Result<i64, DbError> {
+    async fn number(&self, sql: &str, name: &str) -> DbResult<i64> {
         let query = Statement::new(sql, &self.prefix, &[Column::Int]).bind(|_| Value::text(name));
         Ok(self.database.limited(self.database.run(Begin::own(Purpose::Read, ""), query)).await?.number())
     }
 
     /// Whether `sql` gives a number above zero for `table`.
-    async fn holds_for(&self, sql: &str, table: &str) -> Result<bool, DbError> {
+    async fn holds_for(&self, sql: &str, table: &str) -> DbResult<bool> {
         Ok(self.number(sql, &format!("{}{table}", self.prefix)).await? > 0)
     }
 }

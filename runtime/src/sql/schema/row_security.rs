@@ -5,20 +5,13 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::Schema;
-use crate::{
-    base::{DbError, DbErrorKind},
-    sql::{
-        begin::{Begin, Purpose},
-        command::Command,
-        driver::Connection,
-        query::Value,
-        records::statements::Statements,
-    },
-    store::{Claim, RecordKey},
-};
+use crate::base::{DbErrorKind, DbResult};
+use crate::sql::records::statements::Statements;
+use crate::sql::{Begin, Command, Connection, Purpose, Value};
+use crate::store::{Claim, RecordKey};
 
 impl<C: Connection> Schema<'_, C> {
-    pub(in crate::sql) async fn has_row_security(&self, table: &str) -> Result<bool, DbError> {
+    pub(in crate::sql) async fn has_row_security(&self, table: &str) -> DbResult<bool> {
         let Some(sql) = C::DIALECT.row_security else { return Ok(false) };
         self.holds_for(sql, table).await
     }
@@ -27,10 +20,7 @@ impl<C: Connection> Schema<'_, C> {
     ///
     /// Under row-level security, a sweep that may see no rows deletes none and reports no error. So
     /// this inserts a record for a tenant, looks whether the sweep can delete it, and rolls back.
-    pub(in crate::sql) async fn sweep_obstacle(
-        &self,
-        statements: &Statements,
-    ) -> Result<Option<String>, DbError> {
+    pub(in crate::sql) async fn sweep_obstacle(&self, statements: &Statements) -> DbResult<Option<String>> {
         const TENANT: &str = "00000000-0000-0000-0000-000000000000";
         if !self.has_row_security("onceward_records").await? {
             return Ok(None);

@@ -1,25 +1,19 @@
 //! One multiplexed connection to Redis, made on first use and made again when it breaks.
 //!
-//! No caller waits longer than its timeout. While Redis is down most do not wait at all, and it is
-//! dialled at most ten times a second. A script that got no answer may still have run.
+//! No caller waits longer than its timeout. While Redis is down most do not wait at all, and we try
+//! to connect at most ten times a second. A script that got no answer may still have run.
 //!
-//! A cluster is dialled again after a failure too, to learn of a failover. Its old connection stays in
+//! We connect to a cluster again after a failure too, to learn of a failover. Its old connection stays in
 //! use meanwhile, since most of its shards may be well.
 
-use std::{
-    io,
-    panic::AssertUnwindSafe,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::io;
+use std::panic::AssertUnwindSafe;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use futures_util::{
-    FutureExt,
-    future::{BoxFuture, Shared},
-};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
 use redis::{FromRedisValue, RedisError, RedisResult, ScriptInvocation};
 use tokio::time::{Instant, timeout_at};
 
@@ -29,7 +23,7 @@ use crate::base::{InvalidSetting, lock, telemetry};
 /// What keys start with, unless the user says otherwise.
 pub(crate) const PREFIX: &str = "onceward:";
 
-const REDIAL_AFTER: Duration = Duration::from_millis(100);
+const RECONNECT_AFTER: Duration = Duration::from_millis(100);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) struct RedisClient {
@@ -38,7 +32,7 @@ pub(crate) struct RedisClient {
     target: Arc<AssertUnwindSafe<Target>>,
     /// What the connection is for, in logs and metrics.
     purpose: &'static str,
-    dial: Mutex<Option<Arc<ConnectAttempt>>>,
+    attempt: Mutex<Option<Arc<ConnectAttempt>>>,
     failing: AtomicBool,
 }
 
@@ -61,18 +55,18 @@ pub(crate) fn open(url: &str) -> Result<redis::Client, InvalidSetting> {
 }
 
 impl RedisClient {
-    pub(crate) fn new(target: Target, purpose: &'static str) -> Self {
+    pub fn new(target: Target, purpose: &'static str) -> Self {
         Self {
             target: Arc::new(AssertUnwindSafe(target)),
             purpose,
-            dial: Mutex::default(),
+            attempt: Mutex::default(),
             failing: false.into(),
         }
     }
 
     /// Runs a script, which must bear being run twice: a connection that Redis closed while it lay
     /// idle shows only when it is used, so a script that finds it closed is sent once more.
-    pub(crate) async fn run<T: FromRedisValue>(
+    pub async fn run<T: FromRedisValue>(
         &self,
         script: &ScriptInvocation<'_>,
         timeout: Duration,
@@ -92,32 +86,33 @@ impl RedisClient {
         timeout: Duration,
         deadline: Instant,
     ) -> RedisResult<redis::Value> {
-        let dial = self.dial(timeout);
-        let mut connection = match dial.cluster_connection() {
+        let attempt = self.current_attempt(timeout);
+        let mut connection = match attempt.cluster_connection() {
             Some(connection) => connection,
-            // Once a dial has taken longer than any call would wait, the calls stop waiting for it.
-            None => within(deadline.min(dial.began + timeout), dial.connection.clone()).await?,
+            // Once an attempt to connect has taken longer than any call would wait, the calls stop waiting for it.
+            None => within(deadline.min(attempt.began + timeout), attempt.connection.clone()).await?,
         };
-        if dial.broken.load(Relaxed) && !connection.has_shards() {
+        if attempt.broken.load(Relaxed) && !connection.has_shards() {
             return Err(io::Error::from(io::ErrorKind::NotConnected).into());
         }
-        lock(&dial.silent_since).get_or_insert_with(Instant::now);
+        lock(&attempt.silent_since).get_or_insert_with(Instant::now);
         let reply = within(deadline, connection.invoke(script)).await;
-        lock(&dial.silent_since).take();
+        lock(&attempt.silent_since).take();
         if reply.as_ref().is_err_and(needs_new_connection) {
-            dial.broken.store(true, Relaxed);
+            attempt.broken.store(true, Relaxed);
         }
         reply
     }
 
-    fn dial(&self, timeout: Duration) -> Arc<ConnectAttempt> {
-        let mut current = lock(&self.dial);
-        let failed = current.take_if(|dial| dial.began.elapsed() >= REDIAL_AFTER && dial.has_failed(timeout));
+    fn current_attempt(&self, timeout: Duration) -> Arc<ConnectAttempt> {
+        let mut current = lock(&self.attempt);
+        let failed = current
+            .take_if(|attempt| attempt.began.elapsed() >= RECONNECT_AFTER && attempt.has_failed(timeout));
         let begin = || {
             ConnectAttempt::begin(
                 self.target.clone(),
                 timeout,
-                failed.and_then(|dial| dial.cluster_connection()),
+                failed.and_then(|attempt| attempt.cluster_connection()),
             )
         };
         current.get_or_insert_with(|| Arc::new(begin())).clone()

@@ -7,20 +7,16 @@
 pub(crate) mod client;
 pub(crate) mod target;
 
-use std::{
-    fmt,
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::fmt;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use redis::{FromRedisValue, Script, ScriptInvocation};
 
-use self::{
-    client::RedisClient,
-    target::{Target, from_clients},
-};
+use self::client::RedisClient;
+use self::target::{Target, from_clients};
 use super::{Claim, Owner, Record, RecordKey, State, Store, StoreError};
 use crate::base::{InvalidSetting, MAX_DURATION};
 

@@ -1,4 +1,4 @@
-//! What a link connects to: one server, the primary that Sentinel names, or a cluster.
+//! What a client connects to: one server, the primary that Sentinel names, or a cluster.
 
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ pub(super) enum RedisConnection {
 impl Target {
     /// Asks anew where the primary or the shards are, so that a new connection follows a failover.
     pub(super) async fn connect(&self, timeout: Duration) -> RedisResult<RedisConnection> {
-        // The link has time limits of its own.
+        // The client has time limits of its own.
         let config =
             AsyncConnectionConfig::new().set_connection_timeout(Some(timeout)).set_response_timeout(None);
         Ok(match self {
@@ -40,7 +40,7 @@ impl Target {
 }
 
 impl RedisConnection {
-    pub(super) async fn invoke(&mut self, script: &ScriptInvocation<'_>) -> RedisResult<Value> {
+    pub async fn invoke(&mut self, script: &ScriptInvocation<'_>) -> RedisResult<Value> {
         match self {
             Self::Server(connection) => script.invoke_async(connection).await,
             #[cfg(feature = "redis-cluster")]
@@ -49,7 +49,7 @@ impl RedisConnection {
     }
 
     /// Whether it can fail for some keys and still work for others.
-    pub(super) fn has_shards(&self) -> bool {
+    pub fn has_shards(&self) -> bool {
         !matches!(self, Self::Server(_))
     }
 }

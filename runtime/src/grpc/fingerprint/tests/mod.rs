@@ -6,16 +6,12 @@ mod properties;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use prost::{
-    Message,
-    encoding::{WireType, encode_key, encode_varint},
-};
+use prost::Message;
+use prost::encoding::{WireType, encode_key, encode_varint};
 
 use super::{Comparison, Fingerprint, Fingerprinter, RequestFingerprint, Rules, Schema, canonical, sorted};
-use crate::{
-    base::wire::Malformed,
-    grpc::spec::{Field, FieldType, Kind, Label, MessageType, Shape},
-};
+use crate::base::wire::Malformed;
+use crate::grpc::spec::{Field, FieldType, Kind, Label, MessageType, Shape};
 
 #[derive(Clone, PartialEq, Message)]
 struct Node {

@@ -2,20 +2,16 @@
 
 use std::time::Duration;
 
-use proptest::{
-    prelude::*,
-    sample::{Index, select},
-    test_runner::RngSeed,
-};
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::RngSeed;
 use tokio::time::{Instant, advance};
 
 use super::SECOND;
-use crate::policy::breaker::{
-    Breaker,
-    circuit::Verdict,
-    config::{CircuitBreaker, Rule, Trigger},
-    state_machine::PROBE_PATIENCE,
-};
+use crate::policy::breaker::Breaker;
+use crate::policy::breaker::circuit::Verdict;
+use crate::policy::breaker::config::{CircuitBreaker, Rule, Trigger};
+use crate::policy::breaker::state_machine::PROBE_PATIENCE;
 
 struct Model {
     rule: Rule,

@@ -5,16 +5,12 @@ use futures_util::future::join_all;
 use tokio::time::Instant;
 
 use super::ALGORITHMS;
-use crate::{
-    base::{MAX_DURATION, Reason},
-    policy::limit::{
-        bucket::Buckets,
-        config::{Algorithm, RateLimit},
-        custom::{Admission, LimitRequest, RateLimiter},
-        limiter::Limiter,
-        tenants::Tenants,
-    },
-};
+use crate::base::{MAX_DURATION, Reason};
+use crate::policy::limit::bucket::Buckets;
+use crate::policy::limit::config::{Algorithm, RateLimit};
+use crate::policy::limit::custom::{Admission, LimitRequest, RateLimiter};
+use crate::policy::limit::limiter::Limiter;
+use crate::policy::limit::tenants::Tenants;
 
 const SECOND: Duration = Duration::from_secs(1);
 

@@ -5,11 +5,9 @@ mod redis;
 
 use std::time::Duration;
 
-use proptest::{
-    prelude::*,
-    sample::select,
-    test_runner::{Config, RngSeed},
-};
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::{Config, RngSeed};
 
 use super::{Algorithm, RateLimit};
 

@@ -6,11 +6,9 @@ use proptest::prelude::*;
 use tokio::time::{Instant, advance};
 
 use super::{Call, TENANTS, calls, limits, seeded};
-use crate::policy::limit::{
-    bucket::Buckets,
-    config::{Algorithm, RateLimit, Rule},
-    counter::Decision,
-};
+use crate::policy::limit::bucket::Buckets;
+use crate::policy::limit::config::{Algorithm, RateLimit, Rule};
+use crate::policy::limit::counter::Decision;
 
 /// The times of the admitted calls, in nanoseconds.
 #[derive(Default)]

@@ -1,22 +1,18 @@
 //! The script against the local counters, on a real Redis whose clock the test supplies.
 
-use std::{
-    cell::RefCell,
-    process::{Child, Command, Stdio},
-    thread,
-    time::Duration,
-};
+use std::cell::RefCell;
+use std::process::{Child, Command, Stdio};
+use std::thread;
+use std::time::Duration;
 
 use proptest::test_runner::TestRunner;
 use redis::{Connection, Script};
 
 use super::{TENANTS, calls, limits, seeded};
-use crate::policy::limit::{
-    config::Rule,
-    counter::Counter,
-    custom::LimitRequest,
-    redis::{SOURCE, invocation},
-};
+use crate::policy::limit::config::Rule;
+use crate::policy::limit::counter::Counter;
+use crate::policy::limit::custom::LimitRequest;
+use crate::policy::limit::redis::{SOURCE, invocation};
 
 struct Server(Child);
 

@@ -2,13 +2,12 @@
 
 use diesel::result::{DatabaseErrorKind as Kind, Error};
 
-use crate::{
-    base::{
-        self, DbError,
-        DbErrorKind::{self, Broken, Conflict, Data, Other, Unavailable},
-    },
-    sql::dialect::errors::{MESSAGES, of_sqlstate},
+use crate::base;
+use crate::base::{
+    DbError,
+    DbErrorKind::{self, Broken, Conflict, Data, Other, Unavailable},
 };
+use crate::sql::dialect::errors::{MESSAGES, of_sqlstate};
 
 /// The errors of the libraries under diesel-async, which have no code.
 const DRIVER_MESSAGES: &[(&str, DbErrorKind)] = &[

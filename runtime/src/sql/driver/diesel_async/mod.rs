@@ -10,13 +10,11 @@ mod query;
 #[cfg(feature = "sqlite-system")]
 mod sqlite;
 
-use diesel::{
-    connection::{TransactionDepthChange, TransactionManagerStatus},
-    result::Error,
-};
+use diesel::connection::{TransactionDepthChange, TransactionManagerStatus};
+use diesel::result::Error;
 use diesel_async::{AsyncConnection, TransactionManager};
 
-use super::Depth;
+use crate::sql::Depth;
 
 fn depth<C: AsyncConnection>(connection: &mut C) -> Depth {
     match C::TransactionManager::transaction_manager_status_mut(connection).transaction_depth() {

@@ -5,15 +5,11 @@ use std::sync::{Arc, LazyLock};
 use diesel_async::SimpleAsyncConnection;
 
 use super::query::send;
-use crate::{
-    base::{BoxError, DbError, DbErrorKind},
-    sql::{
-        cancel::CancelToken,
-        command::{ANSWER_LIMIT, BatchOutput, Command, Output, within},
-        dialect::{Capabilities, Dialect, mysql},
-        driver::{Cancel, Connection, Depth, Driver},
-        query::{Column, Statement, Value},
-    },
+use crate::base::{BoxError, DbError, DbErrorKind, DbResult};
+use crate::sql::dialect::mysql;
+use crate::sql::{
+    ANSWER_LIMIT, BatchOutput, Cancel, CancelToken, Capabilities, Column, Command, Connection, Depth,
+    Dialect, Driver, Output, Statement, Value, within,
 };
 
 static ECHO: LazyLock<Arc<Statement>> =
@@ -31,7 +27,7 @@ macro_rules! driver {
         impl Driver for $connection {
             const DIALECT: &'static Dialect = &mysql::DIALECT;
 
-            async fn probe_server(&mut self) -> Result<Capabilities, DbError> {
+            async fn probe_server(&mut self) -> DbResult<Capabilities> {
                 mysql::probe(self).await
             }
 
@@ -40,7 +36,7 @@ macro_rules! driver {
                 commands: Vec<Command>,
                 capabilities: &Capabilities,
                 token: &CancelToken,
-            ) -> Result<BatchOutput, DbError> {
+            ) -> DbResult<BatchOutput> {
                 let mut batch = BatchOutput::default();
                 for command in &commands {
                     if let Command::Query(query) | Command::MustMatch(query) = command {

@@ -7,32 +7,21 @@
 //!
 //! The guarantee does not rest on that order: a claim that commits without its outcome is spent.
 
-use std::{
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use diesel_async::{AsyncPgConnection, SimpleAsyncConnection};
-use futures_util::{
-    FutureExt,
-    future::{join_all, try_join},
-};
+use futures_util::FutureExt;
+use futures_util::future::{join_all, try_join};
 use tokio::{task::unconstrained, time::timeout};
 
 use super::query::send;
-use crate::{
-    base::{DbError, DbErrorKind},
-    sql::{
-        begin::Purpose,
-        cancel::CancelToken,
-        command::{ANSWER_LIMIT, BatchOutput, Command, Output, within},
-        dialect::{
-            Capabilities, Dialect,
-            postgres::{self, script},
-        },
-        driver::{Cancel, Connection, Depth, Driver},
-        query::Statement,
-    },
+use crate::base::{DbError, DbErrorKind, DbResult};
+use crate::sql::dialect::postgres;
+use crate::sql::dialect::postgres::script;
+use crate::sql::{
+    ANSWER_LIMIT, BatchOutput, Cancel, CancelToken, Capabilities, Command, Connection, Depth, Dialect,
+    Driver, Output, Purpose, Statement, within,
 };
 
 impl Connection for AsyncPgConnection {}
@@ -40,7 +29,7 @@ impl Connection for AsyncPgConnection {}
 impl Driver for AsyncPgConnection {
     const DIALECT: &'static Dialect = &postgres::DIALECT;
 
-    async fn probe_server(&mut self) -> Result<Capabilities, DbError> {
+    async fn probe_server(&mut self) -> DbResult<Capabilities> {
         postgres::probe(self).await
     }
 
@@ -49,7 +38,7 @@ impl Driver for AsyncPgConnection {
         commands: Vec<Command>,
         capabilities: &Capabilities,
         _: &CancelToken,
-    ) -> Result<BatchOutput, DbError> {
+    ) -> DbResult<BatchOutput> {
         // With no cache there is likely a pooler, where a prepared COMMIT would be left behind on a
         // server connection that is no longer ours.
         if capabilities.caches_statements {
@@ -86,7 +75,7 @@ async fn pipelined(
     connection: &AsyncPgConnection,
     commands: &[Command],
     capabilities: &Capabilities,
-) -> Result<BatchOutput, DbError> {
+) -> DbResult<BatchOutput> {
     static COMMIT: LazyLock<Arc<Statement>> = LazyLock::new(|| Statement::new("COMMIT", "", &[]));
 
     let scripts: Vec<_> = commands.iter().map_while(|command| script(command, capabilities)).collect();
@@ -139,7 +128,7 @@ async fn one_by_one(
     connection: &mut AsyncPgConnection,
     commands: &[Command],
     capabilities: &Capabilities,
-) -> Result<BatchOutput, DbError> {
+) -> DbResult<BatchOutput> {
     let mut batch = BatchOutput::default();
     for command in commands {
         let output = match (command, script(command, capabilities)) {

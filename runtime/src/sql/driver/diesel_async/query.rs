@@ -2,22 +2,17 @@
 
 use std::future::ready;
 
-use diesel::{
-    QueryResult,
-    backend::Backend,
-    deserialize::FromSql,
-    query_builder::{AstPass, QueryFragment, QueryId},
-    result::Error,
-    serialize::ToSql,
-    sql_types::{BigInt, Binary, Nullable, Text, Untyped},
-};
+use diesel::QueryResult;
+use diesel::backend::Backend;
+use diesel::deserialize::FromSql;
+use diesel::query_builder::{AstPass, QueryFragment, QueryId};
+use diesel::result::Error;
+use diesel::serialize::ToSql;
+use diesel::sql_types::{BigInt, Binary, Nullable, Text, Untyped};
 use diesel_async::AsyncConnectionCore;
 use futures_util::TryStreamExt;
 
-use crate::sql::{
-    command::Output,
-    query::{Column, Query, Row, Value},
-};
+use crate::sql::{Column, Output, Query, Row, Value};
 
 /// diesel prepares such a query once for each connection, and finds it again by its text.
 impl QueryId for Query {

@@ -2,31 +2,23 @@
 //!
 //! Another process's lock is waited out here, and not in SQLite, so that the wait can be cancelled.
 
-use std::{
-    num::NonZeroU32,
-    panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
-    task::Poll,
-    time::Duration,
-};
+use std::num::NonZeroU32;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
 
-use diesel::{
-    Connection as _, QueryResult, SqliteConnection,
-    connection::{AnsiTransactionManager, LoadConnection, SimpleConnection, TransactionManager},
-    sqlite::ProgressDecision,
-};
+use diesel::connection::{AnsiTransactionManager, LoadConnection, SimpleConnection, TransactionManager};
+use diesel::sqlite::ProgressDecision;
+use diesel::{Connection as _, QueryResult, SqliteConnection};
 use diesel_async::sync_connection_wrapper::SyncConnectionWrapper;
 
 use super::query::decode;
-use crate::{
-    base::{DbError, DbErrorKind},
-    sql::{
-        begin::Purpose,
-        cancel::CancelToken,
-        command::{BatchOutput, Command, Output},
-        dialect::{Capabilities, Dialect, sqlite},
-        driver::{Cancel, Connection, Depth, Driver},
-    },
+use crate::base::{DbErrorKind, DbResult};
+use crate::sql::dialect::sqlite;
+use crate::sql::{
+    BatchOutput, Cancel, CancelToken, Capabilities, Command, Connection, Depth, Dialect, Driver, Output,
+    Purpose,
 };
 
 /// How many of SQLite's instructions run between two looks at the cancel token.
@@ -37,7 +29,7 @@ impl Connection for SyncConnectionWrapper<SqliteConnection> {}
 impl Driver for SyncConnectionWrapper<SqliteConnection> {
     const DIALECT: &'static Dialect = &sqlite::DIALECT;
 
-    async fn probe_server(&mut self) -> Result<Capabilities, DbError> {
+    async fn probe_server(&mut self) -> DbResult<Capabilities> {
         sqlite::probe(self).await
     }
 
@@ -46,7 +38,7 @@ impl Driver for SyncConnectionWrapper<SqliteConnection> {
         commands: Vec<Command>,
         _: &Capabilities,
         token: &CancelToken,
-    ) -> Result<BatchOutput, DbError> {
+    ) -> DbResult<BatchOutput> {
         // A handler that drops its own query on a current-thread runtime panics, and leaves the query
         // to a thread that shares the connection. Until that lets go, diesel-async panics when asked
         // for the depth, which in a destructor would abort the process. It has no gentler way to ask.
@@ -82,7 +74,7 @@ fn run(
     connection: &mut SqliteConnection,
     commands: &[Command],
     token: &CancelToken,
-) -> Poll<Result<BatchOutput, DbError>> {
+) -> Poll<DbResult<BatchOutput>> {
     let mut batch = BatchOutput::default();
     for (index, command) in commands.iter().enumerate() {
         let output = execute(connection, command, token).map_err(|error| command.failed_with(error.into()));

@@ -6,31 +6,22 @@
 //! of those holds a place in the pool, and cannot be stopped. So while the pool is short of connections
 //! and does not deliver, we open our own in those places, and hand them over once it has room.
 
-use std::{
-    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
-    pin::{Pin, pin},
-    sync::{Arc, Mutex},
-    task::{Context, Poll, ready},
-    time::Duration,
-};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::pin::{Pin, pin};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bb8::{AddError, ManageConnection};
 use diesel_async::pooled_connection::{AsyncDieselConnectionManager, PoolError, bb8 as b8};
 use futures_util::{FutureExt, future::BoxFuture};
-use tokio::{
-    sync::Notify,
-    time::{Instant, sleep, timeout},
-};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout};
 
-use super::{PING_LIMIT, SlowConnect, Wakeup, close_after_silence};
-use crate::{
-    base::{BoxError, DbErrorKind, Error, Throttle, lock},
-    exec::{in_background, poll_once},
-    sql::{
-        driver::{Connection, Depth, Driver},
-        pool::{Borrowed, IntoAdapter, Pool, PoolAdapter, Pooled},
-    },
-};
+use super::{PING_LIMIT, SlowConnect, Try, Wakeup, close_after_silence};
+use crate::base::{BoxError, DbErrorKind, Error, Throttle, lock};
+use crate::exec::{in_background, poll_once};
+use crate::sql::{Borrowed, Connection, Depth, Driver, IntoAdapter, Pool, PoolAdapter, Pooled};
 
 /// How long a call waits for the pool to connect, before we do.
 const OWN_CONNECT_AFTER: Duration = Duration::from_secs(1);
@@ -95,8 +86,7 @@ impl<M: Manager> Adapter<M> {
         Box::pin(async move { Ok(Box::new(pool.get_owned().await?) as Borrowed<M::Connection>) })
     }
 
-    /// `None` if a ping took too long, and the caller should try again.
-    async fn try_borrow(self: Arc<Self>) -> Option<Result<Borrowed<M::Connection>, BoxError>> {
+    async fn try_borrow(self: Arc<Self>) -> Try<M::Connection> {
         if let Some(own) = self.lend_own() {
             return Some(Ok(own));
         }
@@ -126,10 +116,7 @@ impl<M: Manager> Adapter<M> {
     }
 
     /// Waits for `get`, which is pinging, unless another took the connection that was there for it.
-    async fn finish(
-        self: Arc<Self>,
-        mut get: Get<M::Connection>,
-    ) -> Option<Result<Borrowed<M::Connection>, BoxError>> {
+    async fn finish(self: Arc<Self>, mut get: Get<M::Connection>) -> Try<M::Connection> {
         // Before bb8's own time limit, at which it would take the connection back.
         let limit = PING_LIMIT.min(self.pool.config().connection_timeout / 10 * 9);
         if let Ok(result) = timeout(limit, &mut get).await {

@@ -7,20 +7,15 @@ use std::{sync::Arc, task::Poll, time::Duration};
 
 use deadpool::managed::{self, TimeoutType, Timeouts};
 use diesel_async::pooled_connection::{AsyncDieselConnectionManager, PoolError, deadpool as dp};
-use futures_util::future::BoxFuture;
+use futures_util::{TryFutureExt, future::BoxFuture};
 use tokio::time::timeout;
 
-use super::{PING_LIMIT, SlowConnect, Wakeup, close_after_silence};
-use crate::{
-    base::{BoxError, DbErrorKind, Error},
-    exec::poll_once,
-    sql::{
-        driver::{Connection, Driver},
-        pool::{Borrowed, IntoAdapter, Pool, PoolAdapter, Pooled},
-    },
-};
+use super::{PING_LIMIT, SlowConnect, Try, Wakeup, close_after_silence};
+use crate::base::{BoxError, DbErrorKind, Error};
+use crate::exec::poll_once;
+use crate::sql::{Borrowed, Connection, Driver, IntoAdapter, Pool, PoolAdapter, Pooled};
 
-type Get<C> = BoxFuture<'static, Result<Borrowed<C>, BoxError>>;
+type Get<C> = BoxFuture<'static, Result<Borrowed<C>, dp::PoolError>>;
 
 /// diesel-async's manager of one of our connection types.
 trait Manager: managed::Manager<Type: Connection, Error = PoolError> + 'static {}
@@ -60,12 +55,11 @@ impl<M: Manager> Adapter<M> {
         Box::pin(async move { Ok(Box::new(pool.timeout_get(&timeouts).await?) as Borrowed<M::Type>) })
     }
 
-    /// `None` if a ping or a connect took too long, and the caller should try again.
-    async fn try_borrow(self: Arc<Self>) -> Option<Result<Borrowed<M::Type>, BoxError>> {
+    async fn try_borrow(self: Arc<Self>) -> Try<M::Type> {
         let (timeouts, had_idle) = (self.pool.timeouts(), self.has_idle());
         let mut get = self.get(Timeouts { wait: Some(Duration::ZERO), ..timeouts });
         let mut polled = poll_once(&mut get).await;
-        if matches!(&polled, Poll::Ready(Err(error)) if is_busy(error)) {
+        if let Poll::Ready(Err(dp::PoolError::Timeout(TimeoutType::Wait))) = polled {
             let wakeup = Arc::<Wakeup>::default();
             get = self.get(timeouts);
             polled = wakeup.poll(&mut get);
@@ -75,7 +69,7 @@ impl<M: Manager> Adapter<M> {
             }
         }
         match polled {
-            Poll::Ready(result) => Some(result),
+            Poll::Ready(result) => Some(result.map_err(Into::into)),
             Poll::Pending => {
                 tokio::spawn(self.finish(get, had_idle)).await.unwrap_or_else(|error| Some(Err(error.into())))
             }
@@ -83,11 +77,8 @@ impl<M: Manager> Adapter<M> {
     }
 
     /// Waits for `get`, which has its place in the pool and is pinging or connecting.
-    async fn finish(
-        self: Arc<Self>,
-        mut get: Get<M::Type>,
-        had_idle: bool,
-    ) -> Option<Result<Borrowed<M::Type>, BoxError>> {
+    async fn finish(self: Arc<Self>, get: Get<M::Type>, had_idle: bool) -> Try<M::Type> {
+        let mut get = get.err_into();
         if let Ok(result) = timeout(PING_LIMIT, &mut get).await {
             return Some(result);
         }
@@ -105,14 +96,10 @@ impl<M: Manager> Adapter<M> {
     }
 }
 
-fn is_busy(error: &BoxError) -> bool {
-    matches!(error.downcast_ref(), Some(dp::PoolError::Timeout(TimeoutType::Wait)))
-}
-
 impl<M: Manager> PoolAdapter<M::Type> for Adapter<M> {
-    fn borrow(self: Arc<Self>) -> Get<M::Type> {
+    fn borrow(self: Arc<Self>) -> BoxFuture<'static, Result<Borrowed<M::Type>, BoxError>> {
         if !M::Type::DIALECT.is_remote {
-            return self.get(self.pool.timeouts());
+            return Box::pin(self.get(self.pool.timeouts()).err_into());
         }
         Box::pin(async move {
             loop {

@@ -9,27 +9,24 @@ mod bb8;
 #[cfg(feature = "deadpool")]
 mod deadpool;
 
-use std::{
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll, Wake, Waker},
-    time::Duration,
-};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::{
-    sync::{Notify, Semaphore},
-    task::unconstrained,
-    time::timeout,
-};
+use tokio::sync::{Notify, Semaphore};
+use tokio::task::unconstrained;
+use tokio::time::timeout;
 
-use crate::{
-    base::BoxError,
-    sql::pool::{CONNECT_LIMIT, PoolAdapter},
-};
+use crate::base::BoxError;
+use crate::sql::{Borrowed, CONNECT_LIMIT, PoolAdapter};
 
 /// A connection whose ping takes longer is taken to be dead.
 const PING_LIMIT: Duration = Duration::from_secs(2);
+
+/// One try at borrowing a connection. It is `None` if a ping or a connect took too long, and should start over.
+type Try<C> = Option<Result<Borrowed<C>, BoxError>>;
 
 /// What has silenced one connection, such as a failover or a firewall, has most often silenced them all.
 fn close_after_silence<C: 'static>(pool: &impl PoolAdapter<C>) {

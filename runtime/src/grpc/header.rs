@@ -5,10 +5,10 @@ use std::time::Duration;
 use http::HeaderName;
 use tonic::{Response, metadata::MetadataMap};
 
+pub(crate) use crate::base::refusal::REPLAYED;
+
 pub(crate) const KEY: &str = "idempotency-key";
-pub(crate) const REPLAYED: &str = "idempotent-replayed";
-pub(crate) const PUSHBACK: &str = "grpc-retry-pushback-ms";
-pub(crate) const TIMEOUT: &str = "grpc-timeout";
+const TIMEOUT: &str = "grpc-timeout";
 
 /// Removes the replay marker from a reply that a handler passes on: it spoke of another call.
 pub(crate) fn unmark<T>(mut response: Response<T>) -> Response<T> {
