@@ -7,6 +7,7 @@
 //! - [`#[onceward::service]`](service) goes on the impl, and checks each handler against its rpc.
 //! - A [`Runtime`] holds the database and the tenant rule, and [wraps](Runtime::wrap) the impl.
 //! - A [`Reservation`] is what a handler with a remote effect gets in place of a transaction.
+//! - [`Runtime::once`] gives the same guarantee to a closure, for webhooks and consumers.
 //! - A [`Client`] wraps tonic's client, and retries only when that is safe.
 //! - A [`Refusal`] is an answer of ours, with a [`Reason`] and an [`Effect`].
 //!
@@ -22,6 +23,7 @@
 //! | `redis` | rate limits shared between replicas, and a [`Store`](store::Store) |
 //! | `redis-cluster`, `redis-sentinel` | the same, on Redis Cluster or under Sentinel |
 //! | `metrics` | counters and a histogram, through the `metrics` crate |
+//! | `serde` | `Json`, which makes any serde type the result of a step or of `once` |
 
 mod base;
 mod dedup;
@@ -41,9 +43,11 @@ pub use async_trait::async_trait;
 pub use onceward_macros::service;
 
 pub use self::base::{Effect, Error, InvalidSetting, Reason, Refusal, Result};
-pub use self::dedup::Reservation;
+#[cfg(feature = "serde")]
+pub use self::dedup::Json;
+pub use self::dedup::{Reservation, Storable};
 pub use self::grpc::client::{CallError, Client, ClientBuilder, ResponseExt, with_key};
-pub use self::grpc::server::{Call, RequestExt, Wrapped};
+pub use self::grpc::server::{Call, RequestExt, Tenant, Wrapped};
 pub use self::grpc::spec::Method;
 #[cfg(feature = "redis")]
 pub use self::policy::limit::{Fallback, RedisLimiter};
@@ -51,5 +55,5 @@ pub use self::policy::{
     Admission, Algorithm, Breaker, Circuit, CircuitBreaker, LimitRequest, Limiter, RateLimit, RateLimiter,
     Retrier, Retry, RetryError, Verdict,
 };
-pub use self::runtime::{BuildError, Runtime, RuntimeBuilder};
-pub use self::sql::{Connection, NoDatabase, Pool, migrations};
+pub use self::runtime::{BuildError, Done, Once, OnceError, Runtime, RuntimeBuilder};
+pub use self::sql::{Connection, Isolation, NoDatabase, Pool, migrations};

@@ -4,6 +4,9 @@
 
 use tokio::time::Instant;
 use tonic::Code;
+use tracing::{Span, field::Empty};
+
+use super::Failure;
 
 /// Something that happened to a method's call, and that an operator wants counted.
 #[derive(Clone, Copy)]
@@ -27,13 +30,44 @@ pub(crate) fn count(event: Event, method: &'static str) {
     }
 }
 
-pub(crate) fn call_ended(method: &'static str, outcome: &'static str, code: Code, started: Instant) {
-    #[cfg(feature = "metrics")]
-    {
-        let code = code_name(code);
-        metrics::counter!("onceward_calls_total", "method" => method, "outcome" => outcome, "code" => code)
-            .increment(1);
-        metrics::histogram!("onceward_call_duration_seconds", "method" => method).record(started.elapsed());
+/// One span and one count for a call, however it ends. Both are reported when this is dropped.
+pub(crate) struct CallReport {
+    pub span: Span,
+    #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
+    call: (&'static str, Instant),
+    outcome: &'static str,
+    code: Code,
+}
+
+impl CallReport {
+    pub fn new(method: &'static str, started: Instant) -> Self {
+        let span = tracing::info_span!("onceward.call", method, outcome = Empty, code = Empty);
+        Self { span, call: (method, started), outcome: "cancelled", code: Code::Cancelled }
+    }
+
+    /// A refusal's reason takes the place of `outcome`.
+    pub fn end(&mut self, outcome: &'static str, failure: Option<&Failure>) {
+        (self.outcome, self.code) = match failure {
+            None => (outcome, Code::Ok),
+            Some(Failure::Status(status)) => (outcome, status.code()),
+            Some(Failure::Refused(refusal)) => (refusal.reason().as_str(), refusal.code()),
+        };
+    }
+}
+
+impl Drop for CallReport {
+    fn drop(&mut self) {
+        let (outcome, code) = (self.outcome, code_name(self.code));
+        if !self.span.is_disabled() {
+            self.span.record("outcome", outcome).record("code", code);
+        }
+        #[cfg(feature = "metrics")]
+        {
+            let (method, started) = self.call;
+            metrics::counter!("onceward_calls_total", "method" => method, "outcome" => outcome, "code" => code).increment(1);
+            metrics::histogram!("onceward_call_duration_seconds", "method" => method)
+                .record(started.elapsed());
+        }
     }
 }
 

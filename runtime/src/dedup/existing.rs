@@ -11,7 +11,7 @@ use crate::base::{Reason, Refusal};
 use crate::store::{Owner, Record, State};
 
 /// The longest that a caller is told to wait for a call in flight. Most end well within a lease.
-const MAX_WAIT: Duration = Duration::from_secs(1);
+pub(super) const MAX_WAIT: Duration = Duration::from_secs(1);
 
 /// Tells a retry from another request under the same key.
 pub(crate) trait Fingerprint: Send + Sync {
@@ -60,17 +60,20 @@ pub(super) fn decide(
         State::Reserved { lease_left } if !record.state.is_vacant() => {
             // A call that has run for a while is likely to run for a while longer.
             let wait = record.age.clamp(MAX_WAIT / 10, MAX_WAIT).min(*lease_left);
-            let refusal = Refusal::new(Reason::InFlight, "a call with this idempotency key is still running");
             match options.in_flight {
                 InFlight::Wait => Ok(OnExisting::Wait),
-                InFlight::Aborted => Err(refusal.with_wait(wait)),
-                InFlight::AlreadyExists => Err(refusal.with_wait(wait).with_code(Code::AlreadyExists)),
+                InFlight::Aborted => Err(in_flight().with_wait(wait)),
+                InFlight::AlreadyExists => Err(in_flight().with_wait(wait).with_code(Code::AlreadyExists)),
             }
         }
         State::Reserved { .. } | State::Released => Ok(OnExisting::TakeOver(record.owner)),
         State::Completed { outcome } => replay(Outcome::decode(outcome)).map(OnExisting::Replay),
         State::Spent => Err(lost("it is spent, or in a state that this release does not know")),
     }
+}
+
+pub(super) fn in_flight() -> Refusal {
+    Refusal::new(Reason::InFlight, "a call with this idempotency key is still running")
 }
 
 fn replay(outcome: Option<Outcome>) -> Result<Answer, Refusal> {

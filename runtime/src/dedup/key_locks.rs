@@ -35,10 +35,17 @@ pub(super) struct KeyLock<'a> {
 }
 
 impl KeyLocks {
-    pub async fn lock(&self, key: Key, permit: &Permit) -> Result<KeyLock<'_>, Refusal> {
+    /// Calls `on_wait` if another call has the key, or is waiting for it.
+    pub async fn lock(
+        &self,
+        key: Key,
+        permit: &Permit,
+        on_wait: impl FnOnce(),
+    ) -> Result<KeyLock<'_>, Refusal> {
         let (position, entry) = (self.arrivals.fetch_add(1, SeqCst), self.mutexes.entry(key));
         if entry.is_contended {
             permit.may_wait_as_duplicate()?;
+            on_wait();
         }
         let shared = entry.lock().await;
         Ok(KeyLock { shared, _entry: entry, arrivals: &self.arrivals, position })

@@ -9,14 +9,17 @@
 mod acquire;
 mod attempt;
 mod existing;
+#[cfg(feature = "serde")]
+mod json;
 mod key_locks;
 mod lease;
 mod operation;
-mod outcome;
+pub(crate) mod outcome;
 mod renewer;
 mod reservation;
 pub(crate) mod reserve;
 mod steps;
+pub(crate) mod storable;
 mod stores;
 pub(crate) mod transactional;
 
@@ -24,12 +27,15 @@ use std::{sync::Arc, time::Duration};
 
 pub(crate) use self::attempt::{Answer, Attempt};
 pub(crate) use self::existing::{Comparison, Fingerprint};
+#[cfg(feature = "serde")]
+pub use self::json::Json;
 pub use self::operation::{InFlight, Mode};
 pub(crate) use self::operation::{Operation, Options};
 pub use self::outcome::{Outcome, Reply};
 pub use self::reservation::Reservation;
 pub(crate) use self::reservation::random_seed;
 pub(crate) use self::steps::{HandlerGuard, Steps};
+pub use self::storable::Storable;
 pub(crate) use self::stores::Stores;
 use self::{key_locks::KeyLocks, stores::Sweeper};
 use crate::exec::{InFlightLimit, Usage};

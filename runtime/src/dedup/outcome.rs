@@ -1,7 +1,7 @@
 //! What a call leaves for its retries, as bytes.
 //!
 //! Stored, format 1 is that version byte, the first four bytes of the payload's SHA-256, and the
-//! payload: an [`Envelope`] for an outcome, or a [step's result](super::steps). The checksum
+//! payload: an [`Envelope`] for an outcome, or a [step's result](super::storable). The checksum
 //! is there because most damage to protobuf still decodes, and would replay as a different reply.
 
 use bytes::Bytes;
@@ -161,12 +161,12 @@ pub(super) fn not_stored(operation: &'static str, code: Code, bytes: usize) -> B
     Outcome::too_large(code)
 }
 
-pub(super) fn lost() -> Refusal {
+pub(crate) fn lost() -> Refusal {
     Refusal::new(Reason::OutcomeLost, "a call with this key has run, but its outcome cannot be read")
 }
 
 /// Whether an error is the caller's own doing, so that the same request would only meet it again.
-pub(super) fn is_client_fault(status: &Status) -> bool {
+pub(crate) fn is_client_fault(status: &Status) -> bool {
     !is_inconclusive(status)
         && TransportError::of(status).is_none()
         && matches!(
@@ -179,6 +179,22 @@ pub(super) fn is_client_fault(status: &Status) -> bool {
                 | Code::FailedPrecondition
                 | Code::OutOfRange
         )
+}
+
+/// Whether sending the same work again with the same key is sure to fail as it did with `status`.
+pub(crate) fn is_permanent(status: &Status, reason: Option<Reason>) -> bool {
+    use Reason::{KeyInvalid, KeyRequired, KeyReused, KeyUnverifiable, OutcomeLost, ResponseNotStored};
+    match reason {
+        Some(KeyInvalid | KeyRequired | KeyReused | KeyUnverifiable | OutcomeLost | ResponseNotStored) => {
+            true
+        }
+        Some(_) => false,
+        // These two may be about the credentials of whoever makes the next attempt.
+        None => {
+            is_client_fault(status)
+                && !matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied)
+        }
+    }
 }
 
 #[cfg(test)]

@@ -2,10 +2,9 @@
 
 use std::{fmt, sync::Arc};
 
-use prost::Message;
 use uuid::Uuid;
 
-use super::{Attempt, Steps};
+use super::{Attempt, Steps, Storable};
 use crate::base::{Error, Result, SendFnOnce};
 use crate::sql::{Connection, NoDatabase, SqlStore};
 use crate::store::{Claim, hash_parts};
@@ -91,7 +90,7 @@ impl<C: Connection> Reservation<C> {
     /// - the database fails, or another attempt has taken the key over.
     pub async fn step<T, F>(&self, name: &str, work: F) -> Result<T>
     where
-        T: Message + Default,
+        T: Storable,
         F: for<'a> AsyncFnOnce(&'a mut C) -> Result<T> + for<'a> SendFnOnce<&'a mut C, Result<T>> + Send,
     {
         self.steps.run(self.store()?, name, work).await
@@ -113,7 +112,7 @@ impl<C: Connection> Reservation<C> {
     /// # Errors
     ///
     /// If the database fails, or the stored result is not a `T`. Any result reads as `()`.
-    pub async fn step_result<T: Message + Default>(&self, name: &str) -> Result<Option<T>> {
+    pub async fn step_result<T: Storable>(&self, name: &str) -> Result<Option<T>> {
         self.steps.find(self.store()?, name).await
     }
 

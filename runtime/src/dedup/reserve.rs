@@ -50,7 +50,10 @@ async fn protocol<C: Send + 'static>(
 
     let mut lock = match options.in_flight {
         InFlight::Wait => Some(
-            dedup.key_locks.lock((*claim.key().id(), claim.fingerprint().clone()), &attempt.permit).await?,
+            dedup
+                .key_locks
+                .lock((*claim.key().id(), claim.fingerprint().clone()), &attempt.permit, || ())
+                .await?,
         ),
         InFlight::Aborted | InFlight::AlreadyExists => None,
     };

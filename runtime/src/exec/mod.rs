@@ -12,4 +12,4 @@ pub(crate) use self::deadline::{Deadline, poll_once};
 pub(crate) use self::fair_queue::FairQueue;
 pub(crate) use self::in_flight::{InFlightLimit, Permit, Usage};
 pub(crate) use self::safe_drop::{SafeDrop, in_background};
-pub(crate) use self::supervise::{GRACE, Progress, Stage, supervise};
+pub(crate) use self::supervise::{GRACE, Progress, Stage, supervise, wait};

@@ -58,3 +58,30 @@ pub(crate) fn in_background(work: impl Future<Output = ()> + Send + 'static) {
         runtime.spawn(SafeDrop::new(work));
     }
 }
+
+/// Runs a future that borrows, and so cannot be left to another thread for good.
+///
+/// If it is dropped unfinished, we wait while another thread drops it. That does not panic, but it does
+/// block until the statement ends, so the statement must have been told to stop.
+pub(crate) async fn scoped<F: Future + Send>(future: F) -> F::Output {
+    struct Guard<F: Send>(Option<Pin<Box<F>>>);
+
+    impl<F: Send> Drop for Guard<F> {
+        fn drop(&mut self) {
+            let (Some(unfinished), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current())
+            else {
+                return;
+            };
+            let drop_it = move || {
+                let _context = runtime.enter();
+                drop(unfinished);
+            };
+            std::thread::scope(|scope| drop(std::thread::Builder::new().spawn_scoped(scope, drop_it)));
+        }
+    }
+
+    let mut guard = Guard(None);
+    let output = guard.0.insert(Box::pin(future)).await;
+    drop(guard.0.take());
+    output
+}

@@ -34,7 +34,7 @@ pub(crate) enum Stage {
     Finishing,
 }
 
-/// A call's stage, shared with its supervisor.
+/// How far a call has come, shared with its supervisor.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Progress(Arc<AtomicU8>);
 
@@ -48,20 +48,30 @@ impl Progress {
     }
 }
 
-/// Runs `call` for a caller who waits until `caller`. `None` means that the time ran out.
+/// Runs `call` until `timeout`, or a little longer if it is finishing. `None` means that the time ran out.
+pub(crate) async fn wait<F: Future + Unpin>(
+    mut call: F,
+    progress: &Progress,
+    timeout: Instant,
+    caller: Option<Instant>,
+) -> Option<F::Output> {
+    let or_caller = |limit: Instant| Some(caller.map_or(limit, |caller| caller.min(limit)));
+    if let Some(output) = until(or_caller(timeout), &mut call).await {
+        return Some(output);
+    }
+    if progress.is(Stage::Finishing) { until(or_caller(timeout + GRACE), call).await } else { None }
+}
+
+/// The same as [`wait`], and then lets a call that must go on do so without its caller.
 pub(crate) async fn supervise<T: 'static>(
     call: SafeDrop<T>,
     progress: Progress,
     timeout: Instant,
     caller: Option<Instant>,
 ) -> Option<T> {
-    let or_caller = |limit: Instant| Some(caller.map_or(limit, |caller| caller.min(limit)));
     let mut guard = DetachOnDrop(None);
     let job = guard.0.insert(Job { call, progress, timeout, span: tracing::Span::current() });
-    let mut output = until(or_caller(timeout), &mut job.call).await;
-    if output.is_none() && job.progress.is(Stage::Finishing) {
-        output = until(or_caller(timeout + GRACE), &mut job.call).await;
-    }
+    let output = wait(&mut job.call, &job.progress, timeout, caller).await;
     if output.is_some() {
         guard.0 = None;
     }

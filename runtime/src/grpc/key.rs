@@ -5,8 +5,7 @@ use tonic::metadata::{MetadataMap, MetadataValue};
 use super::{header, spec::DedupSpec};
 use crate::base::wire::Malformed;
 use crate::base::{Reason, Refusal, wire};
-
-const MAX_BYTES: usize = 255;
+use crate::store::MAX_KEY_BYTES;
 
 /// What a request says about dedup.
 pub(crate) struct KeyFields<'a> {
@@ -33,7 +32,7 @@ impl<'a> KeyFields<'a> {
                 "this method needs an idempotency key, in its key field or as `idempotency-key` metadata",
             )),
             None => Ok(None),
-            Some(key) if key.len() > MAX_BYTES => {
+            Some(key) if key.len() > MAX_KEY_BYTES => {
                 Err(Refusal::new(Reason::KeyInvalid, "the idempotency key is longer than 255 bytes"))
             }
             Some(key) if keys.any(|other| other != key) => {

@@ -125,6 +125,11 @@ impl Plans {
         Self { buckets: Buckets::new(settings.rate_limiter.clone()), settings, services: OnceLock::new() }
     }
 
+    /// The timeout of idempotent work for which nothing sets one.
+    pub fn default_timeout(&self) -> Duration {
+        self.settings.defaults.timeout.value().unwrap_or(defaults::TIMEOUT)
+    }
+
     pub fn of(&self, method: Method) -> &Plan {
         let mut next = &self.services;
         loop {

@@ -1,13 +1,17 @@
 //! The runtime that users build and hold, which puts the other layers together.
 
 mod builder;
+mod once;
+mod once_error;
 
 use std::{fmt, sync::Arc, time::Duration};
 
 pub use self::builder::{BuildError, RuntimeBuilder};
+pub use self::once::{Done, Once};
+pub use self::once_error::OnceError;
 use crate::grpc::server::{Server, Wrapped};
 use crate::grpc::spec::Method;
-use crate::sql::{DatabaseOf, NoDatabase};
+use crate::sql::{Connection, DatabaseOf, NoDatabase, SqlStore};
 use crate::store::{Record, RecordKey, StoreError};
 
 /// Applies the protos' policies. One serves any number of services, and clones share everything.
@@ -114,6 +118,12 @@ impl<C> Runtime<C> {
 
     fn record_key(&self, tenant: &str, method: Method, key: &[u8]) -> RecordKey {
         RecordKey::new(if self.server.hooks.tenant.is_some() { tenant } else { "" }, method.name(), key)
+    }
+}
+
+impl<C: Connection> Runtime<C> {
+    fn sql_store(&self) -> &Arc<SqlStore<C>> {
+        self.database.0.as_ref().expect("a runtime whose type names a connection has a database")
     }
 }
 

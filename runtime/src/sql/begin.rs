@@ -7,11 +7,14 @@ use tokio::time::Instant;
 /// The database's limits come this much after ours, so that they matter only if we cannot act.
 const MARGIN: Duration = Duration::from_millis(100);
 
+/// A transaction's isolation level. On SQLite, every transaction is serializable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub enum Isolation {
+    /// Each statement sees what has committed before it.
     ReadCommitted,
+    /// All statements read from one snapshot.
     RepeatableRead,
+    /// As if transactions ran one at a time.
     Serializable,
 }
 

@@ -38,10 +38,10 @@ use self::driver::{Cancel, Depth, Driver, run_bare};
 pub(crate) use self::pool::IntoAdapter;
 use self::pool::{Borrowed, CONNECT_LIMIT, PoolAdapter, Pooled};
 use self::query::{Column, Query, Row, Statement, Value};
-pub(crate) use self::records::{AnySqlStore, Phase, SqlStore};
+pub(crate) use self::records::{AnySqlStore, ClaimOptions, Phase, SqlStore};
 pub(crate) use self::schema::{SetupError, SqlOptions};
 use self::session::Session;
-pub(crate) use self::transaction::Transaction;
+pub(crate) use self::transaction::{Transaction, is_in_transaction};
 pub use self::{begin::Isolation, driver::Connection, pool::Pool};
 
 /// Stands in for the connection type of a runtime with no database, or of a reservation with no steps.

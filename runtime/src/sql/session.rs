@@ -11,6 +11,7 @@ use std::{mem, sync::Arc, time::Duration};
 
 use tokio::time::timeout;
 
+use super::Pooled;
 use super::checkout::WritePermit;
 use super::{
     ANSWER_LIMIT, BatchOutput, Begin, Borrowed, Cancel, CancelToken, Capabilities, Command, Connection,
@@ -130,6 +131,18 @@ impl<C: Connection> Session<C> {
 
     /// Sends the queued commands, during which the session is in `state`.
     async fn send(&mut self, state: State) -> DbResult<BatchOutput> {
+        if C::DIALECT.is_remote {
+            return self.send_in_place(state).await;
+        }
+        // Dropping a SQLite statement waits for it, so the session goes along to where that is safe.
+        let mut session = self.take();
+        let sending = SafeDrop::new(async move { (session.send_in_place(state).await, session) });
+        let result;
+        (result, *self) = sending.await;
+        result
+    }
+
+    async fn send_in_place(&mut self, state: State) -> DbResult<BatchOutput> {
         let commands = mem::take(&mut self.queued);
         if self.state != State::Abandoned {
             self.state = state;
@@ -140,6 +153,18 @@ impl<C: Connection> Session<C> {
         }
         let batch = connection.run_batch(commands, &self.database.capabilities, &self.token);
         self.token.cancel_on_drop(batch).await.inspect_err(|error| self.failed(error))
+    }
+
+    /// Moves the connection to a new session, and leaves this one with nothing to clean up.
+    fn take(&mut self) -> Self {
+        Self {
+            database: self.database.clone(),
+            borrowed: self.borrowed.take(),
+            permit: self.permit.take(),
+            queued: mem::take(&mut self.queued),
+            token: self.token.clone(),
+            ..*self
+        }
     }
 
     fn ended(&mut self) {
@@ -185,22 +210,14 @@ impl<C: Connection> Session<C> {
 
 impl<C: Connection> Drop for Session<C> {
     fn drop(&mut self) {
-        let Some(borrowed) = self.borrowed.take() else { return };
         match self.state {
             State::Clean if !self.is_unfit => {}
-            State::Clean | State::Abandoned => borrowed.discard(),
-            State::Open | State::Committing => {
-                let abandoned = Self {
-                    database: self.database.clone(),
-                    borrowed: Some(borrowed),
-                    permit: self.permit.take(),
-                    queued: Vec::new(),
-                    token: CancelToken::default(),
-                    state: State::Abandoned,
-                    is_unfit: self.is_unfit,
-                };
+            State::Open | State::Committing if self.borrowed.is_some() => {
+                let mut abandoned = self.take();
+                (abandoned.state, abandoned.token) = (State::Abandoned, CancelToken::default());
                 in_background(abandoned.clean_up(self.state, self.token.clone()));
             }
+            _ => self.borrowed.take().into_iter().for_each(Pooled::discard),
         }
     }
 }

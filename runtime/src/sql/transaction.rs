@@ -4,21 +4,41 @@
 //! or drop a nested transaction halfway. A bare COMMIT would report success after each of those.
 //! So something that the break destroys is checked just before COMMIT: the claim, or a savepoint.
 
-use std::sync::Arc;
+use std::{cell::RefCell, sync::Arc};
 
 use super::{Begin, Command, Connection, Database, Depth, Query, Session};
 use crate::base::{Commit, DbErrorKind, DbResult, Error, Result, SendFnOnce, send_fn};
+use crate::exec::safe_drop;
 
 /// Marks where the handler's own work begins.
 pub(super) const SAVEPOINT: Command = Command::script("SAVEPOINT onceward");
 const RELEASE_SAVEPOINT: Command = Command::script("RELEASE SAVEPOINT onceward");
 const BACK_TO_SAVEPOINT: Command = Command::script("ROLLBACK TO SAVEPOINT onceward");
 
+type Hook = Box<dyn FnOnce() + Send>;
+
+tokio::task_local! {
+    /// Is set while a user's code has a transaction, and collects what is to happen once that commits.
+    static AFTER_COMMIT: RefCell<Vec<Hook>>;
+}
+
+/// Whether this code runs inside a transaction that we have lent.
+pub(crate) fn is_in_transaction() -> bool {
+    AFTER_COMMIT.try_with(|_| ()).is_ok()
+}
+
+/// Calls `hook` if the enclosing transaction is one that we have lent, and it commits.
+#[cfg_attr(not(feature = "outbox"), expect(dead_code))]
+pub(crate) fn after_commit(hook: impl FnOnce() + Send + 'static) {
+    _ = AFTER_COMMIT.try_with(|hooks| hooks.borrow_mut().push(Box::new(hook)));
+}
+
 /// Dropping it rolls it back.
 pub(crate) struct Transaction<C: Connection> {
     session: Session<C>,
     /// Whether the check that it is intact has been sent or queued.
     is_checked: bool,
+    after_commit: Vec<Hook>,
 }
 
 impl<C: Connection> Transaction<C> {
@@ -30,13 +50,20 @@ impl<C: Connection> Transaction<C> {
     }
 
     pub(super) fn new(session: Session<C>) -> Self {
-        Self { session, is_checked: false }
+        Self { session, is_checked: false, after_commit: Vec::new() }
     }
 
     /// Runs a user's `work` on the connection. It fails too if it ends at another depth than it began.
     pub async fn lend<T>(&mut self, work: impl for<'a> SendFnOnce<&'a mut C, Result<T>>) -> Result<T> {
         let (connection, token) = self.session.lend();
-        let mut result = token.cancel_on_drop(send_fn::call(work, connection)).await;
+        let working = async {
+            let work = send_fn::call(work, connection);
+            let result = if C::DIALECT.is_remote { work.await } else { safe_drop::scoped(work).await };
+            (result, AFTER_COMMIT.with(RefCell::take))
+        };
+        let mut result;
+        (result, self.after_commit) =
+            token.cancel_on_drop(AFTER_COMMIT.scope(RefCell::default(), working)).await;
         if result.is_ok() && self.session.connection().depth() != Depth::Open {
             let why = "the handler ended its transaction, or left a nested one open";
             result = Err(Error::database(DbErrorKind::Broken, why));
@@ -67,13 +94,15 @@ impl<C: Connection> Transaction<C> {
         if !self.is_checked {
             self.session.queue(RELEASE_SAVEPOINT);
         }
-        self.session.commit().await.map(drop).map_err(|mut error| {
+        self.session.commit().await.map_err(|mut error| {
             // A dialect may have its check fail as a data error, such as a division by zero.
             if (error.kind, error.commit) == (DbErrorKind::Data, Commit::NotReached) {
                 error.kind = DbErrorKind::Broken;
             }
             error
-        })
+        })?;
+        self.after_commit.into_iter().for_each(|hook| hook());
+        Ok(())
     }
 
     pub async fn roll_back(self) {

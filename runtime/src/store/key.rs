@@ -54,3 +54,11 @@ pub(crate) fn hash_parts(domain: &str, parts: &[&[u8]]) -> [u8; 32] {
     }
     hash.finalize().into()
 }
+
+/// The longest key that a caller may send.
+pub(crate) const MAX_KEY_BYTES: usize = 255;
+
+/// Whether every engine can store `name`, of a tenant or a step for example, as text.
+pub(crate) fn is_name(name: &str) -> bool {
+    (1..=255).contains(&name.len()) && !name.contains('\0')
+}

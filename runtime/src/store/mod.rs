@@ -19,7 +19,10 @@ pub use self::memory::MemoryStore;
 pub use self::record::{Claim, Owner, Record, State};
 #[cfg(feature = "redis")]
 pub use self::redis::RedisStore;
-pub(crate) use self::{key::hash_parts, record::Claimed};
+pub(crate) use self::{
+    key::{MAX_KEY_BYTES, hash_parts, is_name},
+    record::Claimed,
+};
 use crate::base::{BoxError, DbError};
 
 /// Keeps one [`Record`] for each key, and changes it only for its owner.

@@ -5,17 +5,15 @@
 //! the step or has made it fail.
 
 mod names;
-mod result;
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use prost::Message;
 
 use self::names::StepNames;
-use super::{Attempt, lease, outcome};
+use super::{Attempt, Storable, lease, outcome, storable};
 use crate::base::{Commit, DbError, DbErrorKind, Error, Result, SendFnOnce, lock};
 use crate::sql::{Begin, Connection, SqlStore, Transaction};
 use crate::store::{Claim, Store};
@@ -80,14 +78,14 @@ impl Steps {
         self.stored.load(SeqCst)
     }
 
-    pub(super) async fn find<C: Connection, T: Message + Default>(
+    pub(super) async fn find<C: Connection, T: Storable>(
         &self,
         store: &SqlStore<C>,
         name: &str,
     ) -> Result<Option<T>> {
         names::check(name)?;
         let stored = self.stored_result(store, name).await?;
-        stored.map(|result| result::peek(&result).map_err(|error| unreadable(name, &error))).transpose()
+        stored.map(|result| storable::peek(&result).map_err(|error| unreadable(name, &error))).transpose()
     }
 
     async fn stored_result<C: Connection>(&self, store: &SqlStore<C>, name: &str) -> Result<Option<Bytes>> {
@@ -103,25 +101,25 @@ impl Steps {
     pub(super) async fn run<C, T, F>(&self, store: &SqlStore<C>, name: &str, work: F) -> Result<T>
     where
         C: Connection,
-        T: Message + Default,
+        T: Storable,
         F: for<'a> SendFnOnce<&'a mut C, Result<T>> + Send,
     {
         let mut guard = self.names.take(name)?;
         if let Some(result) = self.stored_result(store, name).await? {
-            let value = result::decode(&result).map_err(|error| unreadable(name, &error))?;
+            let value = storable::decode(&result).map_err(|error| unreadable(name, &error))?;
             guard.keep = true;
             return Ok(value);
         }
         let failed = |error| self.failed(error);
         let mut tx = Transaction::begin(&store.database, self.begin.clone()).await.map_err(failed)?;
-        let value = match tx.lend(work).await {
-            Ok(value) => value,
-            Err(error) => {
-                tx.roll_back().await;
-                return Err(error);
-            }
-        };
-        let result = result::encode(&value);
+        let (result, value) =
+            match tx.lend(work).await.and_then(|value| Ok((storable::encode(&value)?, value))) {
+                Ok(encoded) => encoded,
+                Err(error) => {
+                    tx.roll_back().await;
+                    return Err(error);
+                }
+            };
         if let Some(claim) = &self.claim {
             if result.len() > store.max_outcome_bytes() {
                 tx.roll_back().await;
@@ -167,7 +165,7 @@ impl Drop for HandlerGuard<'_> {
     }
 }
 
-fn unreadable(name: &str, error: &result::Unreadable) -> Error {
+fn unreadable(name: &str, error: &storable::Unreadable) -> Error {
     tracing::error!(step = name, "a step's stored result cannot be read: {error}");
     Error::refused(outcome::lost())
 }

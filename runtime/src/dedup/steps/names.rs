@@ -6,6 +6,7 @@
 use std::{collections::HashSet, sync::Mutex};
 
 use crate::base::{Error, Result, lock};
+use crate::store::is_name;
 
 #[derive(Default)]
 pub(super) struct StepNames(Mutex<HashSet<String>>);
@@ -48,7 +49,7 @@ impl Drop for NameGuard<'_> {
 
 /// Whether every engine can store `name`.
 pub(super) fn check(name: &str) -> Result<()> {
-    if !(1..=255).contains(&name.len()) || name.contains('\0') {
+    if !is_name(name) {
         return Err(Error::internal("a step's name must be 1 to 255 bytes, with no NUL"));
     }
     Ok(())

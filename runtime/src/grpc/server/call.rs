@@ -65,6 +65,25 @@ impl fmt::Debug for Call {
     }
 }
 
+/// A request's extension that names its tenant, in place of the [tenant hook](crate::RuntimeBuilder::tenant).
+///
+/// It is for calls from within the process, such as from a webhook, through a client around the server's own
+/// type. Extensions do not travel, so no caller on the network can set it. A single-tenant runtime ignores it.
+///
+/// ```
+/// let mut request = tonic::Request::new(());
+/// request.extensions_mut().insert(onceward::Tenant::new("acme"));
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tenant(pub(super) Arc<str>);
+
+impl Tenant {
+    /// A name is 1 to 255 bytes with no NUL. Any other names no tenant.
+    pub fn new(name: impl Into<Arc<str>>) -> Self {
+        Self(name.into())
+    }
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Context {
     pub stop: Option<Instant>,

@@ -6,12 +6,13 @@ use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 use tonic::Status;
 
-use super::Call;
+use super::{Call, Tenant};
 use crate::base::refusal::strip_downstream_refusal;
 use crate::base::{Failure, Reason, Refusal, timed_out};
 use crate::exec::{Deadline, SafeDrop};
 use crate::grpc::header;
 use crate::grpc::plan::Plan;
+use crate::store::is_name;
 
 /// Takes the call and gives it back, so that its future borrows nothing.
 pub(crate) type Authorize = Box<dyn Fn(Call) -> BoxFuture<'static, Result<Call, Status>> + Send + Sync>;
@@ -39,8 +40,8 @@ impl Hooks {
         }
         if let Some(name_tenant) = &self.tenant {
             // What cannot be stored as text names no tenant. It is never cut down to another's name.
-            call.tenant =
-                name_tenant(call).filter(|name| (1..=255).contains(&name.len()) && !name.contains('\0'));
+            let given = call.extensions.get::<Tenant>().map(|tenant| tenant.0.clone());
+            call.tenant = given.or_else(|| name_tenant(call)).filter(|name| is_name(name));
         }
         if let Some(bucket) = &plan.bucket {
             if bucket.per_tenant() {

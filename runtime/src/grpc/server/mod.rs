@@ -14,7 +14,7 @@ mod stream;
 
 use std::{fmt, sync::Arc};
 
-pub use self::call::{Call, RequestExt};
+pub use self::call::{Call, RequestExt, Tenant};
 use self::decoding::Decoding;
 pub(crate) use self::{call::Context, hooks::Hooks};
 use super::plan::{Plans, Settings};
@@ -25,7 +25,7 @@ use crate::sql::{DatabaseOf, NoDatabase};
 pub(crate) struct Server {
     pub dedup: Arc<Deduplicator>,
     pub hooks: Hooks,
-    plans: Plans,
+    pub plans: Plans,
     decoding: Decoding,
     /// Whether every transaction tells the database its tenant.
     sets_tenant: bool,

@@ -30,7 +30,7 @@ impl<C: Connection> ManyWriters<C> {
 
     pub async fn get(&self, purpose: Purpose) -> Result<Borrowed<C>, BoxError> {
         if purpose != Purpose::Lease {
-            return self.pool.clone().borrow().await;
+            return self.borrow().await;
         }
         let busy_after = if self.pool.has_idle() { BUSY_AFTER_WITH_PING } else { BUSY_AFTER };
         let mut pooled = self.borrow();

@@ -15,6 +15,7 @@ mod transactional;
 use std::sync::Arc;
 
 pub(crate) use self::reserve::{AnySqlStore, Phase};
+pub(crate) use self::transactional::ClaimOptions;
 use self::{lock_waits::LockWaits, recent_keys::RecentKeys, statements::Statements};
 use super::{Connection, Database, PoolAdapter, SetupError, SqlOptions, schema::Schema};
 

@@ -11,19 +11,27 @@ use crate::sql::transaction::SAVEPOINT;
 use crate::sql::{Begin, Command, Connection, KeyClaim, Purpose, Session, SqlStore, Transaction, Value};
 use crate::store::{Claim, Claimed, Owner, Record, State};
 
+#[derive(Clone, Copy)]
+pub(crate) struct ClaimOptions<'a> {
+    /// Whether the handler's work may later be undone apart from the claim.
+    pub undoable: bool,
+    /// Is called if the key is found in another call's open transaction. To find that out, the first try
+    /// does not wait in the database.
+    pub on_duplicate: Option<&'a (dyn Fn() + Sync)>,
+}
+
 impl<C: Connection> SqlStore<C> {
-    /// Begins a transaction and claims a key in it, or finds a record in the way. With `undoable`,
-    /// the handler's work can later be undone apart from the claim.
+    /// Begins a transaction and claims a key in it, or finds a record in the way.
     pub(crate) async fn begin_and_claim(
         &self,
         claim: &Claim,
         replacing: Option<Owner>,
         begin: Begin,
-        undoable: bool,
+        options: ClaimOptions<'_>,
     ) -> DbResult<Claimed<Transaction<C>>> {
         let mut own = Begin::own(Purpose::Write, claim.key().tenant()).idle_at_most(begin.idle_limit());
         own.queue_timeout = begin.queue_timeout;
-        let tries = Tries { store: self, claim, begin, own, undoable, has_met_duplicate: false.into() };
+        let tries = Tries { store: self, claim, begin, own, options, has_met_duplicate: false.into() };
         let decided =
             self.claim_until_decided(claim, replacing, &tries.own, |owner| tries.try_claim(owner)).await;
         decided.map_err(|error| error.after_earlier_run(tries.has_met_duplicate.load(Relaxed)))
@@ -43,7 +51,7 @@ struct Tries<'a, C> {
     begin: Begin,
     /// Begins a transaction of our own, which queues for its connection as the handler's would.
     own: Begin,
-    undoable: bool,
+    options: ClaimOptions<'a>,
     /// Whether a try has found the key in another call's open transaction.
     has_met_duplicate: AtomicBool,
 }
@@ -57,6 +65,9 @@ impl<C: Connection> Tries<'_, C> {
             return Ok(Claimed::Lost(found));
         }
         let has_met_duplicate = self.has_met_duplicate.load(Relaxed);
+        if let Some(report) = self.options.on_duplicate.filter(|_| has_met_duplicate) {
+            report();
+        }
         let permit = if has_met_duplicate { store.lock_waits.permit_or_pause().await } else { None };
         let mut session = store.database.check_out(&self.begin).await?;
         if replacing.is_none()
@@ -66,7 +77,8 @@ impl<C: Connection> Tries<'_, C> {
         }
 
         // Trying for a named lock costs nothing, so with one, a first try never waits.
-        let permit = permit.or_else(|| C::DIALECT.key_lock.is_none().then(|| store.lock_waits.permit())?);
+        let waits_at_once = C::DIALECT.key_lock.is_none() && self.options.on_duplicate.is_none();
+        let permit = permit.or_else(|| waits_at_once.then(|| store.lock_waits.permit())?);
         let may_wait = permit.is_some() || C::DIALECT.single_writer;
         self.queue_claim(&mut session, replacing, may_wait);
         let sent = session.flush().await;
@@ -94,7 +106,7 @@ impl<C: Connection> Tries<'_, C> {
             (None, false) => session.queue(write).queue(Command::RestoreLockTimeout),
             _ => session.queue(write),
         };
-        if self.undoable {
+        if self.options.undoable {
             session.queue(SAVEPOINT);
         }
     }

@@ -1,4 +1,4 @@
-//! A step's result as it is stored: the value, and what kind of value it is.
+//! The result of a step or of `once` as it is stored: the value, and what kind of value it is.
 //!
 //! Protobuf's bytes do not name their type: `()` decodes as `0_i64`, and `500_i64` as any message
 //! whose first field is a number. So the payload begins with a field that gives the [`Kind`]. Its
@@ -10,14 +10,54 @@ use std::any::type_name;
 use bytes::Bytes;
 use prost::Message;
 
-use crate::dedup::outcome::{seal, unseal};
+use super::outcome::{seal, unseal};
+use crate::base::Result;
+
+/// What a step or [`once`](crate::Runtime::once) can give, and store for retries: any prost message, `()`,
+/// `bool`, a number of 32 or 64 bits, `String` or bytes. With the feature `serde`, also `Json` of any serde type.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be stored for a retry",
+    note = "give a prost message or a scalar, or wrap a serde type in `onceward::Json`, from the feature `serde`"
+)]
+pub trait Storable: Codec + Send {}
+
+/// The part of [`Storable`] that users cannot name, and so cannot implement.
+pub trait Codec: Sized {
+    /// What it is stored as.
+    type Proto: Message + Default;
+
+    fn kind() -> Kind;
+
+    fn with_proto<R>(&self, then: impl FnOnce(&Self::Proto) -> R) -> Result<R>;
+
+    fn from_proto(proto: Self::Proto) -> Option<Self>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Message + Default> Storable for T {}
+
+impl<T: Message + Default> Codec for T {
+    type Proto = T;
+
+    fn kind() -> Kind {
+        Kind::of::<T>()
+    }
+
+    fn with_proto<R>(&self, then: impl FnOnce(&T) -> R) -> Result<R> {
+        Ok(then(self))
+    }
+
+    fn from_proto(proto: T) -> Option<T> {
+        Some(proto)
+    }
+}
 
 /// The tag of field 19000, as a varint. The kind's number follows it.
 const KIND_TAG: [u8; 3] = [0xc0, 0xa3, 0x09];
 
 /// The numbers are stored. All messages are one kind, since a message may be renamed or gain fields.
 #[derive(Clone, Copy)]
-enum Kind {
+pub enum Kind {
     Message = 1,
     Unit = 2,
     Bool = 3,
@@ -29,6 +69,9 @@ enum Kind {
     F64 = 9,
     String = 10,
     Bytes = 11,
+    /// Its text, in field 1.
+    #[cfg_attr(not(feature = "serde"), expect(dead_code))]
+    Json = 12,
 }
 
 impl Kind {
@@ -54,32 +97,34 @@ impl Kind {
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Unreadable {
+pub(crate) enum Unreadable {
     #[error("it is corrupt, or in a newer format")]
     Corrupt,
-    #[error("it is not a `{0}`: the step's type has changed since it committed")]
+    #[error("it is not a `{0}`: its type has changed since it committed")]
     OtherType(&'static str),
 }
 
-pub(super) fn encode<T: Message>(value: &T) -> Bytes {
-    seal(&[&KIND_TAG[..], &[Kind::of::<T>() as u8]].concat(), value)
+pub(crate) fn encode<T: Storable>(value: &T) -> Result<Bytes> {
+    value.with_proto(|proto| seal(&[&KIND_TAG[..], &[T::kind() as u8]].concat(), proto))
 }
 
-pub(super) fn decode<T: Message + Default>(stored: &Bytes) -> Result<T, Unreadable> {
+pub(crate) fn decode<T: Storable>(stored: &Bytes) -> Result<T, Unreadable> {
     let payload = unseal(stored).ok_or(Unreadable::Corrupt)?;
     let other_type = Unreadable::OtherType(type_name::<T>());
     let value = match payload.strip_prefix(&KIND_TAG) {
         None => payload,
-        Some([kind, value @ ..]) if *kind == Kind::of::<T>() as u8 => payload.slice_ref(value),
+        Some([kind, value @ ..]) if *kind == T::kind() as u8 => payload.slice_ref(value),
         Some(_) => return Err(other_type),
     };
-    T::decode(value).or(Err(other_type))
+    T::Proto::decode(value).ok().and_then(T::from_proto).ok_or(other_type)
 }
 
 /// Like [`decode`], but `()` reads a result of any kind: it only asks whether there is one.
-pub(super) fn peek<T: Message + Default>(stored: &Bytes) -> Result<T, Unreadable> {
+pub(super) fn peek<T: Storable>(stored: &Bytes) -> Result<T, Unreadable> {
     match decode(stored) {
-        Err(Unreadable::OtherType(_)) if matches!(Kind::of::<T>(), Kind::Unit) => Ok(T::default()),
+        Err(error @ Unreadable::OtherType(_)) if matches!(T::kind(), Kind::Unit) => {
+            T::from_proto(T::Proto::default()).ok_or(error)
+        }
         decoded => decoded,
     }
 }
@@ -98,11 +143,11 @@ mod tests {
 
     /// 0.1.0 stores the bare value, and decodes the whole payload.
     fn check<T: Message + Default + PartialEq + Debug>(value: &T, kind: u8) {
-        let payload = unseal(&encode(value)).unwrap();
+        let payload = unseal(&encode(value).unwrap()).unwrap();
         assert_eq!(payload, [&[0xc0, 0xa3, 0x09, kind], &*value.encode_to_vec()].concat());
         assert_eq!(&T::decode(payload).unwrap(), value);
         assert_eq!(&decode::<T>(&seal(&[], value)).unwrap(), value);
-        assert_eq!(&decode::<T>(&encode(value)).unwrap(), value);
+        assert_eq!(&decode::<T>(&encode(value).unwrap()).unwrap(), value);
     }
 
     #[test]
@@ -122,6 +167,9 @@ mod tests {
 
     #[test]
     fn a_number_is_not_a_message_that_begins_with_one() {
-        assert_eq!(decode::<Hold>(&encode(&500_i64)), Err(Unreadable::OtherType(type_name::<Hold>())));
+        assert_eq!(
+            decode::<Hold>(&encode(&500_i64).unwrap()),
+            Err(Unreadable::OtherType(type_name::<Hold>()))
+        );
     }
 }
