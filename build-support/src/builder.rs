@@ -32,6 +32,7 @@ pub struct Builder {
     descriptor_set_path: Option<PathBuf>,
     service_config_dir: Option<PathBuf>,
     plain_servers: bool,
+    outbox_calls: bool,
     protobuf_codec: bool,
     deny_warnings: bool,
 }
@@ -45,6 +46,7 @@ impl Builder {
             descriptor_set_path: None,
             service_config_dir: None,
             plain_servers: false,
+            outbox_calls: false,
             protobuf_codec: false,
             deny_warnings: false,
         }
@@ -91,6 +93,16 @@ impl Builder {
     /// proxies. It enforces no policy.
     pub fn plain_servers(mut self) -> Self {
         self.plain_servers = true;
+        self
+    }
+
+    /// Also generates `{service}_calls`, for sending through the outbox, and lets the outbox relay through
+    /// tonic's client. It needs onceward's feature `outbox`.
+    ///
+    /// The module has a function for each unary method that is safe to repeat: one that is deduplicated in
+    /// transactional or reserve mode, or has `idempotency_level = IDEMPOTENT`.
+    pub fn outbox_calls(mut self) -> Self {
+        self.outbox_calls = true;
         self
     }
 
@@ -160,7 +172,7 @@ impl Builder {
         if !self.protobuf_codec
             && let Some(codec) = probes.values().find_map(|probe| probe.codec.as_ref())
         {
-            check::codec(&services, codec, &mut diagnostics);
+            check::codec(&services, codec, self.outbox_calls, &mut diagnostics);
         }
         let descriptor_set_path = self.descriptor_set_path.or(settings.descriptor_set_output);
         if descriptor_set_path.is_some() {
@@ -187,7 +199,7 @@ impl Builder {
             services,
             probes,
             settings.uncommented,
-            self.plain_servers,
+            emit::Extras { plain_servers: self.plain_servers, outbox_calls: self.outbox_calls },
         );
         // tonic's `compile_protos` adds this attribute, and its `compile_fds` does not.
         self.prost.type_attribute(".", "#[allow(clippy::all)]");

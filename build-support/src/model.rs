@@ -14,6 +14,8 @@ pub(crate) struct Service {
     pub written_at: String,
     /// The module of method constants has to step aside for one of prost's.
     pub methods_module_taken: bool,
+    /// The same for the module of outbox calls.
+    pub calls_module_taken: bool,
     /// In the proto's order.
     pub methods: Vec<Method>,
     pub shapes: Vec<Shape>,
@@ -30,6 +32,8 @@ pub(crate) struct Method {
     pub streams: bool,
     /// Its `idempotency_level` allows a retry.
     pub safe_to_retry: bool,
+    /// That level is `IDEMPOTENT`.
+    pub is_level_idempotent: bool,
     pub timeout: Option<Switch<Duration>>,
     pub dedup: Option<Dedup>,
     pub rate_limit: Option<Switch<RateLimit>>,
@@ -38,6 +42,12 @@ pub(crate) struct Method {
 }
 
 impl Method {
+    /// Whether the outbox may send it, and so repeat it.
+    pub fn is_sendable(&self) -> bool {
+        !self.streams
+            && (self.is_level_idempotent || self.mode().is_some_and(|mode| mode != Mode::BestEffort))
+    }
+
     pub fn mode(&self) -> Option<Mode> {
         self.dedup.as_ref().map(|dedup| dedup.mode)
     }
@@ -60,6 +70,7 @@ pub(crate) enum Mode {
     BestEffort,
 }
 
+#[expect(clippy::struct_excessive_bools, reason = "each is an option of its own")]
 pub(crate) struct Dedup {
     pub mode: Mode,
     /// The request's index in the service's shapes.
@@ -69,6 +80,8 @@ pub(crate) struct Dedup {
     pub isolation: Option<Choice>,
     /// Field numbers from the request down to the key.
     pub key_field: Option<Vec<u32>>,
+    /// Whether the key can be appended to an encoded request: the way to it has no oneof and no group.
+    pub may_set_key_field: bool,
     pub validate_only: Option<u32>,
     pub require_key: bool,
     pub ttl: Option<Duration>,

@@ -23,12 +23,15 @@
 //! | `redis` | rate limits shared between replicas, and a [`Store`](store::Store) |
 //! | `redis-cluster`, `redis-sentinel` | the same, on Redis Cluster or under Sentinel |
 //! | `metrics` | counters and a histogram, through the `metrics` crate |
+//! | `outbox` | `Outbox`: calls to other services that commit with your writes |
 //! | `serde` | `Json`, which makes any serde type the result of a step or of `once` |
 
 mod base;
 mod dedup;
 mod exec;
 mod grpc;
+#[cfg(feature = "outbox")]
+mod outbox;
 mod policy;
 mod runtime;
 mod sql;
@@ -47,8 +50,12 @@ pub use self::base::{Effect, Error, InvalidSetting, Reason, Refusal, Result};
 pub use self::dedup::Json;
 pub use self::dedup::{Reservation, Storable};
 pub use self::grpc::client::{CallError, Client, ClientBuilder, ResponseExt, with_key};
+#[cfg(feature = "outbox")]
+pub use self::grpc::outbox::RelayClient;
 pub use self::grpc::server::{Call, RequestExt, Tenant, Wrapped};
 pub use self::grpc::spec::Method;
+#[cfg(feature = "outbox")]
+pub use self::outbox::{Delivery, InvalidId, Outbox, Outgoing, OutgoingId, QueuedCall, RelayOptions, Resend};
 #[cfg(feature = "redis")]
 pub use self::policy::limit::{Fallback, RedisLimiter};
 pub use self::policy::{

@@ -21,6 +21,30 @@ pub use crate::grpc::spec::{
 };
 pub use crate::sql::{Fits, Isolation};
 
+#[cfg(feature = "outbox")]
+pub use crate::grpc::outbox::outgoing;
+
+/// Generated code for the outbox begins with this, so that its first error names the fix.
+#[doc(hidden)]
+#[macro_export]
+#[cfg(not(feature = "outbox"))]
+macro_rules! __require_outbox {
+    () => {
+        ::core::compile_error!(
+            "`outbox_calls()` in build.rs needs onceward's feature `outbox`: turn it on in Cargo.toml"
+        );
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+#[cfg(feature = "outbox")]
+macro_rules! __require_outbox {
+    () => {};
+}
+
+pub use __require_outbox as require_outbox;
+
 /// Gives every handler's future one type, whichever error it returns.
 pub fn boxed<'a, R, E: Into<crate::Error>>(
     handler: impl Future<Output = Result<R, E>> + Send + 'a,

@@ -35,6 +35,9 @@ impl Check<'_> {
             shape: shapes.request(&request, &excluded),
             request_type: request.full_name().to_owned(),
             isolation: policy.choice("isolation").filter(|_| mode != Mode::BestEffort),
+            may_set_key_field: key.iter().flatten().all(|field| {
+                !field.is_group() && field.containing_oneof().is_none_or(|oneof| oneof.is_synthetic())
+            }),
             key_field: key.map(|path| path.iter().map(FieldDescriptor::number).collect()),
             validate_only: validate_only.map(|field| field.number()),
             require_key: policy.flag("dedup.require_key").unwrap_or(false),

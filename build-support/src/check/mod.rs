@@ -37,10 +37,11 @@ pub(crate) fn services(
 }
 
 /// Keys and fingerprints are read from the request's protobuf bytes, and replies are stored as such.
-pub(crate) fn codec(services: &[Service], codec: &str, diagnostics: &mut Diagnostics) {
+pub(crate) fn codec(services: &[Service], codec: &str, outbox_calls: bool, diagnostics: &mut Diagnostics) {
     let mut methods = services.iter().flat_map(|service| &service.methods);
     if codec.trim_start_matches("::") != "tonic_prost::ProstCodec"
-        && let Some(method) = methods.find(|method| method.dedup.is_some())
+        && let Some(method) =
+            methods.find(|method| method.dedup.is_some() || outbox_calls && method.is_sendable())
     {
         let name = &method.name;
         diagnostics.add(
@@ -69,6 +70,7 @@ fn service(
             written_at: written_at(&file, &place),
             streams: check.streams(),
             safe_to_retry: check.level() != IdempotencyLevel::IdempotencyUnknown,
+            is_level_idempotent: check.level() == IdempotencyLevel::Idempotent,
             timeout: check.timeout(dedup.is_some()),
             rate_limit: check.switch("rate_limit", Check::rate_limit),
             circuit_breaker: check.switch("circuit_breaker", Check::circuit_breaker),
@@ -84,18 +86,19 @@ fn service(
     Service {
         name: declared.descriptor.full_name().to_owned(),
         written_at: written_at(&file, &protos.place(&file, declared.descriptor.path())),
-        methods_module_taken: methods_module_taken(&declared.descriptor),
+        methods_module_taken: module_taken(&declared.descriptor, "Methods"),
+        calls_module_taken: module_taken(&declared.descriptor, "Calls"),
         methods,
         shapes: shapes.finish(),
         types: types::reachable(&declared.descriptor, requests),
     }
 }
 
-/// Whether prost has a use for the name `{service}_methods`: a package, or a message such as
+/// Whether prost has a use for the name `{service}_{suffix}`: a package, or a message such as
 /// `PaymentMethods` with types inside it, beside a service `Payment`.
-fn methods_module_taken(service: &ServiceDescriptor) -> bool {
+fn module_taken(service: &ServiceDescriptor, suffix: &str) -> bool {
     let letters = |name: &str| name.replace('_', "").to_lowercase() + ".";
-    let ours = letters(&format!("{}Methods", service.full_name()));
+    let ours = letters(&format!("{}{suffix}", service.full_name()));
     let has_module = |message: &MessageDescriptor| {
         message.child_messages().any(|child| !child.is_map_entry())
             || message.child_enums().next().is_some()

@@ -6,10 +6,15 @@ use quote::{format_ident, quote};
 use super::names::{Names, Rpc, is_extern};
 use super::{Tonic, generate};
 
-pub(super) fn module(tonic: &Tonic, prost: &prost_build::Service, names: &Names) -> String {
+pub(super) fn module(
+    tonic: &Tonic,
+    prost: &prost_build::Service,
+    names: &Names,
+    relay: Option<TokenStream>,
+) -> String {
     let mut code = generate(tonic.clone().build_server(false), prost.clone());
     let end = code.rfind('}').expect("tonic generates the client in a module");
-    code.insert_str(end, &retrying(names).to_string());
+    code.insert_str(end, &TokenStream::from_iter(relay.into_iter().chain([retrying(names)])).to_string());
     code
 }
 

@@ -5,10 +5,12 @@
 //! | Module | Holds |
 //! |---|---|
 //! | `ledger_methods` | a constant for each rpc, and the table of policies behind them |
+//! | `ledger_calls` | under `outbox_calls`, a function for each rpc that the outbox may send |
 //! | `ledger_client` | tonic's client, and the retrying client around it |
 //! | `ledger_server` | the handler trait, and the glue from tonic's trait to it |
 //! | `__ledger_server` | tonic's server, hidden so that nobody implements its trait unguarded |
 
+mod calls;
 mod client;
 mod handlers;
 mod methods;
@@ -27,12 +29,19 @@ pub(crate) use self::probe::Probe;
 pub(crate) use self::service_config::service_config;
 use crate::model::Service;
 
+/// What is generated only on request.
+#[derive(Clone, Copy)]
+pub(crate) struct Extras {
+    pub plain_servers: bool,
+    pub outbox_calls: bool,
+}
+
 pub(crate) struct Generator {
     tonic: Tonic,
     /// The services that have a policy, by full name.
     services: HashMap<String, Service>,
     uncommented: HashSet<String>,
-    plain_servers: bool,
+    extras: Extras,
     /// For the package of each of those services.
     probes: HashMap<String, Probe>,
 }
@@ -43,10 +52,10 @@ impl Generator {
         services: Vec<Service>,
         probes: HashMap<String, Probe>,
         uncommented: HashSet<String>,
-        plain_servers: bool,
+        extras: Extras,
     ) -> Self {
         let services = services.into_iter().map(|service| (service.name.clone(), service)).collect();
-        Self { tonic, services, uncommented, plain_servers, probes }
+        Self { tonic, services, uncommented, extras, probes }
     }
 }
 
@@ -65,12 +74,17 @@ impl ServiceGenerator for Generator {
         // A crate that has gated both off need not depend on onceward.
         buf.push_str(&probe.either_module().unwrap_or_default().to_string());
         buf.push_str(&methods::module(&names).to_string());
+        if self.extras.outbox_calls {
+            buf.push_str(&probe.either_module().unwrap_or_default().to_string());
+            buf.push_str(&calls::module(&names).to_string());
+        }
         if probe.client.is_some() {
-            buf.push_str(&client::module(&self.tonic, &prost, &names));
+            let relay = self.extras.outbox_calls.then(|| calls::relay_client(&names, &prost, probe));
+            buf.push_str(&client::module(&self.tonic, &prost, &names, relay));
         }
         if let Some(style) = &probe.server {
             buf.push_str(&server::modules(&self.tonic, &prost, &names, style));
-            if self.plain_servers {
+            if self.extras.plain_servers {
                 buf.push_str(&server::plain(&self.tonic, &prost, &names));
             }
         }

@@ -67,6 +67,10 @@ impl<'a> Names<'a> {
         self.module(if self.model.methods_module_taken { "methods_" } else { "methods" })
     }
 
+    pub fn calls_module(&self) -> Ident {
+        self.module(if self.model.calls_module_taken { "calls_" } else { "calls" })
+    }
+
     /// The path of an rpc's constant, from a sibling module.
     pub fn method(&self, rpc: &Rpc) -> TokenStream {
         let (module, constant) = (self.methods_module(), &rpc.constant);

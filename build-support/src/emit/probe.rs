@@ -22,6 +22,8 @@ pub(crate) struct Probe {
     /// If there is to be a client: the user's `client_mod_attribute`s.
     pub client: Option<Vec<Attribute>>,
     pub server: Option<ServerStyle>,
+    /// Whether a call's path leaves the package out, under `emit_package(false)`.
+    pub omits_package: bool,
 }
 
 pub(crate) struct ServerStyle {
@@ -58,6 +60,7 @@ impl Probe {
         let mut probe = Self {
             proto_path: proto_path.to_owned(),
             codec: Some(codec.split_whitespace().collect()),
+            omits_package: code.contains("\"/Probe/Probe\""),
             ..Self::default()
         };
         for item in syn::parse_file(code).ok()?.items {

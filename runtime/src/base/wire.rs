@@ -143,6 +143,16 @@ pub(crate) fn find<'a>(mut message: &'a [u8], path: &[u32]) -> Result<Option<Ite
     Ok(found)
 }
 
+/// A message that holds nothing but `value`, at the end of `path`.
+#[cfg(feature = "outbox")]
+pub(crate) fn nest(path: &[u32], value: Vec<u8>) -> Vec<u8> {
+    path.iter().rfold(value, |inner, &number| {
+        let mut outer = Vec::new();
+        encoding::bytes::encode(number, &inner, &mut outer);
+        outer
+    })
+}
+
 /// A nested message that is being written anew, and whose length is not yet known.
 pub(crate) struct Frame {
     number: u32,

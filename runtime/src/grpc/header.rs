@@ -8,6 +8,10 @@ use tonic::{Response, metadata::MetadataMap};
 pub(crate) use crate::base::refusal::REPLAYED;
 
 pub(crate) const KEY: &str = "idempotency-key";
+#[cfg(feature = "outbox")]
+pub(crate) const TRACEPARENT: &str = "traceparent";
+#[cfg(feature = "outbox")]
+pub(crate) const TRACESTATE: &str = "tracestate";
 const TIMEOUT: &str = "grpc-timeout";
 
 /// Removes the replay marker from a reply that a handler passes on: it spoke of another call.

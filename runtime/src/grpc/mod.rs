@@ -5,6 +5,8 @@ pub(crate) mod client;
 pub(crate) mod fingerprint;
 pub(crate) mod header;
 mod key;
+#[cfg(feature = "outbox")]
+pub(crate) mod outbox;
 pub(crate) mod plan;
 pub(crate) mod server;
 pub(crate) mod spec;

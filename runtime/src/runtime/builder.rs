@@ -271,10 +271,7 @@ impl<C: 'static> RuntimeBuilder<C> {
         let Self { open, mut parts } = self;
         parts.check()?;
         let Some(open) = open else { return Ok(parts.assemble(None)) };
-        let opened = tokio::time::timeout(SETUP_LIMIT, open(parts.sql.clone())).await;
-        let (store, any_store) = opened
-            .unwrap_or(Err(SetupError::TimedOut(SETUP_LIMIT)))
-            .map_err(|error| BuildError(Cause::Database(error)))?;
+        let (store, any_store) = set_up(open(parts.sql.clone())).await?;
         if let Some(obstacle) = store.sweep_obstacle.clone().filter(|_| parts.dedup.sweep_every.is_some()) {
             return Err(InvalidSetting(obstacle).into());
         }
@@ -283,11 +280,23 @@ impl<C: 'static> RuntimeBuilder<C> {
     }
 }
 
+/// Waits for work that checks or migrates tables.
+pub(super) async fn set_up<T>(work: impl Future<Output = Result<T, SetupError>>) -> Result<T, BuildError> {
+    let result =
+        tokio::time::timeout(SETUP_LIMIT, work).await.unwrap_or(Err(SetupError::TimedOut(SETUP_LIMIT)));
+    result.map_err(|error| BuildError(Cause::Database(error)))
+}
+
 impl Parts {
     pub fn assemble<C>(self, store: Option<Arc<SqlStore<C>>>) -> Runtime<C> {
         let sets_tenant = self.sql.tenant_setting.is_some();
         let server = Server::new(Deduplicator::new(self.dedup), self.hooks, self.settings, sets_tenant);
-        Runtime { server: Arc::new(server), database: DatabaseOf(store) }
+        Runtime {
+            server: Arc::new(server),
+            database: DatabaseOf(store),
+            #[cfg(feature = "outbox")]
+            outbox: Arc::default(),
+        }
     }
 
     fn check(&self) -> Result<(), InvalidSetting> {

@@ -3,8 +3,12 @@
 mod builder;
 mod once;
 mod once_error;
+#[cfg(feature = "outbox")]
+mod outbox;
 
 use std::{fmt, sync::Arc, time::Duration};
+
+use tokio::time::timeout;
 
 pub use self::builder::{BuildError, RuntimeBuilder};
 pub use self::once::{Done, Once};
@@ -36,6 +40,8 @@ use crate::store::{Record, RecordKey, StoreError};
 pub struct Runtime<C = NoDatabase> {
     server: Arc<Server>,
     pub(crate) database: DatabaseOf<C>,
+    #[cfg(feature = "outbox")]
+    outbox: Arc<tokio::sync::OnceCell<crate::outbox::Outbox<C>>>,
 }
 
 impl Runtime {
@@ -67,12 +73,17 @@ impl<C> Runtime<C> {
         self.server.dedup.in_flight.count()
     }
 
-    /// Stops the sweep, refuses new idempotent calls, and waits up to `grace` for the others to end.
-    /// Returns how many have not.
+    /// Stops the sweep and the outbox's relay, refuses new idempotent calls, and waits up to `grace` for the
+    /// calls and deliveries that have begun to end. Returns how many have not.
     ///
     /// Call it once tonic's server has returned: tonic does not wait for a call whose caller has left.
     pub async fn shutdown(&self, grace: Duration) -> usize {
-        tokio::time::timeout(grace, self.server.dedup.drain()).await.map_or_else(|_| self.in_flight(), |()| 0)
+        let calls = async {
+            timeout(grace, self.server.dedup.drain()).await.map_or_else(|_| self.in_flight(), |()| 0)
+        };
+        #[cfg(feature = "outbox")]
+        let calls = self.and_stop_relay(calls, grace);
+        calls.await
     }
 
     /// The record of a key, unless it has none or that has expired. A transactional call has none
@@ -129,7 +140,12 @@ impl<C: Connection> Runtime<C> {
 
 impl<C> Clone for Runtime<C> {
     fn clone(&self) -> Self {
-        Self { server: self.server.clone(), database: self.database.clone() }
+        Self {
+            server: self.server.clone(),
+            database: self.database.clone(),
+            #[cfg(feature = "outbox")]
+            outbox: self.outbox.clone(),
+        }
     }
 }
 

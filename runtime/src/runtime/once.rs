@@ -18,6 +18,8 @@ use crate::dedup::{
     transactional,
 };
 use crate::exec::{Deadline, Progress};
+#[cfg(feature = "outbox")]
+use crate::outbox::Origin;
 use crate::sql::{Connection, Isolation, is_in_transaction};
 use crate::store::{MAX_KEY_BYTES, is_name};
 
@@ -105,6 +107,8 @@ impl<C: Connection> Once<'_, C> {
                 work,
                 encode,
             );
+            #[cfg(feature = "outbox")]
+            let running = Origin { tenant: Some(attempt.tenant.clone()), ..Origin::current() }.scope(running);
             Done::decode(running.await?)
         };
         let done = done.instrument(report.span.clone()).await;

@@ -40,6 +40,9 @@ pub(super) enum Purpose {
     /// Renews or ends a lease. It must not wait behind new calls, or the lease could lapse.
     Lease,
     Sweep,
+    /// The outbox's relay, which sees every tenant's calls: only reading, or writing too.
+    Poll,
+    Relay,
     Migrate,
 }
 

@@ -101,7 +101,7 @@ impl BatchOutput {
     }
 }
 
-/// Fails if `work` takes longer than `limit`. It is then dropped, which a statement on SQLite must not be.
+/// Fails if `work` takes longer than `limit`. It is then dropped, which on SQLite only a session can bear.
 pub(super) async fn within<T>(limit: Option<Duration>, work: impl Future<Output = T>) -> DbResult<T> {
     let Some(limit) = limit else { return Ok(work.await) };
     let silent =

@@ -16,3 +16,15 @@ pub const SQLITE: &[&str] = &[include_str!("../../migrations/sqlite/0001_create_
 
 /// For MySQL and MariaDB.
 pub const MYSQL: &[&str] = &[include_str!("../../migrations/mysql/0001_create_tables.sql")];
+
+/// The same for the outbox's tables, which have versions of their own. Only a service that uses the outbox needs them.
+pub mod outbox {
+    /// For PostgreSQL.
+    pub const POSTGRES: &[&str] = &[include_str!("../../migrations/postgres/outbox/0001_create_tables.sql")];
+
+    /// For SQLite.
+    pub const SQLITE: &[&str] = &[include_str!("../../migrations/sqlite/outbox/0001_create_tables.sql")];
+
+    /// For MySQL and MariaDB.
+    pub const MYSQL: &[&str] = &[include_str!("../../migrations/mysql/outbox/0001_create_tables.sql")];
+}

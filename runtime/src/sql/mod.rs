@@ -4,9 +4,16 @@
 //!   sends [`command`]s on it and cleans it up afterwards.
 //! - A [`dialect`] has the SQL of one engine, and a [`driver`] sends it through one client library.
 //! - [`records`] keeps idempotency records, in the tables that [`schema`] creates and checks.
+//! - `outbox` keeps the calls that are yet to be delivered, in tables of its own.
 
 #![cfg_attr(
-    not(all(feature = "postgres", feature = "sqlite-system", feature = "mysql", feature = "deadpool")),
+    not(all(
+        feature = "postgres",
+        feature = "sqlite-system",
+        feature = "mysql",
+        feature = "deadpool",
+        feature = "outbox"
+    )),
     allow(dead_code)
 )]
 
@@ -19,6 +26,8 @@ mod dialect;
 mod driver;
 mod health;
 pub mod migrations;
+#[cfg(feature = "outbox")]
+pub(crate) mod outbox;
 mod pool;
 mod query;
 mod records;
@@ -41,6 +50,8 @@ use self::query::{Column, Query, Row, Statement, Value};
 pub(crate) use self::records::{AnySqlStore, ClaimOptions, Phase, SqlStore};
 pub(crate) use self::schema::{SetupError, SqlOptions};
 use self::session::Session;
+#[cfg(feature = "outbox")]
+pub(crate) use self::transaction::after_commit;
 pub(crate) use self::transaction::{Transaction, is_in_transaction};
 pub use self::{begin::Isolation, driver::Connection, pool::Pool};
 

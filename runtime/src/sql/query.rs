@@ -24,6 +24,8 @@ pub enum Value {
     Int(i64),
     Text(String),
     Blob(Bytes),
+    /// The items of an `IN (..)`. There is at least one.
+    List(Vec<Value>),
 }
 
 pub(super) type Row = Vec<Option<Value>>;
@@ -53,10 +55,19 @@ impl Statement {
         Query { statement: self.clone(), values }
     }
 
+    /// Takes each parameter from `values`, by name.
+    pub(super) fn with(self: &Arc<Self>, values: &[(&str, Value)]) -> Query {
+        self.bind(|name| named(values, name))
+    }
+
     /// For a statement with no parameters.
     pub(super) fn unbound(self: &Arc<Self>) -> Query {
         self.bind(|name| unreachable!("no value for ${name}"))
     }
+}
+
+pub(super) fn named(values: &[(&str, Value)], name: &str) -> Value {
+    values.iter().find(|(other, _)| *other == name).expect("a value for each parameter").1.clone()
 }
 
 impl Value {
@@ -66,6 +77,13 @@ impl Value {
 
     pub(super) fn blob(bytes: &[u8]) -> Self {
         Self::Blob(Bytes::copy_from_slice(bytes))
+    }
+
+    /// Repeats the last blob up to a power of two, so that only a few statements need to be prepared.
+    pub(super) fn list(blobs: &[impl AsRef<[u8]>]) -> Self {
+        let padded =
+            blobs.iter().chain(blobs.last().into_iter().cycle()).take(blobs.len().next_power_of_two());
+        Self::List(padded.map(|blob| Self::blob(blob.as_ref())).collect())
     }
 
     pub(super) fn millis(duration: Duration) -> Self {

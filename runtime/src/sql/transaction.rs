@@ -28,7 +28,6 @@ pub(crate) fn is_in_transaction() -> bool {
 }
 
 /// Calls `hook` if the enclosing transaction is one that we have lent, and it commits.
-#[cfg_attr(not(feature = "outbox"), expect(dead_code))]
 pub(crate) fn after_commit(hook: impl FnOnce() + Send + 'static) {
     _ = AFTER_COMMIT.try_with(|hooks| hooks.borrow_mut().push(Box::new(hook)));
 }

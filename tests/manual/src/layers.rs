@@ -13,7 +13,7 @@ const CONFINED: &[(&[&str], &[&str])] = &[
         &["diesel", "diesel_async", "tokio_postgres", "deadpool", "bb8"],
         &["sql/driver/", "runtime/builder.rs"],
     ),
-    (&["Request", "Response"], &["grpc/"]),
+    (&["Request", "Response"], &["grpc/", "testing/"]),
 ];
 
 /// The layers that `layer` points to, directly or not, in lines such as `sql --> store & exec`.
@@ -90,8 +90,8 @@ fn files(folder: &Path) -> Vec<String> {
 
 #[test]
 fn the_diagram_points_one_way() {
-    assert!(below("runtime").contains(&"base"));
-    for upper in below("runtime").into_iter().chain(["runtime"]) {
+    assert!(below("testing").contains(&"base"));
+    for upper in below("testing").into_iter().chain(["testing"]) {
         assert!(below(upper).iter().all(|lower| !below(lower).contains(&upper)), "{upper} is in a cycle");
     }
 }
@@ -101,7 +101,7 @@ fn imports_follow_the_diagram() {
     let (layered, mut loose): (Vec<_>, Vec<_>) =
         files(SOURCE.as_ref()).into_iter().partition(|file| file.contains('/'));
     loose.sort();
-    assert_eq!(loose, ["lib.rs", "private.rs", "testing.rs"], "a new file belongs in a layer");
+    assert_eq!(loose, ["lib.rs", "private.rs"], "a new file belongs in a layer");
     for file in layered {
         let code = fs::read_to_string(Path::new(SOURCE).join(&file)).unwrap();
         assert_eq!(violations(&file, &code), [""; 0], "in {file}");

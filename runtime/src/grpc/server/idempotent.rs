@@ -12,6 +12,7 @@ use tonic::{Request, Response, Status};
 use super::decoding::{decode, for_handler};
 use super::hooks::authorize;
 use super::observe::{Answer, observed};
+use super::origin::with_origin;
 use super::{Call, Server, Wrapped};
 use crate::base::wire::{Malformed, Wire};
 use crate::base::{Failure, Result};
@@ -47,7 +48,11 @@ where
     serve::<Req, _>(&wrapped.server, method, request, move |dedup, attempt, request| {
         let store = store.expect("a runtime whose type names a connection has a database");
         let handler: dedup::transactional::Handler<H> = Box::new(move |tx| {
-            Box::pin(async move { handler(&handlers, for_handler(request).await?, tx).await.map(encode) })
+            Box::pin(async move {
+                with_origin(for_handler(request).await?, |request| handler(&handlers, request, tx))
+                    .await
+                    .map(encode)
+            })
         });
         dedup::transactional::run(dedup, store, attempt, handler)
     })
@@ -70,7 +75,9 @@ where
     serve::<Req, _>(&wrapped.server, method, request, move |dedup, attempt, request| {
         let handler: dedup::reserve::Handler<H> = Box::new(move |reservation| {
             Box::pin(async move {
-                handler(&handlers, for_handler(request).await?, &reservation).await.map(encode)
+                with_origin(for_handler(request).await?, |request| handler(&handlers, request, &reservation))
+                    .await
+                    .map(encode)
             })
         });
         dedup::reserve::run(dedup, store, attempt, handler)
@@ -92,7 +99,11 @@ where
     let handlers = wrapped.handlers.clone();
     serve::<Req, _>(&wrapped.server, method, request, move |dedup, attempt, request| {
         let handler: dedup::reserve::Handler<NoDatabase> = Box::new(move |_| {
-            Box::pin(async move { handler(&handlers, for_handler(request).await?).await.map(encode) })
+            Box::pin(async move {
+                with_origin(for_handler(request).await?, |request| handler(&handlers, request))
+                    .await
+                    .map(encode)
+            })
         });
         dedup::reserve::run(dedup, None, attempt, handler)
     })

@@ -9,6 +9,7 @@ mod decoding;
 mod hooks;
 pub(crate) mod idempotent;
 mod observe;
+mod origin;
 pub(crate) mod plain;
 mod stream;
 

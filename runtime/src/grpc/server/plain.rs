@@ -10,6 +10,7 @@ use tonic::{Request, Response, Status};
 
 use super::hooks::authorize;
 use super::observe::{Answer, observed};
+use super::origin::with_origin;
 use super::stream::{Replies, with_deadline};
 use super::{Call, Wrapped};
 use crate::base::{Effects, Error, Result};
@@ -80,10 +81,14 @@ async fn serve<T: Shareable, C, Req: Shareable, Res: Send + 'static, Out>(
         let request = call.into_request(message, deadline.earliest());
         let result = if safe_drop::NEEDED {
             let handlers = handlers.clone();
-            let running = SafeDrop::new(async move { handler(&handlers, request).await });
+            let running =
+                SafeDrop::new(
+                    async move { with_origin(request, |request| handler(&handlers, request)).await },
+                );
             deadline.limit(pin!(handler::run(running, on_end, Effects::MayRemain))).await
         } else {
-            deadline.limit(pin!(handler::run(handler(handlers, request), on_end, Effects::MayRemain))).await
+            let running = pin!(with_origin(request, |request| handler(handlers, request)));
+            deadline.limit(pin!(handler::run(running, on_end, Effects::MayRemain))).await
         };
         let result = result.map(|response| header::unmark(response).map(|reply| finish(reply, &deadline)));
         Ok(Answer { outcome: "unkeyed", result })

@@ -92,6 +92,12 @@ impl FailedAttempt {
         }
     }
 
+    /// Whether no connection could be made, or it broke.
+    #[cfg(feature = "outbox")]
+    pub fn is_connection_failure(&self) -> bool {
+        matches!(self.cause, Cause::Unreachable | Cause::Broken)
+    }
+
     /// Whether the process that holds the call's key may have died.
     pub fn may_be_crash(&self) -> bool {
         matches!(self.cause, Cause::Broken) || self.reason() == Some(Reason::InFlight)
@@ -115,7 +121,7 @@ impl FailedAttempt {
     }
 
     /// By gRPC's rule, a pushback that is negative or malformed forbids a retry.
-    fn pushback(&self) -> Advice {
+    pub fn pushback(&self) -> Advice {
         let Some(value) = self.status.metadata().get(PUSHBACK) else {
             return Advice::BackOff;
         };

@@ -36,7 +36,38 @@ pub struct Dialect {
     pub(super) row_security: Option<&'static str>,
     /// Counts our user's commits that have waited for a standby for a second or more.
     pub(super) count_waiting_commits: Option<&'static str>,
+    pub(super) outbox: OutboxSql,
 }
+
+/// The fragments for the outbox. `{calls}` and `{orders}` stand for its tables.
+pub(super) struct OutboxSql {
+    pub migrations: &'static [&'static str],
+    /// Gives each destination and the milliseconds until its next call is due, without reading its backlog.
+    pub next_due: &'static str,
+    /// Follows an INSERT into `{orders}`, to make `$id` the last call of a key that has calls.
+    pub append_to_order: &'static str,
+    /// Whether a write can feed another in one statement, through WITH.
+    pub has_writes_in_with: bool,
+    /// Follows a table's name, to have a statement use `{index}`. A scan would wait for senders' rows.
+    pub force_index: &'static str,
+    /// Begins a DELETE from `{table}` by its primary key.
+    pub delete: &'static str,
+}
+
+/// For the engines that follow the standard most closely.
+const STANDARD_OUTBOX: OutboxSql = OutboxSql {
+    migrations: &[],
+    // One look-up in the index for each destination, where GROUP BY would read all of it.
+    next_due: "WITH RECURSIVE d (name) AS (SELECT min(destination) FROM {calls} WHERE due_at IS NOT NULL UNION ALL \
+               SELECT (SELECT min(destination) FROM {calls} WHERE due_at IS NOT NULL AND destination > d.name) \
+               FROM d WHERE d.name IS NOT NULL) \
+               SELECT name, (SELECT min(due_at) FROM {calls} WHERE due_at IS NOT NULL AND destination = d.name) - {now} \
+               FROM d WHERE name IS NOT NULL",
+    append_to_order: "ON CONFLICT (id) DO UPDATE SET previous_id = onceward_outbox_orders.last_id, last_id = $id",
+    has_writes_in_with: false,
+    force_index: "",
+    delete: "DELETE FROM {table}",
+};
 
 /// SQL for a lock that is named after a key, and that BEGIN tries to take.
 pub(super) struct KeyLock {

@@ -14,6 +14,7 @@
 use std::{borrow::Cow, fmt::Write};
 
 use super::KeyLock;
+use super::OutboxSql;
 use crate::base::{DbError, DbErrorKind, DbResult};
 use crate::sql::{
     Begin, CancelToken, Capabilities, Column, Command, Dialect, Driver, Purpose, migrations, run_bare,
@@ -43,6 +44,14 @@ pub(crate) const DIALECT: Dialect = Dialect {
         "SELECT count(*) FROM /*!80022 performance_schema.processlist */ /*M! information_schema.processlist */ \
          WHERE info LIKE 'COMMIT%' AND time >= 1",
     ),
+    outbox: OutboxSql {
+        migrations: migrations::outbox::MYSQL,
+        next_due: "SELECT destination, min(due_at) - {now} FROM {calls} FORCE INDEX (onceward_outbox_due) GROUP BY destination",
+        append_to_order: "ON DUPLICATE KEY UPDATE previous_id = last_id, last_id = $id",
+        has_writes_in_with: false,
+        force_index: "FORCE INDEX ({index})",
+        delete: "DELETE {table} FROM {table} FORCE INDEX (PRIMARY)",
+    },
 };
 
 /// The names of the locks start as empty strings. MariaDB would take a NULL for a number, and refuse it as a name.
@@ -76,7 +85,7 @@ fn begin_script(begin: &Begin, capabilities: &Capabilities, token: &CancelToken)
     let seconds = begin.idle_limit().as_secs().saturating_add(1).min(2_147_483);
     let mut script =
         format!("{SAVE}; SET SESSION autocommit = 0, wait_timeout = {seconds}, lc_messages = 'en_US'");
-    if begin.purpose == Purpose::Sweep {
+    if matches!(begin.purpose, Purpose::Sweep | Purpose::Relay) {
         script += ", sql_safe_updates = 0";
     }
     if !capabilities.lacks_named_locks {

@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, fmt::Write, sync::Arc, time::Duration};
 
+use super::{OutboxSql, STANDARD_OUTBOX};
 use crate::base::DbResult;
 use crate::sql::{
     Begin, Capabilities, Column, Command, Dialect, Driver, Purpose, Statement, Value, migrations, run_bare,
@@ -35,6 +36,11 @@ pub(crate) const DIALECT: Dialect = Dialect {
     count_waiting_commits: Some(
         "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query_start < now() - interval '1 s'",
     ),
+    outbox: OutboxSql {
+        migrations: migrations::outbox::POSTGRES,
+        has_writes_in_with: true,
+        ..STANDARD_OUTBOX
+    },
 };
 
 /// Asks the server for its own limits, and finds out whether statements stay prepared.
@@ -123,6 +129,9 @@ fn begin_script(begin: &Begin, capabilities: &Capabilities) -> String {
         // With stale statistics, each batch could also read every due record, to sort them.
         Purpose::Sweep => {
             ";SET LOCAL enable_seqscan=off;SET LOCAL enable_bitmapscan=off;SET LOCAL onceward.sweep='on'"
+        }
+        Purpose::Poll | Purpose::Relay => {
+            ";SET LOCAL enable_seqscan=off;SET LOCAL enable_bitmapscan=off;SET LOCAL jit=off;SET LOCAL onceward.relay='on'"
         }
         // The key is "onceward" in ASCII.
         Purpose::Migrate => ";SELECT pg_advisory_xact_lock(8029464473093894756)",

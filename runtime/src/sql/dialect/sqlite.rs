@@ -1,5 +1,6 @@
 //! SQLite's SQL.
 
+use super::{OutboxSql, STANDARD_OUTBOX};
 use crate::base::DbResult;
 use crate::sql::{Capabilities, Column, Command, Dialect, Driver, Value, migrations, run_bare};
 
@@ -19,6 +20,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     count_tables: "SELECT count(*) FROM sqlite_master WHERE type = 'table' AND name = $name",
     row_security: None,
     count_waiting_commits: None,
+    outbox: OutboxSql { migrations: migrations::outbox::SQLITE, ..STANDARD_OUTBOX },
 };
 
 /// Takes the read lock at once, while a wait for it can still start over.

@@ -91,7 +91,7 @@ impl<C: Connection> SqlStore<C> {
     /// A commit becomes visible without its standby's answer if the primary restarts. Locking the record
     /// writes to the log behind that commit, so our own commit waits for the standby to have both.
     async fn is_safe_to_show(&self, claim: &Claim, record: &Record, own: &Begin) -> DbResult<bool> {
-        if !self.synchronous_replays || !matches!(record.state, State::Completed { .. }) {
+        if !self.options.synchronous_replays || !matches!(record.state, State::Completed { .. }) {
             return Ok(true);
         }
         let lock = self.statements.lock_shared.of(claim, &[("holder", Value::blob(record.owner.as_bytes()))]);

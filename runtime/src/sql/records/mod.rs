@@ -17,7 +17,18 @@ use std::sync::Arc;
 pub(crate) use self::reserve::{AnySqlStore, Phase};
 pub(crate) use self::transactional::ClaimOptions;
 use self::{lock_waits::LockWaits, recent_keys::RecentKeys, statements::Statements};
-use super::{Connection, Database, PoolAdapter, SetupError, SqlOptions, schema::Schema};
+use super::{
+    Connection, Database, PoolAdapter, SetupError, SqlOptions,
+    schema::{Schema, Tables},
+};
+
+const TABLES: Tables = Tables {
+    name: "onceward's tables",
+    scripts: "onceward::migrations",
+    version_table: "onceward_schema",
+    oldest_reader: "version",
+    others: ["onceward_records", "onceward_steps"],
+};
 
 pub(crate) struct SqlStore<C> {
     pub database: Arc<Database<C>>,
@@ -25,8 +36,7 @@ pub(crate) struct SqlStore<C> {
     lock_waits: LockWaits,
     /// Present if a record can be read with no transaction.
     recent_keys: Option<RecentKeys>,
-    /// Whether a call's outcome is given to a retry only once it has been replicated.
-    synchronous_replays: bool,
+    pub(super) options: SqlOptions,
     /// Why a sweep would miss records, if it would.
     pub sweep_obstacle: Option<String>,
     /// Whether row-level security may hide a record's steps, with no tenant setting to get past it.
@@ -45,7 +55,7 @@ impl<C: Connection> SqlStore<C> {
             );
         }
         let schema = Schema::new(&database, options.schema.as_deref());
-        schema.bring_up_to_date(options.migrate).await?;
+        schema.bring_up_to_date(&TABLES, C::DIALECT.migrations, options.migrate).await?;
         let statements = Statements::new(C::DIALECT, capabilities, &schema.prefix);
         Ok(Self {
             sweep_obstacle: schema.sweep_obstacle(&statements).await?,
@@ -55,7 +65,7 @@ impl<C: Connection> SqlStore<C> {
             // Outside a transaction no tenant can be set, and a pooler could prepare a query on one server
             // connection and run it on another.
             recent_keys: (capabilities.caches_statements && !sets_tenant).then(RecentKeys::new),
-            synchronous_replays: options.synchronous_replays,
+            options,
             database: database.clone(),
         })
     }

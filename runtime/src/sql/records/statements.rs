@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use crate::sql::query::named;
 use crate::sql::{
     Capabilities,
     Column::{self, Blob, Int, Text},
@@ -185,9 +186,7 @@ impl Statement {
             "lease" => Value::millis(claim.lease()),
             "ttl" => Value::millis(claim.ttl()),
             "retention" => Value::millis(claim.retention.unwrap_or(claim.ttl())),
-            _ => {
-                others.iter().find(|(other, _)| *other == name).expect("a value for each parameter").1.clone()
-            }
+            _ => named(others, name),
         })
     }
 }

@@ -4,32 +4,51 @@ use super::Schema;
 use crate::base::{DbErrorKind, DbResult};
 use crate::sql::{Begin, Command, Connection, Purpose, SetupError};
 
+/// A set of tables that are created together, and have a version of their own.
+#[derive(Debug)]
+pub(crate) struct Tables {
+    /// What messages call them, and where their SQL is.
+    pub name: &'static str,
+    pub scripts: &'static str,
+    pub version_table: &'static str,
+    /// The column of that table that says which version a release must know to use them.
+    pub oldest_reader: &'static str,
+    pub others: [&'static str; 2],
+}
+
 impl<C: Connection> Schema<'_, C> {
-    /// Fails unless the tables are at the version that this release knows, or `may_migrate` lets us bring them there.
-    pub(in crate::sql) async fn bring_up_to_date(&self, may_migrate: bool) -> Result<(), SetupError> {
-        let known = C::DIALECT.migrations.len();
-        match self.version().await? {
-            found if found > known => Err(SetupError::Newer { found, known }),
-            found if found == known => Ok(()),
-            found if may_migrate => Ok(self.migrate(found).await?),
-            _ => Err(SetupError::Missing),
+    /// Fails unless this release can use `tables`, or `may_migrate` lets us bring them up to its `migrations`.
+    pub async fn bring_up_to_date(
+        &self,
+        tables: &'static Tables,
+        migrations: &[&'static str],
+        may_migrate: bool,
+    ) -> Result<(), SetupError> {
+        let exists = |table| self.holds_for(C::DIALECT.count_tables, table);
+        let (mut found, known) = (0, migrations.len());
+        if exists(tables.version_table).await? {
+            found = self.highest("version", tables).await?;
+            if found > known && self.highest(tables.oldest_reader, tables).await? > known {
+                return Err(SetupError::Newer { tables, found, known });
+            }
+            if !(exists(tables.others[0]).await? && exists(tables.others[1]).await?) {
+                found = 0;
+            }
+        }
+        match migrations.get(found..) {
+            None | Some([]) => Ok(()),
+            Some(scripts) if may_migrate => Ok(self.migrate(scripts).await?),
+            Some(_) => Err(SetupError::Missing(tables)),
         }
     }
 
-    /// Zero if any table is missing, unless the tables are newer than this release.
-    async fn version(&self) -> DbResult<usize> {
-        let exists = |table| self.holds_for(C::DIALECT.count_tables, table);
-        if !exists("onceward_schema").await? {
-            return Ok(0);
-        }
-        let version = self.number("SELECT max(version) FROM {schema}onceward_schema", "").await?;
-        let version = usize::try_from(version).unwrap_or(0);
-        let whole = exists("onceward_records").await? && exists("onceward_steps").await?;
-        Ok(if whole || version > C::DIALECT.migrations.len() { version } else { 0 })
+    async fn highest(&self, column: &str, tables: &Tables) -> DbResult<usize> {
+        let sql = format!("SELECT max({column}) FROM {{schema}}{}", tables.version_table);
+        Ok(self.number(&sql, "").await?.try_into().unwrap_or(0))
     }
 
     /// Replicas may do this at once: the engine makes them take turns, and a script can run twice.
-    async fn migrate(&self, from: usize) -> DbResult<()> {
+    async fn migrate(&self, migrations: &[&'static str]) -> DbResult<()> {
         let mut scripts = Vec::new();
         if let Some(schema) = self.prefix.strip_suffix('.') {
             // Even with IF NOT EXISTS, this takes a right that the owner of a schema may lack.
@@ -38,7 +57,7 @@ impl<C: Connection> Schema<'_, C> {
             }
             scripts.push(Command::Script(format!("SET LOCAL search_path = {schema}").into()));
         }
-        scripts.extend(C::DIALECT.migrations[from..].iter().copied().map(Command::script));
+        scripts.extend(migrations.iter().copied().map(Command::script));
 
         for _ in 0..5 {
             match self.run_scripts(&scripts).await {

@@ -4,6 +4,8 @@
 mod migrate;
 mod row_security;
 
+pub(crate) use self::migrate::Tables;
+
 use std::{sync::Arc, time::Duration};
 
 use super::{Begin, Column, Connection, Database, Purpose, Statement, Value};
@@ -24,15 +26,19 @@ pub(crate) enum SetupError {
     #[error("cannot use the database: {0}")]
     Database(#[from] DbError),
     #[error(
-        "onceward's tables are missing or out of date: call `.migrate()` on the builder, or run the SQL in \
-         `onceward::migrations` with your own tool"
+        "{} are missing or out of date: call `.migrate()` on the builder, or run the SQL in `{}` with your own tool",
+        .0.name, .0.scripts
     )]
-    Missing,
+    Missing(&'static Tables),
     #[error(
-        "onceward's tables are at version {found}, and this release knows versions up to {known}: \
-         upgrade onceward to the release that migrated them"
+        "{} are at version {found}, and this release knows versions up to {known}: \
+         upgrade onceward to the release that migrated them",
+        .tables.name
     )]
-    Newer { found: usize, known: usize },
+    Newer { tables: &'static Tables, found: usize, known: usize },
+    /// Row-level security is in the way. It holds the fix.
+    #[error("{0}")]
+    Hidden(String),
     #[error(
         "the database was not ready after {0:?}: another session may be holding a lock on onceward's tables"
     )]
@@ -66,13 +72,13 @@ impl<'a, C: Connection> Schema<'a, C> {
     }
 
     /// Reads one number, with `name` as the query's `$name`.
-    async fn number(&self, sql: &str, name: &str) -> DbResult<i64> {
+    pub async fn number(&self, sql: &str, name: &str) -> DbResult<i64> {
         let query = Statement::new(sql, &self.prefix, &[Column::Int]).bind(|_| Value::text(name));
         Ok(self.database.limited(self.database.run(Begin::own(Purpose::Read, ""), query)).await?.number())
     }
 
     /// Whether `sql` gives a number above zero for `table`.
-    async fn holds_for(&self, sql: &str, table: &str) -> DbResult<bool> {
+    pub async fn holds_for(&self, sql: &str, table: &str) -> DbResult<bool> {
         Ok(self.number(sql, &format!("{}{table}", self.prefix)).await? > 0)
     }
 }

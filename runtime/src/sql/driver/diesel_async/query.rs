@@ -34,11 +34,18 @@ where
         let mut values = self.values.iter();
         for (sql, _) in &self.statement.pieces {
             out.push_sql(sql);
-            match values.next() {
-                Some(Value::Int(number)) => out.push_bind_param::<BigInt, _>(number)?,
-                Some(Value::Text(text)) => out.push_bind_param::<Text, str>(text)?,
-                Some(Value::Blob(bytes)) => out.push_bind_param::<Binary, [u8]>(bytes)?,
-                None => {}
+            let items = match values.next() {
+                Some(Value::List(items)) => items,
+                single => single.map_or(&[][..], std::slice::from_ref),
+            };
+            for (index, item) in items.iter().enumerate() {
+                out.push_sql(if index == 0 { "" } else { "," });
+                match item {
+                    Value::Int(number) => out.push_bind_param::<BigInt, _>(number)?,
+                    Value::Text(text) => out.push_bind_param::<Text, str>(text)?,
+                    Value::Blob(bytes) => out.push_bind_param::<Binary, [u8]>(bytes)?,
+                    Value::List(_) => unreachable!("lists do not nest"),
+                }
             }
         }
         Ok(())

@@ -95,7 +95,7 @@ fn execute(connection: &mut SqliteConnection, command: &Command, token: &CancelT
     match command {
         Command::Begin(begin) => {
             reopen(connection);
-            if begin.purpose == Purpose::Read {
+            if matches!(begin.purpose, Purpose::Read | Purpose::Poll) {
                 let locked = connection.batch_execute(sqlite::BEGIN_READ);
                 locked.inspect_err(|_| _ = connection.batch_execute("ROLLBACK"))?;
             } else {

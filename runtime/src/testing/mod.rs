@@ -2,11 +2,16 @@
 //!
 //! A transactional handler needs nothing from here: pass it any connection.
 
+#[cfg(feature = "outbox")]
+mod outbox;
+
 use std::time::Duration;
 
 use tokio::time::Instant;
 use tonic::Request;
 
+#[cfg(feature = "outbox")]
+pub use self::outbox::{TestOutbox, as_tenant};
 use crate::dedup::{Reservation, Steps, random_seed};
 use crate::grpc::server::Context;
 use crate::runtime::Runtime;

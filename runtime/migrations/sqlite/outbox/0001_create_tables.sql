@@ -1,0 +1,53 @@
+-- The tables of onceward's outbox, version 1, for SQLite. Times are milliseconds since the Unix epoch.
+
+CREATE TABLE IF NOT EXISTS onceward_outbox (
+    -- A UUID, in the order of sending within one process.
+    id              BLOB NOT NULL PRIMARY KEY,
+    -- A service's full name, or 'topic:' and a topic's.
+    destination     TEXT NOT NULL,
+    method          TEXT NOT NULL,
+    tenant          TEXT NOT NULL,
+    -- 'pending', 'dead', or 'done' for one that is delivered or withdrawn and has yet to be deleted.
+    state           TEXT NOT NULL,
+    -- When a relay may next take it: after its delay, its backoff or its lease. NULL for a dead letter, and for
+    -- a call that waits for the one in after_id.
+    due_at          BIGINT,
+    created_at      BIGINT NOT NULL,
+    eligible_at     BIGINT NOT NULL,
+    -- The start of the first attempt that may have had an effect.
+    first_effect_at BIGINT,
+    timeout_ms      BIGINT NOT NULL,
+    -- How long the receiver remembers a key. Zero if it keeps none.
+    ttl_ms          BIGINT NOT NULL,
+    attempts        BIGINT NOT NULL DEFAULT 0,
+    owner           BLOB,
+    after_id        BLOB,
+    -- These are NULL or empty for none. A key that is in the request is not in metadata_key.
+    last_error      TEXT,
+    order_key       TEXT NOT NULL,
+    metadata_key    TEXT NOT NULL,
+    traceparent     TEXT NOT NULL,
+    tracestate      TEXT NOT NULL,
+    payload         BLOB NOT NULL
+);
+
+CREATE INDEX IF NOT EXISTS onceward_outbox_due ON onceward_outbox (destination, due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX IF NOT EXISTS onceward_outbox_after ON onceward_outbox (after_id) WHERE after_id IS NOT NULL;
+CREATE INDEX IF NOT EXISTS onceward_outbox_dead ON onceward_outbox (id) WHERE state = 'dead';
+
+-- A row for each order key that has calls. A sender holds its lock until it commits, which fixes the order.
+CREATE TABLE IF NOT EXISTS onceward_outbox_orders (
+    -- A SHA-256 of the tenant and the key.
+    id          BLOB NOT NULL PRIMARY KEY,
+    tenant      TEXT NOT NULL,
+    last_id     BLOB NOT NULL,
+    previous_id BLOB
+);
+
+-- A release can use these tables if it knows the version in every row's oldest_reader.
+CREATE TABLE IF NOT EXISTS onceward_outbox_schema (
+    version       BIGINT NOT NULL PRIMARY KEY,
+    oldest_reader BIGINT NOT NULL
+);
+
+INSERT INTO onceward_outbox_schema (version, oldest_reader) VALUES (1, 1) ON CONFLICT DO NOTHING;

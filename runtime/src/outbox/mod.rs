@@ -1,0 +1,150 @@
+//! Calls that commit with a transaction's writes, and are delivered afterwards.
+//!
+//! [`Outbox::send`] stores an [`Outgoing`]. The [`relay`] has a [`worker`] for each destination, which leases
+//! the calls that are due and makes an [`attempt`] at each through that destination's transport.
+
+mod alarm;
+mod attempt;
+mod dead_letters;
+mod delivery;
+mod options;
+mod origin;
+mod outgoing;
+mod relay;
+mod window;
+mod worker;
+
+use std::{fmt, sync::Arc};
+
+pub(crate) use self::attempt::{Blame, Failed, Transport};
+pub use self::dead_letters::{QueuedCall, Resend};
+pub use self::delivery::{Delivery, InvalidId, OutgoingId};
+pub use self::options::RelayOptions;
+pub(crate) use self::origin::{Origin, Trace};
+pub(crate) use self::outgoing::KeyPlace;
+pub use self::outgoing::Outgoing;
+use self::outgoing::TOPIC;
+pub(crate) use self::relay::Relay;
+use crate::base::{BoxError, Error, InvalidSetting, Result, SendFnOnce, send_fn};
+use crate::sql::outbox::SqlOutbox;
+use crate::sql::{Connection, after_commit};
+use crate::store::is_name;
+
+/// Sends calls that commit with your writes, from [`Runtime::outbox`](crate::Runtime::outbox). It is cheap to clone.
+///
+/// Relays run until [`Runtime::shutdown`](crate::Runtime::shutdown), whether or not this is dropped.
+///
+/// ```
+/// # use onceward::{Connection, Outbox, Outgoing, Result};
+/// async fn announce<C: Connection>(outbox: &Outbox<C>, tx: &mut C, customer: u64) -> Result<()> {
+///     outbox.send(tx, Outgoing::message("invoices", "created").ordered_by(customer)).await?;
+///     Ok(())
+/// }
+/// ```
+pub struct Outbox<C> {
+    tables: Arc<SqlOutbox<C>>,
+    pub(crate) relay: Arc<Relay>,
+    has_tenants: bool,
+}
+
+impl<C: Connection> Outbox<C> {
+    pub(crate) fn new(tables: SqlOutbox<C>, has_tenants: bool) -> Self {
+        let tables = Arc::new(tables);
+        Self { relay: Relay::start(tables.clone()), tables, has_tenants }
+    }
+
+    /// Writes `call` on `tx`. It is delivered if that transaction commits, and otherwise never.
+    ///
+    /// The call takes its tenant and its trace context from the rpc or the `once` that this code runs in.
+    ///
+    /// # Errors
+    ///
+    /// If the database fails. And, with nothing written, if:
+    ///
+    /// - `tx` is not in a transaction;
+    /// - the runtime has tenants, and neither the call nor what encloses it names one;
+    /// - the request is over 4 MiB, or its key over 255 bytes;
+    /// - a topic, a tenant or an order key is empty, over 255 bytes, or holds a NUL;
+    /// - it has both a delay and an order key.
+    pub async fn send(&self, tx: &mut C, call: Outgoing) -> Result<OutgoingId> {
+        let (content, delay) = call.into_content(self.has_tenants, self.tables.max_payload_bytes())?;
+        self.tables.insert(tx, &content, delay).await.map_err(|error| Error::database(error.kind, error))?;
+        let (relay, destination) = (self.relay.clone(), content.destination);
+        after_commit(move || relay.wake(&destination, delay));
+        Ok(OutgoingId(content.id))
+    }
+
+    /// Withdraws a call, if `tx` commits. Returns `false` if it is too late: the call has been tried, or is gone.
+    ///
+    /// # Errors
+    ///
+    /// If the database fails, or `tx` is not in a transaction.
+    pub async fn cancel(&self, tx: &mut C, id: OutgoingId) -> Result<bool> {
+        self.tables.withdraw(tx, id.0).await.map_err(|error| Error::database(error.kind, error))
+    }
+}
+
+impl<C> Outbox<C> {
+    /// Has this process deliver the messages of `topic`, by calling `publish`. An error or a panic is retried.
+    ///
+    /// Each message is delivered at least once, with the same [id](Delivery::id) every time.
+    ///
+    /// ```
+    /// # async fn post(_: String, _: &[u8]) -> std::io::Result<()> { Ok(()) }
+    /// # fn start<C>(outbox: onceward::Outbox<C>) {
+    /// outbox.relay_topic("invoices", async |delivery| Ok(post(delivery.id().to_string(), delivery.payload()).await?));
+    /// # }
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If `topic` is empty, over 255 bytes, or holds a NUL.
+    pub fn relay_topic<F>(&self, topic: &str, publish: F)
+    where
+        F: AsyncFnOnce(Delivery) -> Result<(), BoxError> + SendFnOnce<Delivery, Result<(), BoxError>>,
+        F: Clone + Send + Sync + 'static,
+    {
+        self.relay_topic_with(topic, RelayOptions::new(), publish)
+            .unwrap_or_else(|mistake| panic!("{mistake}"));
+    }
+
+    /// The same as [`relay_topic`](Self::relay_topic), with options of your own.
+    ///
+    /// # Errors
+    ///
+    /// If the topic's name or an option makes no sense. A topic has no `ttl`.
+    pub fn relay_topic_with<F>(
+        &self,
+        topic: &str,
+        options: RelayOptions,
+        publish: F,
+    ) -> Result<(), InvalidSetting>
+    where
+        F: AsyncFnOnce(Delivery) -> Result<(), BoxError> + SendFnOnce<Delivery, Result<(), BoxError>>,
+        F: Clone + Send + Sync + 'static,
+    {
+        InvalidSetting::unless(is_name(topic), "topic", "be 1 to 255 bytes with no NUL")?;
+        InvalidSetting::unless(options.ttl.is_none(), "ttl", "not be set for a topic, which keeps no keys")?;
+        options.check()?;
+        let transport: Transport = Box::new(move |delivery, _| {
+            let publish = publish.clone();
+            Box::pin(async move {
+                send_fn::call(publish, delivery).await.map_err(|error| Failed::unknown(&error))
+            })
+        });
+        self.relay.add(format!("{TOPIC}{topic}"), options, transport);
+        Ok(())
+    }
+}
+
+impl<C> Clone for Outbox<C> {
+    fn clone(&self) -> Self {
+        Self { tables: self.tables.clone(), relay: self.relay.clone(), has_tenants: self.has_tenants }
+    }
+}
+
+impl<C> fmt::Debug for Outbox<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Outbox").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,29 @@
+//! The outbox's tables: a queue of calls for each destination, which relays take under a lease.
+//!
+//! A call's `due_at` is also its lease. A relay takes the call by moving that past the end of its attempt, so
+//! if the relay dies the call simply falls due again.
+//!
+//! The calls of one order key form a linked list, and only its head has a `due_at`. A sender appends to the
+//! list while it holds the key's row. A relay that deletes the head makes the next call due.
+
+mod call;
+mod open;
+mod relay;
+mod send;
+mod statements;
+
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+
+pub(crate) use self::call::{CallId, Content, Leased, Postponed, StoredCall};
+pub(crate) use self::relay::Queue;
+use self::statements::Statements;
+use super::Database;
+
+pub(crate) struct SqlOutbox<C> {
+    database: Arc<Database<C>>,
+    statements: Statements,
+    /// The relay's share of the pool.
+    connections: Semaphore,
+}

@@ -1,0 +1,238 @@
+//! What a relay and an operator do to the outbox's tables, each in a short transaction of our own.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::Instant;
+
+use super::{CallId, Leased, Postponed, SqlOutbox, StoredCall};
+use crate::base::DbResult;
+use crate::sql::{BatchOutput, Begin, Connection, Purpose, Query, Row, Session, Value, within};
+
+/// How long one transaction may take, with its wait for the pool.
+const TIME_LIMIT: Duration = Duration::from_secs(15);
+
+/// How long a frozen relay keeps its locks.
+const IDLE_LIMIT: Duration = Duration::from_secs(5);
+
+/// When to try again to delete an ordered call whose key a sender has locked.
+const LOCKED_ORDER_WAIT: Duration = Duration::from_millis(50);
+
+/// The outbox's tables, whatever the connection's type.
+#[async_trait]
+pub(crate) trait Queue: Send + Sync {
+    /// Each destination that has calls, and in how many milliseconds the first is due. An overdue one is negative.
+    async fn next_due(&self) -> DbResult<Vec<(String, i64)>>;
+
+    /// Takes up to `limit` calls that are due, each for `timeout` or else for its own.
+    async fn lease(
+        &self,
+        destination: &str,
+        limit: usize,
+        timeout: Option<Duration>,
+    ) -> DbResult<Vec<Leased>>;
+
+    /// Deletes the `delivered` calls, each given with its order id, and updates the `postponed`. Returns the
+    /// destinations that have a call falling due as a result, and in how long.
+    ///
+    /// A delivery is a fact whoever holds the lease by now, so that alone does not depend on the owner.
+    async fn settle(
+        &self,
+        destination: &str,
+        delivered: &[(CallId, Option<[u8; 32]>)],
+        postponed: &[Postponed],
+    ) -> DbResult<Vec<(String, Duration)>>;
+
+    /// The dead letters whose ids are above `after`, or every call if there is no `limit`.
+    async fn list(&self, after: CallId, limit: Option<usize>) -> DbResult<Vec<StoredCall>>;
+
+    /// Makes a dead letter due. Returns whether it did, and whether there is still such a dead letter.
+    async fn revive(&self, id: CallId, past_ttl: bool) -> DbResult<(bool, bool)>;
+
+    async fn discard(&self, id: CallId) -> DbResult<bool>;
+
+    /// Ends every delay, backoff and lease.
+    async fn make_due(&self) -> DbResult<()>;
+}
+
+#[async_trait]
+impl<C: Connection> Queue for SqlOutbox<C> {
+    async fn next_due(&self) -> DbResult<Vec<(String, i64)>> {
+        let rows = self.run(Purpose::Poll, self.statements.next_due.unbound()).await?.rows;
+        let read = |row: Row| match &*row {
+            [Some(Value::Text(destination)), Some(Value::Int(millis))] => {
+                Some((destination.clone(), *millis))
+            }
+            _ => None,
+        };
+        Ok(rows.into_iter().filter_map(read).collect())
+    }
+
+    async fn lease(
+        &self,
+        destination: &str,
+        limit: usize,
+        timeout: Option<Duration>,
+    ) -> DbResult<Vec<Leased>> {
+        self.limited(async {
+            let mut session = self.session(Purpose::Relay).await?;
+            let lock = self
+                .statements
+                .lock_due
+                .with(&[("destination", Value::text(destination)), ("limit", count(limit))]);
+            let read_at = Instant::now();
+            let calls: Vec<_> =
+                session.queue(lock).flush().await?.rows.into_iter().map(StoredCall::read).collect();
+            let (owner, leased_at) = (uuid::Uuid::new_v4().into_bytes(), Instant::now());
+            if !calls.is_empty() {
+                let ids = Value::list(&calls.iter().map(|call| call.content.id).collect::<Vec<_>>());
+                let timeout = Value::millis(timeout.unwrap_or_default());
+                session.queue(self.statements.lease.with(&[
+                    ("ids", ids),
+                    ("owner", Value::blob(&owner)),
+                    ("timeout", timeout),
+                ]));
+            }
+            session.commit().await?;
+            Ok(calls.into_iter().map(|call| Leased { call, owner, read_at, leased_at }).collect())
+        })
+        .await
+    }
+
+    async fn settle(
+        &self,
+        destination: &str,
+        delivered: &[(CallId, Option<[u8; 32]>)],
+        postponed: &[Postponed],
+    ) -> DbResult<Vec<(String, Duration)>> {
+        self.limited(async {
+            let mut session = self.session(Purpose::Relay).await?;
+            let mut held: Vec<_> = delivered.iter().filter_map(|&(id, order)| Some((id, order?))).collect();
+            let mut due = self.advance_orders(&mut session, &mut held).await?;
+            let (held, deletable): (Vec<CallId>, _) =
+                delivered.iter().map(|(id, _)| id).partition(|id| held.iter().any(|(other, _)| other == *id));
+            if !deletable.is_empty() {
+                session.queue(self.statements.delete.with(&[("ids", Value::list(&deletable))]));
+            }
+            if !held.is_empty() {
+                let values = [
+                    ("ids", Value::list(&held)),
+                    ("empty", Value::blob(&[])),
+                    ("wait", Value::millis(LOCKED_ORDER_WAIT)),
+                ];
+                session.queue(self.statements.mark_done.with(&values));
+                due.push((destination.to_owned(), LOCKED_ORDER_WAIT));
+            }
+            for call in postponed {
+                session.queue(self.postpone(call));
+            }
+            due.extend(
+                postponed
+                    .iter()
+                    .filter_map(|call| call.wait)
+                    .min()
+                    .map(|wait| (destination.to_owned(), wait)),
+            );
+            session.commit().await.map(|_| due)
+        })
+        .await
+    }
+
+    async fn list(&self, after: CallId, limit: Option<usize>) -> DbResult<Vec<StoredCall>> {
+        let query = match limit {
+            Some(limit) => {
+                self.statements.list_dead.with(&[("after", Value::blob(&after)), ("limit", count(limit))])
+            }
+            None => self.statements.list_all.unbound(),
+        };
+        Ok(self.run(Purpose::Poll, query).await?.rows.into_iter().map(StoredCall::read).collect())
+    }
+
+    async fn revive(&self, id: CallId, past_ttl: bool) -> DbResult<(bool, bool)> {
+        let values = [("id", Value::blob(&id)), ("force", Value::Int(past_ttl.into()))];
+        let [revive, count] =
+            [&self.statements.revive, &self.statements.count_dead].map(|it| it.with(&values));
+        let output = self
+            .limited(async { self.session(Purpose::Relay).await?.queue(revive).queue(count).commit().await })
+            .await?;
+        Ok((output.count == 1, output.number() == 1))
+    }
+
+    async fn discard(&self, id: CallId) -> DbResult<bool> {
+        let discard = self.statements.discard.with(&[("id", Value::blob(&id)), ("empty", Value::blob(&[]))]);
+        Ok(self.run(Purpose::Relay, discard).await?.count == 1)
+    }
+
+    async fn make_due(&self) -> DbResult<()> {
+        self.run(Purpose::Relay, self.statements.make_due.unbound()).await.map(drop)
+    }
+}
+
+impl<C: Connection> SqlOutbox<C> {
+    /// For each delivered call in `heads`, makes its successor due, or ends its order if it has none.
+    ///
+    /// The calls that it leaves in `heads` must stay in the table. A sender is appending to their order, and
+    /// its call would wait for ever behind one that is gone.
+    async fn advance_orders(
+        &self,
+        session: &mut Session<C>,
+        heads: &mut Vec<(CallId, [u8; 32])>,
+    ) -> DbResult<Vec<(String, Duration)>> {
+        let statements = &self.statements;
+        let mut due = Vec::new();
+        for (lock, write) in [
+            (&statements.lock_successors, &statements.promote_successors),
+            (&statements.lock_finished_orders, &statements.delete_orders),
+        ] {
+            if heads.is_empty() {
+                break;
+            }
+            let (ids, orders): (Vec<_>, Vec<_>) = heads.iter().copied().unzip();
+            let lock = lock.with(&[("ids", Value::list(&ids)), ("orders", Value::list(&orders))]);
+            let mut locked = Vec::new();
+            for row in session.queue(lock).flush().await?.rows {
+                let [Some(Value::Blob(head)), Some(Value::Blob(id)), rest @ ..] = &*row else { continue };
+                heads.retain(|(other, _)| other[..] != *head);
+                locked.push(id.clone());
+                if let [Some(Value::Text(destination))] = rest {
+                    due.push((destination.clone(), Duration::ZERO));
+                }
+            }
+            if !locked.is_empty() {
+                session.queue(write.with(&[("ids", Value::list(&locked))]));
+            }
+        }
+        Ok(due)
+    }
+
+    fn postpone(&self, call: &Postponed) -> Query {
+        self.statements.postpone.with(&[
+            ("id", Value::blob(&call.id)),
+            ("owner", Value::blob(&call.owner)),
+            ("state", Value::text(if call.wait.is_some() { "pending" } else { "dead" })),
+            ("wait", call.wait.map_or(Value::Int(-1), Value::millis)),
+            ("error", Value::text(&call.error)),
+            ("attempts", Value::Int(call.attempts.into())),
+            ("ran", Value::Int(call.may_have_run.into())),
+            ("ttl", Value::millis(call.ttl)),
+        ])
+    }
+
+    async fn session(&self, purpose: Purpose) -> DbResult<Session<C>> {
+        self.database.session(Begin::own(purpose, "").idle_at_most(IDLE_LIMIT)).await
+    }
+
+    async fn run(&self, purpose: Purpose, query: Query) -> DbResult<BatchOutput> {
+        self.limited(async { self.session(purpose).await?.queue(query).commit().await }).await
+    }
+
+    /// Runs a transaction within the relay's share of the pool, and within [`TIME_LIMIT`].
+    async fn limited<T>(&self, transaction: impl Future<Output = DbResult<T>>) -> DbResult<T> {
+        let _share = self.connections.acquire().await;
+        within(Some(TIME_LIMIT), transaction).await?
+    }
+}
+
+fn count(limit: usize) -> Value {
+    Value::Int(limit.try_into().unwrap_or(i64::MAX))
+}

@@ -1,0 +1,72 @@
+//! Writing to the outbox in a user's transaction.
+
+use std::time::Duration;
+
+use super::{CallId, Content, SqlOutbox};
+use crate::base::{DbError, DbErrorKind, DbResult};
+use crate::sql::{BatchOutput, CancelToken, Command, Connection, Depth, Query, Value};
+
+const SAVEPOINT: Command = Command::script("SAVEPOINT onceward_send");
+const RELEASE: Command = Command::script("RELEASE SAVEPOINT onceward_send");
+const UNDO: Command = Command::script("ROLLBACK TO SAVEPOINT onceward_send");
+
+impl<C: Connection> SqlOutbox<C> {
+    /// The largest payload that the server takes, with room for the rest of the row.
+    pub fn max_payload_bytes(&self) -> usize {
+        self.database.capabilities.packet_limit.map_or(usize::MAX, |limit| limit.saturating_sub(4096))
+    }
+
+    pub async fn insert(&self, tx: &mut C, call: &Content, delay: Duration) -> DbResult<()> {
+        let writes: Vec<Command> = self.inserts(call, delay).into_iter().map(Command::Query).collect();
+        if writes.len() == 1 {
+            return self.run_on(tx, writes).await.map(drop);
+        }
+        // If only the first of two writes stayed, the key's later calls would wait for one that does not exist.
+        let written = self.run_on(tx, [SAVEPOINT].into_iter().chain(writes).chain([RELEASE]).collect()).await;
+        if written.is_err() {
+            _ = self.run_on(tx, vec![UNDO, RELEASE]).await;
+        }
+        written.map(drop)
+    }
+
+    pub(super) fn inserts(&self, call: &Content, delay: Duration) -> Vec<Query> {
+        let order_id = call.order_id();
+        let values = [
+            ("id", Value::blob(&call.id)),
+            ("destination", Value::text(&call.destination)),
+            ("method", Value::text(&call.method)),
+            ("tenant", Value::text(&call.tenant)),
+            ("order", Value::text(&call.order_key)),
+            ("orderid", Value::blob(&order_id.unwrap_or_default())),
+            ("key", Value::text(&call.metadata_key)),
+            ("traceparent", Value::text(&call.traceparent)),
+            ("tracestate", Value::text(&call.tracestate)),
+            ("payload", Value::Blob(call.payload.clone())),
+            ("timeout", Value::millis(call.timeout)),
+            ("ttl", Value::millis(call.ttl)),
+            ("delay", Value::millis(delay)),
+        ];
+        match order_id {
+            None => vec![self.statements.insert.with(&values)],
+            Some(_) => {
+                self.statements.insert_ordered.iter().map(|statement| statement.with(&values)).collect()
+            }
+        }
+    }
+
+    /// Whether the call had not been tried, and now never will be.
+    pub async fn withdraw(&self, tx: &mut C, id: CallId) -> DbResult<bool> {
+        let withdraw =
+            self.statements.withdraw.with(&[("id", Value::blob(&id)), ("empty", Value::blob(&[]))]);
+        Ok(self.run_on(tx, vec![withdraw.into()]).await?.count == 1)
+    }
+
+    async fn run_on(&self, tx: &mut C, commands: Vec<Command>) -> DbResult<BatchOutput> {
+        if tx.depth() == Depth::Idle {
+            let mistake = "the outbox needs a connection that is in a transaction, so that the call commits with your \
+                           writes: use the handler's `tx`, a step's, or one inside `connection.transaction(..)`";
+            return Err(DbError::new(DbErrorKind::Other, mistake));
+        }
+        tx.run_batch(commands, &self.database.capabilities, &CancelToken::default()).await
+    }
+}

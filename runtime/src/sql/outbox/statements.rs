@@ -1,0 +1,142 @@
+//! Every statement of the outbox. All times come from the database's clock.
+
+use std::sync::Arc;
+
+use super::StoredCall;
+use crate::sql::{Column, Dialect, Statement};
+
+/// How long a lease outlasts its attempt's timeout, for the result to be written in.
+const LEASE_MARGIN_MS: u32 = 2000;
+
+pub(super) struct Statements {
+    pub insert: Arc<Statement>,
+    /// Locks the order key's row, and inserts the call behind the key's last. It is one statement, or two.
+    pub insert_ordered: Vec<Arc<Statement>>,
+    /// Misses once a relay has taken the call. An ordered call must keep its place until its turn, so a
+    /// withdrawn one is only marked, for a relay to delete.
+    pub withdraw: Arc<Statement>,
+    pub next_due: Arc<Statement>,
+    /// Skips the calls that another relay is taking, or that a transaction is withdrawing.
+    pub lock_due: Arc<Statement>,
+    /// Counts the attempt and takes it to have had an effect, in case the relay dies without saying.
+    pub lease: Arc<Statement>,
+    /// Misses for a relay whose lease another has taken over.
+    pub postpone: Arc<Statement>,
+    /// These two skip what a sender's open transaction holds, so that no relay waits for a handler.
+    pub lock_successors: Arc<Statement>,
+    pub lock_finished_orders: Arc<Statement>,
+    pub promote_successors: Arc<Statement>,
+    pub delete_orders: Arc<Statement>,
+    pub delete: Arc<Statement>,
+    /// For a delivered call that cannot be deleted yet. It falls due again, and is then not sent.
+    pub mark_done: Arc<Statement>,
+    pub list_dead: Arc<Statement>,
+    pub list_all: Arc<Statement>,
+    /// Misses past the receiver's TTL, unless `$force` is 1.
+    pub revive: Arc<Statement>,
+    pub count_dead: Arc<Statement>,
+    pub discard: Arc<Statement>,
+    pub make_due: Arc<Statement>,
+    /// Changes nothing, and counts the row if it may be changed.
+    pub touch: [Arc<Statement>; 2],
+}
+
+impl Statements {
+    /// `schema` is empty, or a quoted name and a dot.
+    pub fn new(dialect: &Dialect, schema: &str) -> Self {
+        let (now, (_, skip_locked), sql) = (dialect.now, dialect.row_locks, &dialect.outbox);
+        let (calls, orders) = ("{schema}onceward_outbox", "{schema}onceward_outbox_orders");
+        let read = |columns: &'static [Column], text: &str| {
+            Statement::new(&text.replace("{calls}", calls).replace("{now}", now), schema, columns)
+        };
+        let write = |text: &str| read(&[], text);
+        let select_calls =
+            |rest: &str| read(StoredCall::COLUMNS, &format!("{} FROM {calls} {rest}", StoredCall::SELECT));
+        let [by_id, by_due, by_after] = ["PRIMARY", "onceward_outbox_due", "onceward_outbox_after"]
+            .map(|index| sql.force_index.replace("{index}", index));
+        let delete = |table| write(&format!("{} WHERE id IN ($ids)", sql.delete.replace("{table}", table)));
+
+        let insert = |due_at: &str, after_id: &str| {
+            format!(
+                "INSERT INTO {calls} (id, destination, method, tenant, order_key, metadata_key, traceparent, tracestate, \
+                 payload, timeout_ms, ttl_ms, state, created_at, eligible_at, due_at, after_id) \
+                 SELECT $id, $destination, $method, $tenant, $order, $key, $traceparent, $tracestate, \
+                 $payload, $timeout, $ttl, 'pending', {now}, {now} + $delay, {due_at}, {after_id}"
+            )
+        };
+        let append = format!(
+            "INSERT INTO {orders} (id, tenant, last_id) VALUES ($orderid, $tenant, $id) {}",
+            sql.append_to_order
+        );
+        let insert_last = insert(&format!("CASE WHEN previous_id IS NULL THEN {now} END"), "previous_id");
+        let insert_ordered = if sql.has_writes_in_with {
+            vec![write(&format!(
+                "WITH appended AS ({append} RETURNING previous_id) {insert_last} FROM appended"
+            ))]
+        } else {
+            vec![write(&append), write(&format!("{insert_last} FROM {orders} WHERE id = $orderid"))]
+        };
+        let done = "state = 'done', payload = $empty";
+        Self {
+            insert: write(&insert(&format!("{now} + $delay"), "NULL")),
+            insert_ordered,
+            withdraw: write(&format!(
+                "UPDATE {calls} SET {done}, due_at = CASE WHEN due_at IS NOT NULL THEN {now} END \
+                 WHERE id = $id AND state = 'pending' AND attempts = 0"
+            )),
+            next_due: read(&[Column::Text, Column::Int], sql.next_due),
+            lock_due: select_calls(&format!(
+                "{by_due} WHERE destination = $destination AND due_at <= {now} ORDER BY due_at LIMIT $limit {skip_locked}"
+            )),
+            lease: write(&format!(
+                "UPDATE {calls} {by_id} SET owner = $owner, attempts = attempts + 1, \
+                 first_effect_at = coalesce(first_effect_at, {now}), \
+                 due_at = {now} + coalesce(nullif($timeout, 0), timeout_ms) + {LEASE_MARGIN_MS} WHERE id IN ($ids)"
+            )),
+            postpone: write(&format!(
+                "UPDATE {calls} SET state = $state, due_at = {now} + nullif($wait, -1), owner = NULL, \
+                 last_error = $error, attempts = $attempts, ttl_ms = $ttl, \
+                 first_effect_at = CASE WHEN $ran = 1 THEN first_effect_at END \
+                 WHERE id = $id AND owner = $owner AND state = 'pending'"
+            )),
+            lock_successors: read(
+                &[Column::Blob, Column::Blob, Column::Text],
+                &format!(
+                    "SELECT after_id, id, destination FROM {calls} {by_after} WHERE after_id IN ($ids) {skip_locked}"
+                ),
+            ),
+            lock_finished_orders: read(
+                &[Column::Blob, Column::Blob],
+                &format!(
+                    "SELECT last_id, id FROM {orders} {by_id} WHERE id IN ($orders) AND last_id IN ($ids) {skip_locked}"
+                ),
+            ),
+            promote_successors: write(&format!(
+                "UPDATE {calls} {by_id} SET after_id = NULL, due_at = {now}, eligible_at = {now} WHERE id IN ($ids)"
+            )),
+            delete_orders: delete(orders),
+            delete: delete(calls),
+            mark_done: write(&format!(
+                "UPDATE {calls} {by_id} SET {done}, due_at = {now} + $wait WHERE id IN ($ids)"
+            )),
+            list_dead: select_calls("WHERE state = 'dead' AND id > $after ORDER BY id LIMIT $limit"),
+            list_all: select_calls("WHERE state <> 'done' ORDER BY id"),
+            revive: write(&format!(
+                "UPDATE {calls} SET state = 'pending', due_at = {now}, eligible_at = {now}, first_effect_at = \
+                 CASE WHEN $force = 1 AND first_effect_at IS NOT NULL THEN {now} ELSE first_effect_at END \
+                 WHERE id = $id AND state = 'dead' AND ($force = 1 OR first_effect_at IS NULL OR ttl_ms = 0 \
+                 OR 10 * ({now} - first_effect_at) < 9 * ttl_ms)"
+            )),
+            count_dead: read(
+                &[Column::Int],
+                &format!("SELECT count(*) FROM {calls} WHERE id = $id AND state = 'dead'"),
+            ),
+            discard: write(&format!(
+                "UPDATE {calls} SET {done}, due_at = {now} WHERE id = $id AND state = 'dead'"
+            )),
+            make_due: write(&format!("UPDATE {calls} SET due_at = {now} WHERE due_at > {now}")),
+            touch: [calls, orders]
+                .map(|table| write(&format!("UPDATE {table} SET tenant = tenant WHERE id = $id"))),
+        }
+    }
+}
