@@ -49,10 +49,10 @@ impl Engine {
 pub struct Database {
     engine: Engine,
     name: String,
-    home: Home,
+    location: Location,
 }
 
-enum Home {
+enum Location {
     File(Folder),
     Server { pooler: Option<Arc<Server>>, server: Arc<Server> },
 }
@@ -71,36 +71,36 @@ impl Database {
             let start = async || Arc::new(Server::pgbouncer(&server).await);
             pooler = Some(SERVERS[engine as usize].get_or_init(start).await.clone());
         }
-        Self::create(engine, Home::Server { pooler, server }).await
+        Self::create(engine, Location::Server { pooler, server }).await
     }
 
     /// On a [server](Self::server) of its own, to crash or to measure. SQLite syncs as its
     /// connections say.
     pub async fn private(engine: Engine, fsync: Fsync) -> Self {
         if engine == Engine::Sqlite {
-            return Self::create(engine, Home::File(Folder::new())).await;
+            return Self::create(engine, Location::File(Folder::new())).await;
         }
         let server = start(engine, fsync).await;
         let pooler =
             if engine == Engine::PgBouncer { Some(Server::pgbouncer(&server).await.into()) } else { None };
-        Self::create(engine, Home::Server { pooler, server }).await
+        Self::create(engine, Location::Server { pooler, server }).await
     }
 
     /// On `server`, which runs `engine`.
     pub async fn on(engine: Engine, server: Server) -> Self {
-        Self::create(engine, Home::Server { pooler: None, server: server.into() }).await
+        Self::create(engine, Location::Server { pooler: None, server: server.into() }).await
     }
 
-    async fn create(engine: Engine, home: Home) -> Self {
+    async fn create(engine: Engine, location: Location) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let name = format!("test{}", COUNT.fetch_add(1, Ordering::Relaxed));
-        if let Home::Server { pooler, server } = &home {
+        if let Location::Server { pooler, server } = &location {
             pooler.iter().chain([server]).for_each(|server| server.assert_alive());
             let owner = if engine.is_postgres() { "OWNER app" } else { "" };
             let create = format!("CREATE DATABASE {name} {owner}");
             server.connect().await.execute(&create).await.expect("the database is created");
         }
-        let database = Self { engine, name, home };
+        let database = Self { engine, name, location };
         database.execute(TABLES).await;
         if engine.is_postgres() && env::var_os("ONCEWARD_PARTITIONED").is_some() {
             database.partition().await;
@@ -131,17 +131,17 @@ impl Database {
 
     /// The server that holds it. SQLite has none.
     pub fn server(&self) -> &Server {
-        match &self.home {
-            Home::Server { server, .. } => server,
-            Home::File(_) => panic!("SQLite has no server"),
+        match &self.location {
+            Location::Server { server, .. } => server,
+            Location::File(_) => panic!("SQLite has no server"),
         }
     }
 
     /// What an application connects to. On PostgreSQL it owns the database, and is no superuser.
     pub fn url(&self) -> String {
-        match &self.home {
-            Home::File(folder) => format!("{}/sqlite.db", folder.path().display()),
-            Home::Server { .. } => self.url_at(self.front()),
+        match &self.location {
+            Location::File(folder) => format!("{}/sqlite.db", folder.path().display()),
+            Location::Server { .. } => self.url_at(self.front()),
         }
     }
 
@@ -208,8 +208,8 @@ impl Database {
     }
 
     fn front(&self) -> SocketAddr {
-        match &self.home {
-            Home::Server { pooler: Some(pooler), .. } => pooler.address(),
+        match &self.location {
+            Location::Server { pooler: Some(pooler), .. } => pooler.address(),
             _ => self.server().address(),
         }
     }

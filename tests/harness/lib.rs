@@ -6,7 +6,6 @@
 
 #![allow(clippy::missing_panics_doc, clippy::missing_errors_doc, clippy::return_self_not_must_use)]
 
-mod board;
 mod client;
 mod database;
 pub mod probe;
@@ -16,12 +15,12 @@ pub mod python;
 pub mod script;
 mod servers;
 mod sql;
+mod sync_points;
 mod wait;
 
 pub use onceward_test_protos::probe::{Command, Reply, local_methods::*, remote_methods::*};
 
 pub use self::{
-    board::Board,
     client::{Answer, Call, Client, Encoded, Pending, TENANT},
     database::{Database, Engine},
     probe::{Child, Node, PoolKind, Probe},
@@ -29,5 +28,6 @@ pub use self::{
     proxy::{Act, Direction, Proxy, Trap},
     servers::{Fsync, Server},
     sql::{Sql, SqliteConnection},
-    wait::{PATIENCE, eventually, soon},
+    sync_points::SyncPoints,
+    wait::{MAX_WAIT, eventually, soon},
 };

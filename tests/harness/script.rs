@@ -35,12 +35,12 @@ pub fn bind(count: u32) -> Action {
     action(Kind::Bind(count))
 }
 
-/// Leaves a mark on the [board](crate::Board).
+/// Counts a visit to the [sync point](crate::SyncPoints) of this name, and goes on.
 pub fn mark(name: &str) -> Action {
     action(Kind::Mark(name.into()))
 }
 
-/// Leaves a mark, and waits until the test opens the gate of that name.
+/// The same as [`mark`], but waits until the test [opens](crate::SyncPoints::open) the gate.
 pub fn gate(name: &str) -> Action {
     action(Kind::Gate(name.into()))
 }
@@ -111,7 +111,7 @@ pub fn has_step(name: &str) -> Action {
     action(Kind::HasStep(name.into()))
 }
 
-/// Stands for a remote effect: takes `key_for(label)` to the board, and adds it to the notes.
+/// Stands for a remote effect: reports `key_for(label)` to the sync points, and adds it to the notes.
 pub fn remote(label: &str) -> Action {
     action(Kind::Remote(label.into()))
 }

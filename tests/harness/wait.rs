@@ -6,11 +6,11 @@ use tokio::time::{sleep, timeout};
 
 /// How long anything may take on an overloaded machine. It is under the default timeout and lease,
 /// so that neither can be what ends a wait.
-pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const MAX_WAIT: Duration = Duration::from_secs(20);
 
-/// Awaits `future`, and panics with `what` if it takes longer than [`PATIENCE`].
+/// Awaits `future`, and panics with `what` if it takes longer than [`MAX_WAIT`].
 pub async fn soon<T>(what: &str, future: impl Future<Output = T>) -> T {
-    timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("gave up waiting until {what}"))
+    timeout(MAX_WAIT, future).await.unwrap_or_else(|_| panic!("gave up waiting until {what}"))
 }
 
 /// Polls `condition` until it holds, for what has no event to wait on.

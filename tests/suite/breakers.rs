@@ -21,8 +21,8 @@ use onceward_tests::{Call, eventually};
 use tonic::{Code, Status};
 
 use crate::{
-    capture::{Log, Metrics},
     desk::{Builder, Desk, HOUR, failing, is_nearly, job, keyed, skip, wait_of},
+    support::capture::{Log, Metrics},
 };
 
 const MODES: [Method; 3] = [PLAIN, TRANSACT, RESERVE];

@@ -27,14 +27,14 @@ fn interrupted() -> Call {
 }
 
 async fn write_records(db: &Database) {
-    let board = Board::default();
-    let server = Probe::on(db).board(&board).spawn().await;
+    let points = SyncPoints::default();
+    let server = Probe::on(db).sync_points(&points).spawn().await;
     let script = [write("paid"), query("SELECT 'receipt 7' AS v"), header("x-receipt", "7")];
     server.send(&completed().doing(script)).await.unwrap();
     let refusal = Status::with_details(Code::FailedPrecondition, "no funds", "details".into());
     server.send(&declined().doing([write("undone"), fail(refusal)])).await.unwrap_err();
     let _dying = server.send(&interrupted().doing([step("hold", [write("held")]), gate("charging")]));
-    board.reached("charging").await;
+    points.reached("charging").await;
     server.kill();
     let far = "expires_at = 253402300800000, sweep_at = 253402300800000";
     db.execute(&format!("UPDATE onceward_records SET {far}, lease_until = created_at")).await;

@@ -23,8 +23,8 @@ use onceward_tests::Call;
 use tonic::{Code, Status};
 
 use crate::{
-    capture::Log,
     desk::{Answer, Desk, HOUR, is_nearly, keyed, skip, wait_of},
+    support::capture::Log,
 };
 
 fn reason(answer: Answer) -> Option<Reason> {

@@ -1,7 +1,6 @@
 //! Every test that goes over real gRPC, in one binary so that it links once.
 
 mod breakers;
-mod capture;
 mod client;
 mod conformance;
 mod desk;
@@ -11,3 +10,4 @@ mod formats;
 mod limits;
 mod redis_limits;
 mod round_trips;
+mod support;

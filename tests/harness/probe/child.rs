@@ -13,7 +13,7 @@ use onceward_test_protos::probe::Settings;
 use prost::Message;
 
 use super::Probe;
-use crate::{Board, Client, Process, soon};
+use crate::{Client, Process, SyncPoints, soon};
 
 /// A probe server's process, and a [`Client`] of it. Dropping it kills it.
 pub struct Child {
@@ -49,7 +49,7 @@ impl Probe {
     /// Serves in a child process whose `main` calls [`serve_as_child`].
     pub async fn spawn_with(mut self, mut command: Command) -> Child {
         assert!(self.tunings.is_empty(), "a closure cannot go to a child process");
-        self.settings.board_url = self.board.as_ref().map(Board::url);
+        self.settings.sync_points_url = self.points.as_ref().map(SyncPoints::url);
         let mut process = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
         let pipes = process.child();
         let (stdin, stdout) = pipes.stdin.take().zip(pipes.stdout.take()).expect("both are piped");

@@ -12,14 +12,14 @@ use tonic::{Request, Response, Status, metadata::MetadataMap};
 use super::millis;
 use crate::{
     Command, Reply, Sql,
-    board::{BoardLink, RUN},
     script::Action,
     sql::Work,
+    sync_points::{RUN, SyncLink},
 };
 
 #[derive(Clone)]
 pub(super) struct Interpreter {
-    pub board: Option<BoardLink>,
+    pub points: Option<SyncLink>,
 }
 
 impl Interpreter {
@@ -38,7 +38,7 @@ impl Interpreter {
                 validate_only: reservation.is_some_and(Reserved::validate_only),
                 ..Reply::default()
             };
-            let mut run = Run { board: self.board.as_ref(), reservation, reply, metadata: Vec::new() };
+            let mut run = Run { points: self.points.as_ref(), reservation, reply, metadata: Vec::new() };
             run.visit(RUN, false).await?;
             run.follow(&request.get_ref().script, sql).await?;
             Ok(Response::from_parts(metadata(&run.metadata), run.reply, tonic::Extensions::new()))
@@ -48,7 +48,7 @@ impl Interpreter {
 
 /// One run of a handler.
 struct Run<'a> {
-    board: Option<&'a BoardLink>,
+    points: Option<&'a SyncLink>,
     reservation: Option<&'a dyn Reserved>,
     reply: Reply,
     metadata: Vec<Header>,
@@ -135,8 +135,8 @@ impl Run<'_> {
     }
 
     async fn visit(&self, name: &str, wait: bool) -> Result<(), Status> {
-        match self.board {
-            Some(board) => board.visit(name, wait).await,
+        match self.points {
+            Some(points) => points.visit(name, wait).await,
             None => Ok(()),
         }
     }

@@ -1,4 +1,5 @@
-//! The service under test, run in this process or in a child.
+//! The probe: a real onceward server whose handlers do what each request's [script](crate::script)
+//! says. [`Probe`] configures one, and starts it in this process or in a child.
 
 mod child;
 mod handlers;
@@ -14,10 +15,10 @@ use onceward_test_protos::probe::Settings;
 
 pub use self::{
     child::{Child, serve_as_child},
-    node::{Node, Operator, listen},
+    node::{AnyRuntime, Node, listen},
     pool::PoolKind,
 };
-use crate::{Board, Database, Engine};
+use crate::{Database, Engine, SyncPoints};
 
 type Builder = RuntimeBuilder<NoDatabase>;
 
@@ -26,7 +27,7 @@ type Builder = RuntimeBuilder<NoDatabase>;
 /// By default it migrates, has a deadpool of 4, and takes the tenant from `x-tenant` metadata.
 pub struct Probe {
     settings: Settings,
-    board: Option<Board>,
+    points: Option<SyncPoints>,
     tunings: Vec<Box<dyn FnOnce(Builder) -> Builder + Send>>,
 }
 
@@ -40,7 +41,7 @@ impl Probe {
 
     /// Serves the `Remote` service alone.
     pub fn without_database() -> Self {
-        Self { settings: Settings { pool_size: 4, ..Settings::default() }, board: None, tunings: Vec::new() }
+        Self { settings: Settings { pool_size: 4, ..Settings::default() }, points: None, tunings: Vec::new() }
     }
 
     /// Reaches the database another way, such as through a proxy.
@@ -53,9 +54,9 @@ impl Probe {
         self.set(|settings| settings.redis_url = Some(url.to_owned()))
     }
 
-    /// Where handlers leave marks. Without a board, they leave none and every gate is open.
-    pub fn board(mut self, board: &Board) -> Self {
-        self.board = Some(board.clone());
+    /// Has handlers report to `points`. Without it, they report nothing and every gate is open.
+    pub fn sync_points(mut self, points: &SyncPoints) -> Self {
+        self.points = Some(points.clone());
         self
     }
 

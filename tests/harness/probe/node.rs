@@ -27,7 +27,7 @@ use super::{
     interpreter::Interpreter,
     pool::Poolable,
 };
-use crate::{Board, Client, board::BoardLink, with_connection_type};
+use crate::{Client, SyncPoints, sync_points::SyncLink, with_connection_type};
 
 const IDEMPOTENT: [Method; 14] = [
     crate::TRANSACT,
@@ -49,13 +49,13 @@ const IDEMPOTENT: [Method; 14] = [
 /// A running probe server, and a [`Client`] of it.
 pub struct Node {
     client: Client,
-    runtime: Box<dyn Operator>,
+    runtime: Box<dyn AnyRuntime>,
     _server: JoinSet<()>,
 }
 
 impl Node {
     /// Its runtime.
-    pub fn runtime(&self) -> &dyn Operator {
+    pub fn runtime(&self) -> &dyn AnyRuntime {
         &*self.runtime
     }
 }
@@ -71,7 +71,7 @@ impl Deref for Node {
 /// The methods of a [`Runtime`], whatever its connection type.
 #[onceward::async_trait]
 #[allow(missing_docs)]
-pub trait Operator: Send + Sync {
+pub trait AnyRuntime: Send + Sync {
     fn in_flight(&self) -> usize;
     async fn shutdown(&self, grace: Duration) -> usize;
     async fn lookup(&self, tenant: &str, method: Method, key: &[u8]) -> Result<Option<Record>, StoreError>;
@@ -80,7 +80,7 @@ pub trait Operator: Send + Sync {
 }
 
 #[onceward::async_trait]
-impl<C: Send + 'static> Operator for Runtime<C> {
+impl<C: Send + 'static> AnyRuntime for Runtime<C> {
     fn in_flight(&self) -> usize {
         self.in_flight()
     }
@@ -102,11 +102,14 @@ impl<C: Send + 'static> Operator for Runtime<C> {
     }
 }
 
-pub(super) async fn start(Probe { settings, board, tunings }: Probe) -> Result<Node, BuildError> {
-    let board = board.as_ref().map(Board::link).or_else(|| settings.board_url.as_deref().map(BoardLink::to));
-    let interpreter = Interpreter { board };
+pub(super) async fn start(Probe { settings, points, tunings }: Probe) -> Result<Node, BuildError> {
+    let points = points
+        .as_ref()
+        .map(SyncPoints::link)
+        .or_else(|| settings.sync_points_url.as_deref().map(SyncLink::to));
+    let interpreter = Interpreter { points };
     let builder = tunings.into_iter().fold(builder(&settings), |builder, tuning| tuning(builder));
-    let (routes, runtime): (_, Box<dyn Operator>) = if settings.database_url.is_empty() {
+    let (routes, runtime): (_, Box<dyn AnyRuntime>) = if settings.database_url.is_empty() {
         let runtime = builder.build().await?;
         (Routes::new(RemoteServer::new(runtime.wrap(Remote(interpreter)))), Box::new(runtime))
     } else {
@@ -155,7 +158,7 @@ async fn on_database<C: Poolable>(
     builder: Builder,
     settings: &Settings,
     interpreter: Interpreter,
-) -> Result<(Routes, Box<dyn Operator>), BuildError> {
+) -> Result<(Routes, Box<dyn AnyRuntime>), BuildError> {
     let (mut builder, checkout) = C::attach(builder, settings);
     if !settings.no_migration {
         builder = builder.migrate();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use onceward::{Algorithm, Method, RateLimit, RedisLimiter};
 
 use super::{Builder, Probe};
-use crate::PATIENCE;
+use crate::MAX_WAIT;
 
 /// How many calls a tenant may make in a month, so that no test earns one back.
 pub const REQUESTS: u32 = 30;
@@ -27,7 +27,7 @@ impl Probe {
 
 pub(super) fn apply(builder: Builder, url: &str) -> Builder {
     // A busy machine must not pass for an outage.
-    let limiter = RedisLimiter::new(url).and_then(|limiter| limiter.timeout(PATIENCE));
+    let limiter = RedisLimiter::new(url).and_then(|limiter| limiter.timeout(MAX_WAIT));
     let limit = RateLimit::new(REQUESTS, Duration::from_secs(30 * 24 * 3600)).per_tenant(true);
     METHODS
         .into_iter()

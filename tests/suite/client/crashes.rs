@@ -10,13 +10,13 @@ use onceward_tests::{script::*, *};
 #[tokio::test]
 #[ignore = "takes half a minute, as the default lease does"]
 async fn a_call_outlasts_the_default_lease() {
-    let (database, board) = (Database::new(Engine::Sqlite).await, Board::default());
+    let (database, points) = (Database::new(Engine::Sqlite).await, SyncPoints::default());
     let (dying, survivor) =
-        (Probe::on(&database).board(&board).spawn().await, Probe::on(&database).start().await);
+        (Probe::on(&database).sync_points(&points).spawn().await, Probe::on(&database).start().await);
     // More retries than the client's budget allows.
     let calls: Vec<_> = (0..8).map(|key| Call::to(RESERVE).key(key.to_string())).collect();
     let _running: Vec<_> = calls.iter().map(|call| dying.send(&call.doing([gate("g")]))).collect();
-    board.reached_by("g", calls.len()).await;
+    points.reached_by("g", calls.len()).await;
     dying.kill();
 
     let client = RemoteRetryingClient::new(RemoteClient::new(survivor.channel()));
@@ -29,13 +29,14 @@ async fn a_call_outlasts_the_default_lease() {
 
 #[tokio::test]
 async fn the_runtimes_builder_overrides_a_lease() {
-    let (board, lease) = (Board::default(), Duration::from_secs(600));
-    let node = Probe::without_database().board(&board).tune(move |it| it.lease(RESERVE, lease)).start().await;
+    let (points, lease) = (SyncPoints::default(), Duration::from_secs(600));
+    let node =
+        Probe::without_database().sync_points(&points).tune(move |it| it.lease(RESERVE, lease)).start().await;
     let _running = node.send(&Call::to(RESERVE).key("key").doing([gate("g")]));
-    board.reached("g").await;
+    points.reached("g").await;
     let record = node.runtime().lookup(TENANT, RESERVE, b"key").await.unwrap().unwrap();
     let onceward::store::State::Reserved { lease_left } = record.state else { panic!("{record:?}") };
-    assert!(lease_left <= lease && lease_left + PATIENCE > lease, "{lease_left:?}");
+    assert!(lease_left <= lease && lease_left + MAX_WAIT > lease, "{lease_left:?}");
 
     let error = async |method: Method, lease| {
         Runtime::builder().single_tenant().lease(method, lease).build().await.unwrap_err().to_string()

@@ -2,12 +2,11 @@
 
 use onceward::store::MemoryStore;
 
-use super::prelude::*;
-use crate::capture::Log;
+use crate::support::{capture::Log, prelude::*};
 
 transactional!(a_connection_that_has_turned_read_only_is_closed);
 on_database_servers!(a_read_only_connection_is_closed_though_the_handler_hides_the_error);
-places!(
+run_on!(
     [postgres postgres_bb8]
     a_connection_that_cannot_run_our_statements_is_closed,
     a_connection_whose_prepared_statements_are_stale_is_closed,
@@ -18,33 +17,33 @@ places!(
     a_long_outage_is_not_followed_by_a_long_wait,
     a_busy_pool_is_not_taken_for_a_silent_one,
 );
-places!(
+run_on!(
     [postgres_one_thread postgres_bb8_one_thread mariadb_one_thread mysql_one_thread]
     silent_connections_are_closed_and_logged,
     silent_connections_are_closed_by_a_pool_that_does_not_ping,
     the_sweep_outlives_a_silent_connection,
 );
-places!([postgres] an_outage_of_the_database_spares_the_other_stores, a_replay_that_gives_up_on_a_lock_leaves_no_backend);
+run_on!([postgres] an_outage_of_the_database_spares_the_other_stores, a_replay_that_gives_up_on_a_lock_leaves_no_backend);
 
 /// A server behind a proxy, with its pool's default time limits.
-async fn proxied(w: &World) -> (Probe, Proxy) {
-    let proxy = w.db().proxy().await;
-    (w.probe().url(w.db().url_through(&proxy)), proxy)
+async fn proxied(fx: &Fixture) -> (Probe, Proxy) {
+    let proxy = fx.db().proxy().await;
+    (fx.probe().url(fx.db().url_through(&proxy)), proxy)
 }
 
 /// Runs `statement` on each of the first `count` connections of the pool, as the application might.
-async fn on_each_connection(w: &World, node: &Node, count: usize, statement: &str) {
+async fn on_each_connection(fx: &Fixture, node: &Node, count: usize, statement: &str) {
     let call = Call::to(READ).doing([sql(statement), gate(statement)]);
     let holders: Vec<_> = (0..count).map(|_| node.send(&call)).collect();
-    w.board.reached_by(statement, count).await;
-    w.board.open(statement);
+    fx.points.reached_by(statement, count).await;
+    fx.points.open(statement);
     for holder in holders {
         holder.await.executed();
     }
 }
 
-fn read_only(w: &World) -> &'static str {
-    match w.engine() {
+fn read_only(fx: &Fixture) -> &'static str {
+    match fx.engine() {
         Engine::Sqlite => "PRAGMA query_only = 1",
         Engine::Postgres | Engine::PgBouncer => "SET default_transaction_read_only = on",
         Engine::Mariadb | Engine::Mysql => "SET SESSION TRANSACTION READ ONLY",
@@ -52,160 +51,163 @@ fn read_only(w: &World) -> &'static str {
 }
 
 /// A setting made through the pooler would stay with the pooler's connection, which is not ours to close.
-fn direct(w: &World) -> Probe {
-    if w.is_on(Engine::PgBouncer) { w.probe().url(w.db().direct_url()) } else { w.probe() }
+fn direct(fx: &Fixture) -> Probe {
+    if fx.is_on(Engine::PgBouncer) { fx.probe().url(fx.db().direct_url()) } else { fx.probe() }
 }
 
-async fn a_connection_that_has_turned_read_only_is_closed(w: World) {
-    let calls =
-        [w.call().doing([w.effect()]), w.call().key("").doing([w.effect()]), Call::to(RESERVE).key("key")];
+async fn a_connection_that_has_turned_read_only_is_closed(fx: Fixture) {
+    let calls = [
+        fx.call().doing([fx.effect()]),
+        fx.call().key("").doing([fx.effect()]),
+        Call::to(RESERVE).key("key"),
+    ];
     for call in calls {
-        let node = direct(&w).pool_size(1).start().await;
-        node.send(&Call::to(READ).doing([sql(read_only(&w))])).await.executed();
+        let node = direct(&fx).pool_size(1).start().await;
+        node.send(&Call::to(READ).doing([sql(read_only(&fx))])).await.executed();
         assert_eq!(node.send(&call).await.refused(Reason::StoreUnavailable).effect(), Effect::None);
         node.send(&call).await.executed();
     }
-    assert_eq!(w.effects().await, 2);
+    assert_eq!(fx.effects().await, 2);
 }
 
-async fn a_read_only_connection_is_closed_though_the_handler_hides_the_error(w: World) {
-    let node = direct(&w).pool_size(1).start().await;
-    node.send(&Call::to(READ).doing([sql(read_only(&w))])).await.executed();
-    let unkeyed = w.call().key("");
-    node.send(&unkeyed.doing([swallow([w.effect()]), fail(Status::internal("oops"))]))
+async fn a_read_only_connection_is_closed_though_the_handler_hides_the_error(fx: Fixture) {
+    let node = direct(&fx).pool_size(1).start().await;
+    node.send(&Call::to(READ).doing([sql(read_only(&fx))])).await.executed();
+    let unkeyed = fx.call().key("");
+    node.send(&unkeyed.doing([swallow([fx.effect()]), fail(Status::internal("oops"))]))
         .await
         .failed(Code::Internal);
-    node.send(&unkeyed.doing([w.effect()])).await.executed();
+    node.send(&unkeyed.doing([fx.effect()])).await.executed();
 }
 
-async fn a_connection_that_cannot_run_our_statements_is_closed(w: World) {
-    let node = w.start().await;
-    on_each_connection(&w, &node, 4, "SET search_path = nowhere").await;
+async fn a_connection_that_cannot_run_our_statements_is_closed(fx: Fixture) {
+    let node = fx.start().await;
+    on_each_connection(&fx, &node, 4, "SET search_path = nowhere").await;
     for _ in 0..4 {
-        node.send(&w.call()).await.refused(Reason::StoreUnavailable);
+        node.send(&fx.call()).await.refused(Reason::StoreUnavailable);
     }
-    node.send(&w.call()).await.executed();
+    node.send(&fx.call()).await.executed();
 }
 
-async fn a_connection_whose_prepared_statements_are_stale_is_closed(w: World) {
-    let node = w.probe().pool_size(1).no_ping().start().await;
-    node.send(&w.call().key("prepares")).await.executed();
-    on_each_connection(&w, &node, 1, "DEALLOCATE ALL").await;
-    node.send(&w.call()).await.refused(Reason::StoreUnavailable);
-    node.send(&w.call()).await.executed();
+async fn a_connection_whose_prepared_statements_are_stale_is_closed(fx: Fixture) {
+    let node = fx.probe().pool_size(1).no_ping().start().await;
+    node.send(&fx.call().key("prepares")).await.executed();
+    on_each_connection(&fx, &node, 1, "DEALLOCATE ALL").await;
+    node.send(&fx.call()).await.refused(Reason::StoreUnavailable);
+    node.send(&fx.call()).await.executed();
 }
 
-async fn a_handlers_ordinary_errors_cost_no_connection(w: World) {
-    let (probe, proxy) = proxied(&w).await;
+async fn a_handlers_ordinary_errors_cost_no_connection(fx: Fixture) {
+    let (probe, proxy) = proxied(&fx).await;
     let node = probe.pool_size(1).start().await;
     let duplicate_row = sql("INSERT INTO counters VALUES (1, 0)");
     for failure in [duplicate_row, fail(Status::not_found("")), fail(Status::unavailable(""))] {
-        node.send(&w.call().doing([failure])).await.unwrap_err();
+        node.send(&fx.call().doing([failure])).await.unwrap_err();
     }
-    node.send(&w.call()).await.executed();
+    node.send(&fx.call()).await.executed();
     assert_eq!(proxy.connects(), 1);
 }
 
-async fn silent_connections_are_closed_and_logged(w: World) {
+async fn silent_connections_are_closed_and_logged(fx: Fixture) {
     let (log, _guard) = Log::capture();
-    let (probe, proxy) = proxied(&w).await;
+    let (probe, proxy) = proxied(&fx).await;
     let node = probe.pool_size(12).start().await;
-    fill_pool(&w, &node, 12).await;
+    fill_pool(&fx, &node, 12).await;
 
     proxy.black_hole();
-    recovers(&node, &w.call().deadline(BRIEF / 2)).await;
+    recovers(&node, &fx.call().deadline(BRIEF / 2)).await;
     assert!(log.lines_with("did not answer").iter().any(|line| line.contains("WARN")));
     // The application's own queries would hang on any that were left.
-    tokio::time::timeout(RECOVERY, fill_pool(&w, &node, 12)).await.expect("the whole pool should be sound");
+    tokio::time::timeout(RECOVERY, fill_pool(&fx, &node, 12)).await.expect("the whole pool should be sound");
 }
 
-async fn silent_connections_are_closed_by_a_pool_that_does_not_ping(w: World) {
-    let (probe, proxy) = proxied(&w).await;
+async fn silent_connections_are_closed_by_a_pool_that_does_not_ping(fx: Fixture) {
+    let (probe, proxy) = proxied(&fx).await;
     let node = probe.pool_size(12).no_ping().start().await;
-    fill_pool(&w, &node, 12).await;
+    fill_pool(&fx, &node, 12).await;
 
     proxy.black_hole();
-    recovers(&node, &w.call()).await;
+    recovers(&node, &fx.call()).await;
 }
 
-async fn the_sweep_outlives_a_silent_connection(w: World) {
-    let forgetful = w.probe().ttl(Duration::from_millis(1)).start().await;
+async fn the_sweep_outlives_a_silent_connection(fx: Fixture) {
+    let forgetful = fx.probe().ttl(Duration::from_millis(1)).start().await;
     for pings in [true, false] {
-        let (probe, proxy) = proxied(&w).await;
+        let (probe, proxy) = proxied(&fx).await;
         let probe = if pings { probe } else { probe.no_ping() };
         let sweeper = probe.pool_size(1).sweep_every(BRIEF).start().await;
         proxy.black_hole();
 
-        forgetful.send(&w.call()).await.executed();
-        eventually("it is swept", async || w.db().count("onceward_records").await == 0).await;
-        soon("the pool has its connection back", sweeper.send(&w.call().key(""))).await.executed();
-        sweeper.runtime().shutdown(PATIENCE).await;
+        forgetful.send(&fx.call()).await.executed();
+        eventually("it is swept", async || fx.db().count("onceward_records").await == 0).await;
+        soon("the pool has its connection back", sweeper.send(&fx.call().key(""))).await.executed();
+        sweeper.runtime().shutdown(MAX_WAIT).await;
     }
 }
 
-async fn the_pool_refills_though_callers_wait_less_than_a_connect_takes(w: World) {
-    let (probe, proxy) = proxied(&w).await;
+async fn the_pool_refills_though_callers_wait_less_than_a_connect_takes(fx: Fixture) {
+    let (probe, proxy) = proxied(&fx).await;
     let node = probe.start().await;
     proxy.delay_connects(Duration::from_millis(600));
     proxy.cut();
-    recovers(&node, &w.call().deadline(Duration::from_millis(500))).await;
+    recovers(&node, &fx.call().deadline(Duration::from_millis(500))).await;
 }
 
-async fn the_pool_refills_though_a_connect_takes_longer_than_a_ping_may(w: World) {
-    let (probe, proxy) = proxied(&w).await;
+async fn the_pool_refills_though_a_connect_takes_longer_than_a_ping_may(fx: Fixture) {
+    let (probe, proxy) = proxied(&fx).await;
     let node = probe.start().await;
     proxy.delay_connects(Duration::from_secs(3));
     proxy.cut();
-    recovers(&node, &w.call().deadline(Duration::from_millis(500))).await;
+    recovers(&node, &fx.call().deadline(Duration::from_millis(500))).await;
 }
 
-async fn connects_that_were_black_holed_do_not_keep_their_places(w: World) {
-    let (probe, proxy) = proxied(&w).await;
+async fn connects_that_were_black_holed_do_not_keep_their_places(fx: Fixture) {
+    let (probe, proxy) = proxied(&fx).await;
     let node = probe.start().await;
     proxy.black_hole_all();
     proxy.cut();
-    let _stuck: Vec<_> = (0..4).map(|key| node.send(&w.call().key([key]))).collect();
+    let _stuck: Vec<_> = (0..4).map(|key| node.send(&fx.call().key([key]))).collect();
     eventually("each has begun to connect", async || proxy.connects() >= 5).await;
 
     proxy.resume();
-    recovers(&node, &w.call()).await;
+    recovers(&node, &fx.call()).await;
 }
 
 /// bb8 tries to connect after 0.4 s, and doubles that pause: its try after 12.4 s is followed by one at 25.2 s.
-async fn a_long_outage_is_not_followed_by_a_long_wait(w: World) {
-    let (probe, proxy) = proxied(&w).await;
+async fn a_long_outage_is_not_followed_by_a_long_wait(fx: Fixture) {
+    let (probe, proxy) = proxied(&fx).await;
     let node = probe.pool_size(1).start().await;
     proxy.go_down();
-    node.send(&w.call().deadline(BRIEF)).await.unwrap_err();
+    node.send(&fx.call().deadline(BRIEF)).await.unwrap_err();
     tokio::time::sleep(Duration::from_secs(12)).await;
 
     proxy.resume();
-    recovers(&node, &w.call()).await;
+    recovers(&node, &fx.call()).await;
 }
 
-async fn a_busy_pool_is_not_taken_for_a_silent_one(w: World) {
-    let (probe, proxy) = proxied(&w).await;
+async fn a_busy_pool_is_not_taken_for_a_silent_one(fx: Fixture) {
+    let (probe, proxy) = proxied(&fx).await;
     let node = probe.pool_size(1).start().await;
     let hog = node.send(&Call::to(READ).doing([mark("hog"), sleep(Duration::from_secs(3))]));
-    w.board.reached("hog").await;
-    node.send(&w.call()).await.executed();
+    fx.points.reached("hog").await;
+    node.send(&fx.call()).await.executed();
     hog.await.executed();
     assert_eq!(proxy.connects(), 1);
 }
 
 /// Such a read is outside any transaction, where no timeout of ours is set.
-async fn a_replay_that_gives_up_on_a_lock_leaves_no_backend(w: World) {
-    let node = w.start().await;
-    node.send(&w.call()).await.executed();
-    let mut maintenance = w.db().connect().await;
+async fn a_replay_that_gives_up_on_a_lock_leaves_no_backend(fx: Fixture) {
+    let node = fx.start().await;
+    node.send(&fx.call()).await.executed();
+    let mut maintenance = fx.db().connect().await;
     maintenance.execute("BEGIN; LOCK onceward_records").await.unwrap();
-    node.send(&w.call()).await.refused(Reason::StoreUnavailable);
+    node.send(&fx.call()).await.refused(Reason::StoreUnavailable);
     let waiting = "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
-    eventually("the read is cancelled", async || w.db().count(waiting).await == 0).await;
+    eventually("the read is cancelled", async || fx.db().count(waiting).await == 0).await;
 }
 
-async fn an_outage_of_the_database_spares_the_other_stores(w: World) {
-    let (probe, proxy) = proxied(&w).await;
+async fn an_outage_of_the_database_spares_the_other_stores(fx: Fixture) {
+    let (probe, proxy) = proxied(&fx).await;
     let (chosen, call) = (MemoryStore::default(), Call::to(RESERVE).key("key"));
     let store = chosen.clone();
     let probe =

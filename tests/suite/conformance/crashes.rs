@@ -1,6 +1,6 @@
 //! A server that is killed or frozen halfway through a call.
 
-use super::prelude::*;
+use crate::support::prelude::*;
 
 on_every_engine!(a_killed_transaction_leaves_both_or_neither);
 on_database_servers!(a_frozen_transaction_loses_its_locks_at_the_methods_timeout);
@@ -8,56 +8,56 @@ reserving_durably!(a_killed_reservation_blocks_its_key_for_a_lease_at_most);
 with_steps!(each_step_commits_once_wherever_the_kill_falls);
 
 /// Has a new process run `call`, and kills it at the gate `point`.
-async fn kill_at(w: &World, point: &str, call: &Call) {
-    let child = w.probe().spawn().await;
+async fn kill_at(fx: &Fixture, point: &str, call: &Call) {
+    let child = fx.probe().spawn().await;
     let pending = child.send(call);
-    w.board.reached(point).await;
+    fx.points.reached(point).await;
     child.kill();
     pending.await.unwrap_err();
 }
 
-async fn a_killed_transaction_leaves_both_or_neither(w: World) {
-    let call = w.call().doing([w.effect()]);
-    kill_at(&w, "g", &call.doing([w.effect(), gate("g")])).await;
-    assert_eq!((w.effects().await, w.db().count("onceward_records").await), (0, 0));
+async fn a_killed_transaction_leaves_both_or_neither(fx: Fixture) {
+    let call = fx.call().doing([fx.effect()]);
+    kill_at(&fx, "g", &call.doing([fx.effect(), gate("g")])).await;
+    assert_eq!((fx.effects().await, fx.db().count("onceward_records").await), (0, 0));
 
-    let child = w.probe().spawn().await;
+    let child = fx.probe().spawn().await;
     let first = soon("the key is free", child.send(&call)).await.executed();
     child.kill();
-    assert_eq!(w.probe().spawn().await.send(&call).await.replayed(), first);
-    assert_eq!(w.effects().await, 1);
+    assert_eq!(fx.probe().spawn().await.send(&call).await.replayed(), first);
+    assert_eq!(fx.effects().await, 1);
 }
 
-async fn a_frozen_transaction_loses_its_locks_at_the_methods_timeout(w: World) {
-    let (child, node) = (w.probe().timeout(BRIEF).spawn().await, w.start().await);
-    let frozen = child.send(&w.call().doing([bump(1), write("frozen"), gate("g")]));
-    w.board.reached("g").await;
+async fn a_frozen_transaction_loses_its_locks_at_the_methods_timeout(fx: Fixture) {
+    let (child, node) = (fx.probe().timeout(BRIEF).spawn().await, fx.start().await);
+    let frozen = child.send(&fx.call().doing([bump(1), write("frozen"), gate("g")]));
+    fx.points.reached("g").await;
     child.freeze();
 
-    let retry = w.call().doing([bump(1), write("retry")]);
+    let retry = fx.call().doing([bump(1), write("retry")]);
     let reply = soon("the database ends the frozen transaction", node.send(&retry)).await.executed();
-    w.board.open("g");
+    fx.points.open("g");
     child.thaw();
     frozen.await.refused(Reason::Timeout);
     assert_eq!(retry_past(&[Reason::Timeout], &child, &retry).await.replayed(), reply);
-    assert_eq!(w.db().effects().await, ["retry"]);
+    assert_eq!(fx.db().effects().await, ["retry"]);
 }
 
-async fn a_killed_reservation_blocks_its_key_for_a_lease_at_most(w: World) {
-    let node = w.start().await;
+async fn a_killed_reservation_blocks_its_key_for_a_lease_at_most(fx: Fixture) {
+    let node = fx.start().await;
     let call = Call::to(RESERVE_BRIEF).key("key").doing([remote("pay")]);
-    kill_at(&w, "g", &call.doing([remote("pay"), gate("g")])).await;
+    kill_at(&fx, "g", &call.doing([remote("pay"), gate("g")])).await;
     let killed = Instant::now();
     let state = record(&node, &call).await.unwrap().state;
     assert!(matches!(state, State::Reserved { lease_left } if lease_left <= LEASE), "{state:?}");
 
     let reply = retry(&node, &call).await.executed();
     assert!(killed.elapsed() < LEASE + SLACK);
-    assert_eq!(w.board.remote_keys("pay"), reply.notes);
-    assert_eq!(w.probe().spawn().await.send(&call).await.replayed(), reply);
+    assert_eq!(fx.points.remote_keys("pay"), reply.notes);
+    assert_eq!(fx.probe().spawn().await.send(&call).await.replayed(), reply);
 }
 
-async fn each_step_commits_once_wherever_the_kill_falls(w: World) {
+async fn each_step_commits_once_wherever_the_kill_falls(fx: Fixture) {
     const POINTS: [&str; 6] = ["reserved", "holding", "held", "charged", "ordering", "ordered"];
     let checkout = |key: &str, stop: bool| {
         let at = |point: &str| if stop && point == key { gate(point) } else { mark("passed") };
@@ -71,18 +71,18 @@ async fn each_step_commits_once_wherever_the_kill_falls(w: World) {
             at("ordered"),
         ])
     };
-    let node = w.start().await;
+    let node = fx.start().await;
     for point in POINTS {
-        kill_at(&w, point, &checkout(point, true)).await;
+        kill_at(&fx, point, &checkout(point, true)).await;
     }
     let killed = Instant::now();
     for point in POINTS {
         retry(&node, &checkout(point, false)).await.executed();
-        assert_eq!(w.board.remote_keys(point).len(), 1, "{point}");
+        assert_eq!(fx.points.remote_keys(point).len(), 1, "{point}");
     }
     assert!(killed.elapsed() < LEASE + SLACK);
 
     let mut expected = POINTS.map(|point| [format!("{point} hold"), format!("{point} order")]).concat();
     expected.sort();
-    assert_eq!(w.db().effects().await, expected);
+    assert_eq!(fx.db().effects().await, expected);
 }

@@ -10,7 +10,7 @@ use onceward::{
 use onceward_test_protos::fingerprint::{Decision, reviews_server::Reviews};
 use tonic::{Request, Response};
 
-use super::prelude::*;
+use crate::support::prelude::*;
 
 type Steps = Reservation<SqliteConnection>;
 

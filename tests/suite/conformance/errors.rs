@@ -3,7 +3,7 @@
 use tonic::metadata::MetadataMap;
 use tonic_types::StatusExt;
 
-use super::prelude::*;
+use crate::support::prelude::*;
 
 everywhere!(
     no_error_is_stored_by_default,
@@ -42,9 +42,9 @@ fn assert_intact(status: &Status) {
     assert_eq!(status.metadata().get("x-why").unwrap(), "because");
 }
 
-async fn no_error_is_stored_by_default(w: World) {
-    let node = w.start().await;
-    let call = w.call();
+async fn no_error_is_stored_by_default(fx: Fixture) {
+    let node = fx.start().await;
+    let call = fx.call();
     for error in every_error() {
         assert_intact(&node.send(&call.doing([fail(error.clone())])).await.failed(error.code()));
     }
@@ -52,11 +52,11 @@ async fn no_error_is_stored_by_default(w: World) {
     assert_eq!(node.send(&call).await.replayed(), first);
 }
 
-async fn record_errors_stores_the_client_faults_and_no_others(w: World) {
-    let node = w.start().await;
+async fn record_errors_stores_the_client_faults_and_no_others(fx: Fixture) {
+    let node = fx.start().await;
     for error in every_error() {
-        let (code, call) = (error.code(), w.strict_call().key(format!("{:?}", error.code())));
-        assert_intact(&node.send(&call.doing([w.effect(), fail(error)])).await.failed(code));
+        let (code, call) = (error.code(), fx.strict_call().key(format!("{:?}", error.code())));
+        assert_intact(&node.send(&call.doing([fx.effect(), fail(error)])).await.failed(code));
         if CLIENT_FAULTS.contains(&code) {
             assert_intact(&node.send(&call).await.replayed_error(code));
             node.send(&call.amount(1)).await.refused(Reason::KeyReused);
@@ -64,15 +64,15 @@ async fn record_errors_stores_the_client_faults_and_no_others(w: World) {
             node.send(&call).await.executed();
         }
     }
-    assert_eq!(w.board.runs(), 16 + 9);
-    if w.mode == Mode::Transactional {
-        assert_eq!(w.effects().await, 0, "the writes are undone, whether or not the error is stored");
+    assert_eq!(fx.points.runs(), 16 + 9);
+    if fx.mode == Mode::Transactional {
+        assert_eq!(fx.effects().await, 0, "the writes are undone, whether or not the error is stored");
     }
 }
 
-async fn a_panic_is_internal_and_the_server_goes_on(w: World) {
-    let node = w.start().await;
-    for call in [w.strict_call(), w.call().key("")] {
+async fn a_panic_is_internal_and_the_server_goes_on(fx: Fixture) {
+    let node = fx.start().await;
+    for call in [fx.strict_call(), fx.call().key("")] {
         let refusal = node.send(&call.doing([panic("a secret")])).await.refused(Reason::HandlerFailed);
         assert!(!refusal.to_string().contains("secret"));
         assert_eq!(refusal.effect(), Effect::Unknown);
@@ -80,22 +80,22 @@ async fn a_panic_is_internal_and_the_server_goes_on(w: World) {
     }
 }
 
-async fn a_downstream_refusal_is_passed_on_as_the_handlers_own_error(w: World) {
-    let downstream = Probe::without_database().board(&w.board).start().await;
+async fn a_downstream_refusal_is_passed_on_as_the_handlers_own_error(fx: Fixture) {
+    let downstream = Probe::without_database().sync_points(&fx.points).start().await;
     let busy = Call::to(RESERVE).key("busy").doing([gate("busy")]);
     let _running = downstream.send(&busy);
-    w.board.reached("busy").await;
+    fx.points.reached("busy").await;
     let mut theirs = downstream.send(&busy).await.unwrap_err();
     refusal(&theirs, Reason::InFlight);
     theirs.metadata_mut().insert(REPLAYED, "true".parse().unwrap());
 
-    let ours = w.start().await.send(&w.call().doing([fail(theirs)])).await.failed(Code::Aborted);
+    let ours = fx.start().await.send(&fx.call().doing([fail(theirs)])).await.failed(Code::Aborted);
     assert!(ours.get_details_retry_info().is_none() && ours.metadata().get(PUSHBACK).is_none());
 }
 
-async fn the_databases_words_never_reach_the_caller(w: World) {
-    let node = w.start().await;
-    for call in [w.strict_call(), Call::to(READ)] {
+async fn the_databases_words_never_reach_the_caller(fx: Fixture) {
+    let node = fx.start().await;
+    for call in [fx.strict_call(), Call::to(READ)] {
         let status = node.send(&call.doing([sql("SELECT 1 FROM secret_table")])).await.unwrap_err();
         refusal(&status, Reason::HandlerFailed);
         assert!(!format!("{status:?}").contains("secret_table"));
@@ -104,44 +104,44 @@ async fn the_databases_words_never_reach_the_caller(w: World) {
 }
 
 /// Were the error recorded in a second transaction, a waiting duplicate could commit the effect first.
-async fn a_recorded_error_and_its_duplicates_agree(w: World) {
-    let (node, replica) = (w.start().await, w.start().await);
-    let call = w.strict_call().doing([write("rival")]);
+async fn a_recorded_error_and_its_duplicates_agree(fx: Fixture) {
+    let (node, replica) = (fx.start().await, fx.start().await);
+    let call = fx.strict_call().doing([write("rival")]);
     let failing =
         [write("first"), gate("g"), swallow([sql("SELECT 1 FROM nowhere")]), fail(Status::not_found(""))];
     let first = node.send(&call.doing(failing));
-    w.board.reached("g").await;
+    fx.points.reached("g").await;
     let duplicates = [replica.send(&call), node.send(&call)];
     in_flight(&replica, 1).await;
-    w.blocked(1).await;
+    fx.blocked(1).await;
 
-    w.board.open("g");
+    fx.points.open("g");
     first.await.failed(Code::NotFound);
     for duplicate in duplicates {
         duplicate.await.replayed_error(Code::NotFound);
     }
-    assert_eq!((w.board.runs(), w.effects().await), (1, 0));
+    assert_eq!((fx.points.runs(), fx.effects().await), (1, 0));
 }
 
-async fn a_downstream_refusal_is_never_recorded(w: World) {
+async fn a_downstream_refusal_is_never_recorded(fx: Fixture) {
     let details = tonic_types::ErrorDetails::with_error_info("IN_FLIGHT", "onceward", []);
     let in_flight = Status::with_error_details(Code::AlreadyExists, "still running", details);
-    let (node, call) = (w.start().await, w.strict_call());
+    let (node, call) = (fx.start().await, fx.strict_call());
     node.send(&call.doing([fail(in_flight)])).await.failed(Code::AlreadyExists);
-    if w.mode != Mode::Transactional {
+    if fx.mode != Mode::Transactional {
         node.send(&call.clone().amount(1)).await.refused(Reason::KeyReused);
     }
     node.send(&call).await.executed();
 }
 
-async fn an_error_with_the_code_ok_is_a_failure(w: World) {
-    let node = w.start().await;
-    node.send(&w.call().doing([fail(Status::ok("fine"))])).await.refused(Reason::HandlerFailed);
+async fn an_error_with_the_code_ok_is_a_failure(fx: Fixture) {
+    let node = fx.start().await;
+    node.send(&fx.call().doing([fail(Status::ok("fine"))])).await.refused(Reason::HandlerFailed);
 }
 
-async fn a_client_fault_that_quotes_prost_is_not_taken_for_tonics(w: World) {
+async fn a_client_fault_that_quotes_prost_is_not_taken_for_tonics(fx: Fixture) {
     let undecodable = <Command as prost::Message>::decode(&[0xff][..]).unwrap_err();
-    let (node, call) = (w.start().await, w.strict_call());
+    let (node, call) = (fx.start().await, fx.strict_call());
     let error = fail(Status::invalid_argument(undecodable.to_string()));
     node.send(&call.doing([error])).await.failed(Code::InvalidArgument);
     node.send(&call).await.replayed_error(Code::InvalidArgument);

@@ -1,6 +1,6 @@
 //! Which calls count as the same call.
 
-use super::prelude::*;
+use crate::support::prelude::*;
 
 everywhere!(
     keys_are_compared_exactly,
@@ -15,17 +15,17 @@ in_every_mode!(
     a_request_that_does_not_decode_changes_nothing,
 );
 on_every_engine!(without_a_fingerprint_any_request_replays, operators_can_read_a_row);
-places!([sqlite postgres] map_order_never_counts_and_any_change_does);
+run_on!([sqlite postgres] map_order_never_counts_and_any_change_does);
 
-async fn keys_are_compared_exactly(w: World) {
-    let node = w.start().await;
+async fn keys_are_compared_exactly(fx: Fixture) {
+    let node = fx.start().await;
     let texts =
         ["abc", "ABC", "abc ", " abc", "ábc", "a\u{301}bc", "abc\0", "abc\0d", r"abc\x00", "\0", "🔑"];
     let mut keys: Vec<Vec<u8>> =
         texts.into_iter().chain(["'); DROP TABLE effects; --", "$1 ? %s {}"]).map(Into::into).collect();
     keys.extend([vec![0xff; 255], vec![0xff; 254], [&[0xff; 254][..], &[0xfe]].concat()]);
 
-    let calls: Vec<_> = keys.iter().map(|key| w.call().key(key).doing([w.effect()])).collect();
+    let calls: Vec<_> = keys.iter().map(|key| fx.call().key(key).doing([fx.effect()])).collect();
     let mut replies = Vec::new();
     for call in &calls {
         replies.push(node.send(call).await.executed());
@@ -33,19 +33,19 @@ async fn keys_are_compared_exactly(w: World) {
     for (call, first) in calls.iter().zip(replies) {
         assert_eq!(node.send(call).await.replayed(), first);
     }
-    assert_eq!(w.effects().await, keys.len());
+    assert_eq!(fx.effects().await, keys.len());
 }
 
-async fn tenants_and_methods_never_share_a_record(w: World) {
-    let node = w.start().await;
+async fn tenants_and_methods_never_share_a_record(fx: Fixture) {
+    let node = fx.start().await;
     let calls = [
-        w.call(),
-        w.strict_call(),
-        w.call().tenant("ACME"),
-        w.call().tenant("o'brien\\"),
-        w.call().tenant(&"t".repeat(255)),
-        w.call().tenant("a").key("bc"),
-        w.call().tenant("ab").key("c"),
+        fx.call(),
+        fx.strict_call(),
+        fx.call().tenant("ACME"),
+        fx.call().tenant("o'brien\\"),
+        fx.call().tenant(&"t".repeat(255)),
+        fx.call().tenant("a").key("bc"),
+        fx.call().tenant("ab").key("c"),
     ];
     let mut replies = Vec::new();
     for call in &calls {
@@ -57,60 +57,60 @@ async fn tenants_and_methods_never_share_a_record(w: World) {
     }
 }
 
-async fn a_key_reused_with_another_request_is_refused(w: World) {
-    let node = w.start().await;
-    let call = w.call().amount(5).doing([w.effect()]);
+async fn a_key_reused_with_another_request_is_refused(fx: Fixture) {
+    let node = fx.start().await;
+    let call = fx.call().amount(5).doing([fx.effect()]);
     let first = node.send(&call).await.executed();
 
     assert_eq!(node.send(&call.clone().amount(6)).await.refused(Reason::KeyReused).effect(), Effect::None);
     assert_eq!(node.send(&call).await.replayed(), first);
-    assert_eq!((w.board.runs(), w.effects().await), (1, 1));
+    assert_eq!((fx.points.runs(), fx.effects().await), (1, 1));
 }
 
-async fn the_key_may_come_from_the_field_or_from_metadata(w: World) {
-    let node = w.start().await;
-    let in_field = w.strict_call();
+async fn the_key_may_come_from_the_field_or_from_metadata(fx: Fixture) {
+    let node = fx.start().await;
+    let in_field = fx.strict_call();
     let in_both = in_field.clone().header("idempotency-key", "key");
     let first = node.send(&in_both.clone().key("")).await.executed();
     assert_eq!(node.send(&in_field).await.replayed(), first);
     assert_eq!(node.send(&in_both).await.replayed(), first);
 }
 
-async fn a_bad_or_missing_key_is_refused_and_changes_nothing(w: World) {
-    let node = w.start().await;
-    let (unkeyed, long) = (w.call().key(""), "k".repeat(256));
+async fn a_bad_or_missing_key_is_refused_and_changes_nothing(fx: Fixture) {
+    let node = fx.start().await;
+    let (unkeyed, long) = (fx.call().key(""), "k".repeat(256));
     for (call, reason) in [
-        (w.call().key(&long), Reason::KeyInvalid),
+        (fx.call().key(&long), Reason::KeyInvalid),
         (unkeyed.clone().header("idempotency-key", &long), Reason::KeyInvalid),
-        (w.call().header("idempotency-key", "other"), Reason::KeyInvalid),
+        (fx.call().header("idempotency-key", "other"), Reason::KeyInvalid),
         (unkeyed.header("idempotency-key", "key").header("idempotency-key", "other"), Reason::KeyInvalid),
-        (w.strict_call().key(""), Reason::KeyRequired),
+        (fx.strict_call().key(""), Reason::KeyRequired),
     ] {
         assert_eq!(node.send(&call).await.refused(reason).effect(), Effect::None);
     }
-    assert_eq!(w.board.runs(), 0);
-    node.send(&w.call()).await.executed();
+    assert_eq!(fx.points.runs(), 0);
+    node.send(&fx.call()).await.executed();
 }
 
-async fn a_keyed_call_needs_a_tenant(w: World) {
-    let node = w.start().await;
-    let mut anonymous = w.call();
+async fn a_keyed_call_needs_a_tenant(fx: Fixture) {
+    let node = fx.start().await;
+    let mut anonymous = fx.call();
     anonymous.metadata.clear();
-    for call in [&anonymous, &w.call().tenant(""), &w.call().tenant(&"t".repeat(256))] {
+    for call in [&anonymous, &fx.call().tenant(""), &fx.call().tenant(&"t".repeat(256))] {
         assert_eq!(node.send(call).await.refused(Reason::TenantRequired).effect(), Effect::None);
     }
-    assert_eq!(w.board.runs(), 0);
+    assert_eq!(fx.points.runs(), 0);
     node.send(&anonymous.key("")).await.executed();
 }
 
-async fn a_single_tenant_shares_all_keys(w: World) {
-    let node = w.probe().single_tenant().start().await;
-    let first = node.send(&w.call().tenant("")).await.executed();
-    assert_eq!(node.send(&w.call().tenant("other")).await.replayed(), first);
-    assert!(record(&node, &w.call()).await.is_some());
+async fn a_single_tenant_shares_all_keys(fx: Fixture) {
+    let node = fx.probe().single_tenant().start().await;
+    let first = node.send(&fx.call().tenant("")).await.executed();
+    assert_eq!(node.send(&fx.call().tenant("other")).await.replayed(), first);
+    assert!(record(&node, &fx.call()).await.is_some());
 }
 
-async fn a_request_that_does_not_decode_changes_nothing(w: World) {
+async fn a_request_that_does_not_decode_changes_nothing(fx: Fixture) {
     #[derive(prost::Message)]
     struct Mistyped {
         #[prost(string, tag = "1")]
@@ -119,22 +119,22 @@ async fn a_request_that_does_not_decode_changes_nothing(w: World) {
         amount: String,
     }
 
-    let node = w.start().await;
+    let node = fx.start().await;
     let mistyped = Mistyped { request_id: "key".into(), amount: "five".into() };
-    node.exchange::<_, Reply>(&w.call(), mistyped).await.failed(Code::Internal);
-    assert_eq!(w.board.runs(), 0);
-    node.send(&w.call()).await.executed();
+    node.exchange::<_, Reply>(&fx.call(), mistyped).await.failed(Code::Internal);
+    assert_eq!(fx.points.runs(), 0);
+    node.send(&fx.call()).await.executed();
 }
 
-async fn without_a_fingerprint_any_request_replays(w: World) {
-    let node = w.start().await;
+async fn without_a_fingerprint_any_request_replays(fx: Fixture) {
+    let node = fx.start().await;
     let call = Call::to(TRANSACT_LOOSE).key("key");
     let first = node.send(&call.clone().amount(5)).await.executed();
     assert_eq!(node.send(&call.amount(6)).await.replayed(), first);
 }
 
-async fn operators_can_read_a_row(w: World) {
-    w.start().await.send(&w.call().key("order-7")).await.executed();
+async fn operators_can_read_a_row(fx: Fixture) {
+    fx.start().await.send(&fx.call().key("order-7")).await.executed();
     let columns = [
         ("tenant", TENANT),
         ("method", "probe.v1.Local.Transact"),
@@ -142,7 +142,7 @@ async fn operators_can_read_a_row(w: World) {
         ("state", "completed"),
     ];
     for (column, value) in columns {
-        assert_eq!(w.db().texts(&format!("SELECT {column} AS v FROM onceward_records")).await, [value]);
+        assert_eq!(fx.db().texts(&format!("SELECT {column} AS v FROM onceward_records")).await, [value]);
     }
 }
 
@@ -166,11 +166,11 @@ struct Entry {
     value: Option<String>,
 }
 
-async fn map_order_never_counts_and_any_change_does(w: World) {
-    let node = w.start().await;
+async fn map_order_never_counts_and_any_change_does(fx: Fixture) {
+    let node = fx.start().await;
     let mut rng = fastrand::Rng::with_seed(7);
     for case in 0..40 {
-        let call = w.call().header("idempotency-key", &case.to_string());
+        let call = fx.call().header("idempotency-key", &case.to_string());
         let send = async |request: &Foreign| node.exchange::<_, Reply>(&call, request.clone()).await;
         let labels = (0..rng.usize(2..8)).map(|index| Entry {
             key: "k".repeat(index),

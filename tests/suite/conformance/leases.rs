@@ -1,27 +1,27 @@
 //! A live owner keeps its key, and a stale one can do nothing with it.
 
-use super::prelude::*;
+use crate::support::prelude::*;
 
 reserving!(
     a_handler_that_runs_for_ten_leases_is_never_taken_over,
     a_stale_owner_cannot_end_its_successors_reservation
 );
 reserving_durably!(an_owner_frozen_past_its_lease_is_taken_over);
-places!([postgres_reserve pgbouncer_reserve mariadb_reserve mysql_reserve] a_lease_is_renewed_during_a_long_step, an_owner_frozen_inside_a_step_is_taken_over);
-places!([mariadb_reserve mysql_reserve] a_takeover_waits_for_a_step_whose_commit_is_on_its_way);
+run_on!([postgres_reserve pgbouncer_reserve mariadb_reserve mysql_reserve] a_lease_is_renewed_during_a_long_step, an_owner_frozen_inside_a_step_is_taken_over);
+run_on!([mariadb_reserve mysql_reserve] a_takeover_waits_for_a_step_whose_commit_is_on_its_way);
 with_steps!(a_stale_owner_cannot_commit_a_step);
-places!([sqlite_reserve memory_reserve] an_owner_that_finds_its_key_gone_stops_its_handler);
+run_on!([sqlite_reserve memory_reserve] an_owner_that_finds_its_key_gone_stops_its_handler);
 
-async fn a_handler_that_runs_for_ten_leases_is_never_taken_over(w: World) {
-    let (node, rival) = (w.probe().pool_size(2).start().await, w.start().await);
+async fn a_handler_that_runs_for_ten_leases_is_never_taken_over(fx: Fixture) {
+    let (node, rival) = (fx.probe().pool_size(2).start().await, fx.start().await);
     let call = Call::to(RESERVE_BRIEF).key("key");
     let owner = node.send(&call.doing([gate("g")]));
-    w.board.reached("g").await;
+    fx.points.reached("g").await;
 
     let mut crowd = Vec::new();
-    if let Home::Sql(..) = w.home {
+    if let Backend::Sql(..) = fx.backend {
         crowd.extend([(); 2].map(|()| node.send(&Call::to(READ).doing([gate("pool")]))));
-        w.board.reached_by("pool", 2).await;
+        fx.points.reached_by("pool", 2).await;
         // No reservations: they would leave the queue after a quarter of their time.
         let methods = [TRANSACT, READ].into_iter().cycle();
         crowd.extend(
@@ -35,9 +35,9 @@ async fn a_handler_that_runs_for_ten_leases_is_never_taken_over(w: World) {
     }
     assert!(!crowd.iter().any(Pending::is_answered), "the pool was busy throughout");
 
-    w.board.open("g");
+    fx.points.open("g");
     assert_eq!(owner.await.executed(), rival.send(&call).await.replayed());
-    w.board.open("pool");
+    fx.points.open("pool");
     for answer in crowd {
         answer.await.executed();
     }
@@ -49,53 +49,53 @@ fn endings() -> [Action; 3] {
 }
 
 /// The owner's own clock says that its lease is good, so only the token can stop it.
-async fn a_stale_owner_cannot_end_its_successors_reservation(w: World) {
-    let node = w.start().await;
+async fn a_stale_owner_cannot_end_its_successors_reservation(fx: Fixture) {
+    let node = fx.start().await;
     for (index, ending) in endings().into_iter().enumerate() {
         let (old, new) = (format!("old {index}"), format!("new {index}"));
-        let call = w.call().key(&old);
+        let call = fx.call().key(&old);
         let stale = node.send(&call.doing([gate(&old), ending]));
-        w.board.reached(&old).await;
+        fx.points.reached(&old).await;
         assert!(forget(&node, &call).await);
         let successor = node.send(&call.doing([gate(&new)]));
-        w.board.reached(&new).await;
+        fx.points.reached(&new).await;
 
-        w.board.open(&old);
+        fx.points.open(&old);
         let status = stale.await.unwrap_err();
         if index == 0 {
             assert_eq!(refusal(&status, Reason::LeaseLost).effect(), Effect::Unknown);
         }
         node.send(&call).await.refused(Reason::InFlight);
-        w.board.open(&new);
+        fx.points.open(&new);
         assert_eq!(successor.await.executed(), node.send(&call).await.replayed());
     }
 }
 
-async fn a_stale_owner_cannot_commit_a_step(w: World) {
-    let node = w.start().await;
+async fn a_stale_owner_cannot_commit_a_step(fx: Fixture) {
+    let node = fx.start().await;
     let call = Call::to(STEPS).key("key");
     let stale = node.send(&call.doing([gate("old"), step("s", [write("old")])]));
-    w.board.reached("old").await;
+    fx.points.reached("old").await;
     // As if the database's clock had jumped.
-    w.db().execute("UPDATE onceward_records SET lease_until = 0").await;
+    fx.db().execute("UPDATE onceward_records SET lease_until = 0").await;
     let successor = node.send(&call.doing([gate("new"), step("s", [write("new")])]));
-    w.board.reached("new").await;
+    fx.points.reached("new").await;
 
-    w.board.open("old");
+    fx.points.open("old");
     stale.await.refused(Reason::LeaseLost);
-    w.board.open("new");
+    fx.points.open("new");
     successor.await.executed();
-    assert_eq!(w.db().effects().await, ["new"]);
+    assert_eq!(fx.db().effects().await, ["new"]);
 }
 
-async fn an_owner_that_finds_its_key_gone_stops_its_handler(w: World) {
-    let node = w.start().await;
+async fn an_owner_that_finds_its_key_gone_stops_its_handler(fx: Fixture) {
+    let node = fx.start().await;
     let call = Call::to(RESERVE_BRIEF).key("key").doing([gate("g")]);
     let owner = node.send(&call);
-    w.board.reached("g").await;
+    fx.points.reached("g").await;
     assert!(forget(&node, &call).await);
     soon("it notices", owner).await.refused(Reason::LeaseLost);
-    w.board.deserted("g").await;
+    fx.points.no_waiters("g").await;
 }
 
 /// Waits until the lease of `call`'s key has lapsed.
@@ -103,17 +103,17 @@ async fn lapsed(node: &Node, call: &Call) {
     eventually("the lease lapses", async || record(node, call).await.unwrap().state.is_vacant()).await;
 }
 
-async fn an_owner_frozen_past_its_lease_is_taken_over(w: World) {
-    let (child, node) = (w.probe().spawn().await, w.start().await);
+async fn an_owner_frozen_past_its_lease_is_taken_over(fx: Fixture) {
+    let (child, node) = (fx.probe().spawn().await, fx.start().await);
     let mut calls: Vec<_> = endings().into_iter().map(|ending| (RESERVE_BRIEF, ending)).collect();
-    calls.extend(matches!(w.home, Home::Sql(..)).then(|| (STEPS_BRIEF, step("s", [write("stale")]))));
+    calls.extend(matches!(fx.backend, Backend::Sql(..)).then(|| (STEPS_BRIEF, step("s", [write("stale")]))));
     let calls = calls.into_iter().enumerate();
     let calls: Vec<_> = calls
         .map(|(key, (method, ending))| Call::to(method).key(key.to_string()).doing([gate("old"), ending]))
         .collect();
     let stale: Vec<_> = calls.iter().map(|call| child.send(call)).collect();
-    w.board.reached_by("old", calls.len()).await;
-    w.freeze(&child).await;
+    fx.points.reached_by("old", calls.len()).await;
+    fx.freeze(&child).await;
 
     let mut replies = Vec::new();
     for call in &calls {
@@ -121,59 +121,59 @@ async fn an_owner_frozen_past_its_lease_is_taken_over(w: World) {
         node.send(&call.clone().amount(1)).await.refused(Reason::KeyReused);
         replies.push(node.send(&call.doing([])).await.executed());
     }
-    w.board.open("old");
+    fx.points.open("old");
     child.thaw();
     for ((call, stale), reply) in calls.iter().zip(stale).zip(replies) {
         assert_eq!(stale.await.refused(Reason::LeaseLost).effect(), Effect::Unknown);
         assert_eq!(child.send(call).await.replayed(), reply);
     }
-    assert_eq!(w.board.visits("completing"), 0, "a handler goes no further once its lease has run out");
-    if let Home::Sql(..) = w.home {
-        assert_eq!(w.db().count("effects").await, 0);
+    assert_eq!(fx.points.visits("completing"), 0, "a handler goes no further once its lease has run out");
+    if let Backend::Sql(..) = fx.backend {
+        assert_eq!(fx.db().count("effects").await, 0);
     }
 }
 
-async fn an_owner_frozen_inside_a_step_is_taken_over(w: World) {
-    let (child, node) = (w.probe().spawn().await, w.start().await);
+async fn an_owner_frozen_inside_a_step_is_taken_over(fx: Fixture) {
+    let (child, node) = (fx.probe().spawn().await, fx.start().await);
     let call = Call::to(STEPS_BRIEF).key("key");
     let stale = child.send(&call.doing([step("s", [bump(1), write("old"), gate("g")])]));
-    w.board.reached("g").await;
-    w.freeze(&child).await;
+    fx.points.reached("g").await;
+    fx.freeze(&child).await;
 
     // The successor needs the row that the frozen step has locked.
     let successor = call.doing([step("s", [bump(1), write("new")])]);
     let reply = retry(&node, &successor).await.executed();
-    w.board.open("g");
+    fx.points.open("g");
     child.thaw();
     stale.await.refused(Reason::LeaseLost);
     assert_eq!(child.send(&call).await.replayed(), reply);
-    assert_eq!(w.db().effects().await, ["new"]);
+    assert_eq!(fx.db().effects().await, ["new"]);
 }
 
-async fn a_lease_is_renewed_during_a_long_step(w: World) {
-    let node = w.probe().pool_size(1).start().await;
+async fn a_lease_is_renewed_during_a_long_step(fx: Fixture) {
+    let node = fx.probe().pool_size(1).start().await;
     let work: Vec<_> = (0..20).flat_map(|_| [bump(1), sleep(LEASE / 10)]).collect();
     node.send(&Call::to(STEPS_BRIEF).key("key").doing([step("s", work)])).await.executed();
-    assert_eq!(w.db().number("SELECT n AS v FROM counters WHERE id = 1").await, 20);
+    assert_eq!(fx.db().number("SELECT n AS v FROM counters WHERE id = 1").await, 20);
 }
 
 /// The step has checked its token, and its result is not yet there for a successor to see.
-async fn a_takeover_waits_for_a_step_whose_commit_is_on_its_way(w: World) {
-    let (probe, proxy) = w.proxied().await;
-    let (node, replica) = (probe.start().await, w.start().await);
+async fn a_takeover_waits_for_a_step_whose_commit_is_on_its_way(fx: Fixture) {
+    let (probe, proxy) = fx.proxied().await;
+    let (node, replica) = (probe.start().await, fx.start().await);
     let call = Call::to(STEPS).key("key");
     let stale = node.send(&call.doing([gate("begin"), step("s", [write("old")]), gate("end")]));
-    w.board.reached("begin").await;
-    w.db().execute("UPDATE onceward_records SET lease_until = 0").await;
+    fx.points.reached("begin").await;
+    fx.db().execute("UPDATE onceward_records SET lease_until = 0").await;
     let commit = proxy.on(Direction::ToServer, b"COMMIT", Act::Stall);
-    w.board.open("begin");
+    fx.points.open("begin");
     commit.sprung().await;
     let successor = replica.send(&call.doing([step("s", [write("new")])]));
-    w.blocked(1).await;
+    fx.blocked(1).await;
 
     proxy.resume();
     successor.await.executed();
-    w.board.open("end");
+    fx.points.open("end");
     stale.await.refused(Reason::LeaseLost);
-    assert_eq!(w.db().effects().await, ["old"]);
+    assert_eq!(fx.db().effects().await, ["old"]);
 }

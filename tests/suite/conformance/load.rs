@@ -5,18 +5,18 @@ use std::pin::pin;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use prost::Message;
 
-use super::prelude::*;
+use crate::support::prelude::*;
 
-places!([sqlite redis_reserve] a_waiter_holds_only_the_bytes_of_its_request);
+run_on!([sqlite redis_reserve] a_waiter_holds_only_the_bytes_of_its_request);
 in_every_mode!(bytes_over_the_bound_are_refused_at_once, duplicates_are_shed_before_other_calls);
-places!([memory_reserve] a_tenant_cannot_take_the_last_places, a_single_tenant_can_take_every_place);
-places!([sqlite_reserve] a_large_request_does_not_hold_up_the_thread);
-places!([memory_reserve] large_requests_at_the_authorize_hook_hold_up_no_small_one);
+run_on!([memory_reserve] a_tenant_cannot_take_the_last_places, a_single_tenant_can_take_every_place);
+run_on!([sqlite_reserve] a_large_request_does_not_hold_up_the_thread);
+run_on!([memory_reserve] large_requests_at_the_authorize_hook_hold_up_no_small_one);
 on_database_servers!(
     duplicates_of_another_replicas_calls_leave_half_of_the_pool_free,
     a_duplicate_among_many_that_poll_is_replayed_once_its_call_ends,
 );
-places!([sqlite postgres postgres_reserve] a_quiet_tenant_is_served_while_another_sends_ten_times_the_capacity);
+run_on!([sqlite postgres postgres_reserve] a_quiet_tenant_is_served_while_another_sends_ten_times_the_capacity);
 
 /// The memory of each server in a process of its own, in MiB.
 const CAP: u32 = 384;
@@ -33,14 +33,14 @@ fn sized(mut call: Call, bytes: usize) -> Call {
 }
 
 /// An empty action is two bytes on the wire, and about a hundred when it is decoded.
-async fn a_waiter_holds_only_the_bytes_of_its_request(w: World) {
+async fn a_waiter_holds_only_the_bytes_of_its_request(fx: Fixture) {
     const BYTES: usize = 400_000;
     const DUPLICATES: usize = 35;
     assert!(DUPLICATES * BYTES / 2 * size_of::<Action>() > (CAP as usize) << 20);
-    let server = w.probe().timeout(PATIENCE * 6).spawn_capped(CAP).await;
-    let call = w.waiting_call().doing([gate("g")]);
+    let server = fx.probe().timeout(MAX_WAIT * 6).spawn_capped(CAP).await;
+    let call = fx.waiting_call().doing([gate("g")]);
     let first = server.send(&call);
-    w.board.reached("g").await;
+    fx.points.reached("g").await;
 
     let large = |call| server.exchange::<_, Reply>(call, padded(call, &[0x2a, 0], BYTES));
     let duplicates = join_all((0..DUPLICATES).map(|_| large(&call)));
@@ -49,7 +49,7 @@ async fn a_waiter_holds_only_the_bytes_of_its_request(w: World) {
         let too_long = call.clone().key([0; 256]);
         let request = padded(&too_long, &[0x2a, 0], 2 * BYTES);
         server.exchange::<_, Reply>(&too_long, request).await.refused(Reason::KeyInvalid);
-        w.board.open("g");
+        fx.points.open("g");
     };
     let (duplicates, ()) = tokio::join!(biased; duplicates, last);
     let first = first.await.executed();
@@ -58,41 +58,41 @@ async fn a_waiter_holds_only_the_bytes_of_its_request(w: World) {
     }
 }
 
-async fn bytes_over_the_bound_are_refused_at_once(w: World) {
-    let node = w.probe().single_tenant().max_in_flight_bytes(100_000).start().await;
-    let running = node.send(&sized(w.call(), 60_000).doing([gate("g")]));
-    w.board.reached("g").await;
-    let refusal = node.send(&sized(w.call().key("large"), 60_000)).await.refused(Reason::Overloaded);
+async fn bytes_over_the_bound_are_refused_at_once(fx: Fixture) {
+    let node = fx.probe().single_tenant().max_in_flight_bytes(100_000).start().await;
+    let running = node.send(&sized(fx.call(), 60_000).doing([gate("g")]));
+    fx.points.reached("g").await;
+    let refusal = node.send(&sized(fx.call().key("large"), 60_000)).await.refused(Reason::Overloaded);
     assert_eq!(refusal.effect(), Effect::None);
-    let small = node.send(&sized(w.call().key("small"), 30_000).doing([gate("g")]));
+    let small = node.send(&sized(fx.call().key("small"), 30_000).doing([gate("g")]));
     in_flight(&node, 2).await;
 
-    w.board.open("g");
+    fx.points.open("g");
     running.await.executed();
     small.await.executed();
     in_flight(&node, 0).await;
     // Alone, a request over the bound is served: no retry of it could ever do better.
-    node.send(&sized(w.call().key("larger than the bound"), 200_000)).await.executed();
+    node.send(&sized(fx.call().key("larger than the bound"), 200_000)).await.executed();
 }
 
-async fn duplicates_are_shed_before_other_calls(w: World) {
-    let node = w.probe().max_in_flight(100).start().await;
-    let slow = w.waiting_call().doing([gate("g")]);
+async fn duplicates_are_shed_before_other_calls(fx: Fixture) {
+    let node = fx.probe().max_in_flight(100).start().await;
+    let slow = fx.waiting_call().doing([gate("g")]);
     let first = node.send(&slow);
-    w.board.reached("g").await;
+    fx.points.reached("g").await;
     let mut duplicates: FuturesUnordered<_> = (0..600).map(|_| node.send(&slow)).collect();
     for _ in 0..550 {
         soon("it is shed", duplicates.next()).await.unwrap().refused(Reason::Overloaded);
     }
 
     let others: Vec<_> = (0..30)
-        .map(|key| node.send(&w.call().key([key]).tenant(["acme", "other"][usize::from(key % 2)])))
+        .map(|key| node.send(&fx.call().key([key]).tenant(["acme", "other"][usize::from(key % 2)])))
         .collect();
     eventually("the others are let in", async || {
         others.iter().all(Pending::is_answered) || node.runtime().in_flight() > 60
     })
     .await;
-    w.board.open("g");
+    fx.points.open("g");
     first.await.executed();
     for other in others {
         other.await.executed();
@@ -100,13 +100,13 @@ async fn duplicates_are_shed_before_other_calls(w: World) {
 }
 
 /// Sends calls that each wait at the gate `g`, until one is refused. Returns those that were let in.
-async fn flood(w: &World, node: &Node, tenant: &str) -> Vec<Pending> {
+async fn flood(fx: &Fixture, node: &Node, tenant: &str) -> Vec<Pending> {
     let mut admitted = Vec::new();
     loop {
-        let arrivals = w.board.visits("g");
-        let mut pending = node.send(&w.call().key(arrivals.to_string()).tenant(tenant).doing([gate("g")]));
+        let arrivals = fx.points.visits("g");
+        let mut pending = node.send(&fx.call().key(arrivals.to_string()).tenant(tenant).doing([gate("g")]));
         tokio::select! {
-            () = w.board.reached_by("g", arrivals + 1) => admitted.push(pending),
+            () = fx.points.reached_by("g", arrivals + 1) => admitted.push(pending),
             answer = &mut pending => {
                 answer.refused(Reason::Overloaded);
                 return admitted;
@@ -115,21 +115,21 @@ async fn flood(w: &World, node: &Node, tenant: &str) -> Vec<Pending> {
     }
 }
 
-async fn a_tenant_cannot_take_the_last_places(w: World) {
-    let node = w.probe().max_in_flight(64).start().await;
-    let (first, second) = (flood(&w, &node, "first").await, flood(&w, &node, "second").await);
+async fn a_tenant_cannot_take_the_last_places(fx: Fixture) {
+    let node = fx.probe().max_in_flight(64).start().await;
+    let (first, second) = (flood(&fx, &node, "first").await, flood(&fx, &node, "second").await);
     assert_eq!((first.len(), second.len()), (56, 4));
-    node.send(&w.call().tenant("quiet")).await.executed();
+    node.send(&fx.call().tenant("quiet")).await.executed();
 }
 
-async fn a_single_tenant_can_take_every_place(w: World) {
-    let node = w.probe().single_tenant().max_in_flight(64).start().await;
-    assert_eq!(flood(&w, &node, "").await.len(), 64);
+async fn a_single_tenant_can_take_every_place(fx: Fixture) {
+    let node = fx.probe().single_tenant().max_in_flight(64).start().await;
+    assert_eq!(flood(&fx, &node, "").await.len(), 64);
 }
 
 /// The server shares this test's one thread, so the test sees how long that is held at a stretch.
-async fn a_large_request_does_not_hold_up_the_thread(w: World) {
-    let node = w.probe().timeout(PATIENCE * 6).start().await;
+async fn a_large_request_does_not_hold_up_the_thread(fx: Fixture) {
+    let node = fx.probe().timeout(MAX_WAIT * 6).start().await;
     let call = Call::to(RESERVE).key("key");
     // Two fields that the server does not know, in turn.
     let request = padded(&call, &[0x78, 1, 0x70, 1], 2 << 20);
@@ -147,7 +147,7 @@ async fn a_large_request_does_not_hold_up_the_thread(w: World) {
     assert!(longest < started.elapsed() / 3, "{longest:?} of {:?}", started.elapsed());
 }
 
-async fn large_requests_at_the_authorize_hook_hold_up_no_small_one(w: World) {
+async fn large_requests_at_the_authorize_hook_hold_up_no_small_one(fx: Fixture) {
     let (entered, mut entries) = tokio::sync::watch::channel(0);
     let hook = async move |call: &onceward::Call| {
         if call.tenant() == Some(TENANT) {
@@ -156,61 +156,62 @@ async fn large_requests_at_the_authorize_hook_hold_up_no_small_one(w: World) {
         }
         Ok(())
     };
-    let node = w.probe().tune(|builder| builder.authorize(hook)).start().await;
-    let _large: Vec<_> = (0..6).map(|key| node.send(&sized(w.call().key([key]), 4_000_000))).collect();
+    let node = fx.probe().tune(|builder| builder.authorize(hook)).start().await;
+    let _large: Vec<_> = (0..6).map(|key| node.send(&sized(fx.call().key([key]), 4_000_000))).collect();
     in_flight(&node, 6).await;
     soon("the hook has as many as fit", entries.wait_for(|count| *count == 4)).await.unwrap();
 
-    soon("a small call is served", node.send(&w.call().tenant("other"))).await.executed();
+    soon("a small call is served", node.send(&fx.call().tenant("other"))).await.executed();
     assert_eq!(*entries.borrow(), 4, "16 MiB of large requests are decoded at a time");
 }
 
-async fn a_duplicate_among_many_that_poll_is_replayed_once_its_call_ends(w: World) {
-    let (owner, node) = (w.probe().pool_size(16).start().await, w.probe().pool_size(2).start().await);
+async fn a_duplicate_among_many_that_poll_is_replayed_once_its_call_ends(fx: Fixture) {
+    let (owner, node) = (fx.probe().pool_size(16).start().await, fx.probe().pool_size(2).start().await);
     let calls: Vec<_> =
         (0..16).map(|key| Call::to(SERIALIZABLE).key([key]).doing([gate(&key.to_string())])).collect();
     let _firsts: Vec<_> = calls.iter().map(|call| owner.send(call)).collect();
-    w.board.reached_by("run", 16).await;
+    fx.points.reached_by("run", 16).await;
     let mut duplicates: Vec<_> = calls.iter().map(|call| node.send(call)).collect();
     in_flight(&node, 16).await;
 
     for key in (13..16).rev() {
-        w.board.open(&key.to_string());
+        fx.points.open(&key.to_string());
         tokio::time::timeout(SLACK, duplicates.pop().unwrap()).await.expect("it should be prompt").replayed();
     }
 }
 
-async fn duplicates_of_another_replicas_calls_leave_half_of_the_pool_free(w: World) {
-    let (owner, node) = (w.probe().pool_size(8).start().await, w.probe().pool_size(8).start().await);
-    let calls: Vec<_> = (0..8).map(|key| w.call().key([key]).doing([gate("slow")])).collect();
+async fn duplicates_of_another_replicas_calls_leave_half_of_the_pool_free(fx: Fixture) {
+    let (owner, node) = (fx.probe().pool_size(8).start().await, fx.probe().pool_size(8).start().await);
+    let calls: Vec<_> = (0..8).map(|key| fx.call().key([key]).doing([gate("slow")])).collect();
     let firsts: Vec<_> = calls.iter().map(|call| owner.send(call)).collect();
-    w.board.reached_by("slow", 8).await;
+    fx.points.reached_by("slow", 8).await;
     let duplicates: Vec<_> = calls.iter().map(|call| node.send(call)).collect();
     in_flight(&node, 8).await;
-    w.blocked(3).await;
+    fx.blocked(3).await;
 
     // Each keeps its connection until all four have one.
-    let others: Vec<_> = (8..12).map(|key| node.send(&w.call().key([key]).doing([gate("others")]))).collect();
-    w.board.reached_by("others", 4).await;
-    w.board.open("others");
+    let others: Vec<_> =
+        (8..12).map(|key| node.send(&fx.call().key([key]).doing([gate("others")]))).collect();
+    fx.points.reached_by("others", 4).await;
+    fx.points.open("others");
     for other in others {
         other.await.executed();
     }
-    w.board.open("slow");
+    fx.points.open("slow");
     for (first, duplicate) in firsts.into_iter().zip(duplicates) {
         assert_eq!(first.await.executed(), duplicate.await.replayed());
     }
 }
 
 /// Each call holds a connection for a fixed time, so the pool sets the capacity: ten calls a second.
-async fn a_quiet_tenant_is_served_while_another_sends_ten_times_the_capacity(w: World) {
-    let writers = if w.is_on(Engine::Sqlite) { 1 } else { 2 };
+async fn a_quiet_tenant_is_served_while_another_sends_ten_times_the_capacity(fx: Fixture) {
+    let writers = if fx.is_on(Engine::Sqlite) { 1 } else { 2 };
     let hold = sleep(Duration::from_millis(100) * writers);
-    let call = match w.mode {
-        Mode::Transactional => w.call().doing([hold]),
+    let call = match fx.mode {
+        Mode::Transactional => fx.call().doing([hold]),
         _ => Call::to(STEPS).doing([step("s", [hold])]),
     };
-    let server = w.probe().pool_size(2).timeout(BRIEF * 6).max_in_flight(200).spawn_capped(CAP).await;
+    let server = fx.probe().pool_size(2).timeout(BRIEF * 6).max_in_flight(200).spawn_capped(CAP).await;
 
     let (mut ticks, mut heavy, mut quiet) =
         (tokio::time::interval(Duration::from_millis(10)), vec![], vec![]);

@@ -1,13 +1,10 @@
 //! The contract, written once and run over real gRPC on every engine, store and mode.
 //!
-//! A test is an async function of a [`World`](world::World). The macro at the head of its file says
-//! where it runs, and makes a `#[test]` for each place.
+//! A test is an async function of a [`Fixture`](crate::support::fixture::Fixture). The macro at the head of its file says
+//! where it runs, and makes a `#[test]` for each setup.
 
 #[macro_use]
 mod setups;
-
-mod answers;
-mod world;
 
 mod connections;
 mod crashes;
@@ -41,14 +38,3 @@ mod telemetry;
 mod tls;
 mod transactions;
 mod unfinished;
-
-mod prelude {
-    pub use std::time::{Duration, Instant};
-
-    pub use futures_util::future::join_all;
-    pub use onceward::{Effect, Reason, store::State};
-    pub use onceward_tests::{script::*, *};
-    pub use tonic::{Code, Status};
-
-    pub use super::{answers::*, world::*};
-}

@@ -1,14 +1,15 @@
 //! MySQL and MariaDB as they are deployed: behind a load balancer, and with strict settings.
 
-use super::{prelude::*, startup::build_error};
+use super::startup::build_error;
+use crate::support::prelude::*;
 
-places!(
+run_on!(
     [mariadb]
     a_cancel_that_reaches_another_server_stops_nothing_there,
     a_step_that_spans_a_renewal_commits_under_snapshot_isolation,
     statement_logging_fails_the_build_with_the_fix,
 );
-places!(
+run_on!(
     [mariadb mysql]
     a_timeout_kills_the_statement,
     everything_works_with_safe_updates,
@@ -18,19 +19,19 @@ places!(
     equal_keys_in_two_databases_do_not_wait_for_each_other,
 );
 
-async fn a_cancel_that_reaches_another_server_stops_nothing_there(w: World) {
-    let (w, elsewhere) = tokio::join!(w.apart(), Server::mariadb(Fsync::Off));
-    elsewhere.connect().await.execute(&format!("CREATE DATABASE {}", w.db().name())).await.unwrap();
+async fn a_cancel_that_reaches_another_server_stops_nothing_there(fx: Fixture) {
+    let (fx, elsewhere) = tokio::join!(fx.on_private_server(), Server::mariadb(Fsync::Off));
+    elsewhere.connect().await.execute(&format!("CREATE DATABASE {}", fx.db().name())).await.unwrap();
     // Moves this server's ids ahead of the other's.
     for _ in 0..10 {
-        w.db().connect().await;
+        fx.db().connect().await;
     }
-    let proxy = w.db().proxy().await;
-    let node = w.probe().url(w.db().url_through(&proxy)).pool_size(1).start().await;
-    let pending = node.send(&Call::to(TRANSACT).doing([w.slow_statement()]));
-    let sleeper = w.running("SELECT SLEEP");
-    eventually("the statement runs", async || w.db().count(&sleeper).await == 1).await;
-    let id = w.db().number(&format!("SELECT CAST(id AS SIGNED) AS v FROM {sleeper}")).await;
+    let proxy = fx.db().proxy().await;
+    let node = fx.probe().url(fx.db().url_through(&proxy)).pool_size(1).start().await;
+    let pending = node.send(&Call::to(TRANSACT).doing([fx.slow_statement()]));
+    let sleeper = fx.running("SELECT SLEEP");
+    eventually("the statement runs", async || fx.db().count(&sleeper).await == 1).await;
+    let id = fx.db().number(&format!("SELECT CAST(id AS SIGNED) AS v FROM {sleeper}")).await;
 
     let mut bystander = elsewhere.connect().await;
     while bystander.numbers("SELECT CAST(CONNECTION_ID() AS SIGNED) AS v").await.unwrap()[0] < id {
@@ -58,116 +59,116 @@ async fn a_cancel_that_reaches_another_server_stops_nothing_there(w: World) {
 }
 
 /// The server does not notice that the client of this statement has gone.
-async fn a_timeout_kills_the_statement(w: World) {
-    let node = w.start().await;
+async fn a_timeout_kills_the_statement(fx: Fixture) {
+    let node = fx.start().await;
     let pending = node.send(&Call::to(TRANSACT).doing([sql("DO BENCHMARK(10000000000, RAND())")]));
-    let busy = w.running("DO BENCHMARK");
-    eventually("the statement runs", async || w.db().count(&busy).await == 1).await;
+    let busy = fx.running("DO BENCHMARK");
+    eventually("the statement runs", async || fx.db().count(&busy).await == 1).await;
     drop(pending);
-    eventually("the statement ends", async || w.db().count(&busy).await == 0).await;
+    eventually("the statement ends", async || fx.db().count(&busy).await == 0).await;
 }
 
 /// A server with one connection, on which the application has run `statement`.
-async fn after(w: &World, statement: &str) -> Node {
-    let node = w.probe().pool_size(1).start().await;
+async fn after(fx: &Fixture, statement: &str) -> Node {
+    let node = fx.probe().pool_size(1).start().await;
     node.send(&Call::to(READ).doing([sql(statement)])).await.executed();
     node
 }
 
-async fn a_step_that_spans_a_renewal_commits_under_snapshot_isolation(w: World) {
-    let w = w.on(Server::mariadb_with("--innodb-snapshot-isolation=ON").await).await;
-    let node = w.start().await;
+async fn a_step_that_spans_a_renewal_commits_under_snapshot_isolation(fx: Fixture) {
+    let fx = fx.on(Server::mariadb_with("--innodb-snapshot-isolation=ON").await).await;
+    let node = fx.start().await;
     let read = query("SELECT label AS v FROM effects");
     let pending =
-        node.send(&Call::to(STEPS).key("key").doing([step("s", [read.clone(), gate("g"), w.effect()])]));
-    w.board.reached("g").await;
-    w.db().execute("UPDATE onceward_records SET lease_until = lease_until + 1").await;
-    w.board.open("g");
+        node.send(&Call::to(STEPS).key("key").doing([step("s", [read.clone(), gate("g"), fx.effect()])]));
+    fx.points.reached("g").await;
+    fx.db().execute("UPDATE onceward_records SET lease_until = lease_until + 1").await;
+    fx.points.open("g");
     pending.await.executed();
 
     // The step's own writes are still checked against its snapshot.
     let pending = node.send(&Call::to(STEPS).key("late").doing([step("s", [read, gate("late"), bump(1)])]));
-    w.board.reached("late").await;
-    w.db().execute("UPDATE counters SET n = 5").await;
-    w.board.open("late");
+    fx.points.reached("late").await;
+    fx.db().execute("UPDATE counters SET n = 5").await;
+    fx.points.open("late");
     pending.await.refused(Reason::TransactionConflict);
 }
 
-async fn statement_logging_fails_the_build_with_the_fix(w: World) {
-    let w = w.on(Server::mariadb_with("--log-bin --server-id=1 --binlog-format=STATEMENT").await).await;
-    let error = build_error(w.probe()).await;
+async fn statement_logging_fails_the_build_with_the_fix(fx: Fixture) {
+    let fx = fx.on(Server::mariadb_with("--log-bin --server-id=1 --binlog-format=STATEMENT").await).await;
+    let error = build_error(fx.probe()).await;
     let fix = error.split('`').find(|part| part.starts_with("SET GLOBAL")).expect(&error);
-    w.db().execute(fix).await;
-    w.start().await.send(&Call::to(STEPS).key("key").doing([step("s", [w.effect()])])).await.executed();
+    fx.db().execute(fix).await;
+    fx.start().await.send(&Call::to(STEPS).key("key").doing([step("s", [fx.effect()])])).await.executed();
 }
 
-async fn everything_works_with_safe_updates(w: World) {
-    let node = after(&w, "SET SESSION sql_safe_updates = 1").await;
+async fn everything_works_with_safe_updates(fx: Fixture) {
+    let node = after(&fx, "SET SESSION sql_safe_updates = 1").await;
     let stepping = Call::to(STEPS).key("key");
     let failing = stepping.doing([step("s", []), fail(Status::unavailable(""))]);
     node.send(&failing).await.failed(Code::Unavailable);
     node.send(&stepping).await.executed();
-    node.send(&w.call()).await.executed();
+    node.send(&fx.call()).await.executed();
     assert!(forget(&node, &stepping).await);
     node.send(&failing).await.failed(Code::Unavailable);
 
-    w.db().execute("UPDATE onceward_records SET expires_at = 0, sweep_at = 0").await;
+    fx.db().execute("UPDATE onceward_records SET expires_at = 0, sweep_at = 0").await;
     assert_eq!(node.runtime().sweep().await.unwrap(), 2);
     let setting = query("SELECT CAST(@@sql_safe_updates + 0 AS CHAR) AS v");
-    for call in [w.call(), Call::to(READ)] {
+    for call in [fx.call(), Call::to(READ)] {
         assert_eq!(node.send(&call.doing([setting.clone()])).await.executed().notes, ["1"]);
     }
 }
 
 /// The table is nearly empty, so any lock on a gap in it covers most keys.
-async fn other_keys_are_served(w: &World, node: &Node) {
+async fn other_keys_are_served(fx: &Fixture, node: &Node) {
     for key in 0..8 {
-        soon("another key is served", node.send(&w.call().key([key]))).await.executed();
+        soon("another key is served", node.send(&fx.call().key([key]))).await.executed();
     }
 }
 
 /// InnoDB turns a wait for a row that is rolled back into a lock on the gap where the row was.
-async fn a_waiter_that_wins_holds_up_no_other_key(w: World) {
-    let (node, replica) = (w.start().await, w.start().await);
-    let loser = node.send(&w.call().doing([gate("first"), fail(Status::unavailable(""))]));
-    w.board.reached("first").await;
-    let _waiter = replica.send(&w.call().doing([gate("second")]));
-    w.blocked(1).await;
-    w.board.open("first");
+async fn a_waiter_that_wins_holds_up_no_other_key(fx: Fixture) {
+    let (node, replica) = (fx.start().await, fx.start().await);
+    let loser = node.send(&fx.call().doing([gate("first"), fail(Status::unavailable(""))]));
+    fx.points.reached("first").await;
+    let _waiter = replica.send(&fx.call().doing([gate("second")]));
+    fx.blocked(1).await;
+    fx.points.open("first");
     loser.await.failed(Code::Unavailable);
-    w.board.reached("second").await;
-    other_keys_are_served(&w, &node).await;
+    fx.points.reached("second").await;
+    other_keys_are_served(&fx, &node).await;
 }
 
 /// So does a DELETE that finds no row, above READ COMMITTED.
-async fn a_reclaim_of_a_record_that_has_gone_holds_up_no_other_key(w: World) {
-    let (probe, proxy) = w.proxied().await;
+async fn a_reclaim_of_a_record_that_has_gone_holds_up_no_other_key(fx: Fixture) {
+    let (probe, proxy) = fx.proxied().await;
     let node = probe.start().await;
-    node.send(&w.call()).await.executed();
-    w.db().execute("UPDATE onceward_records SET expires_at = 0").await;
+    node.send(&fx.call()).await.executed();
+    fx.db().execute("UPDATE onceward_records SET expires_at = 0").await;
     let trap = proxy.on(Direction::ToServer, b"DELETE FROM", Act::Stall);
-    let _reclaiming = node.send(&w.call().doing([gate("g")]));
+    let _reclaiming = node.send(&fx.call().doing([gate("g")]));
     trap.sprung().await;
-    w.db().execute("TRUNCATE onceward_steps; SET foreign_key_checks = 0; TRUNCATE onceward_records").await;
+    fx.db().execute("TRUNCATE onceward_steps; SET foreign_key_checks = 0; TRUNCATE onceward_records").await;
     proxy.resume();
-    w.board.reached("g").await;
-    other_keys_are_served(&w, &node).await;
+    fx.points.reached("g").await;
+    other_keys_are_served(&fx, &node).await;
 }
 
-async fn named_locks_are_released_and_the_applications_are_not(w: World) {
-    let node = after(&w, &format!("DO GET_LOCK('{}', 0)", w.db().name())).await;
-    node.send(&w.call().doing([fail(Status::unavailable(""))])).await.failed(Code::Unavailable);
-    node.send(&w.call()).await.executed();
-    node.send(&w.call()).await.replayed();
+async fn named_locks_are_released_and_the_applications_are_not(fx: Fixture) {
+    let node = after(&fx, &format!("DO GET_LOCK('{}', 0)", fx.db().name())).await;
+    node.send(&fx.call().doing([fail(Status::unavailable(""))])).await.failed(Code::Unavailable);
+    node.send(&fx.call()).await.executed();
+    node.send(&fx.call()).await.replayed();
     node.send(&Call::to(STEPS).key("key").doing([step("s", [])])).await.executed();
     let held = query("SELECT CAST(RELEASE_ALL_LOCKS() AS CHAR) AS v");
     assert_eq!(node.send(&Call::to(READ).doing([held])).await.executed().notes, ["1"]);
 }
 
 /// A named lock belongs to the whole server.
-async fn equal_keys_in_two_databases_do_not_wait_for_each_other(w: World) {
-    let (node, other) = (w.start().await, World::new(w.mode, w.home).await);
-    let _running = node.send(&w.call().doing([gate("g")]));
-    w.board.reached("g").await;
-    soon("it is served", other.start().await.send(&w.call())).await.executed();
+async fn equal_keys_in_two_databases_do_not_wait_for_each_other(fx: Fixture) {
+    let (node, other) = (fx.start().await, Fixture::new(fx.mode, fx.backend).await);
+    let _running = node.send(&fx.call().doing([gate("g")]));
+    fx.points.reached("g").await;
+    soon("it is served", other.start().await.send(&fx.call())).await.executed();
 }

@@ -2,18 +2,18 @@
 
 use onceward::CircuitBreaker;
 
-use super::prelude::*;
+use crate::support::prelude::*;
 
-places!([mariadb mysql mariadb_reserve mysql_reserve] a_reply_over_the_packet_limit_is_recorded_as_not_stored);
-places!([mariadb_reserve redis_reserve] so_is_a_reply_over_a_limit_that_was_lowered_after_start_up);
+run_on!([mariadb mysql mariadb_reserve mysql_reserve] a_reply_over_the_packet_limit_is_recorded_as_not_stored);
+run_on!([mariadb_reserve redis_reserve] so_is_a_reply_over_a_limit_that_was_lowered_after_start_up);
 
-places!([mariadb mysql] a_statement_over_the_packet_limit_is_no_outage);
+run_on!([mariadb mysql] a_statement_over_the_packet_limit_is_no_outage);
 
 const LIMIT: u32 = 1 << 20;
 
-async fn lower_the_limit(w: &World) {
-    let server = w.store_server();
-    if w.home == Home::Redis {
+async fn lower_the_limit(fx: &Fixture) {
+    let server = fx.store_server();
+    if fx.backend == Backend::Redis {
         let mut redis =
             redis::Client::open(server.url()).unwrap().get_multiplexed_async_connection().await.unwrap();
         redis::cmd("CONFIG").arg(("SET", "proto-max-bulk-len", LIMIT)).exec_async(&mut redis).await.unwrap();
@@ -22,15 +22,15 @@ async fn lower_the_limit(w: &World) {
     }
 }
 
-async fn a_reply_over_the_packet_limit_is_recorded_as_not_stored(w: World) {
-    let w = w.apart().await;
-    lower_the_limit(&w).await;
-    let node = w.start().await;
+async fn a_reply_over_the_packet_limit_is_recorded_as_not_stored(fx: Fixture) {
+    let fx = fx.on_private_server().await;
+    lower_the_limit(&fx).await;
+    let node = fx.start().await;
     // Either side of the limit, and closer and closer to it, each call has one of two fates.
     let sizes = [2 * LIMIT, LIMIT, LIMIT - 100, LIMIT - 500, LIMIT - 1100, LIMIT - 2000];
     let mut replayed = Vec::new();
     for size in sizes {
-        let call = w.call().key(size.to_string()).doing([w.effect(), pad(size)]);
+        let call = fx.call().key(size.to_string()).doing([fx.effect(), pad(size)]);
         let first = node.send(&call).await.executed();
         match node.send(&call).await {
             Ok(replay) => replayed.push((size, Ok(replay).replayed() == first)),
@@ -38,31 +38,31 @@ async fn a_reply_over_the_packet_limit_is_recorded_as_not_stored(w: World) {
         }
     }
     assert_eq!(replayed.last(), Some(&(LIMIT - 2000, true)));
-    assert_eq!(w.effects().await, sizes.len());
+    assert_eq!(fx.effects().await, sizes.len());
 }
 
-async fn so_is_a_reply_over_a_limit_that_was_lowered_after_start_up(w: World) {
-    let w = w.apart().await;
-    let (probe, proxy) = w.proxied().await;
+async fn so_is_a_reply_over_a_limit_that_was_lowered_after_start_up(fx: Fixture) {
+    let fx = fx.on_private_server().await;
+    let (probe, proxy) = fx.proxied().await;
     let node = probe.start().await;
-    lower_the_limit(&w).await;
+    lower_the_limit(&fx).await;
     // A connection keeps the limit that it began with.
     proxy.cut();
 
-    let call = w.call().doing([w.effect(), pad(2 * LIMIT)]);
+    let call = fx.call().doing([fx.effect(), pad(2 * LIMIT)]);
     retry_past(&[Reason::StoreUnavailable], &node, &call).await.executed();
     retry_past(&[Reason::StoreUnavailable, Reason::InFlight], &node, &call)
         .await
         .refused(Reason::ResponseNotStored);
-    assert_eq!(w.effects().await, 1);
+    assert_eq!(fx.effects().await, 1);
 }
 
-async fn a_statement_over_the_packet_limit_is_no_outage(w: World) {
-    let w = w.apart().await;
-    lower_the_limit(&w).await;
+async fn a_statement_over_the_packet_limit_is_no_outage(fx: Fixture) {
+    let fx = fx.on_private_server().await;
+    lower_the_limit(&fx).await;
     let breaker = CircuitBreaker::new().consecutive_failures(1);
-    let node = w.probe().tune(move |builder| builder.default_circuit_breaker(breaker)).start().await;
+    let node = fx.probe().tune(move |builder| builder.default_circuit_breaker(breaker)).start().await;
     let huge = sql(format!("SELECT '{}'", "x".repeat(2 * LIMIT as usize)));
-    node.send(&w.call().doing([huge])).await.refused(Reason::HandlerFailed);
-    node.send(&w.call()).await.executed();
+    node.send(&fx.call().doing([huge])).await.refused(Reason::HandlerFailed);
+    node.send(&fx.call()).await.executed();
 }

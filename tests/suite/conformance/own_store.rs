@@ -10,7 +10,7 @@ use onceward::{
     store::{Bytes, Claim, MemoryStore, Owner, Record, RecordKey, Store, StoreError},
 };
 
-use super::prelude::*;
+use crate::support::prelude::*;
 
 #[derive(Clone, Default)]
 struct Own {
@@ -63,22 +63,23 @@ impl Store for Own {
 
 #[tokio::test]
 async fn while_it_is_down_new_calls_are_refused_and_a_finished_one_is_answered() {
-    let (store, board) = (Own::default(), Board::default());
+    let (store, points) = (Own::default(), SyncPoints::default());
     let theirs = store.clone();
-    let node = Probe::without_database().board(&board).tune(|builder| builder.store(theirs)).start().await;
+    let node =
+        Probe::without_database().sync_points(&points).tune(|builder| builder.store(theirs)).start().await;
     let call = Call::to(RESERVE).key("key").doing([gate("g")]);
     let pending = node.send(&call);
-    board.reached("g").await;
+    points.reached("g").await;
 
     store.down.store(true, SeqCst);
-    board.open("g");
+    points.open("g");
     let first = pending.await.executed();
     let refusal = node.send(&call.clone().key("new")).await.refused(Reason::StoreUnavailable);
     assert!(!refusal.to_string().contains("secret"));
 
     store.down.store(false, SeqCst);
     assert_eq!(retry(&node, &call).await.replayed(), first);
-    assert_eq!(board.runs(), 1);
+    assert_eq!(points.runs(), 1);
 }
 
 #[tokio::test(start_paused = true)]

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use onceward::{CircuitBreaker, RateLimit};
 
-use super::prelude::*;
+use crate::support::prelude::*;
 
 in_every_mode!(
     authorize_sees_the_call_and_guards_replays_too,
@@ -21,7 +21,7 @@ everywhere!(
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-async fn authorize_sees_the_call_and_guards_replays_too(w: World) {
+async fn authorize_sees_the_call_and_guards_replays_too(fx: Fixture) {
     let seen = Arc::new(Mutex::new(Vec::new()));
     let log = seen.clone();
     let hook = async move |call: &onceward::Call| {
@@ -30,8 +30,8 @@ async fn authorize_sees_the_call_and_guards_replays_too(w: World) {
         log.lock().unwrap().push((call.method(), call.tenant().map(str::to_owned), amount, over_tcp));
         call.metadata().get("x-role").map(drop).ok_or_else(|| Status::permission_denied("who?"))
     };
-    let node = w.probe().tune(|builder| builder.authorize(hook)).start().await;
-    let stranger = w.strict_call().amount(5);
+    let node = fx.probe().tune(|builder| builder.authorize(hook)).start().await;
+    let stranger = fx.strict_call().amount(5);
     let teller = stranger.clone().header("x-role", "teller");
 
     node.send(&stranger).await.failed(Code::PermissionDenied);
@@ -41,74 +41,74 @@ async fn authorize_sees_the_call_and_guards_replays_too(w: World) {
     assert_eq!(*seen.lock().unwrap(), vec![(teller.method, Some(TENANT.to_owned()), 5, true); 4]);
 }
 
-async fn a_hook_that_panics_fails_only_its_call(w: World) {
+async fn a_hook_that_panics_fails_only_its_call(fx: Fixture) {
     let hook = async |call: &onceward::Call| {
         assert!(!call.metadata().contains_key("x-panic"));
         Ok(())
     };
-    let node = w.probe().tune(move |builder| builder.authorize(hook)).start().await;
-    node.send(&w.call().header("x-panic", "1")).await.refused(Reason::HandlerFailed);
-    node.send(&w.call()).await.executed();
+    let node = fx.probe().tune(move |builder| builder.authorize(hook)).start().await;
+    node.send(&fx.call().header("x-panic", "1")).await.refused(Reason::HandlerFailed);
+    node.send(&fx.call()).await.executed();
 }
 
-async fn the_tenant_comes_before_the_limit_and_the_limit_before_authorize(w: World) {
-    let (method, limit) = (w.call().method, RateLimit::new(1, HOUR).per_tenant(true));
-    let probe = w.probe().tune(move |builder| {
+async fn the_tenant_comes_before_the_limit_and_the_limit_before_authorize(fx: Fixture) {
+    let (method, limit) = (fx.call().method, RateLimit::new(1, HOUR).per_tenant(true));
+    let probe = fx.probe().tune(move |builder| {
         builder.rate_limit(method, limit).authorize(async |_| Err(Status::permission_denied("no")))
     });
     let node = probe.start().await;
-    node.send(&w.call().tenant("")).await.refused(Reason::TenantRequired);
-    node.send(&w.call()).await.failed(Code::PermissionDenied);
-    assert_eq!(node.send(&w.call()).await.refused(Reason::RateLimited).effect(), Effect::None);
+    node.send(&fx.call().tenant("")).await.refused(Reason::TenantRequired);
+    node.send(&fx.call()).await.failed(Code::PermissionDenied);
+    assert_eq!(node.send(&fx.call()).await.refused(Reason::RateLimited).effect(), Effect::None);
 }
 
-async fn an_open_breaker_serves_replays_and_leaves_new_keys_free(w: World) {
-    let (method, breaker) = (w.call().method, CircuitBreaker::new().consecutive_failures(1).open_for(HOUR));
-    let node = w.probe().tune(move |builder| builder.circuit_breaker(method, breaker)).start().await;
-    let first = node.send(&w.call()).await.executed();
-    node.send(&w.call().key("trip").doing([fail(Status::unavailable(""))])).await.failed(Code::Unavailable);
+async fn an_open_breaker_serves_replays_and_leaves_new_keys_free(fx: Fixture) {
+    let (method, breaker) = (fx.call().method, CircuitBreaker::new().consecutive_failures(1).open_for(HOUR));
+    let node = fx.probe().tune(move |builder| builder.circuit_breaker(method, breaker)).start().await;
+    let first = node.send(&fx.call()).await.executed();
+    node.send(&fx.call().key("trip").doing([fail(Status::unavailable(""))])).await.failed(Code::Unavailable);
 
-    assert_eq!(node.send(&w.call()).await.replayed(), first);
-    assert_eq!(node.send(&w.call().key("new")).await.refused(Reason::CircuitOpen).effect(), Effect::None);
-    w.start().await.send(&w.call().key("new").amount(1)).await.executed();
+    assert_eq!(node.send(&fx.call()).await.replayed(), first);
+    assert_eq!(node.send(&fx.call().key("new")).await.refused(Reason::CircuitOpen).effect(), Effect::None);
+    fx.start().await.send(&fx.call().key("new").amount(1)).await.executed();
 }
 
-async fn calls_over_the_bound_are_refused_at_once(w: World) {
-    let node = w.probe().tune(|builder| builder.max_in_flight(2)).start().await;
-    let call = w.waiting_call().doing([gate("g")]);
+async fn calls_over_the_bound_are_refused_at_once(fx: Fixture) {
+    let node = fx.probe().tune(|builder| builder.max_in_flight(2)).start().await;
+    let call = fx.waiting_call().doing([gate("g")]);
     let running = node.send(&call);
-    w.board.reached("g").await;
+    fx.points.reached("g").await;
     drop(running);
     let waiting = node.send(&call);
     in_flight(&node, 2).await;
-    for excess in [call.clone(), w.call().key("other"), w.call().key("")] {
+    for excess in [call.clone(), fx.call().key("other"), fx.call().key("")] {
         assert_eq!(node.send(&excess).await.refused(Reason::Overloaded).effect(), Effect::None);
     }
 
-    w.board.open("g");
+    fx.points.open("g");
     waiting.await.replayed();
     in_flight(&node, 0).await;
-    node.send(&w.call().key("other")).await.executed();
+    node.send(&fx.call().key("other")).await.executed();
 }
 
-async fn shutdown_drains_calls_whose_callers_have_left(w: World) {
-    let node = w.start().await;
-    let call = w.call().doing([gate("g"), w.effect()]);
+async fn shutdown_drains_calls_whose_callers_have_left(fx: Fixture) {
+    let node = fx.start().await;
+    let call = fx.call().doing([gate("g"), fx.effect()]);
     let pending = node.send(&call);
-    w.board.reached("g").await;
+    fx.points.reached("g").await;
     drop(pending);
 
-    let (left, ()) = tokio::join!(biased; node.runtime().shutdown(PATIENCE), async {
-        node.send(&w.call().key("late")).await.refused(Reason::Overloaded);
-        w.board.open("g");
+    let (left, ()) = tokio::join!(biased; node.runtime().shutdown(MAX_WAIT), async {
+        node.send(&fx.call().key("late")).await.refused(Reason::Overloaded);
+        fx.points.open("g");
     });
-    assert_eq!((left, w.effects().await), (0, 1));
-    w.start().await.send(&call).await.replayed();
+    assert_eq!((left, fx.effects().await), (0, 1));
+    fx.start().await.send(&call).await.replayed();
 }
 
-async fn shutdown_reports_the_calls_that_outlast_its_grace(w: World) {
-    let node = w.start().await;
-    let _pending = node.send(&w.call().doing([gate("g")]));
-    w.board.reached("g").await;
+async fn shutdown_reports_the_calls_that_outlast_its_grace(fx: Fixture) {
+    let node = fx.start().await;
+    let _pending = node.send(&fx.call().doing([gate("g")]));
+    fx.points.reached("g").await;
     assert_eq!(soon("the grace ends", node.runtime().shutdown(Duration::from_millis(50))).await, 1);
 }

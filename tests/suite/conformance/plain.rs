@@ -16,7 +16,7 @@ use onceward_test_protos::timing::{
 use tokio::{sync::watch, task::JoinSet};
 use tonic::{Request, Response, Streaming, codegen::BoxStream, service::Routes, transport::Channel};
 
-use super::prelude::*;
+use crate::support::prelude::*;
 
 const SHORT: Duration = Duration::from_millis(200);
 

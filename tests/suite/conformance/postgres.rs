@@ -1,8 +1,9 @@
 //! PostgreSQL as it is deployed: in a schema, under row-level security, with its own limits.
 
-use super::{prelude::*, startup::build_error};
+use super::startup::build_error;
+use crate::support::prelude::*;
 
-places!(
+run_on!(
     [postgres pgbouncer]
     the_tables_can_live_in_any_schema,
     row_security_applies_to_our_tables_and_the_handlers,
@@ -17,9 +18,9 @@ places!(
     a_table_in_use_can_be_partitioned,
     a_handler_has_the_lock_timeout_of_its_connection,
 );
-places!([postgres] an_old_snapshot_does_not_make_the_sweep_quadratic);
-places!([pgbouncer] stopping_many_statements_leaves_the_pooler_running);
-places!([postgres postgres_bb8] a_commit_never_overtakes_its_completion_on_a_cold_connection);
+run_on!([postgres] an_old_snapshot_does_not_make_the_sweep_quadratic);
+run_on!([pgbouncer] stopping_many_statements_leaves_the_pooler_running);
+run_on!([postgres postgres_bb8] a_commit_never_overtakes_its_completion_on_a_cold_connection);
 
 /// One keyed call of each kind that writes to the database.
 fn calls(key: &str) -> [Call; 3] {
@@ -30,30 +31,33 @@ fn calls(key: &str) -> [Call; 3] {
     ]
 }
 
-async fn the_tables_can_live_in_any_schema(w: World) {
+async fn the_tables_can_live_in_any_schema(fx: Fixture) {
     for (name, quoted) in
         [("billing", "billing"), (r#"Odd "name"; $id {records}"#, r#""Odd ""name""; $id {records}""#)]
     {
-        let nodes = join_all((0..8).map(|_| w.probe().schema(name).start())).await;
+        let nodes = join_all((0..8).map(|_| fx.probe().schema(name).start())).await;
         for call in calls("key") {
             one_run(join_all(nodes.iter().map(|node| retry(node, &call))).await);
         }
-        assert_eq!(w.db().count(&format!("{quoted}.onceward_records")).await, 3);
-        assert_eq!(w.db().count(&format!("{quoted}.onceward_steps")).await, 1);
+        assert_eq!(fx.db().count(&format!("{quoted}.onceward_records")).await, 3);
+        assert_eq!(fx.db().count(&format!("{quoted}.onceward_steps")).await, 1);
 
-        w.db().execute(&format!("UPDATE {quoted}.onceward_records SET expires_at = 0, sweep_at = 0")).await;
+        fx.db().execute(&format!("UPDATE {quoted}.onceward_records SET expires_at = 0, sweep_at = 0")).await;
         assert_eq!(nodes[0].runtime().sweep().await.unwrap(), 3);
     }
-    assert_eq!(w.db().count("effects").await, 4, "the handlers' search path is their own");
-    assert_eq!(w.db().count("pg_tables WHERE schemaname = 'public' AND tablename LIKE 'onceward%'").await, 0);
+    assert_eq!(fx.db().count("effects").await, 4, "the handlers' search path is their own");
+    assert_eq!(
+        fx.db().count("pg_tables WHERE schemaname = 'public' AND tablename LIKE 'onceward%'").await,
+        0
+    );
 }
 
 /// Lets a transaction see only the rows of the tenant in `app.tenant`.
-pub async fn secure_rows(w: &World) {
-    w.start().await;
-    w.db().execute("ALTER TABLE effects ADD tenant TEXT DEFAULT current_setting('app.tenant', true)").await;
+pub async fn secure_rows(fx: &Fixture) {
+    fx.start().await;
+    fx.db().execute("ALTER TABLE effects ADD tenant TEXT DEFAULT current_setting('app.tenant', true)").await;
     for table in ["effects", "onceward_records", "onceward_steps"] {
-        w.db()
+        fx.db()
             .execute(&format!(
                 "ALTER TABLE {table} ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; \
                  CREATE POLICY tenants ON {table} USING (tenant = current_setting('app.tenant', true))"
@@ -62,9 +66,9 @@ pub async fn secure_rows(w: &World) {
     }
 }
 
-async fn row_security_applies_to_our_tables_and_the_handlers(w: World) {
-    secure_rows(&w).await;
-    let node = w.probe().tenant_setting("app.tenant").pool_size(1).start().await;
+async fn row_security_applies_to_our_tables_and_the_handlers(fx: Fixture) {
+    secure_rows(&fx).await;
+    let node = fx.probe().tenant_setting("app.tenant").pool_size(1).start().await;
     let read = query("SELECT label AS v FROM effects ORDER BY label");
     for tenant in [TENANT, r"o'brien\'; --"] {
         for call in calls("key").map(|call| call.tenant(tenant)) {
@@ -84,9 +88,9 @@ async fn row_security_applies_to_our_tables_and_the_handlers(w: World) {
     assert!(forget(&node, &steps).await);
 }
 
-async fn under_row_security_the_sweep_works_or_says_why_not(w: World) {
-    secure_rows(&w).await;
-    let secured = || w.probe().tenant_setting("app.tenant").ttl(Duration::from_millis(50));
+async fn under_row_security_the_sweep_works_or_says_why_not(fx: Fixture) {
+    secure_rows(&fx).await;
+    let secured = || fx.probe().tenant_setting("app.tenant").ttl(Duration::from_millis(50));
     let sweeping = || secured().sweep_every(Duration::from_secs(1_000_000));
     let node = secured().start().await;
     for call in [calls("key"), calls("key").map(|call| call.tenant("other"))].concat() {
@@ -97,16 +101,16 @@ async fn under_row_security_the_sweep_works_or_says_why_not(w: World) {
 
     let error = build_error(sweeping()).await;
     let fix = error.split('`').find(|part| part.starts_with("CREATE POLICY")).expect(&error);
-    w.db().execute(fix).await;
+    fx.db().execute(fix).await;
     assert_eq!(sweeping().start().await.runtime().sweep().await.unwrap(), 6);
-    w.db().execute("ALTER TABLE onceward_steps DISABLE ROW LEVEL SECURITY").await;
-    assert_eq!(w.db().count("onceward_steps").await, 0);
+    fx.db().execute("ALTER TABLE onceward_steps DISABLE ROW LEVEL SECURITY").await;
+    assert_eq!(fx.db().count("onceward_steps").await, 0);
 }
 
-async fn every_mode_works_when_the_default_is_serializable(w: World) {
-    let name = w.db().name();
-    w.db().execute(&format!("ALTER DATABASE {name} SET default_transaction_isolation = serializable")).await;
-    let nodes = join_all((0..3).map(|_| w.start())).await;
+async fn every_mode_works_when_the_default_is_serializable(fx: Fixture) {
+    let name = fx.db().name();
+    fx.db().execute(&format!("ALTER DATABASE {name} SET default_transaction_isolation = serializable")).await;
+    let nodes = join_all((0..3).map(|_| fx.start())).await;
     let level = Call::to(TRANSACT).doing([query("SELECT current_setting('transaction_isolation') AS v")]);
     assert_eq!(nodes[0].send(&level).await.executed().notes, ["serializable"]);
 
@@ -115,7 +119,7 @@ async fn every_mode_works_when_the_default_is_serializable(w: World) {
         one_run(join_all(nodes.iter().map(|node| retry_past(&passing, node, &call))).await)
     });
     join_all(races).await;
-    assert_eq!(w.db().count("effects").await, 20);
+    assert_eq!(fx.db().count("effects").await, 20);
 
     // The lease is renewed after this step's snapshot is taken.
     let slow =
@@ -123,50 +127,50 @@ async fn every_mode_works_when_the_default_is_serializable(w: World) {
     nodes[0].send(&slow).await.executed();
 }
 
-async fn the_database_holds_the_methods_timeout_too(w: World) {
-    let limits = w.call().doing([query(
+async fn the_database_holds_the_methods_timeout_too(fx: Fixture) {
+    let limits = fx.call().doing([query(
         "SELECT setting AS v FROM pg_settings \
          WHERE name IN ('idle_in_transaction_session_timeout', 'statement_timeout') ORDER BY name",
     )]);
-    w.db().execute(&format!("ALTER DATABASE {} SET statement_timeout = 15000", w.db().name())).await;
-    let notes = w.start().await.send(&limits).await.executed().notes;
+    fx.db().execute(&format!("ALTER DATABASE {} SET statement_timeout = 15000", fx.db().name())).await;
+    let notes = fx.start().await.send(&limits).await.executed().notes;
     assert!((20_000..31_000).contains(&notes[0].parse().unwrap()), "{notes:?}");
     assert_eq!(notes[1], "15000", "a stricter limit of the user's own stands");
 }
 
 /// With one connection, every claim has a short lock timeout of its own.
-async fn a_handler_has_the_lock_timeout_of_its_connection(w: World) {
-    w.db().execute(&format!("ALTER DATABASE {} SET lock_timeout = '17s'", w.db().name())).await;
-    let call = w.call().doing([query("SELECT current_setting('lock_timeout') AS v")]);
-    assert_eq!(w.probe().pool_size(1).start().await.send(&call).await.executed().notes, ["17s"]);
+async fn a_handler_has_the_lock_timeout_of_its_connection(fx: Fixture) {
+    fx.db().execute(&format!("ALTER DATABASE {} SET lock_timeout = '17s'", fx.db().name())).await;
+    let call = fx.call().doing([query("SELECT current_setting('lock_timeout') AS v")]);
+    assert_eq!(fx.probe().pool_size(1).start().await.send(&call).await.executed().notes, ["17s"]);
 }
 
 /// While a snapshot can see the deleted rows, their index entries stay, and a scan must step over each.
-async fn an_old_snapshot_does_not_make_the_sweep_quadratic(w: World) {
-    let few = entries_read_by_sweep(&World::new(w.mode, w.home).await, 3_000).await;
-    let many = entries_read_by_sweep(&w, 30_000).await;
+async fn an_old_snapshot_does_not_make_the_sweep_quadratic(fx: Fixture) {
+    let few = entries_read_by_sweep(&Fixture::new(fx.mode, fx.backend).await, 3_000).await;
+    let many = entries_read_by_sweep(&fx, 30_000).await;
     println!("the sweep read {few} entries for 3,000 rows, and {many} for 30,000");
     assert!(few >= 3_000 && many < 15 * few, "{few} and {many}");
 }
 
-async fn entries_read_by_sweep(w: &World, rows: i64) -> i64 {
-    let node = w.start().await;
-    w.db()
+async fn entries_read_by_sweep(fx: &Fixture, rows: i64) -> i64 {
+    let node = fx.start().await;
+    fx.db()
         .execute(&format!(
             "INSERT INTO onceward_records SELECT 0, 0, n, n, int8send(n), '', '', '', \
              CASE WHEN n % 300 = 0 THEN 'reserved' ELSE 'spent' END, '', '' FROM generate_series(1::int8, {rows}) n"
         ))
         .await;
-    let mut old = w.db().connect().await;
+    let mut old = fx.db().connect().await;
     old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await.unwrap();
     assert_eq!(node.runtime().sweep().await.unwrap(), rows.unsigned_abs());
 
     // A backend reports its counts at the latest when it ends.
     let others =
         "pg_stat_activity WHERE datname = current_database() AND usename = 'app' AND pid <> pg_backend_pid()";
-    w.db().execute(&format!("SELECT pg_terminate_backend(pid, 10000) FROM {others}")).await;
+    fx.db().execute(&format!("SELECT pg_terminate_backend(pid, 10000) FROM {others}")).await;
     let sum = async |column, view| {
-        w.db()
+        fx.db()
             .number(&format!(
                 "SELECT sum({column})::int8 AS v FROM {view} WHERE relname ~ 'onceward_records'"
             ))
@@ -177,21 +181,21 @@ async fn entries_read_by_sweep(w: &World, rows: i64) -> i64 {
 }
 
 /// A COMMIT that is pipelined behind a statement can overtake it while that is being prepared.
-async fn a_commit_never_overtakes_its_completion_on_a_cold_connection(w: World) {
-    let node = w.probe().pool_size(16).start().await;
-    let calls: Vec<_> = (0..300).map(|key| w.call().key(key.to_string())).collect();
+async fn a_commit_never_overtakes_its_completion_on_a_cold_connection(fx: Fixture) {
+    let node = fx.probe().pool_size(16).start().await;
+    let calls: Vec<_> = (0..300).map(|key| fx.call().key(key.to_string())).collect();
     for answer in join_all(calls.iter().map(|call| node.send(call))).await {
         answer.executed();
     }
-    assert_eq!(w.db().count("onceward_records WHERE state = 'completed'").await, 300);
+    assert_eq!(fx.db().count("onceward_records WHERE state = 'completed'").await, 300);
 }
 
-async fn a_slow_commit_outlasts_the_timeout_and_the_caller(w: World) {
-    let node = w.probe().timeout(BRIEF).start().await;
-    let holder = w.hold_commits().await;
-    let (keyed, unkeyed) = (w.call().doing([w.effect()]), w.call().key("").doing([w.effect()]));
+async fn a_slow_commit_outlasts_the_timeout_and_the_caller(fx: Fixture) {
+    let node = fx.probe().timeout(BRIEF).start().await;
+    let holder = fx.hold_commits().await;
+    let (keyed, unkeyed) = (fx.call().doing([fx.effect()]), fx.call().key("").doing([fx.effect()]));
     let (waiting, leaving) = (node.send(&keyed), node.send(&unkeyed));
-    w.blocked(2).await;
+    fx.blocked(2).await;
     drop(leaving);
     waiting.await.refused(Reason::Timeout);
     // Long enough for a cancellation to land, ours or the database's own.
@@ -199,106 +203,106 @@ async fn a_slow_commit_outlasts_the_timeout_and_the_caller(w: World) {
 
     drop(holder);
     in_flight(&node, 0).await;
-    assert_eq!(w.effects().await, 2);
-    w.start().await.send(&keyed).await.replayed();
+    assert_eq!(fx.effects().await, 2);
+    fx.start().await.send(&keyed).await.replayed();
 }
 
 /// The step has checked its token, and its result is not yet there for a successor to see.
-async fn a_takeover_waits_for_a_step_that_is_committing(w: World) {
-    let node = w.start().await;
-    let holder = w.hold_commits().await;
+async fn a_takeover_waits_for_a_step_that_is_committing(fx: Fixture) {
+    let node = fx.start().await;
+    let holder = fx.hold_commits().await;
     let call = Call::to(STEPS).key("key");
     let stale = node.send(&call.doing([step("s", [write("old")]), gate("g")]));
-    w.blocked(1).await;
-    w.db().execute("UPDATE onceward_records SET lease_until = 0").await;
+    fx.blocked(1).await;
+    fx.db().execute("UPDATE onceward_records SET lease_until = 0").await;
     let successor = node.send(&call.doing([step("s", [write("new")])]));
-    w.blocked(2).await;
+    fx.blocked(2).await;
 
     drop(holder);
     successor.await.executed();
-    w.board.open("g");
+    fx.points.open("g");
     stale.await.refused(Reason::LeaseLost);
-    assert_eq!(w.db().effects().await, ["old"]);
+    assert_eq!(fx.db().effects().await, ["old"]);
 }
 
-async fn default_to_repeatable_read(w: &World) {
+async fn default_to_repeatable_read(fx: &Fixture) {
     let level = "default_transaction_isolation = 'repeatable read'";
-    w.db().execute(&format!("ALTER DATABASE {} SET {level}", w.db().name())).await;
+    fx.db().execute(&format!("ALTER DATABASE {} SET {level}", fx.db().name())).await;
 }
 
 /// A snapshot that was taken before the wait would show no step.
-async fn a_transactional_takeover_sees_the_step_that_it_waited_for(w: World) {
-    default_to_repeatable_read(&w).await;
-    let (reserving, transactional) = (w.start().await, w.probe().next_release().start().await);
-    let holder = w.hold_commits().await;
+async fn a_transactional_takeover_sees_the_step_that_it_waited_for(fx: Fixture) {
+    default_to_repeatable_read(&fx).await;
+    let (reserving, transactional) = (fx.start().await, fx.probe().next_release().start().await);
+    let holder = fx.hold_commits().await;
     let call = Call::to(STEPS).key("key");
     let _stale = reserving.send(&call.doing([step("s", [write("step")]), gate("never")]));
-    w.blocked(1).await;
-    w.db().execute("UPDATE onceward_records SET lease_until = 0").await;
+    fx.blocked(1).await;
+    fx.db().execute("UPDATE onceward_records SET lease_until = 0").await;
     let successor = transactional.send(&call.doing([write("whole")]));
-    w.blocked(2).await;
+    fx.blocked(2).await;
 
     drop(holder);
     successor.await.refused(Reason::OutcomeLost);
-    assert_eq!(w.db().effects().await, ["step"]);
+    assert_eq!(fx.db().effects().await, ["step"]);
 }
 
 /// In the step's snapshot, the record is still its own.
-async fn a_step_cannot_commit_after_a_transactional_takeover(w: World) {
-    default_to_repeatable_read(&w).await;
-    let (reserving, transactional) = (w.start().await, w.probe().next_release().start().await);
+async fn a_step_cannot_commit_after_a_transactional_takeover(fx: Fixture) {
+    default_to_repeatable_read(&fx).await;
+    let (reserving, transactional) = (fx.start().await, fx.probe().next_release().start().await);
     let call = Call::to(STEPS).key("key");
     let stale = reserving.send(&call.doing([step("s", [write("step"), gate("g")])]));
-    w.board.reached("g").await;
-    w.db().execute("UPDATE onceward_records SET lease_until = 0").await;
+    fx.points.reached("g").await;
+    fx.db().execute("UPDATE onceward_records SET lease_until = 0").await;
     let successor = transactional.send(&call.doing([write("whole"), gate("g")]));
-    w.board.reached_by("g", 2).await;
+    fx.points.reached_by("g", 2).await;
 
-    w.board.open("g");
+    fx.points.open("g");
     successor.await.executed();
     stale.await.unwrap_err();
-    assert_eq!(w.db().effects().await, ["whole"]);
+    assert_eq!(fx.db().effects().await, ["whole"]);
 }
 
 /// A row's `ctid` is unique only within its partition.
-async fn the_sweep_takes_only_expired_records_from_a_partitioned_table(w: World) {
-    w.db().partition().await;
-    let node = w.start().await;
-    let call = |key: u32| w.call().key(key.to_string());
+async fn the_sweep_takes_only_expired_records_from_a_partitioned_table(fx: Fixture) {
+    fx.db().partition().await;
+    let node = fx.start().await;
+    let call = |key: u32| fx.call().key(key.to_string());
     for key in 0..200 {
         node.send(&call(key)).await.executed();
     }
-    w.db().execute("UPDATE onceward_records SET expires_at = 0 WHERE idempotency_key::int % 5 = 0").await;
-    w.db().execute("UPDATE onceward_records SET sweep_at = 0").await;
+    fx.db().execute("UPDATE onceward_records SET expires_at = 0 WHERE idempotency_key::int % 5 = 0").await;
+    fx.db().execute("UPDATE onceward_records SET sweep_at = 0").await;
 
     assert_eq!(node.runtime().sweep().await.unwrap(), 40);
-    assert_eq!(w.db().count("onceward_records WHERE expires_at > 0").await, 160);
+    assert_eq!(fx.db().count("onceward_records WHERE expires_at > 0").await, 160);
 }
 
-async fn a_table_in_use_can_be_partitioned(w: World) {
-    let node = w.start().await;
+async fn a_table_in_use_can_be_partitioned(fx: Fixture) {
+    let node = fx.start().await;
     for call in calls("before") {
         node.send(&call).await.executed();
     }
-    w.db().partition().await;
+    fx.db().partition().await;
     for (before, after) in calls("before").iter().zip(calls("after")) {
         node.send(before).await.replayed();
         node.send(&after).await.executed();
         assert!(forget(&node, before).await);
     }
-    assert_eq!(w.db().count("onceward_steps").await, 1, "steps still go with their record");
+    assert_eq!(fx.db().count("onceward_steps").await, 1, "steps still go with their record");
 }
 
 /// `PgBouncer` 1.18 can exit when the sender of a cancel request hangs up without waiting.
-async fn stopping_many_statements_leaves_the_pooler_running(w: World) {
-    let node = w.probe().pool_size(10).start().await;
+async fn stopping_many_statements_leaves_the_pooler_running(fx: Fixture) {
+    let node = fx.probe().pool_size(10).start().await;
     let sleepers = "pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
-    let call = Call::to(TRANSACT).doing([w.slow_statement()]);
+    let call = Call::to(TRANSACT).doing([fx.slow_statement()]);
     for _ in 0..4 {
         let pending: Vec<_> = (0..10).map(|_| node.send(&call)).collect();
-        eventually("the statements run", async || w.db().count(sleepers).await == 10).await;
+        eventually("the statements run", async || fx.db().count(sleepers).await == 10).await;
         drop(pending);
-        eventually("the statements end", async || w.db().count(sleepers).await == 0).await;
+        eventually("the statements end", async || fx.db().count(sleepers).await == 0).await;
     }
-    node.send(&w.call()).await.executed();
+    node.send(&fx.call()).await.executed();
 }

@@ -1,6 +1,6 @@
 //! What an operator can do with a record, and what a damaged one does.
 
-use super::prelude::*;
+use crate::support::prelude::*;
 
 everywhere!(a_record_can_be_looked_up_and_forgotten);
 reserving!(a_reservation_shows_its_lease_and_its_release);
@@ -8,19 +8,19 @@ on_every_engine!(a_spent_corrupt_or_newer_row_never_runs_the_handler_again);
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
-async fn a_record_can_be_looked_up_and_forgotten(w: World) {
-    let node = w.start().await;
-    let (call, failing) = (w.call(), w.strict_call());
+async fn a_record_can_be_looked_up_and_forgotten(fx: Fixture) {
+    let node = fx.start().await;
+    let (call, failing) = (fx.call(), fx.strict_call());
     assert_eq!((record(&node, &call).await, forget(&node, &call).await), (None, false));
     let started = Instant::now();
     node.send(&call).await.executed();
     node.send(&failing.doing([fail(Status::not_found(""))])).await.failed(Code::NotFound);
 
     let found = record(&node, &call).await.unwrap();
-    let ttl = if w.mode == Mode::BestEffort { Duration::from_secs(600) } else { DAY };
+    let ttl = if fx.mode == Mode::BestEffort { Duration::from_secs(600) } else { DAY };
     assert!(matches!(found.state, State::Completed { .. }));
     assert!(found.age <= started.elapsed() + Duration::from_millis(10), "{found:?}");
-    assert!(found.expires_in <= ttl && found.expires_in + PATIENCE > ttl, "{found:?}");
+    assert!(found.expires_in <= ttl && found.expires_in + MAX_WAIT > ttl, "{found:?}");
     assert_eq!(found.code(), Some(Code::Ok));
     assert_eq!(record(&node, &failing).await.unwrap().code(), Some(Code::NotFound));
     assert_eq!(record(&node, &call.clone().tenant("other")).await, None);
@@ -30,25 +30,25 @@ async fn a_record_can_be_looked_up_and_forgotten(w: World) {
     node.send(&failing).await.replayed_error(Code::NotFound);
 }
 
-async fn a_reservation_shows_its_lease_and_its_release(w: World) {
-    let node = w.start().await;
-    let call = w.call().doing([gate("g"), fail(Status::unavailable(""))]);
+async fn a_reservation_shows_its_lease_and_its_release(fx: Fixture) {
+    let node = fx.start().await;
+    let call = fx.call().doing([gate("g"), fail(Status::unavailable(""))]);
     let pending = node.send(&call);
-    w.board.reached("g").await;
+    fx.points.reached("g").await;
     let held = record(&node, &call).await.unwrap();
     let State::Reserved { lease_left } = held.state else { panic!("{held:?}") };
     assert!((10..=30).contains(&lease_left.as_secs()) && held.code().is_none(), "{held:?}");
 
-    w.board.open("g");
+    fx.points.open("g");
     pending.await.failed(Code::Unavailable);
     let released = record(&node, &call).await.unwrap();
     assert!(released.state == State::Released && released.expires_in <= DAY, "{released:?}");
 }
 
-async fn a_spent_corrupt_or_newer_row_never_runs_the_handler_again(w: World) {
-    let node = w.start().await;
+async fn a_spent_corrupt_or_newer_row_never_runs_the_handler_again(fx: Fixture) {
+    let node = fx.start().await;
     let bytes =
-        |hex: &str| if w.engine().is_postgres() { format!(r"'\x{hex}'") } else { format!("X'{hex}'") };
+        |hex: &str| if fx.engine().is_postgres() { format!(r"'\x{hex}'") } else { format!("X'{hex}'") };
     let damages = [
         "state = 'spent', outcome = NULL".to_owned(),
         "state = 'future'".to_owned(),
@@ -64,7 +64,7 @@ async fn a_spent_corrupt_or_newer_row_never_runs_the_handler_again(w: World) {
         for call in &calls {
             node.send(call).await.executed();
         }
-        w.db()
+        fx.db()
             .execute(&format!("UPDATE onceward_records SET {damage} WHERE idempotency_key = '{key}'"))
             .await;
         for call in &calls {
@@ -75,5 +75,5 @@ async fn a_spent_corrupt_or_newer_row_never_runs_the_handler_again(w: World) {
             );
         }
     }
-    assert_eq!(w.board.runs(), damages.len() * 3);
+    assert_eq!(fx.points.runs(), damages.len() * 3);
 }

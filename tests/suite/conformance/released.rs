@@ -3,11 +3,11 @@
 use onceward_test_protos::probe::Header;
 use prost::Message;
 
-use super::prelude::*;
+use crate::support::prelude::*;
 
 macro_rules! beside_the_release {
     ($($tests:tt)+) => {
-        places!([sqlite_released postgres_reserve mariadb_reserve mysql_reserve] $($tests)+);
+        run_on!([sqlite_released postgres_reserve mariadb_reserve mysql_reserve] $($tests)+);
     };
 }
 
@@ -18,7 +18,7 @@ beside_the_release!(
     each_replays_the_others_request_in_an_unusual_encoding,
     the_released_sweep_spares_our_unfinished_calls,
 );
-places!([redis_reserve] each_honours_the_others_reservations);
+run_on!([redis_reserve] each_honours_the_others_reservations);
 
 #[derive(Clone, Copy, Debug)]
 enum Build {
@@ -39,13 +39,13 @@ impl Build {
 }
 
 /// Two servers, and a key that no other pair uses.
-async fn pair(w: &World, [first, second]: [Build; 2]) -> (Child, Child, String) {
-    (first.spawn(w.probe()).await, second.spawn(w.probe()).await, format!("{first:?} first"))
+async fn pair(fx: &Fixture, [first, second]: [Build; 2]) -> (Child, Child, String) {
+    (first.spawn(fx.probe()).await, second.spawn(fx.probe()).await, format!("{first:?} first"))
 }
 
-async fn each_replays_what_the_other_completed(w: World) {
+async fn each_replays_what_the_other_completed(fx: Fixture) {
     for order in ORDERS {
-        let (first, second, key) = pair(&w, order).await;
+        let (first, second, key) = pair(&fx, order).await;
         for (method, script) in [(TRANSACT, write("tx")), (STEPS, step("s", [write("step")]))] {
             let mut call = Call::to(method).key(&key).amount(5).doing([script]);
             call.command.labels = (0..8).map(|n| (n.to_string(), n.to_string())).collect();
@@ -57,29 +57,29 @@ async fn each_replays_what_the_other_completed(w: World) {
         first.send(&declined).await.failed(Code::NotFound);
         second.send(&declined).await.replayed_error(Code::NotFound);
     }
-    assert_eq!(w.db().effects().await, ["step", "step", "tx", "tx"]);
+    assert_eq!(fx.db().effects().await, ["step", "step", "tx", "tx"]);
 }
 
-async fn each_resumes_what_the_other_left_in_a_crash(w: World) {
+async fn each_resumes_what_the_other_left_in_a_crash(fx: Fixture) {
     for order in ORDERS {
-        let (first, second, key) = pair(&w, order).await;
+        let (first, second, key) = pair(&fx, order).await;
         let call = Call::to(STEPS_BRIEF).key(&key);
         let _dying = first.send(&call.doing([step("hold", [write("hold")]), remote(&key), gate(&key)]));
-        w.board.reached(&key).await;
+        fx.points.reached(&key).await;
         first.kill();
 
         let script = [step("hold", [write("again")]), remote(&key), step("order", [write("order")])];
         let reply = retry(&second, &call.doing(script)).await.executed();
         let run_that_held = reply.notes[0].strip_prefix("hold:").unwrap().parse::<u64>().unwrap();
         assert_ne!(run_that_held, reply.run);
-        assert_eq!(w.board.remote_keys(&key), [&*reply.notes[1]]);
+        assert_eq!(fx.points.remote_keys(&key), [&*reply.notes[1]]);
     }
-    assert_eq!(w.db().effects().await, ["hold", "hold", "order", "order"]);
+    assert_eq!(fx.db().effects().await, ["hold", "hold", "order", "order"]);
 }
 
-async fn each_resumes_what_the_other_released(w: World) {
+async fn each_resumes_what_the_other_released(fx: Fixture) {
     for order in ORDERS {
-        let (first, second, key) = pair(&w, order).await;
+        let (first, second, key) = pair(&fx, order).await;
         for code in [Code::Unavailable, Code::FailedPrecondition] {
             let call = Call::to(STEPS).key(format!("{key}, {code:?}"));
             let hold = step("hold", [write("hold")]);
@@ -89,13 +89,13 @@ async fn each_resumes_what_the_other_released(w: World) {
             assert_eq!(first.send(&call).await.replayed(), reply);
         }
     }
-    assert_eq!(w.db().effects().await, ["hold"; 4]);
+    assert_eq!(fx.db().effects().await, ["hold"; 4]);
 }
 
-async fn each_replays_the_others_request_in_an_unusual_encoding(w: World) {
+async fn each_replays_the_others_request_in_an_unusual_encoding(fx: Fixture) {
     let half = |name: &str, value: &str| Header { name: name.into(), value: value.into() }.encode_to_vec();
     for order in ORDERS {
-        let (first, second, key) = pair(&w, order).await;
+        let (first, second, key) = pair(&fx, order).await;
         let call = Call::to(TRANSACT).key(key);
         let mut request = call.command.encode_to_vec();
         prost::encoding::bytes::encode(7, &[half("", "value"), half("name", "")].concat(), &mut request);
@@ -104,37 +104,37 @@ async fn each_replays_the_others_request_in_an_unusual_encoding(w: World) {
     }
 }
 
-async fn the_released_sweep_spares_our_unfinished_calls(w: World) {
+async fn the_released_sweep_spares_our_unfinished_calls(fx: Fixture) {
     let ttl = Duration::from_millis(50);
-    let today = w.probe().ttl(ttl).spawn().await;
+    let today = fx.probe().ttl(ttl).spawn().await;
     let hold = || step("hold", [write("hold")]);
     let (failed, crashed) = (Call::to(STEPS).key("failed"), Call::to(STEPS_BRIEF).key("crashed"));
     today.send(&failed.doing([hold(), fail(Status::unavailable(""))])).await.failed(Code::Unavailable);
     let _dying = today.send(&crashed.doing([hold(), gate("g")]));
-    w.board.reached("g").await;
+    fx.points.reached("g").await;
     today.kill();
 
     // This record expires after the others would have, so once it is swept they have been passed over.
-    let released = w.probe().ttl(LEASE + ttl * 2).sweep_every(ttl).spawn_released().await;
+    let released = fx.probe().ttl(LEASE + ttl * 2).sweep_every(ttl).spawn_released().await;
     released.send(&Call::to(TRANSACT).key("later")).await.executed();
     let later = "onceward_records WHERE idempotency_key = 'later'";
-    eventually("the later record is swept", async || w.db().count(later).await == 0).await;
+    eventually("the later record is swept", async || fx.db().count(later).await == 0).await;
     for call in [failed, crashed] {
         retry(&released, &call.doing([hold()])).await.executed();
     }
-    assert_eq!(w.db().effects().await, ["hold", "hold"]);
+    assert_eq!(fx.db().effects().await, ["hold", "hold"]);
 }
 
-async fn each_honours_the_others_reservations(w: World) {
+async fn each_honours_the_others_reservations(fx: Fixture) {
     for order in ORDERS {
-        let (first, second, key) = pair(&w, order).await;
+        let (first, second, key) = pair(&fx, order).await;
         let call = Call::to(RESERVE_BRIEF).key(&key);
         let _dying = first.send(&call.doing([gate(&key)]));
-        w.board.reached(&key).await;
+        fx.points.reached(&key).await;
         second.send(&call.clone().amount(1)).await.refused(Reason::KeyReused);
         first.kill();
 
         let reply = retry(&second, &call).await.executed();
-        assert_eq!(order[0].spawn(w.probe()).await.send(&call).await.replayed(), reply);
+        assert_eq!(order[0].spawn(fx.probe()).await.send(&call).await.replayed(), reply);
     }
 }

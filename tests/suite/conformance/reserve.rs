@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::prelude::*;
+use crate::support::prelude::*;
 
 reserving!(
     no_connection_is_held_while_a_handler_runs,
@@ -10,28 +10,28 @@ reserving!(
     only_a_client_fault_frees_the_key_for_another_request,
     a_remote_key_is_the_same_on_every_attempt,
 );
-places!([memory_reserve] remote_keys_differ_wherever_calls_do);
+run_on!([memory_reserve] remote_keys_differ_wherever_calls_do);
 with_steps!(a_chosen_store_takes_only_the_methods_without_steps);
 
-async fn no_connection_is_held_while_a_handler_runs(w: World) {
-    let node = w.probe().pool_size(2).timeout(PATIENCE * 6).bb8_timeout(PATIENCE * 6).start().await;
-    let call = w.call().doing([gate("g")]);
+async fn no_connection_is_held_while_a_handler_runs(fx: Fixture) {
+    let node = fx.probe().pool_size(2).timeout(MAX_WAIT * 6).bb8_timeout(MAX_WAIT * 6).start().await;
+    let call = fx.call().doing([gate("g")]);
     let pending: Vec<_> = (0..200).map(|key| node.send(&call.clone().key(key.to_string()))).collect();
     for count in 1..=200 {
-        w.board.reached_by("g", count).await;
+        fx.points.reached_by("g", count).await;
     }
-    assert_eq!(w.board.waiting("g"), 200);
-    w.board.open("g");
+    assert_eq!(fx.points.waiting("g"), 200);
+    fx.points.open("g");
     for answer in pending {
         answer.await.executed();
     }
 }
 
-async fn a_duplicate_is_refused_or_waits_as_the_method_says(w: World) {
-    let (node, replica) = (w.start().await, w.start().await);
-    let calls = [w.call(), w.strict_call(), w.waiting_call()].map(|call| call.doing([gate("g")]));
+async fn a_duplicate_is_refused_or_waits_as_the_method_says(fx: Fixture) {
+    let (node, replica) = (fx.start().await, fx.start().await);
+    let calls = [fx.call(), fx.strict_call(), fx.waiting_call()].map(|call| call.doing([gate("g")]));
     let firsts = calls.each_ref().map(|call| node.send(call));
-    w.board.reached_by("g", 3).await;
+    fx.points.reached_by("g", 3).await;
 
     let waiters = [node.send(&calls[2]), replica.send(&calls[2])];
     for server in [&node, &replica] {
@@ -45,45 +45,45 @@ async fn a_duplicate_is_refused_or_waits_as_the_method_says(w: World) {
     }
     assert!(!waiters.iter().any(Pending::is_answered));
 
-    w.board.open("g");
+    fx.points.open("g");
     let replies: Vec<_> = join_all(firsts).await.into_iter().map(Expect::executed).collect();
     for waiter in waiters {
         assert_eq!(waiter.await.replayed(), replies[2]);
     }
-    assert_eq!(w.board.runs(), 3);
+    assert_eq!(fx.points.runs(), 3);
 }
 
 /// After any other failure the remote may have acted.
-async fn only_a_client_fault_frees_the_key_for_another_request(w: World) {
-    let node = w.start().await;
+async fn only_a_client_fault_frees_the_key_for_another_request(fx: Fixture) {
+    let node = fx.start().await;
     for (key, failure) in [("error", fail(Status::unavailable(""))), ("panic", panic("oops"))] {
-        let call = w.call().key(key);
+        let call = fx.call().key(key);
         node.send(&call.doing([failure])).await.unwrap_err();
         node.send(&call.clone().amount(1)).await.refused(Reason::KeyReused);
         node.send(&call).await.executed();
     }
-    node.send(&w.call().doing([fail(Status::invalid_argument(""))])).await.failed(Code::InvalidArgument);
-    node.send(&w.call().amount(1)).await.executed();
+    node.send(&fx.call().doing([fail(Status::invalid_argument(""))])).await.failed(Code::InvalidArgument);
+    node.send(&fx.call().amount(1)).await.executed();
 }
 
-async fn a_remote_key_is_the_same_on_every_attempt(w: World) {
-    let (node, replica) = (w.start().await, w.start().await);
-    node.send(&w.call().doing([remote("pay"), fail(Status::unavailable(""))]))
+async fn a_remote_key_is_the_same_on_every_attempt(fx: Fixture) {
+    let (node, replica) = (fx.start().await, fx.start().await);
+    node.send(&fx.call().doing([remote("pay"), fail(Status::unavailable(""))]))
         .await
         .failed(Code::Unavailable);
-    let reply = replica.send(&w.call().doing([remote("pay")])).await.executed();
-    assert_eq!(w.board.remote_keys("pay"), reply.notes);
+    let reply = replica.send(&fx.call().doing([remote("pay")])).await.executed();
+    assert_eq!(fx.points.remote_keys("pay"), reply.notes);
     assert_eq!(reply.key(), b"key");
 }
 
-async fn remote_keys_differ_wherever_calls_do(w: World) {
-    let node = w.start().await;
-    let (unkeyed, dry) = (w.call().key(""), w.call().validate_only());
+async fn remote_keys_differ_wherever_calls_do(fx: Fixture) {
+    let node = fx.start().await;
+    let (unkeyed, dry) = (fx.call().key(""), fx.call().validate_only());
     let calls = [
-        w.call(),
-        w.call().key("other"),
-        w.call().tenant("other"),
-        w.strict_call(),
+        fx.call(),
+        fx.call().key("other"),
+        fx.call().tenant("other"),
+        fx.strict_call(),
         unkeyed.clone(),
         unkeyed,
         dry.clone(),
@@ -100,11 +100,12 @@ async fn remote_keys_differ_wherever_calls_do(w: World) {
     assert_eq!(keys.len(), calls.len() * 2);
 }
 
-async fn a_chosen_store_takes_only_the_methods_without_steps(w: World) {
-    let node = w.probe().tune(|builder| builder.store(onceward::store::MemoryStore::default())).start().await;
+async fn a_chosen_store_takes_only_the_methods_without_steps(fx: Fixture) {
+    let node =
+        fx.probe().tune(|builder| builder.store(onceward::store::MemoryStore::default())).start().await;
     for call in [RESERVE, STEPS, BEST_EFFORT].map(|method| Call::to(method).key("key")) {
         assert_eq!(node.send(&call).await.executed(), node.send(&call).await.replayed());
         assert!(record(&node, &call).await.is_some());
     }
-    assert_eq!(w.db().texts("SELECT method AS v FROM onceward_records").await, [STEPS.name()]);
+    assert_eq!(fx.db().texts("SELECT method AS v FROM onceward_records").await, [STEPS.name()]);
 }

@@ -2,7 +2,7 @@
 
 use onceward::{Runtime, migrations};
 
-use super::prelude::*;
+use crate::support::prelude::*;
 
 on_every_engine!(
     missing_tables_fail_the_build_with_the_fix,
@@ -10,56 +10,56 @@ on_every_engine!(
     newer_tables_fail_the_build_with_the_fix,
     replicas_can_migrate_at_once,
 );
-places!([postgres postgres_bb8 mariadb mysql] a_database_that_is_down_fails_the_build);
+run_on!([postgres postgres_bb8 mariadb mysql] a_database_that_is_down_fails_the_build);
 
 pub async fn build_error(probe: Probe) -> String {
     soon("the build ends", probe.try_start()).await.err().expect("the build should fail").to_string()
 }
 
-async fn missing_tables_fail_the_build_with_the_fix(w: World) {
-    let error = build_error(w.probe().no_migration()).await;
+async fn missing_tables_fail_the_build_with_the_fix(fx: Fixture) {
+    let error = build_error(fx.probe().no_migration()).await;
     assert!(error.contains(".migrate()") && error.contains("onceward::migrations"), "{error}");
 
-    w.start().await;
-    w.db().execute("DROP TABLE onceward_steps").await;
-    assert_eq!(build_error(w.probe().no_migration()).await, error);
+    fx.start().await;
+    fx.db().execute("DROP TABLE onceward_steps").await;
+    assert_eq!(build_error(fx.probe().no_migration()).await, error);
 }
 
-async fn the_plain_sql_makes_tables_that_work(w: World) {
-    let scripts = match w.engine() {
+async fn the_plain_sql_makes_tables_that_work(fx: Fixture) {
+    let scripts = match fx.engine() {
         Engine::Sqlite => migrations::SQLITE,
         Engine::Postgres | Engine::PgBouncer => migrations::POSTGRES,
         Engine::Mariadb | Engine::Mysql => migrations::MYSQL,
     };
     for script in scripts {
-        w.db().execute(script).await;
+        fx.db().execute(script).await;
     }
     let call = Call::to(STEPS).key("key").doing([step("s", [])]);
-    let first = w.probe().no_migration().start().await.send(&call).await.executed();
-    assert_eq!(w.start().await.send(&call).await.replayed(), first, "migrating again keeps the records");
+    let first = fx.probe().no_migration().start().await.send(&call).await.executed();
+    assert_eq!(fx.start().await.send(&call).await.replayed(), first, "migrating again keeps the records");
 }
 
-async fn newer_tables_fail_the_build_with_the_fix(w: World) {
-    w.start().await;
-    w.db().execute("INSERT INTO onceward_schema (version) VALUES (999)").await;
-    for probe in [w.probe(), w.probe().no_migration()] {
+async fn newer_tables_fail_the_build_with_the_fix(fx: Fixture) {
+    fx.start().await;
+    fx.db().execute("INSERT INTO onceward_schema (version) VALUES (999)").await;
+    for probe in [fx.probe(), fx.probe().no_migration()] {
         let error = build_error(probe).await;
         assert!(error.contains("999") && error.contains("upgrade"), "{error}");
     }
 }
 
-async fn replicas_can_migrate_at_once(w: World) {
+async fn replicas_can_migrate_at_once(fx: Fixture) {
     for _ in 0..3 {
-        let nodes = join_all((0..8).map(|_| w.start())).await;
-        one_run(join_all(nodes.iter().map(|node| node.send(&w.call()))).await);
-        w.db()
+        let nodes = join_all((0..8).map(|_| fx.start())).await;
+        one_run(join_all(nodes.iter().map(|node| node.send(&fx.call()))).await);
+        fx.db()
             .execute("DROP TABLE onceward_steps; DROP TABLE onceward_records; DROP TABLE onceward_schema")
             .await;
     }
 }
 
-async fn a_database_that_is_down_fails_the_build(w: World) {
-    let (probe, proxy) = w.proxied().await;
+async fn a_database_that_is_down_fails_the_build(fx: Fixture) {
+    let (probe, proxy) = fx.proxied().await;
     proxy.go_down();
     let error = build_error(probe).await;
     assert!(error.contains("cannot use the database"), "{error}");

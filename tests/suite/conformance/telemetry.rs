@@ -1,15 +1,13 @@
 //! Spans, logs and metrics. These tests run on one thread, so each sees only its own.
 
-use super::prelude::*;
-use crate::capture::{Log, Metrics};
-
-async fn sqlite() -> World {
-    World::new(Mode::Transactional, Home::Sql(Engine::Sqlite, PoolKind::Deadpool)).await
-}
+use crate::support::{
+    capture::{Log, Metrics},
+    prelude::*,
+};
 
 /// Calls that end in each of the ways, with "secret" in all that they send and get.
-async fn traffic(w: &World, node: &Node) {
-    let mut call = w.call().key("secret key").tenant("secret tenant");
+async fn traffic(fx: &Fixture, node: &Node) {
+    let mut call = fx.call().key("secret key").tenant("secret tenant");
     call.command.labels.insert("card".into(), "secret label".into());
     call = call.doing([query("SELECT 'secret reply' AS v")]);
     node.send(&call).await.executed();
@@ -25,8 +23,8 @@ async fn traffic(w: &World, node: &Node) {
 #[tokio::test]
 async fn each_call_has_a_span_with_its_outcome_and_no_payload_is_logged() {
     let (log, _capturing) = Log::capture();
-    let w = sqlite().await;
-    traffic(&w, &w.start().await).await;
+    let fx = Fixture::sqlite().await;
+    traffic(&fx, &fx.start().await).await;
 
     eventually("the spans close", async || log.lines_with(": close").len() >= 7).await;
     assert_eq!(log.lines_with(": close").len(), 7);
@@ -61,8 +59,8 @@ async fn with_no_database_and_no_store_memory_serves_and_one_warning_says_so() {
 async fn calls_are_counted_by_method_and_outcome_alone() {
     let metrics = Metrics::default();
     let _recording = metrics::set_default_local_recorder(&metrics);
-    let w = sqlite().await;
-    traffic(&w, &w.start().await).await;
+    let fx = Fixture::sqlite().await;
+    traffic(&fx, &fx.start().await).await;
     assert_eq!(
         metrics.lines(),
         [
@@ -81,22 +79,22 @@ async fn calls_are_counted_by_method_and_outcome_alone() {
 async fn what_an_operator_must_know_of_is_counted() {
     let metrics = Metrics::default();
     let _recording = metrics::set_default_local_recorder(&metrics);
-    let w = sqlite().await;
-    let node = w.start().await;
-    node.send(&w.strict_call().doing([pad(2000)])).await.executed();
-    w.db().execute("UPDATE onceward_records SET expires_at = 0, sweep_at = 0").await;
+    let fx = Fixture::sqlite().await;
+    let node = fx.start().await;
+    node.send(&fx.strict_call().doing([pad(2000)])).await.executed();
+    fx.db().execute("UPDATE onceward_records SET expires_at = 0, sweep_at = 0").await;
     node.runtime().sweep().await.unwrap();
 
     let call = |key| Call::to(RESERVE).key(key).doing([gate(key)]);
     let (stale, cut_off) = (node.send(&call("stale")), node.send(&call("cut off")));
-    eventually("both have begun", async || w.board.runs() == 3).await;
+    eventually("both have begun", async || fx.points.runs() == 3).await;
     forget(&node, &call("stale")).await;
-    w.board.open("stale");
+    fx.points.open("stale");
     stale.await.refused(Reason::LeaseLost);
-    w.db().execute("ALTER TABLE onceward_records RENAME TO gone").await;
-    w.board.open("cut off");
+    fx.db().execute("ALTER TABLE onceward_records RENAME TO gone").await;
+    fx.points.open("cut off");
     cut_off.await.executed();
-    node.send(&w.call()).await.refused(Reason::StoreUnavailable);
+    node.send(&fx.call()).await.refused(Reason::StoreUnavailable);
 
     for line in [
         "onceward_responses_not_stored_total probe.v1.Local.TransactStrict = 1",

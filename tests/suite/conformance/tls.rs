@@ -2,7 +2,7 @@
 
 use onceward::{RateLimit, RedisLimiter, store::RedisStore};
 
-use super::prelude::*;
+use crate::support::prelude::*;
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL and openssl"]
@@ -40,8 +40,8 @@ async fn the_redis_store_and_limiter_work_over_tls() {
     let client =
         redis::Client::build_with_tls(url, redis::TlsCertificates { client_tls: None, root_cert }).unwrap();
     let replica = || {
-        let store = RedisStore::from(client.clone()).timeout(PATIENCE).unwrap();
-        let limiter = RedisLimiter::from(client.clone()).timeout(PATIENCE).unwrap();
+        let store = RedisStore::from(client.clone()).timeout(MAX_WAIT).unwrap();
+        let limiter = RedisLimiter::from(client.clone()).timeout(MAX_WAIT).unwrap();
         let limit = RateLimit::new(2, Duration::from_secs(3600));
         let probe = Probe::without_database();
         probe

@@ -1,8 +1,11 @@
 //! A reserve call that has committed a step and not ended is kept past its TTL, and never dropped
 //! in silence.
 
-use super::{postgres::secure_rows, prelude::*};
-use crate::capture::{Log, Metrics};
+use super::postgres::secure_rows;
+use crate::support::{
+    capture::{Log, Metrics},
+    prelude::*,
+};
 
 with_steps!(
     a_late_retry_repeats_no_step_after_a_failure,
@@ -11,11 +14,11 @@ with_steps!(
     the_longer_of_the_ttl_and_the_retention_period_counts,
     the_sweep_logs_and_counts_each_unfinished_call,
 );
-places!(
+run_on!(
     [sqlite_reserve postgres_one_thread mariadb_one_thread]
     a_retry_that_comes_before_the_sweep_logs_the_unfinished_call
 );
-places!([postgres_reserve pgbouncer_reserve] the_sweep_tells_unfinished_calls_under_row_security);
+run_on!([postgres_reserve pgbouncer_reserve] the_sweep_tells_unfinished_calls_under_row_security);
 
 const TTL: Duration = Duration::from_millis(50);
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -35,9 +38,9 @@ async fn one_ttl_later(node: &Node) {
     expired(node, &witness).await;
 }
 
-async fn a_late_retry_repeats_no_step_after_a_failure(w: World) {
+async fn a_late_retry_repeats_no_step_after_a_failure(fx: Fixture) {
     let (node, impatient) =
-        (w.probe().ttl(TTL).start().await, w.probe().ttl(TTL).timeout(BRIEF).start().await);
+        (fx.probe().ttl(TTL).start().await, fx.probe().ttl(TTL).timeout(BRIEF).start().await);
     let calls = ["error", "panic", "timeout", "resumed"].map(|key| Call::to(STEPS).key(key));
     node.send(&calls[0].doing([refund(), outage()])).await.failed(Code::Unavailable);
     node.send(&calls[1].doing([refund(), panic("oops")])).await.refused(Reason::HandlerFailed);
@@ -55,16 +58,16 @@ async fn a_late_retry_repeats_no_step_after_a_failure(w: World) {
         assert!(left <= 30 * DAY && left > 29 * DAY, "{left:?}");
         node.send(&call.doing([refund()])).await.executed();
     }
-    assert_eq!(w.db().count("effects").await, 4);
+    assert_eq!(fx.db().count("effects").await, 4);
 }
 
 /// Kills a server under two calls: `stepped` has committed a step, and `stepless` has not.
-async fn crash(w: &World, probe: Probe) -> Call {
+async fn crash(fx: &Fixture, probe: Probe) -> Call {
     let server = probe.spawn().await;
     let (stepped, stepless) = (Call::to(STEPS_BRIEF).key("stepped"), Call::to(STEPS_BRIEF).key("stepless"));
     let _dying =
         [server.send(&stepped.doing([refund(), gate("g")])), server.send(&stepless.doing([gate("g")]))];
-    w.board.reached_by("g", 2).await;
+    fx.points.reached_by("g", 2).await;
     server.kill();
     stepped
 }
@@ -79,20 +82,20 @@ async fn sweep_until(node: &Node, count: u64) {
     assert_eq!(swept, count);
 }
 
-async fn a_late_retry_repeats_no_step_after_a_crash(w: World) {
-    let stepped = crash(&w, w.probe().ttl(TTL)).await;
-    let node = w.probe().ttl(LEASE + TTL).start().await;
+async fn a_late_retry_repeats_no_step_after_a_crash(fx: Fixture) {
+    let stepped = crash(&fx, fx.probe().ttl(TTL)).await;
+    let node = fx.probe().ttl(LEASE + TTL).start().await;
     one_ttl_later(&node).await;
     sweep_until(&node, 2).await;
-    assert_eq!(w.db().texts("SELECT idempotency_key AS v FROM onceward_records").await, ["stepped"]);
+    assert_eq!(fx.db().texts("SELECT idempotency_key AS v FROM onceward_records").await, ["stepped"]);
 
     node.send(&stepped.doing([refund()])).await.executed();
-    assert_eq!(w.db().effects().await, ["refund"]);
+    assert_eq!(fx.db().effects().await, ["refund"]);
 }
 
-async fn a_call_that_has_ended_or_has_no_step_lasts_one_ttl(w: World) {
+async fn a_call_that_has_ended_or_has_no_step_lasts_one_ttl(fx: Fixture) {
     let (log, _capturing) = Log::capture();
-    let node = w.probe().ttl(TTL).start().await;
+    let node = fx.probe().ttl(TTL).start().await;
     let call = |key, script: &[Action]| Call::to(STEPS).key(key).doing(script);
     let calls = [
         call("completed", &[refund()]),
@@ -108,16 +111,16 @@ async fn a_call_that_has_ended_or_has_no_step_lasts_one_ttl(w: World) {
     assert_eq!(log.lines_with("unfinished"), [""; 0]);
 }
 
-async fn the_longer_of_the_ttl_and_the_retention_period_counts(w: World) {
+async fn the_longer_of_the_ttl_and_the_retention_period_counts(fx: Fixture) {
     for (key, ttl, retention) in [("retention", DAY, 3 * DAY), ("ttl", 3 * DAY, DAY)] {
-        let (node, call) = (w.probe().ttl(ttl).retention(retention).start().await, Call::to(STEPS).key(key));
+        let (node, call) = (fx.probe().ttl(ttl).retention(retention).start().await, Call::to(STEPS).key(key));
         node.send(&call.doing([refund(), outage()])).await.failed(Code::Unavailable);
         let left = record(&node, &call).await.unwrap().expires_in;
-        assert!(left <= 3 * DAY && left + PATIENCE > 3 * DAY, "{key}: {left:?}");
+        assert!(left <= 3 * DAY && left + MAX_WAIT > 3 * DAY, "{key}: {left:?}");
     }
 }
 
-async fn reports_each_unfinished_call(w: &World, probe: impl Fn() -> Probe) {
+async fn reports_each_unfinished_call(fx: &Fixture, probe: impl Fn() -> Probe) {
     let (log, _capturing) = Log::capture();
     let metrics = Metrics::default();
     let _recording = metrics::set_default_local_recorder(&metrics);
@@ -125,7 +128,7 @@ async fn reports_each_unfinished_call(w: &World, probe: impl Fn() -> Probe) {
     let node = probe().start().await;
     let failed = Call::to(STEPS).tenant("other").key("failed").doing([refund(), step("more", []), outage()]);
     node.send(&failed).await.failed(Code::Unavailable);
-    crash(w, probe()).await;
+    crash(fx, probe()).await;
     sweep_until(&node, 3).await;
 
     let warnings = log.lines_with("unfinished");
@@ -145,14 +148,14 @@ async fn reports_each_unfinished_call(w: &World, probe: impl Fn() -> Probe) {
     }
 }
 
-async fn the_sweep_logs_and_counts_each_unfinished_call(w: World) {
-    reports_each_unfinished_call(&w, || w.probe()).await;
-    assert_eq!((w.db().count("onceward_records").await, w.db().count("onceward_steps").await), (0, 0));
+async fn the_sweep_logs_and_counts_each_unfinished_call(fx: Fixture) {
+    reports_each_unfinished_call(&fx, || fx.probe()).await;
+    assert_eq!((fx.db().count("onceward_records").await, fx.db().count("onceward_steps").await), (0, 0));
 }
 
-async fn a_retry_that_comes_before_the_sweep_logs_the_unfinished_call(w: World) {
+async fn a_retry_that_comes_before_the_sweep_logs_the_unfinished_call(fx: Fixture) {
     let (log, _capturing) = Log::capture();
-    let node = w.probe().ttl(TTL).retention(TTL).start().await;
+    let node = fx.probe().ttl(TTL).retention(TTL).start().await;
     for (key, script) in [("unfinished", vec![refund(), outage()]), ("no step", vec![outage()])] {
         let call = Call::to(STEPS).key(key);
         node.send(&call.doing(script)).await.failed(Code::Unavailable);
@@ -164,20 +167,20 @@ async fn a_retry_that_comes_before_the_sweep_logs_the_unfinished_call(w: World) 
 }
 
 /// The sweep's policy lets it see every record, and no step.
-async fn the_sweep_tells_unfinished_calls_under_row_security(w: World) {
-    secure_rows(&w).await;
+async fn the_sweep_tells_unfinished_calls_under_row_security(fx: Fixture) {
+    secure_rows(&fx).await;
     let policy = "USING (current_setting('onceward.sweep', true) = 'on')";
-    w.db().execute(&format!("CREATE POLICY onceward_sweep ON onceward_records {policy}")).await;
-    reports_each_unfinished_call(&w, || w.probe().tenant_setting("app.tenant")).await;
+    fx.db().execute(&format!("CREATE POLICY onceward_sweep ON onceward_records {policy}")).await;
+    reports_each_unfinished_call(&fx, || fx.probe().tenant_setting("app.tenant")).await;
 
     // A runtime that cannot name a tenant sees no steps, and must not take that for none.
-    let secured = w.probe().tenant_setting("app.tenant").ttl(LEASE + TTL).start().await;
-    let server = w.probe().tenant_setting("app.tenant").ttl(TTL).spawn().await;
+    let secured = fx.probe().tenant_setting("app.tenant").ttl(LEASE + TTL).start().await;
+    let server = fx.probe().tenant_setting("app.tenant").ttl(TTL).spawn().await;
     let call = Call::to(STEPS_BRIEF).key("hidden");
     let _dying = server.send(&call.doing([refund(), gate("h")]));
-    w.board.reached("h").await;
+    fx.points.reached("h").await;
     server.kill();
     one_ttl_later(&secured).await;
-    assert_eq!(w.start().await.runtime().sweep().await.unwrap(), 1);
+    assert_eq!(fx.start().await.runtime().sweep().await.unwrap(), 1);
     assert!(record(&secured, &call).await.is_some());
 }

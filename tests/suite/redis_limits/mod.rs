@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use onceward::{Algorithm, Fallback, Limiter, Method, RateLimit, Reason, RedisLimiter, Refusal};
 use onceward_tests::{
-    Act, Call, Child, Direction, Fsync, PATIENCE, Probe, Proxy, Server, eventually,
+    Act, Call, Child, Direction, Fsync, MAX_WAIT, Probe, Proxy, Server, eventually,
     probe::shared_limits::{METHODS, REQUESTS},
     soon,
 };
@@ -16,8 +16,8 @@ use redis::{AsyncConnectionConfig, FromRedisValue};
 use tokio::time::Instant;
 
 use crate::{
-    capture::{Log, Metrics},
     desk::{HOUR, is_nearly, skip},
+    support::capture::{Log, Metrics},
 };
 
 async fn ask<T: FromRedisValue>(redis: &Server, command: &[&str]) -> T {
@@ -28,7 +28,7 @@ async fn ask<T: FromRedisValue>(redis: &Server, command: &[&str]) -> T {
 }
 
 fn patient(url: &str) -> RedisLimiter {
-    RedisLimiter::new(url).unwrap().timeout(PATIENCE).unwrap()
+    RedisLimiter::new(url).unwrap().timeout(MAX_WAIT).unwrap()
 }
 
 fn hourly(requests: u32, limiter: RedisLimiter) -> Limiter {

@@ -7,13 +7,13 @@ use onceward::{
     store::{Bytes, Claim, RecordKey, RedisStore, State, Store},
 };
 use onceward_test_protos::resilience::{Job, bank_service_methods::CHARGE};
-use onceward_tests::{Act, Direction, Fsync, PATIENCE, Proxy, Server, eventually};
+use onceward_tests::{Act, Direction, Fsync, MAX_WAIT, Proxy, Server, eventually};
 
 use super::ask;
 use crate::desk::{Desk, HOUR, is_nearly, keyed, skip};
 
 fn store(url: &str) -> RedisStore {
-    RedisStore::new(url).unwrap().timeout(PATIENCE).unwrap()
+    RedisStore::new(url).unwrap().timeout(MAX_WAIT).unwrap()
 }
 
 /// Whether the call was replayed, or why it was refused.

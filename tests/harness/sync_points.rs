@@ -1,5 +1,7 @@
-//! Where handlers leave marks and wait at gates. It lives in the test's process, so it adds up
-//! every server's handlers and survives their crashes.
+//! Named points in a handler's script, by which a test sees how far handlers have come and holds
+//! them there. A handler passes a mark at once, and waits at a gate until the test opens it.
+//!
+//! The counts live in the test's process, so they cover every server and survive its crash.
 
 use std::{
     collections::BTreeMap,
@@ -19,24 +21,24 @@ use crate::{probe::listen, soon};
 /// The mark that every handler leaves as it begins.
 pub(crate) const RUN: &str = "run";
 
-/// Counts marks and holds gates, by name. Clones share them.
+/// Counts visits to marks and gates, and opens gates. Clones share them.
 #[derive(Clone, Default)]
-pub struct Board {
-    spots: Spots,
+pub struct SyncPoints {
+    registry: Registry,
     server: Arc<OnceLock<(String, JoinSet<()>)>>,
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Spots(watch::Sender<BTreeMap<String, Spot>>);
+pub(crate) struct Registry(watch::Sender<BTreeMap<String, Point>>);
 
 #[derive(Clone, Copy, Default)]
-struct Spot {
+struct Point {
     visits: usize,
     waiting: usize,
     open: bool,
 }
 
-impl Board {
+impl SyncPoints {
     /// How many handlers have begun.
     pub fn runs(&self) -> usize {
         self.visits(RUN)
@@ -44,18 +46,18 @@ impl Board {
 
     /// How often handlers have come to a mark or gate.
     pub fn visits(&self, name: &str) -> usize {
-        self.spots.0.borrow().get(name).map_or(0, |spot| spot.visits)
+        self.registry.0.borrow().get(name).map_or(0, |point| point.visits)
     }
 
     /// How many handlers are at a gate now.
     pub fn waiting(&self, gate: &str) -> usize {
-        self.spots.0.borrow().get(gate).map_or(0, |spot| spot.waiting)
+        self.registry.0.borrow().get(gate).map_or(0, |point| point.waiting)
     }
 
     /// The distinct keys that [`remote`](crate::script::remote) calls with this label have carried.
     pub fn remote_keys(&self, label: &str) -> Vec<String> {
         let prefix = format!("{label}:");
-        self.spots
+        self.registry
             .0
             .borrow()
             .keys()
@@ -71,88 +73,93 @@ impl Board {
 
     /// Waits until handlers have come to a mark or gate `count` times.
     pub async fn reached_by(&self, name: &str, count: usize) {
-        soon(&format!("{count} reach `{name}`"), self.spots.until(name, |spot| spot.visits >= count)).await;
+        soon(&format!("{count} reach `{name}`"), self.registry.until(name, |point| point.visits >= count))
+            .await;
     }
 
     /// Waits until no handler is at a gate. If it is shut, they have been stopped.
-    pub async fn deserted(&self, gate: &str) {
-        soon(&format!("nobody waits at `{gate}`"), self.spots.until(gate, |spot| spot.waiting == 0)).await;
+    pub async fn no_waiters(&self, gate: &str) {
+        soon(&format!("nobody waits at `{gate}`"), self.registry.until(gate, |point| point.waiting == 0))
+            .await;
     }
 
     /// Opens a gate for good.
     pub fn open(&self, gate: &str) {
-        self.spots.change(gate, |spot| spot.open = true);
+        self.registry.change(gate, |point| point.open = true);
     }
 
-    pub(crate) fn link(&self) -> BoardLink {
-        BoardLink::Near(self.spots.clone())
+    pub(crate) fn link(&self) -> SyncLink {
+        SyncLink::InProcess(self.registry.clone())
     }
 
-    /// Where child processes find it.
+    /// The URL that child processes report to.
     pub(crate) fn url(&self) -> String {
         let (url, _) = self.server.get_or_init(|| {
-            let (address, task) = listen(0, Routes::new(board_server::BoardServer::new(self.spots.clone())));
+            let (address, task) =
+                listen(0, Routes::new(board_server::BoardServer::new(self.registry.clone())));
             (format!("http://{address}"), task)
         });
         url.clone()
     }
 }
 
-impl Spots {
-    fn change(&self, name: &str, change: impl FnOnce(&mut Spot)) {
-        self.0.send_modify(|spots| change(spots.entry(name.to_owned()).or_default()));
+impl Registry {
+    fn change(&self, name: &str, change: impl FnOnce(&mut Point)) {
+        self.0.send_modify(|points| change(points.entry(name.to_owned()).or_default()));
     }
 
-    async fn until(&self, name: &str, condition: impl Fn(Spot) -> bool) {
+    async fn until(&self, name: &str, condition: impl Fn(Point) -> bool) {
         _ = self
             .0
             .subscribe()
-            .wait_for(|spots| condition(spots.get(name).copied().unwrap_or_default()))
+            .wait_for(|points| condition(points.get(name).copied().unwrap_or_default()))
             .await;
     }
 
     async fn arrive(&self, name: &str, wait: bool) {
-        struct Waiter<'a>(&'a Spots, &'a str);
+        struct Waiter<'a>(&'a Registry, &'a str);
         impl Drop for Waiter<'_> {
             fn drop(&mut self) {
-                self.0.change(self.1, |spot| spot.waiting -= 1);
+                self.0.change(self.1, |point| point.waiting -= 1);
             }
         }
 
-        self.change(name, |spot| {
-            *spot = Spot { visits: spot.visits + 1, waiting: spot.waiting + 1, ..*spot }
+        self.change(name, |point| {
+            *point = Point { visits: point.visits + 1, waiting: point.waiting + 1, ..*point }
         });
         let _waiter = Waiter(self, name);
         if wait {
-            self.until(name, |spot| spot.open).await;
+            self.until(name, |point| point.open).await;
         }
     }
 }
 
 #[tonic::async_trait]
-impl board_server::Board for Spots {
+impl board_server::Board for Registry {
     async fn visit(&self, request: Request<VisitRequest>) -> Result<Response<VisitResponse>, Status> {
         self.arrive(&request.get_ref().name, request.get_ref().wait).await;
         Ok(Response::new(VisitResponse {}))
     }
 }
 
-/// A handler's way to the board.
+/// A handler's way to the sync points, from the test's process or from a child.
 #[derive(Clone)]
-pub(crate) enum BoardLink {
-    Near(Spots),
-    Far(BoardClient<Channel>),
+pub(crate) enum SyncLink {
+    InProcess(Registry),
+    OverGrpc(BoardClient<Channel>),
 }
 
-impl BoardLink {
+impl SyncLink {
     pub(crate) fn to(url: &str) -> Self {
-        Self::Far(BoardClient::new(Endpoint::new(url.to_owned()).expect("the URL is valid").connect_lazy()))
+        Self::OverGrpc(BoardClient::new(
+            Endpoint::new(url.to_owned()).expect("the URL is valid").connect_lazy(),
+        ))
     }
 
     pub(crate) async fn visit(&self, name: &str, wait: bool) -> Result<(), Status> {
         match self {
-            Self::Near(spots) => spots.arrive(name, wait).await,
-            Self::Far(client) => {
+            Self::InProcess(points) => points.arrive(name, wait).await,
+            Self::OverGrpc(client) => {
                 _ = client.clone().visit(VisitRequest { name: name.to_owned(), wait }).await?;
             }
         }

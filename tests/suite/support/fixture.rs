@@ -1,4 +1,5 @@
-//! What a test is given: a mode, an empty store, and a board for its handlers.
+//! The fixture that a test starts from: a dedup mode, an empty store, and the sync points that the
+//! handlers of its servers report to. Also the waits and retries that many tests share.
 
 use std::{pin::Pin, time::Duration};
 
@@ -26,7 +27,7 @@ pub enum Mode {
 
 /// Where records live.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Home {
+pub enum Backend {
     Sql(Engine, PoolKind),
     Redis,
     Memory,
@@ -39,48 +40,60 @@ pub enum Threads {
     Many,
 }
 
-pub fn run(mode: Mode, home: Home, threads: Threads, test: fn(World) -> Pin<Box<dyn Future<Output = ()>>>) {
+/// Runs `test` on a tokio runtime and a fixture of its own. The macros of the conformance tests call it.
+pub fn run(
+    mode: Mode,
+    backend: Backend,
+    threads: Threads,
+    test: fn(Fixture) -> Pin<Box<dyn Future<Output = ()>>>,
+) {
     let mut builder = match threads {
         Threads::One => tokio::runtime::Builder::new_current_thread(),
         Threads::Many => tokio::runtime::Builder::new_multi_thread(),
     };
     builder.worker_threads(2).enable_all().build().unwrap().block_on(async {
-        let test = test(World::new(mode, home).await);
+        let test = test(Fixture::new(mode, backend).await);
         tokio::time::timeout(Duration::from_secs(180), test).await.expect("the test hangs");
     });
 }
 
-pub struct World {
+/// One store, on which a test starts as many servers as it needs. They are replicas of each other.
+pub struct Fixture {
     pub mode: Mode,
-    pub home: Home,
-    pub board: Board,
+    pub backend: Backend,
+    pub points: SyncPoints,
     database: Option<Database>,
     redis: Option<Server>,
-    /// Shared by this world's servers, so that they are replicas on this store too.
+    /// Shared by this fixture's servers, so that they are replicas on this store too.
     memory: MemoryStore,
 }
 
-impl World {
-    pub async fn new(mode: Mode, home: Home) -> Self {
-        let (board, memory) = (Board::default(), MemoryStore::default());
-        let mut world = Self { mode, home, board, database: None, redis: None, memory };
-        match home {
-            Home::Sql(engine, _) => world.database = Some(Database::new(engine).await),
-            Home::Redis => world.redis = Some(Server::redis(Fsync::Off).await),
-            Home::Memory => {}
+impl Fixture {
+    pub async fn new(mode: Mode, backend: Backend) -> Self {
+        let (points, memory) = (SyncPoints::default(), MemoryStore::default());
+        let mut fixture = Self { mode, backend, points, database: None, redis: None, memory };
+        match backend {
+            Backend::Sql(engine, _) => fixture.database = Some(Database::new(engine).await),
+            Backend::Redis => fixture.redis = Some(Server::redis(Fsync::Off).await),
+            Backend::Memory => {}
         }
-        world
+        fixture
+    }
+
+    /// Transactional mode on SQLite, for a test that runs on one store only.
+    pub async fn sqlite() -> Self {
+        Self::new(Mode::Transactional, Backend::Sql(Engine::Sqlite, PoolKind::Deadpool)).await
     }
 
     /// Moves to a server that no other test uses.
-    pub async fn apart(mut self) -> Self {
-        if let Home::Sql(engine, _) = self.home {
+    pub async fn on_private_server(mut self) -> Self {
+        if let Backend::Sql(engine, _) = self.backend {
             self.database = Some(Database::private(engine, Fsync::Off).await);
         }
         self
     }
 
-    /// Moves to `server`, which runs this world's engine.
+    /// Moves to `server`, which runs this fixture's engine.
     pub async fn on(mut self, server: Server) -> Self {
         self.database = Some(Database::on(self.engine(), server).await);
         self
@@ -95,7 +108,7 @@ impl World {
     }
 
     pub fn is_on(&self, engine: Engine) -> bool {
-        matches!(self.home, Home::Sql(ours, _) if ours == engine)
+        matches!(self.backend, Backend::Sql(ours, _) if ours == engine)
     }
 
     pub fn store_server(&self) -> &Server {
@@ -105,15 +118,15 @@ impl World {
     /// One more replica, yet to start.
     pub fn probe(&self) -> Probe {
         let memory = self.memory.clone();
-        let probe = match (self.home, self.mode) {
-            (Home::Sql(_, pool), _) => Probe::on(self.db()).pool(pool),
-            (Home::Redis, _) => Probe::without_database().redis(self.store_server().url()),
-            (Home::Memory, Mode::BestEffort) => {
+        let probe = match (self.backend, self.mode) {
+            (Backend::Sql(_, pool), _) => Probe::on(self.db()).pool(pool),
+            (Backend::Redis, _) => Probe::without_database().redis(self.store_server().url()),
+            (Backend::Memory, Mode::BestEffort) => {
                 Probe::without_database().tune(|it| it.best_effort_store(memory))
             }
-            (Home::Memory, _) => Probe::without_database().tune(|it| it.store(memory)),
+            (Backend::Memory, _) => Probe::without_database().tune(|it| it.store(memory)),
         };
-        probe.board(&self.board)
+        probe.sync_points(&self.points)
     }
 
     pub async fn start(&self) -> Node {
@@ -158,7 +171,7 @@ impl World {
     pub async fn effects(&self) -> usize {
         match self.mode {
             Mode::Transactional => self.db().effects().await.len(),
-            Mode::Reserve | Mode::BestEffort => self.board.visits("effect"),
+            Mode::Reserve | Mode::BestEffort => self.points.visits("effect"),
         }
     }
 
@@ -188,13 +201,13 @@ impl World {
             }
             Engine::Mysql => {
                 "(SELECT 1 FROM performance_schema.data_locks WHERE object_schema = DATABASE() AND lock_status = 'WAITING' \
-                  UNION ALL SELECT 1 FROM performance_schema.processlist WHERE db = DATABASE() AND state = 'User lock') AS w"
+                  UNION ALL SELECT 1 FROM performance_schema.processlist WHERE db = DATABASE() AND state = 'User lock') AS waiters"
             }
         };
         eventually("sessions wait for a lock", async || self.db().count(sessions).await >= count).await;
     }
 
-    /// The sessions of this world's MySQL or MariaDB database whose statement begins with `start`.
+    /// The sessions of this fixture's MySQL or MariaDB database whose statement begins with `start`.
     pub fn running(&self, start: &str) -> String {
         let schema = if self.is_on(Engine::Mysql) { "performance_schema" } else { "information_schema" };
         format!("{schema}.processlist WHERE db = DATABASE() AND info LIKE '{start}%'")
@@ -269,11 +282,11 @@ pub async fn retry(client: &Client, call: &Call) -> Answer {
 }
 
 /// Has `client`'s server open `count` connections, and leave them idle in its pool.
-pub async fn fill_pool(w: &World, client: &Client, count: usize) {
+pub async fn fill_pool(fx: &Fixture, client: &Client, count: usize) {
     let name = format!("fill {}", fastrand::u64(..));
     let holders: Vec<_> = (0..count).map(|_| client.send(&Call::to(READ).doing([gate(&name)]))).collect();
-    w.board.reached_by(&name, count).await;
-    w.board.open(&name);
+    fx.points.reached_by(&name, count).await;
+    fx.points.open(&name);
     for holder in holders {
         holder.await.expect("the pool has a connection");
     }
