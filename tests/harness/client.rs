@@ -106,6 +106,16 @@ impl Call {
     }
 }
 
+/// A request for a generated client, with `key` in its key field. Unlike a [`Call`], it names no tenant.
+pub fn keyed(key: &str, script: impl Into<Vec<Action>>) -> Command {
+    Command { request_id: key.into(), script: script.into(), ..Command::default() }
+}
+
+/// The same, with no key.
+pub fn unkeyed(script: impl Into<Vec<Action>>) -> Command {
+    keyed("", script)
+}
+
 /// A client that never retries and, unlike tonic's, sets no timer: every answer is the server's.
 #[derive(Clone)]
 pub struct Client {

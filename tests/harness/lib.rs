@@ -21,7 +21,7 @@ mod wait;
 pub use onceward_test_protos::probe::{Command, Reply, local_methods::*, remote_methods::*};
 
 pub use self::{
-    client::{Answer, Call, Client, Encoded, Pending, TENANT},
+    client::{Answer, Call, Client, Encoded, Pending, TENANT, keyed, unkeyed},
     database::{Database, Engine},
     probe::{Child, Node, PoolKind, Probe},
     process::{Process, free_port},

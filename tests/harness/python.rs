@@ -7,17 +7,17 @@ use tempfile::TempDir;
 
 const WORKSPACE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
-/// An interpreter that can import grpcio and the stubs of one proto.
+/// An interpreter that can import grpcio and the stubs of some protos.
 pub struct Python(TempDir);
 
 impl Python {
-    /// Installs `tests/python/requirements.txt`, and has protoc make the stubs of `proto`. That is
+    /// Installs `tests/python/requirements.txt`, and has protoc make the stubs of `protos`. They are
     /// found under `include`, a folder of the workspace.
     ///
     /// # Errors
     ///
     /// If `python3`, pip or protoc fails.
-    pub fn with_stubs(include: &str, proto: &str) -> Result<Self> {
+    pub fn with_stubs(include: &str, protos: &[&str]) -> Result<Self> {
         let python = Self(tempfile::tempdir()?);
         run(Command::new("python3").args(["-m", "venv"]).arg(python.0.path().join("venv")))?;
         run(python.command().args(["-m", "pip", "install", "-r", "tests/python/requirements.txt"]))?;
@@ -26,7 +26,8 @@ impl Python {
             .command()
             .args(["-m", "grpc_tools.protoc", "-I", include, "-I", "build-support/proto"])
             .args([format!("--python_out={out}"), format!("--grpc_python_out={out}")])
-            .args([proto, "onceward/v1/options.proto"]))?;
+            .args(protos)
+            .arg("onceward/v1/options.proto"))?;
         Ok(python)
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 pub use onceward_test_protos::probe::Action;
 use onceward_test_protos::probe::{Block, Failure, Header, action::Kind};
-use tonic::Status;
+use tonic::{Code, Status};
 
 fn action(kind: Kind) -> Action {
     Action { kind: Some(kind) }
@@ -65,6 +65,16 @@ pub fn fail(status: impl Into<Status>) -> Action {
     }))
 }
 
+/// Returns a status with `code`, and the message "on purpose".
+pub fn fail_with(code: Code) -> Action {
+    fail(Status::new(code, "on purpose"))
+}
+
+/// Returns diesel's `NotFound`, as a query does that expects a row and finds none.
+pub fn find_nothing() -> Action {
+    action(Kind::FindNothing(true))
+}
+
 /// Panics with `message`.
 pub fn panic(message: &str) -> Action {
     action(Kind::Panic(message.into()))
@@ -114,6 +124,11 @@ pub fn has_step(name: &str) -> Action {
 /// Stands for a remote effect: reports `key_for(label)` to the sync points, and adds it to the notes.
 pub fn remote(label: &str) -> Action {
     action(Kind::Remote(label.into()))
+}
+
+/// Adds `text` to the reply's notes.
+pub fn note(text: &str) -> Action {
+    action(Kind::Note(text.into()))
 }
 
 /// Makes the reply larger by at least `bytes`.

@@ -5,8 +5,8 @@ use std::{env, error::Error, fs, path::PathBuf};
 use onceward_build::tonic_prost_build;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    onceward_build::compile_protos(&["proto/probe/v1/probe.proto"], &["proto"])?;
-    onceward_build::compile_protos(&["proto/resilience/v1/resilience.proto"], &["proto"])?;
+    let probe = ["proto/probe/v1/probe.proto", "proto/probe/v1/resilience.proto"];
+    onceward_build::compile_protos(&probe, &["proto"])?;
     onceward_build::configure()
         .plain_servers()
         .compile_protos(&["proto/faults/v1/faults.proto"], &["proto"])?;

@@ -3,7 +3,6 @@
 mod breakers;
 mod client;
 mod conformance;
-mod desk;
 mod faults;
 mod fingerprints;
 mod formats;

@@ -52,7 +52,7 @@ async fn sigterm_ends_the_server_cleanly() {
 #[tokio::test]
 #[ignore = "needs Python, and installs grpcio"]
 async fn pythons_grpcio_gets_replay_mismatch_and_deadline_right() -> anyhow::Result<()> {
-    let python = Python::with_stubs("examples/ledger/proto", "ledger/v1/ledger.proto")?;
+    let python = Python::with_stubs("examples/ledger/proto", &["ledger/v1/ledger.proto"])?;
     let database = Database::new(Engine::Sqlite).await;
     let (_server, address) = serve(&database.url());
     python.run("ledger_client.py", &[&address, &database.url()])?;

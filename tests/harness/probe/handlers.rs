@@ -1,6 +1,6 @@
-//! The probe's handlers, which all hand over to the interpreter.
+//! The probe's handlers for `probe.proto`, which all hand over to the interpreter.
 
-use std::marker::PhantomData;
+use std::{marker::PhantomData, sync::Arc};
 
 use onceward::{Connection, Reservation};
 use onceward_test_protos::{
@@ -11,7 +11,7 @@ use tonic::{Request, Response};
 
 use super::{
     interpreter::{Interpreter, WithSteps},
-    pool::Checkout,
+    pool::AnyPool,
 };
 use crate::{Command, Reply, Sql};
 
@@ -20,13 +20,13 @@ type NextAnswer = onceward::Result<Response<next::Reply>>;
 
 pub(super) struct Local<C> {
     interpreter: Interpreter,
-    checkout: Checkout,
+    pool: Arc<dyn AnyPool>,
     connection: PhantomData<fn(C)>,
 }
 
 impl<C> Local<C> {
-    pub(super) fn new(interpreter: Interpreter, checkout: Checkout) -> Self {
-        Self { interpreter, checkout, connection: PhantomData }
+    pub(super) fn new(interpreter: Interpreter, pool: Arc<dyn AnyPool>) -> Self {
+        Self { interpreter, pool, connection: PhantomData }
     }
 }
 
@@ -65,7 +65,7 @@ impl<C: Connection + Sql> local_server::Local for Local<C> {
     }
 
     async fn read(&self, request: Request<Command>) -> Answer {
-        let mut connection = (self.checkout)().await?;
+        let mut connection = self.pool.checkout().await?;
         self.interpreter.run(request, Some((*connection).sql()), None).await
     }
 }

@@ -77,6 +77,7 @@ impl Run<'_> {
             Kind::Gate(name) => self.visit(name, true).await?,
             Kind::SleepMillis(millis) => tokio::time::sleep(Duration::from_millis(*millis)).await,
             Kind::Fail(failure) => return Err(status(failure).into()),
+            Kind::FindNothing(_) => return Err(diesel::result::Error::NotFound.into()),
             Kind::Panic(message) => panic!("{message}"),
             Kind::Swallow(block) => _ = self.follow(&block.script, sql).await,
             Kind::CutShort(block) => {
@@ -107,6 +108,7 @@ impl Run<'_> {
                 self.visit(&format!("{label}:{key}"), false).await?;
                 self.reply.notes.push(key);
             }
+            Kind::Note(text) => self.reply.notes.push(text.clone()),
             Kind::Pad(bytes) => self.reply.padding = vec![7; *bytes as usize],
             Kind::EmptyReply(_) => self.reply = Reply::default(),
             Kind::Header(header) => self.metadata.push(header.clone()),

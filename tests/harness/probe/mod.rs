@@ -6,6 +6,7 @@ mod handlers;
 mod interpreter;
 mod node;
 mod pool;
+mod resilience;
 pub mod shared_limits;
 
 use std::{path::Path, time::Duration};
@@ -16,7 +17,7 @@ use onceward_test_protos::probe::Settings;
 pub use self::{
     child::{Child, serve_as_child},
     node::{AnyRuntime, Node, listen},
-    pool::PoolKind,
+    pool::{AnyPool, PoolKind, Pooled},
 };
 use crate::{Database, Engine, SyncPoints};
 
@@ -32,7 +33,8 @@ pub struct Probe {
 }
 
 impl Probe {
-    /// Serves the `Local` and `Remote` services on `database`.
+    /// Serves the `Local` and `Remote` services on `database`, and on SQLite those of
+    /// `resilience.proto` too.
     pub fn on(database: &Database) -> Self {
         let mut probe = Self::without_database().url(database.url());
         probe.settings.behind_pooler = database.engine() == Engine::PgBouncer;

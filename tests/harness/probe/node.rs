@@ -3,6 +3,7 @@
 use std::{
     net::{Ipv4Addr, SocketAddr},
     ops::Deref,
+    sync::Arc,
     time::Duration,
 };
 
@@ -25,7 +26,7 @@ use super::{
     Builder, Probe,
     handlers::{Local, Remote},
     interpreter::Interpreter,
-    pool::Poolable,
+    pool::{AnyPool, Poolable},
 };
 use crate::{Client, SyncPoints, sync_points::SyncLink, with_connection_type};
 
@@ -50,10 +51,26 @@ const IDEMPOTENT: [Method; 14] = [
 pub struct Node {
     client: Client,
     runtime: Box<dyn AnyRuntime>,
+    pool: Option<Arc<dyn AnyPool>>,
     _server: JoinSet<()>,
 }
 
 impl Node {
+    fn serve(
+        settings: &Settings,
+        routes: Routes,
+        runtime: Box<dyn AnyRuntime>,
+        pool: Option<Arc<dyn AnyPool>>,
+    ) -> Self {
+        let (address, server) = listen(settings.port.try_into().expect("a port"), routes);
+        Self { client: Client::new(address), runtime, pool, _server: server }
+    }
+
+    /// Its connection pool.
+    pub fn pool(&self) -> &dyn AnyPool {
+        self.pool.as_deref().expect("this server has a database")
+    }
+
     /// Its runtime.
     pub fn runtime(&self) -> &dyn AnyRuntime {
         &*self.runtime
@@ -109,14 +126,13 @@ pub(super) async fn start(Probe { settings, points, tunings }: Probe) -> Result<
         .or_else(|| settings.sync_points_url.as_deref().map(SyncLink::to));
     let interpreter = Interpreter { points };
     let builder = tunings.into_iter().fold(builder(&settings), |builder, tuning| tuning(builder));
-    let (routes, runtime): (_, Box<dyn AnyRuntime>) = if settings.database_url.is_empty() {
+    if settings.database_url.is_empty() {
         let runtime = builder.build().await?;
-        (Routes::new(RemoteServer::new(runtime.wrap(Remote(interpreter)))), Box::new(runtime))
+        let routes = Routes::new(RemoteServer::new(runtime.wrap(Remote(interpreter))));
+        Ok(Node::serve(&settings, routes, Box::new(runtime), None))
     } else {
-        with_connection_type!(settings.database_url, C => on_database::<C>(builder, &settings, interpreter).await?)
-    };
-    let (address, server) = listen(settings.port.try_into().expect("a port"), routes);
-    Ok(Node { client: Client::new(address), runtime, _server: server })
+        with_connection_type!(settings.database_url, C => on_database::<C>(builder, &settings, interpreter).await)
+    }
 }
 
 fn builder(settings: &Settings) -> Builder {
@@ -158,20 +174,21 @@ async fn on_database<C: Poolable>(
     builder: Builder,
     settings: &Settings,
     interpreter: Interpreter,
-) -> Result<(Routes, Box<dyn AnyRuntime>), BuildError> {
-    let (mut builder, checkout) = C::attach(builder, settings);
+) -> Result<Node, BuildError> {
+    let (mut builder, pool) = C::attach(builder, settings);
     if !settings.no_migration {
         builder = builder.migrate();
     }
     let runtime = C::configure(builder, settings).build().await?;
-    let local = runtime.wrap(Local::<C>::new(interpreter.clone(), checkout));
+    let local = runtime.wrap(Local::<C>::new(interpreter.clone(), pool.clone()));
     let routes = if settings.next_release {
         Routes::new(next::local_server::LocalServer::new(local))
     } else {
-        Routes::new(LocalServer::new(local).accept_compressed(Gzip).send_compressed(Gzip))
+        let routes = Routes::new(LocalServer::new(local).accept_compressed(Gzip).send_compressed(Gzip));
+        C::add_services(routes, &runtime, &interpreter)
             .add_service(RemoteServer::new(runtime.wrap(Remote(interpreter))))
     };
-    Ok((routes, Box::new(runtime)))
+    Ok(Node::serve(settings, routes, Box::new(runtime), Some(pool)))
 }
 
 /// Serves `routes` on loopback. Dropping the task stops it taking connections. Port 0 is any.

@@ -1,4 +1,4 @@
-//! The application's own pool, of either kind.
+//! The connection pool that the probe gives its runtime, and all that differs between engines.
 
 use std::{ops::DerefMut, sync::Arc, time::Duration};
 
@@ -7,16 +7,16 @@ use diesel_async::{
     AsyncConnection, AsyncMariadbConnection, AsyncMysqlConnection, AsyncPgConnection, SimpleAsyncConnection,
     pooled_connection::{AsyncDieselConnectionManager, ManagerConfig, RecyclingMethod, bb8, deadpool},
 };
-use futures_util::{FutureExt, future::BoxFuture};
-use onceward::RuntimeBuilder;
+use onceward::{Runtime, RuntimeBuilder};
 use onceward_test_protos::probe::Settings;
 use rustls::{
     ClientConfig, RootCertStore,
     pki_types::{CertificateDer, pem::PemObject},
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
+use tonic::service::Routes;
 
-use super::Builder;
+use super::{Builder, interpreter::Interpreter, resilience};
 use crate::{Sql, SqliteConnection};
 
 /// The pools that the runtime takes.
@@ -27,11 +27,20 @@ pub enum PoolKind {
     Bb8,
 }
 
-/// Takes a connection from the pool, as the application's other code would.
-pub(super) type Checkout =
-    Arc<dyn Fn() -> BoxFuture<'static, onceward::Result<Box<dyn Pooled>>> + Send + Sync>;
+/// The pool that a probe server runs on, whatever its kind and its connection type.
+#[onceward::async_trait]
+pub trait AnyPool: Send + Sync {
+    /// Takes a connection, as the application's other code would.
+    async fn checkout(&self) -> onceward::Result<Box<dyn Pooled>>;
+    /// How many connections are checked out.
+    fn in_use(&self) -> usize;
+    /// Makes every later checkout fail. Only a deadpool can be closed.
+    fn close(&self);
+}
 
-pub(super) trait Pooled: Send + 'static {
+/// A connection that goes back to its pool when it is dropped.
+pub trait Pooled: Send + 'static {
+    /// The connection itself.
     fn sql(&mut self) -> &mut dyn Sql;
 }
 
@@ -42,7 +51,7 @@ impl<P: DerefMut<Target: Sql + Sized> + Send + 'static> Pooled for P {
 }
 
 pub(super) trait Poolable: onceward::Connection + AsyncConnection + Sql {
-    fn attach(builder: Builder, settings: &Settings) -> (RuntimeBuilder<Self>, Checkout);
+    fn attach(builder: Builder, settings: &Settings) -> (RuntimeBuilder<Self>, Arc<dyn AnyPool>);
 
     fn pool_config(_: &Settings) -> ManagerConfig<Self> {
         ManagerConfig::default()
@@ -52,12 +61,17 @@ pub(super) trait Poolable: onceward::Connection + AsyncConnection + Sql {
     fn configure(builder: RuntimeBuilder<Self>, _: &Settings) -> RuntimeBuilder<Self> {
         builder
     }
+
+    /// Adds the services that only this engine has.
+    fn add_services(routes: Routes, _: &Runtime<Self>, _: &Interpreter) -> Routes {
+        routes
+    }
 }
 
 macro_rules! implement {
     ($connection:ty $(, $own:item)*) => {
         impl Poolable for $connection {
-            fn attach(builder: Builder, settings: &Settings) -> (RuntimeBuilder<Self>, Checkout) {
+            fn attach(builder: Builder, settings: &Settings) -> (RuntimeBuilder<Self>, Arc<dyn AnyPool>) {
                 let mut config = Self::pool_config(settings);
                 if settings.no_ping {
                     config.recycling_method = RecyclingMethod::Fast;
@@ -67,20 +81,57 @@ macro_rules! implement {
                     let timeout = Duration::from_millis(settings.bb8_timeout_millis.unwrap_or(30_000));
                     let pool = bb8::Pool::builder().max_size(settings.pool_size).connection_timeout(timeout);
                     let pool = pool.build_unchecked(manager);
-                    (builder.database(pool.clone()), checkout(pool, |pool| async move { pool.get_owned().await }))
+                    (builder.database(pool.clone()), Arc::new(pool))
                 } else {
                     let pool = deadpool::Pool::builder(manager).max_size(settings.pool_size as usize);
                     let pool = pool.build().expect("the pool has no timeouts to need a runtime for");
-                    (builder.database(pool.clone()), checkout(pool, |pool| async move { pool.get().await }))
+                    (builder.database(pool.clone()), Arc::new(pool))
                 }
             }
 
             $($own)*
         }
+
+        #[onceward::async_trait]
+        impl AnyPool for deadpool::Pool<$connection> {
+            async fn checkout(&self) -> onceward::Result<Box<dyn Pooled>> {
+                Ok(Box::new(self.get().await?))
+            }
+
+            fn in_use(&self) -> usize {
+                let status = self.status();
+                status.size - status.available
+            }
+
+            fn close(&self) {
+                self.close();
+            }
+        }
+
+        #[onceward::async_trait]
+        impl AnyPool for bb8::Pool<$connection> {
+            async fn checkout(&self) -> onceward::Result<Box<dyn Pooled>> {
+                Ok(Box::new(self.get_owned().await?))
+            }
+
+            fn in_use(&self) -> usize {
+                let state = self.state();
+                (state.connections - state.idle_connections) as usize
+            }
+
+            fn close(&self) {
+                panic!("bb8 cannot close a pool");
+            }
+        }
     };
 }
 
-implement!(SqliteConnection);
+implement!(
+    SqliteConnection,
+    fn add_services(routes: Routes, runtime: &Runtime<Self>, interpreter: &Interpreter) -> Routes {
+        resilience::add_services(routes, runtime, interpreter)
+    }
+);
 implement!(AsyncMysqlConnection);
 implement!(AsyncMariadbConnection);
 implement!(
@@ -149,14 +200,4 @@ fn over_tls(root: &str) -> ManagerConfig<AsyncPgConnection> {
         })
     });
     config
-}
-
-fn checkout<P, F, C, E>(pool: P, get: fn(P) -> F) -> Checkout
-where
-    P: Clone + Send + Sync + 'static,
-    F: Future<Output = Result<C, E>> + Send + 'static,
-    C: Pooled,
-    onceward::Error: From<E>,
-{
-    Arc::new(move || get(pool.clone()).map(|connection| Ok(Box::new(connection?) as Box<dyn Pooled>)).boxed())
 }

@@ -14,18 +14,14 @@ pub mod fingerprint {
 
 pub mod probe {
     tonic::include_proto!("probe.v1");
+
+    pub const BANK_SERVICE_CONFIG: &str =
+        include_str!(concat!(env!("OUT_DIR"), "/probe.v1.BankService.service_config.json"));
 }
 
 /// A later release of [`probe`].
 pub mod next {
     include!(concat!(env!("OUT_DIR"), "/next/probe.v1.rs"));
-}
-
-pub mod resilience {
-    tonic::include_proto!("resilience.v1");
-
-    pub const BANK_SERVICE_CONFIG: &str =
-        include_str!(concat!(env!("OUT_DIR"), "/resilience.v1.BankService.service_config.json"));
 }
 
 pub mod timing {

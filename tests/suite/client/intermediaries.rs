@@ -7,15 +7,11 @@ use std::{
 };
 
 use onceward::{CallError, Client, Effect, Reason, Refusal};
-use onceward_test_protos::{
-    probe::local_client::{LocalClient, LocalRetryingClient},
-    resilience::Job,
-};
+use onceward_test_protos::probe::local_client::{LocalClient, LocalRetryingClient};
 use onceward_tests::{script::*, *};
 use tonic::{Code, Status, body::Body, codegen::Service, server::NamedService, service::Routes};
 
 use super::bank;
-use crate::desk::keyed;
 
 const HTML: &str = "<html><body>no healthy upstream</body></html>";
 
@@ -37,14 +33,14 @@ impl Page {
         Self { status: 200, content_type: "application/grpc", body }
     }
 
-    async fn answer(self, job: Job) -> CallError {
+    async fn answer(self, command: Command) -> CallError {
         let (address, _server) = probe::listen(0, Routes::new(self));
-        bank(&Client::default(), address).transfer(job).await.unwrap_err()
+        bank(&Client::default(), address).transfer(command).await.unwrap_err()
     }
 }
 
 impl NamedService for Page {
-    const NAME: &str = "resilience.v1.BankService";
+    const NAME: &str = "probe.v1.BankService";
 }
 
 impl Service<http::Request<Body>> for Page {
@@ -72,10 +68,10 @@ async fn an_outage_page_or_a_truncated_reply_is_retried_only_with_a_key() {
     let outages =
         [429, 502, 503, 504].into_iter().flat_map(|status| bodies.map(|body| Page::html(status, body)));
     // Before the message, within its prefix, within the message, and after it.
-    let truncated = ["", "\0\0", "\0\0\0\0\x02\x08", "\0\0\0\0\x02\x08\x01"].map(Page::truncated);
+    let truncated = ["", "\0\0", "\0\0\0\0\x02\x30", "\0\0\0\0\x02\x30\x01"].map(Page::truncated);
     for page in outages.chain(truncated) {
-        for (job, attempts) in [(keyed("k", Job::default()), 5), (Job::default(), 1)] {
-            let error = page.answer(job).await;
+        for (command, attempts) in [(keyed("k", []), 5), (unkeyed([]), 1)] {
+            let error = page.answer(command).await;
             let seen = (error.attempts(), error.effect(), error.is_replay());
             assert_eq!(seen, (attempts, Effect::Unknown, false), "{page:?}: {error}");
         }
@@ -87,7 +83,7 @@ async fn a_page_that_will_not_change_is_not_retried() {
     for page in
         [400, 401, 403, 404, 500].into_iter().flat_map(|status| ["", HTML].map(|it| Page::html(status, it)))
     {
-        assert_eq!(page.answer(keyed("k", Job::default())).await.attempts(), 1, "{page:?}");
+        assert_eq!(page.answer(keyed("k", [])).await.attempts(), 1, "{page:?}");
     }
 }
 
@@ -108,7 +104,7 @@ async fn passed_on_by_a_handler_they_are_never_its_callers_fault() {
         errors.push(error);
     }
     for status in [401, 403] {
-        errors.push(Page::html(status, "").answer(Job::default()).await);
+        errors.push(Page::html(status, "").answer(unkeyed([])).await);
     }
 
     for (index, error) in errors.into_iter().enumerate() {

@@ -8,13 +8,8 @@ use std::{
     },
 };
 
-use futures_util::future::join_all;
 use onceward::{CallError, Client, ResponseExt, Retry};
-use onceward_test_protos::resilience::{
-    self, Job, Receipt,
-    bank_service_client::{BankServiceClient, BankServiceRetryingClient},
-};
-use onceward_tests::{Act, Direction, Proxy};
+use onceward_test_protos::probe::bank_service_client::{BankServiceClient, BankServiceRetryingClient};
 use tokio::{join, net::TcpSocket};
 use tonic::{
     Request, Response,
@@ -22,24 +17,24 @@ use tonic::{
     transport::Channel,
 };
 
-use super::{bank, named};
-use crate::desk::{Desk, job, keyed};
+use super::{bank, server};
+use crate::support::prelude::*;
 
-/// Starts every job's name, so it shows in each request and each reply.
-const MARK: &str = "job-";
+/// Starts every call's name. Its script puts the name in the reply too, so that the proxy finds it in both.
+const PREFIX: &str = "call-";
 
 /// Sees each attempt: counts it, and may have its connection cut.
 #[derive(Clone, Default)]
-struct Gremlin {
+struct FaultInjector {
     attempts: Arc<AtomicUsize>,
     cuts: Arc<AtomicUsize>,
     victim: Option<Arc<(Proxy, Mutex<fastrand::Rng>)>>,
 }
 
-type Bank = BankServiceRetryingClient<InterceptedService<Channel, Gremlin>>;
+type Bank = BankServiceRetryingClient<InterceptedService<Channel, FaultInjector>>;
 
-impl Interceptor for Gremlin {
-    fn call(&mut self, request: Request<()>) -> Result<Request<()>, tonic::Status> {
+impl Interceptor for FaultInjector {
+    fn call(&mut self, request: Request<()>) -> Result<Request<()>, Status> {
         self.attempts.fetch_add(1, SeqCst);
         if let Some((proxy, rng)) = self.victim.as_deref() {
             let (direction, act) = match rng.lock().unwrap().u8(..10) {
@@ -48,37 +43,37 @@ impl Interceptor for Gremlin {
                 2 => (Direction::ToClient, Act::Cut),
                 _ => return Ok(request),
             };
-            proxy.on(direction, MARK.as_bytes(), act);
+            proxy.on(direction, PREFIX.as_bytes(), act);
             self.cuts.fetch_add(1, SeqCst);
         }
         Ok(request)
     }
 }
 
-impl Gremlin {
+impl FaultInjector {
     fn bank(self, client: &Client, address: SocketAddr) -> Bank {
         client.wrap(BankServiceClient::with_interceptor(onceward_tests::Client::new(address).channel(), self))
     }
 }
 
-type Outcome = (String, Result<Response<Receipt>, CallError>);
+type Outcome = (String, Result<Response<Reply>, CallError>);
 
 /// Makes `count` calls on eight connections, each cut under 30% of its attempts: before the request
 /// has reached the server, after it has, or once the reply is on its way.
 async fn through_cuts(
-    desk: &Desk,
+    node: &Node,
     count: usize,
-    call: impl AsyncFn(&Bank, &str) -> Result<Response<Receipt>, CallError>,
+    call: impl AsyncFn(&Bank, &str) -> Result<Response<Reply>, CallError>,
 ) -> Vec<Outcome> {
     let client = Client::builder().default_retry(Retry::new().max_attempts(30)).build().unwrap();
-    let tally = Gremlin::default();
+    let tally = FaultInjector::default();
     let lane = async |lane: usize| {
-        let proxy = Proxy::start(desk.address).await;
+        let proxy = Proxy::start(node.address()).await;
         let address = proxy.address();
         let victim = Some(Arc::new((proxy, fastrand::Rng::with_seed(lane as u64).into())));
-        let bank = Gremlin { victim, ..tally.clone() }.bank(&client, address);
+        let bank = FaultInjector { victim, ..tally.clone() }.bank(&client, address);
         let mut outcomes = Vec::new();
-        for name in (lane..count).step_by(8).map(|index| format!("{MARK}{index:04}")) {
+        for name in (lane..count).step_by(8).map(|index| format!("{PREFIX}{index:04}")) {
             outcomes.push((name.clone(), call(&bank, &name).await));
         }
         outcomes
@@ -93,16 +88,17 @@ async fn through_cuts(
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn two_thousand_keyed_transfers_have_two_thousand_effects() {
-    let desk = Desk::open().await;
-    let outcomes =
-        through_cuts(&desk, 2000, async |bank, name| bank.transfer(keyed(name, Job::default())).await);
+    let fx = Fixture::sqlite().await;
+    let node = server(&fx).start().await;
+    let outcomes = through_cuts(&node, 2000, async |bank, name| {
+        bank.transfer(keyed(name, [write(name), note(name)])).await
+    });
     let (names, replies): (Vec<_>, Vec<_>) =
         outcomes.await.into_iter().map(|(name, reply)| (name, reply.unwrap())).unzip();
-    assert_eq!(desk.database.effects().await, names);
+    assert_eq!(fx.db().effects().await, names);
 
-    let runs = desk.runs();
     for (name, reply) in names.iter().zip(&replies) {
-        assert_eq!(&runs[usize::try_from(reply.get_ref().run).unwrap() - 1], name);
+        assert_eq!(reply.get_ref().notes, [name.as_str()]);
     }
     let replays = replies.iter().filter(|reply| reply.is_replay()).count();
     println!("{replays} replays");
@@ -112,13 +108,15 @@ async fn two_thousand_keyed_transfers_have_two_thousand_effects() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn an_unkeyed_mutation_is_never_sent_twice() {
     for idempotent in [true, false] {
-        let desk = Desk::open().await;
-        let outcomes = through_cuts(&desk, 500, async |bank, name| {
-            if idempotent { bank.transfer(named(name)).await } else { bank.append(named(name)).await }
+        let fx = Fixture::sqlite().await;
+        let node = server(&fx).start().await;
+        let outcomes = through_cuts(&node, 500, async |bank, name| {
+            let command = unkeyed([mark(name), note(name)]);
+            if idempotent { bank.transfer(command).await } else { bank.append(command).await }
         });
-        let (outcomes, runs, mut ran_unheard) = (outcomes.await, desk.runs(), 0);
-        for (name, outcome) in outcomes {
-            let times = runs.iter().filter(|run| **run == name).count();
+        let mut ran_unheard = 0;
+        for (name, outcome) in outcomes.await {
+            let times = fx.points.visits(&name);
             match outcome {
                 Ok(_) => assert_eq!(times, 1, "{name}"),
                 Err(error) => {
@@ -133,47 +131,50 @@ async fn an_unkeyed_mutation_is_never_sent_twice() {
 
 #[tokio::test]
 async fn a_reply_that_breaks_off_halfway_is_retried() {
-    let desk = Desk::open().await;
-    let proxy = Proxy::start(desk.address).await;
-    let trap = proxy.on(Direction::ToClient, MARK.as_bytes(), Act::Cut);
-    let long = Job { request_id: "k".to_owned(), ..named(&("x".repeat(100_000) + MARK)) };
+    let fx = Fixture::sqlite().await;
+    let node = server(&fx).start().await;
+    let proxy = Proxy::start(node.address()).await;
+    let trap = proxy.on(Direction::ToClient, PREFIX.as_bytes(), Act::Cut);
+    let long = keyed("k", [note(&("x".repeat(100_000) + PREFIX))]);
     assert!(bank(&Client::default(), proxy.address()).transfer(long).await.unwrap().is_replay());
     trap.sprung().await;
-    assert_eq!(desk.runs().len(), 1);
+    assert_eq!(fx.points.runs(), 1);
 }
 
 #[tokio::test]
 async fn every_call_on_a_broken_connection_is_retried() {
-    let desk = Desk::open().await;
-    let proxy = Proxy::start(desk.address).await;
+    let fx = Fixture::sqlite().await;
+    let node = server(&fx).start().await;
+    let proxy = Proxy::start(node.address()).await;
     let bank = bank(&Client::default(), proxy.address());
-    let calls = join_all((0..50).map(|_| bank.balance(job(resilience::Act::Hold))));
+    let calls = join_all((0..50).map(|_| bank.balance(unkeyed([gate("g")]))));
     let (replies, ()) = join!(calls, async {
-        desk.until_runs(50).await;
+        fx.points.reached_by("g", 50).await;
         proxy.cut();
-        desk.until_runs(100).await;
-        (0..100).for_each(|_| desk.let_go());
+        fx.points.reached_by("g", 100).await;
+        fx.points.open("g");
     });
-    assert!(replies.into_iter().all(|reply| reply.unwrap().get_ref().run > 50));
+    assert!(replies.iter().all(Result::is_ok), "{replies:?}");
+    assert_eq!(fx.points.runs(), 100);
 }
 
 /// Spends the budget, then makes 1,000 calls.
 async fn call_the_dead(address: SocketAddr) -> Vec<CallError> {
-    let gremlin = Gremlin::default();
-    let bank = gremlin.clone().bank(&Client::default(), address);
-    let call = async || bank.transfer(keyed("k", Job::default())).await.unwrap_err();
+    let injector = FaultInjector::default();
+    let bank = injector.clone().bank(&Client::default(), address);
+    let call = async || bank.transfer(keyed("k", [])).await.unwrap_err();
     let mut with_every_attempt = 0;
     while call().await.attempts() == 5 {
         with_every_attempt += 1;
     }
     assert_eq!(with_every_attempt, 25);
 
-    gremlin.attempts.store(0, SeqCst);
+    injector.attempts.store(0, SeqCst);
     let mut errors = Vec::new();
     for _ in 0..100 {
         errors.extend(join_all((0..10).map(|_| call())).await);
     }
-    let attempts = gremlin.attempts.load(SeqCst);
+    let attempts = injector.attempts.load(SeqCst);
     println!("1000 calls, {attempts} attempts");
     assert!((1000..=1200).contains(&attempts));
     errors
@@ -189,9 +190,10 @@ async fn a_server_that_refuses_connections_meets_no_storm() {
 
 #[tokio::test]
 async fn a_server_that_drops_connections_meets_no_storm() {
-    let desk = Desk::open().await;
-    let proxy = Proxy::start(desk.address).await;
+    let fx = Fixture::sqlite().await;
+    let node = server(&fx).start().await;
+    let proxy = Proxy::start(node.address()).await;
     proxy.go_down();
     call_the_dead(proxy.address()).await;
-    assert!(desk.runs().is_empty());
+    assert_eq!(fx.points.runs(), 0);
 }

@@ -1,29 +1,27 @@
-//! grpcio, which knows nothing of onceward but the exported service config.
+//! Retries by Python's grpcio, which knows nothing of onceward but the exported service config.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::{Duration, Instant},
-};
+use std::sync::{Arc, Mutex};
 
 use onceward::{Admission, LimitRequest, RateLimit, RateLimiter};
-use onceward_test_protos::resilience::{BANK_SERVICE_CONFIG, bank_service_methods::SETTLE};
-use onceward_tests::{Direction, Proxy, eventually, python::Python};
+use onceward_test_protos::probe::{BANK_SERVICE_CONFIG, bank_service_methods::SETTLE};
+use onceward_tests::python::Python;
 
-use crate::desk::{Desk, HOUR};
+use super::server;
+use crate::support::prelude::*;
 
-const PUSHBACK: Duration = Duration::from_millis(1500);
+const WAIT: Duration = Duration::from_millis(1500);
 
 /// Refuses the third attempt that it sees and all after the fifth, and notes when each came.
 #[derive(Default)]
-struct Doorman(Mutex<Vec<Instant>>);
+struct ScriptedLimiter(Mutex<Vec<Instant>>);
 
 #[onceward::async_trait]
-impl RateLimiter for Doorman {
+impl RateLimiter for ScriptedLimiter {
     async fn admit(&self, _: LimitRequest<'_>) -> Admission {
         let mut arrivals = self.0.lock().unwrap();
         arrivals.push(Instant::now());
         match arrivals.len() {
-            3 => Admission::Refuse(PUSHBACK),
+            3 => Admission::Refuse(WAIT),
             6.. => Admission::Refuse(Duration::from_millis(1)),
             _ => Admission::Admit,
         }
@@ -33,22 +31,25 @@ impl RateLimiter for Doorman {
 #[tokio::test]
 #[ignore = "needs python3 with venv, and installs grpcio"]
 async fn grpcio_retries_a_lost_reply_and_obeys_pushback() {
-    let python = Python::with_stubs("tests/protos/proto", "resilience/v1/resilience.proto").unwrap();
-    let doorman = Arc::new(Doorman::default());
-    let desk = Desk::with(|builder| {
-        builder.rate_limiter(doorman.clone()).rate_limit(SETTLE, RateLimit::new(1, HOUR))
-    })
-    .await;
-    let proxy = Proxy::start(desk.address).await;
+    let protos = ["probe/v1/resilience.proto", "probe/v1/probe.proto", "probe/v1/script.proto"];
+    let python = Python::with_stubs("tests/protos/proto", &protos).unwrap();
+    let limiter = Arc::new(ScriptedLimiter::default());
+    let theirs = limiter.clone();
+    let fx = Fixture::sqlite().await;
+    let node = server(&fx)
+        .tune(|builder| builder.rate_limiter(theirs).rate_limit(SETTLE, RateLimit::new(1, HOUR)))
+        .start()
+        .await;
+    let proxy = Proxy::start(node.address()).await;
     let address = proxy.address().to_string();
     let script = tokio::task::spawn_blocking(move || {
         python.run("service_config_client.py", &[&address, BANK_SERVICE_CONFIG])
     });
 
-    desk.until_runs(1).await;
+    fx.points.reached("g").await;
     proxy.stall(Direction::ToClient);
-    desk.let_go();
-    eventually("the first call commits", async || desk.database.count("effects").await == 1).await;
+    fx.points.open("g");
+    eventually("the first call commits", async || fx.db().count("effects").await == 1).await;
     proxy.cut();
     proxy.resume();
 
@@ -56,16 +57,18 @@ async fn grpcio_retries_a_lost_reply_and_obeys_pushback() {
     assert_eq!(
         printed.lines().collect::<Vec<_>>(),
         [
-            "lost: run 1, replayed",
-            "limited: run 2, first",
+            "lost: replayed",
+            "limited: first",
             "may have no key: UNAVAILABLE",
             "ran, then limited: RESOURCE_EXHAUSTED, effect unknown",
         ]
     );
-    assert_eq!(desk.runs(), ["lost", "limited", "may have no key", "ran, then limited"]);
-    assert_eq!(desk.database.effects().await, ["limited", "lost"]);
-    let arrivals = doorman.0.lock().unwrap();
+    for name in ["lost", "limited", "may have no key", "ran, then limited"] {
+        assert_eq!(fx.points.visits(name), 1, "{name}");
+    }
+    assert_eq!(fx.db().effects().await, ["limited", "lost"]);
+    let arrivals = limiter.0.lock().unwrap();
     assert_eq!(arrivals.len(), 4 + 5);
     // grpcio rounds its timers to a millisecond, by a clock that it reads only now and then.
-    assert!(arrivals[3] - arrivals[2] > PUSHBACK * 9 / 10);
+    assert!(arrivals[3] - arrivals[2] > WAIT * 9 / 10);
 }

@@ -15,9 +15,9 @@ use onceward_tests::{
 use redis::{AsyncConnectionConfig, FromRedisValue};
 use tokio::time::Instant;
 
-use crate::{
-    desk::{HOUR, is_nearly, skip},
-    support::capture::{Log, Metrics},
+use crate::support::{
+    capture::{Log, Metrics},
+    clock::{HOUR, advance_clock, is_nearly},
 };
 
 async fn ask<T: FromRedisValue>(redis: &Server, command: &[&str]) -> T {
@@ -187,7 +187,7 @@ async fn a_forgotten_script_or_a_closed_connection_is_no_outage() {
     limiter.admit(None, None).await.unwrap();
 
     // A connection that breaks as soon as it is made is not made again at once.
-    skip(Duration::from_secs(1)).await;
+    advance_clock(Duration::from_secs(1)).await;
     assert!(ask::<usize>(&redis, &["CLIENT", "KILL", "TYPE", "normal"]).await > 0);
     limiter.admit(None, None).await.unwrap();
 }
@@ -204,7 +204,7 @@ async fn a_silent_connection_is_replaced_though_no_caller_waited_out_the_timeout
         answer = limiter.admit(None, None) => panic!("answered through a stall: {answer:?}"),
         () = trap.sprung() => {}
     }
-    skip(HOUR).await;
+    advance_clock(HOUR).await;
     soon("a new connection answers", limiter.admit(None, None)).await.unwrap();
     assert_eq!(ask::<usize>(&redis, &["DBSIZE"]).await, 1);
 }
@@ -219,7 +219,7 @@ async fn every_failure_is_counted_and_an_outage_is_logged_once() {
     redis.crash();
     assert_eq!(admitted(&limiter, "t", 10).await, 0);
     redis.restart().await;
-    skip(Duration::from_secs(1)).await;
+    advance_clock(Duration::from_secs(1)).await;
     assert_eq!(admitted(&limiter, "t", 10).await, 10);
     assert_eq!(metrics.lines(), ["onceward_redis_errors_total limiter = 10"]);
     assert_eq!(["Redis is failing", "Redis is working again"].map(|text| log.lines_with(text).len()), [1, 1]);

@@ -1,24 +1,26 @@
 //! What the Redis store does beyond the conformance suite: the faults that are Redis's own.
 
-use std::time::Duration;
-
 use onceward::{
-    Reason, Refusal, ResponseExt,
-    store::{Bytes, Claim, RecordKey, RedisStore, State, Store},
+    Refusal, ResponseExt,
+    store::{Bytes, Claim, RecordKey, RedisStore, Store},
 };
-use onceward_test_protos::resilience::{Job, bank_service_methods::CHARGE};
-use onceward_tests::{Act, Direction, Fsync, MAX_WAIT, Proxy, Server, eventually};
 
 use super::ask;
-use crate::desk::{Desk, HOUR, is_nearly, keyed, skip};
+use crate::support::prelude::*;
 
 fn store(url: &str) -> RedisStore {
     RedisStore::new(url).unwrap().timeout(MAX_WAIT).unwrap()
 }
 
+async fn serve(redis: &Server) -> (Node, SyncPoints) {
+    let (store, points) = (store(redis.url()), SyncPoints::default());
+    let probe = Probe::without_database().sync_points(&points).tune(|builder| builder.store(store));
+    (probe.start().await, points)
+}
+
 /// Whether the call was replayed, or why it was refused.
-async fn charge(desk: &Desk, key: &str) -> Result<bool, Reason> {
-    let answer = desk.send(CHARGE, keyed(key, Job::default())).await;
+async fn reserve(node: &Node, key: &str) -> Result<bool, Reason> {
+    let answer = node.send(&Call::to(RESERVE).key(key)).await;
     answer.map(|reply| reply.is_replay()).map_err(|status| Refusal::from_status(&status).unwrap().reason())
 }
 
@@ -31,20 +33,20 @@ async fn only_key(redis: &Server) -> String {
 #[ignore = "needs redis-server"]
 async fn calls_are_refused_while_redis_is_dead_and_replayed_when_it_returns() {
     let redis = Server::redis(Fsync::On).await;
-    let desk = Desk::with(|builder| builder.store(store(redis.url()))).await;
-    assert_eq!(charge(&desk, "old").await, Ok(false));
+    let (node, points) = serve(&redis).await;
+    assert_eq!(reserve(&node, "old").await, Ok(false));
     redis.crash();
     for key in ["old", "new"] {
-        assert_eq!(charge(&desk, key).await, Err(Reason::StoreUnavailable));
+        assert_eq!(reserve(&node, key).await, Err(Reason::StoreUnavailable));
     }
     redis.restart().await;
-    eventually("the store connects again", async || charge(&desk, "old").await == Ok(true)).await;
-    assert_eq!(desk.runs(), ["old"]);
+    eventually("the store connects again", async || reserve(&node, "old").await == Ok(true)).await;
+    assert_eq!(points.runs(), 1);
 
     let key = only_key(&redis).await;
     let readable: [String; 4] =
         ask(&redis, &["HMGET", &key, "tenant", "method", "idempotency_key", "state"]).await;
-    assert_eq!(readable, ["acme", CHARGE.name(), "old", "completed"]);
+    assert_eq!(readable, ["acme", RESERVE.name(), "old", "completed"]);
     assert!(is_nearly(Duration::from_millis(ask(&redis, &["PTTL", &key]).await), 24 * HOUR));
 }
 
@@ -52,11 +54,11 @@ async fn calls_are_refused_while_redis_is_dead_and_replayed_when_it_returns() {
 #[ignore = "needs redis-server"]
 async fn a_full_redis_refuses_new_keys_and_still_replays() {
     let redis = Server::redis(Fsync::Off).await;
-    let desk = Desk::with(|builder| builder.store(store(redis.url()))).await;
-    assert_eq!(charge(&desk, "old").await, Ok(false));
+    let (node, _) = serve(&redis).await;
+    assert_eq!(reserve(&node, "old").await, Ok(false));
     ask::<()>(&redis, &["CONFIG", "SET", "maxmemory", "1"]).await;
-    assert_eq!(charge(&desk, "new").await, Err(Reason::StoreUnavailable));
-    assert_eq!(charge(&desk, "old").await, Ok(true));
+    assert_eq!(reserve(&node, "new").await, Err(Reason::StoreUnavailable));
+    assert_eq!(reserve(&node, "old").await, Ok(true));
     only_key(&redis).await;
 }
 
@@ -64,7 +66,7 @@ async fn a_full_redis_refuses_new_keys_and_still_replays() {
 #[ignore = "needs redis-server"]
 async fn a_damaged_or_newer_record_never_runs_again() {
     let redis = Server::redis(Fsync::Off).await;
-    let desk = Desk::with(|builder| builder.store(store(redis.url()))).await;
+    let (node, points) = serve(&redis).await;
     let damages: [(&str, &[&str]); 10] = [
         ("HSET", &["format", "2", "state", "released"]),
         ("HSET", &["state", "paused"]),
@@ -79,11 +81,11 @@ async fn a_damaged_or_newer_record_never_runs_again() {
     ];
     for (command, arguments) in damages {
         ask::<()>(&redis, &["FLUSHALL"]).await;
-        assert_eq!(charge(&desk, "k").await, Ok(false));
+        assert_eq!(reserve(&node, "k").await, Ok(false));
         ask::<()>(&redis, &[&[command, &only_key(&redis).await], arguments].concat()).await;
-        assert_eq!(charge(&desk, "k").await, Err(Reason::OutcomeLost), "{command} {arguments:?}");
+        assert_eq!(reserve(&node, "k").await, Err(Reason::OutcomeLost), "{command} {arguments:?}");
     }
-    assert_eq!(desk.runs().len(), damages.len());
+    assert_eq!(points.runs(), damages.len());
 }
 
 #[tokio::test]
@@ -96,7 +98,7 @@ async fn a_write_whose_answer_is_lost_is_sent_again_and_not_mistaken_for_a_rival
     let lose_answer_to = async |operation: &str| {
         // Loads the script, and lets the connection grow old enough to be replaced at once.
         store.get(claim.key()).await.unwrap();
-        skip(Duration::from_secs(1)).await;
+        advance_clock(Duration::from_secs(1)).await;
         proxy.on(Direction::ToServer, format!("\n{operation}\r").as_bytes(), Act::CutReply)
     };
 

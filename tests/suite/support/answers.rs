@@ -71,6 +71,12 @@ impl<T: Debug> Expect<T> for Result<Response<T>, Status> {
     }
 }
 
+/// How long a refusal for `reason` tells its caller to wait.
+#[track_caller]
+pub fn wait_of<T: Debug>(answer: Result<Response<T>, Status>, reason: Reason) -> Duration {
+    answer.refused(reason).retry_after().expect("this reason comes with a wait")
+}
+
 pub fn is_replay(metadata: &MetadataMap) -> bool {
     metadata.get(REPLAYED).inspect(|value| assert_eq!(*value, "true")).is_some()
 }

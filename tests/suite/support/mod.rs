@@ -2,6 +2,7 @@
 
 pub mod answers;
 pub mod capture;
+pub mod clock;
 pub mod fixture;
 
 /// What nearly every test needs.
@@ -13,5 +14,5 @@ pub mod prelude {
     pub use onceward_tests::{script::*, *};
     pub use tonic::{Code, Status};
 
-    pub use super::{answers::*, fixture::*};
+    pub use super::{answers::*, clock::*, fixture::*};
 }
