@@ -13,7 +13,9 @@ with_steps!(a_stale_owner_cannot_commit_a_step);
 run_on!([sqlite_reserve memory_reserve] an_owner_that_finds_its_key_gone_stops_its_handler);
 
 async fn a_handler_that_runs_for_ten_leases_is_never_taken_over(fx: Fixture) {
-    let (node, rival) = (fx.probe().pool_size(2).start().await, fx.start().await);
+    // A reservation leaves the pool's queue after a quarter of its timeout, and these must stay in it.
+    let probe = fx.probe().pool_size(2).tune(|builder| builder.timeout(RESERVE, HOUR));
+    let (node, rival) = (probe.start().await, fx.start().await);
     let call = Call::to(RESERVE_BRIEF).key("key");
     let owner = node.send(&call.doing([gate("g")]));
     fx.points.reached("g").await;
@@ -22,11 +24,12 @@ async fn a_handler_that_runs_for_ten_leases_is_never_taken_over(fx: Fixture) {
     if let Backend::Sql(..) = fx.backend {
         crowd.extend([(); 2].map(|()| node.send(&Call::to(READ).doing([gate("pool")]))));
         fx.points.reached_by("pool", 2).await;
-        // No reservations: they would leave the queue after a quarter of their time.
-        let methods = [TRANSACT, READ].into_iter().cycle();
+        let methods = [TRANSACT, RESERVE, READ].into_iter().cycle();
         crowd.extend(
             methods.zip(0..30).map(|(method, key)| node.send(&Call::to(method).key(key.to_string()))),
         );
+        // The owner, ten transactions and ten reservations. Reads are not counted.
+        in_flight(&node, 21).await;
     }
     let started = Instant::now();
     while started.elapsed() < LEASE * 10 {
