@@ -1,5 +1,7 @@
 //! How long a record lasts, and the sweep that deletes it.
 
+use std::pin::pin;
+
 use crate::support::prelude::*;
 
 everywhere!(an_expired_record_reads_as_absent, the_ttl_runs_from_completion);
@@ -102,13 +104,19 @@ async fn the_sweep_spares_a_record_that_is_reclaimed_under_it(fx: Fixture) {
     let reclaiming = node.send(&fx.call().doing([gate("g")]));
     fx.points.reached("g").await;
 
-    // The sweep may skip the locked record or wait for it. Either way it has seen it expired.
-    let (swept, second) = tokio::join!(forgetful.runtime().sweep(), async {
-        tokio::time::sleep(Duration::from_millis(200)).await;
+    let mut sweep = pin!(forgetful.runtime().sweep());
+    if fx.is_on(Engine::Sqlite) {
+        // The sweep has taken a connection, and waits on it to be the one writer.
+        tokio::select! {
+            swept = &mut sweep => panic!("the sweep got past another writer: {swept:?}"),
+            () = eventually("the sweep has begun", async || forgetful.pool().in_use() == 1) => {}
+        }
         fx.points.open("g");
-        reclaiming.await.executed()
-    });
-    assert_eq!(swept.unwrap(), 0);
+    }
+    // A database server skips the locked record, so there the sweep ends while the gate is shut.
+    assert_eq!(soon("the sweep ends", sweep).await.unwrap(), 0);
+    fx.points.open("g");
+    let second = reclaiming.await.executed();
     assert_eq!(node.send(&fx.call()).await.replayed(), second);
 }
 
@@ -132,13 +140,21 @@ async fn the_sweep_never_takes_a_record_that_callers_keep_reclaiming(fx: Fixture
 
 async fn the_background_sweep_runs_until_shutdown(fx: Fixture) {
     let (node, sweeper) = (fx.probe().ttl(TTL).start().await, fx.probe().sweep_every(TTL).start().await);
-    for key in ["first", "second"] {
-        node.send(&fx.call().key(key)).await.executed();
-        eventually("it is swept", async || fx.db().count("onceward_records").await == 0).await;
-    }
+    watch_sweeps(&fx, &node, 2).await;
 
     assert_eq!(sweeper.runtime().shutdown(MAX_WAIT).await, 0);
     node.send(&fx.call()).await.executed();
-    tokio::time::sleep(TTL * 6).await;
+    expired(&node, &fx.call()).await;
+    // A sweeper with the same period, on another database, shows that ours has missed its turns.
+    let control = Fixture::new(fx.mode, fx.backend).await;
+    watch_sweeps(&control, &control.probe().ttl(TTL).sweep_every(TTL).start().await, 3).await;
     assert_eq!(fx.db().count("onceward_records").await, 1);
+}
+
+/// Has `node` store a record and waits for a background sweep to delete it, `count` times over.
+async fn watch_sweeps(fx: &Fixture, node: &Node, count: u8) {
+    for key in 0..count {
+        node.send(&fx.call().key([key])).await.executed();
+        eventually("it is swept", async || fx.db().count("onceward_records").await == 0).await;
+    }
 }

@@ -22,6 +22,9 @@ run_on!([postgres] an_old_snapshot_does_not_make_the_sweep_quadratic);
 run_on!([pgbouncer] stopping_many_statements_leaves_the_pooler_running);
 run_on!([postgres postgres_bb8] a_commit_never_overtakes_its_completion_on_a_cold_connection);
 
+/// The sessions that are running [`Fixture::slow_statement`].
+const SLEEPERS: &str = "pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
+
 /// One keyed call of each kind that writes to the database.
 fn calls(key: &str) -> [Call; 3] {
     [
@@ -121,10 +124,17 @@ async fn every_mode_works_when_the_default_is_serializable(fx: Fixture) {
     join_all(races).await;
     assert_eq!(fx.db().count("effects").await, 20);
 
-    // The lease is renewed after this step's snapshot is taken.
-    let slow =
-        Call::to(STEPS_BRIEF).key("slow").doing([step("s", [write("slow"), sql("SELECT pg_sleep(0.5)")])]);
-    nodes[0].send(&slow).await.executed();
+    // The lease is renewed after this step's snapshot is taken, while the step waits for a lock.
+    let mut holder = fx.db().connect().await;
+    holder.execute("SELECT pg_advisory_lock(1)").await.unwrap();
+    let held = step("s", [write("slow"), sql("SELECT pg_advisory_xact_lock(1)")]);
+    let slow = nodes[0].send(&Call::to(STEPS_BRIEF).key("slow").doing([held]));
+    fx.blocked(1).await;
+    let lease = "SELECT lease_until AS v FROM onceward_records WHERE state = 'reserved'";
+    let before = fx.db().number(lease).await;
+    eventually("the lease is renewed", async || fx.db().number(lease).await > before).await;
+    drop(holder);
+    slow.await.executed();
 }
 
 async fn the_database_holds_the_methods_timeout_too(fx: Fixture) {
@@ -198,8 +208,17 @@ async fn a_slow_commit_outlasts_the_timeout_and_the_caller(fx: Fixture) {
     fx.blocked(2).await;
     drop(leaving);
     waiting.await.refused(Reason::Timeout);
-    // Long enough for a cancellation to land, ours or the database's own.
-    tokio::time::sleep(BRIEF / 2).await;
+
+    // A statement that begins later under the same timeout is cancelled. Any cancellation of the
+    // commits, ours or the database's own, would have landed before that one.
+    let control = Call::to(TRANSACT).doing([mark("control"), fx.slow_statement()]);
+    eventually("the control gets to its statement in time", async || {
+        node.send(&control).await.refused(Reason::Timeout);
+        fx.points.visits("control") > 0
+    })
+    .await;
+    eventually("the control is cancelled", async || fx.db().count(SLEEPERS).await == 0).await;
+    fx.blocked(2).await;
 
     drop(holder);
     in_flight(&node, 0).await;
@@ -296,13 +315,12 @@ async fn a_table_in_use_can_be_partitioned(fx: Fixture) {
 /// `PgBouncer` 1.18 can exit when the sender of a cancel request hangs up without waiting.
 async fn stopping_many_statements_leaves_the_pooler_running(fx: Fixture) {
     let node = fx.probe().pool_size(10).start().await;
-    let sleepers = "pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
     let call = Call::to(TRANSACT).doing([fx.slow_statement()]);
     for _ in 0..4 {
         let pending: Vec<_> = (0..10).map(|_| node.send(&call)).collect();
-        eventually("the statements run", async || fx.db().count(sleepers).await == 10).await;
+        eventually("the statements run", async || fx.db().count(SLEEPERS).await == 10).await;
         drop(pending);
-        eventually("the statements end", async || fx.db().count(sleepers).await == 0).await;
+        eventually("the statements end", async || fx.db().count(SLEEPERS).await == 0).await;
     }
     node.send(&fx.call()).await.executed();
 }
