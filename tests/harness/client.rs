@@ -101,7 +101,14 @@ impl Call {
         self.carrying(self.command.clone())
     }
 
-    fn carrying<T>(&self, message: T) -> Request<T> {
+    /// The method's path in a URL.
+    pub fn path(&self) -> PathAndQuery {
+        let (service, method) = self.method.name().rsplit_once('.').expect("a method has a service");
+        PathAndQuery::try_from(format!("/{service}/{method}")).expect("the path is valid")
+    }
+
+    /// A request with this call's metadata, and `message` in place of its command.
+    pub fn carrying<T>(&self, message: T) -> Request<T> {
         Request::from_parts(self.metadata.clone(), tonic::Extensions::new(), message)
     }
 }
@@ -161,9 +168,7 @@ impl Client {
         M: Message + 'static,
         R: Message + Default + 'static,
     {
-        let (service, method) = call.method.name().rsplit_once('.').expect("a method has a service");
-        let path = PathAndQuery::try_from(format!("/{service}/{method}")).expect("the path is valid");
-        self.grpc.clone().unary(call.carrying(message), path, ProstCodec::default()).await
+        self.grpc.clone().unary(call.carrying(message), call.path(), ProstCodec::default()).await
     }
 }
 

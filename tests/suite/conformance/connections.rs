@@ -188,9 +188,12 @@ async fn a_long_outage_is_not_followed_by_a_long_wait(fx: Fixture) {
 async fn a_busy_pool_is_not_taken_for_a_silent_one(fx: Fixture) {
     let (probe, proxy) = proxied(&fx).await;
     let node = probe.pool_size(1).start().await;
-    let hog = node.send(&Call::to(READ).doing([mark("hog"), sleep(Duration::from_secs(3))]));
+    let hog = node.send(&Call::to(READ).doing([gate("hog"), sleep(Duration::from_secs(3))]));
     fx.points.reached("hog").await;
-    node.send(&fx.call()).await.executed();
+    let waiting = node.send(&fx.call());
+    in_flight(&node, 1).await;
+    fx.points.open("hog");
+    waiting.await.executed();
     hog.await.executed();
     assert_eq!(proxy.connects(), 1);
 }
@@ -221,7 +224,8 @@ async fn an_outage_of_the_database_spares_the_other_stores(fx: Fixture) {
         eventually("the store is swept", async || chosen.bytes() == 0).await;
 
         node.send(&call).await.executed();
-        assert!(tokio::time::timeout(SLACK, record(&node, &call)).await.unwrap().is_some());
+        // A lookup that has found the record waits one second for the other stores.
+        assert!(within(Duration::from_secs(1), record(&node, &call)).await.is_some());
         // It cannot succeed, since the database may have a record too.
         let forgetting = node.runtime().forget(TENANT, RESERVE, b"key");
         assert!(!matches!(tokio::time::timeout(BRIEF, forgetting).await, Ok(Ok(_))));

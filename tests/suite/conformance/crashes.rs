@@ -16,6 +16,21 @@ async fn kill_at(fx: &Fixture, point: &str, call: &Call) {
     pending.await.unwrap_err();
 }
 
+/// Sends `call` until it gets the key of an owner that was `killed`. It bounds when a refused attempt
+/// was sent and not when it was answered, so a slow machine cannot fail it.
+async fn take_over(node: &Node, call: &Call, killed: Instant) -> Reply {
+    loop {
+        let sent = killed.elapsed();
+        match node.send(call).await {
+            Err(status) => _ = refusal(&status, Reason::InFlight),
+            answer => return answer.executed(),
+        }
+        // Half a lease more, for a renewal that was on its way when the owner died.
+        assert!(sent < LEASE * 3 / 2, "the key is still held {sent:?} after its owner died");
+        tokio::time::sleep(LEASE / 20).await;
+    }
+}
+
 async fn a_killed_transaction_leaves_both_or_neither(fx: Fixture) {
     let call = fx.call().doing([fx.effect()]);
     kill_at(&fx, "g", &call.doing([fx.effect(), gate("g")])).await;
@@ -51,8 +66,7 @@ async fn a_killed_reservation_blocks_its_key_for_a_lease_at_most(fx: Fixture) {
     let state = record(&node, &call).await.unwrap().state;
     assert!(matches!(state, State::Reserved { lease_left } if lease_left <= LEASE), "{state:?}");
 
-    let reply = retry(&node, &call).await.executed();
-    assert!(killed.elapsed() < LEASE + SLACK);
+    let reply = take_over(&node, &call, killed).await;
     assert_eq!(fx.points.remote_keys("pay"), reply.notes);
     assert_eq!(fx.probe().spawn().await.send(&call).await.replayed(), reply);
 }
@@ -77,10 +91,9 @@ async fn each_step_commits_once_wherever_the_kill_falls(fx: Fixture) {
     }
     let killed = Instant::now();
     for point in POINTS {
-        retry(&node, &checkout(point, false)).await.executed();
+        take_over(&node, &checkout(point, false), killed).await;
         assert_eq!(fx.points.remote_keys(point).len(), 1, "{point}");
     }
-    assert!(killed.elapsed() < LEASE + SLACK);
 
     let mut expected = POINTS.map(|point| [format!("{point} hold"), format!("{point} order")]).concat();
     expected.sort();

@@ -71,8 +71,9 @@ async fn a_deadline_that_is_spent_or_nearly_strands_nothing(fx: Fixture) {
 async fn the_methods_timeout_stops_the_handler_and_frees_the_key(fx: Fixture) {
     let (node, replica) = (fx.probe().timeout(BRIEF).start().await, fx.start().await);
     let started = Instant::now();
-    let refusal = node.send(&fx.call().doing([fx.effect(), gate("g")])).await.refused(Reason::Timeout);
-    assert!((BRIEF..BRIEF + SLACK).contains(&started.elapsed()), "{:?}", started.elapsed());
+    let call = fx.call().doing([fx.effect(), gate("g")]);
+    let refusal = within(BRIEF, node.send(&call)).await.refused(Reason::Timeout);
+    assert!(started.elapsed() >= BRIEF, "{:?}", started.elapsed());
     assert_eq!((refusal.effect(), fx.points.visits("g")), (Effect::Unknown, 1));
     fx.points.no_waiters("g").await;
 
@@ -92,7 +93,7 @@ async fn a_call_with_no_key_stops_when_its_caller_does(fx: Fixture) {
     drop(pending);
     fx.points.no_waiters("g").await;
 
-    node.send(&call.deadline(SHORT)).await.missed_its_deadline();
+    within(SHORT, node.send(&call.deadline(SHORT))).await.missed_its_deadline();
     in_flight(&node, 0).await;
     fx.points.no_waiters("g").await;
     assert_eq!(fx.effects().await, 0);
@@ -105,8 +106,9 @@ async fn a_call_that_outlives_its_caller_stops_at_the_methods_timeout(fx: Fixtur
     fx.points.reached("g").await;
     drop(pending);
 
-    fx.points.no_waiters("g").await;
-    assert!((BRIEF..BRIEF + SLACK).contains(&started.elapsed()), "{:?}", started.elapsed());
+    // The timeout began before the handler did.
+    within(BRIEF, fx.points.no_waiters("g")).await;
+    assert!(started.elapsed() >= BRIEF, "{:?}", started.elapsed());
     in_flight(&node, 0).await;
     fx.start().await.send(&fx.call()).await.executed();
 }
@@ -120,7 +122,8 @@ async fn a_keyed_handler_has_the_methods_time_and_any_other_the_callers(fx: Fixt
 
 async fn the_deadline_covers_the_authorize_hook(fx: Fixture) {
     let stuck = fx.probe().tune(|builder| builder.authorize(async |_| std::future::pending().await));
-    stuck.timeout(SHORT).start().await.send(&fx.call()).await.refused(Reason::Timeout);
+    let node = stuck.timeout(SHORT).start().await;
+    within(SHORT, node.send(&fx.call())).await.refused(Reason::Timeout);
     assert_eq!(fx.points.runs(), 0);
 }
 
@@ -130,9 +133,7 @@ async fn a_slow_statement_is_cancelled_and_its_locks_go(fx: Fixture) {
     for key in ["key", ""] {
         let call = fx.call().key(key).doing([bump(1), mark(key), fx.slow_statement()]);
         eventually("a handler gets to its statement in time", async || {
-            let started = Instant::now();
-            node.send(&call).await.refused(Reason::Timeout);
-            assert!(started.elapsed() < SHORT + SLACK);
+            within(SHORT, node.send(&call)).await.refused(Reason::Timeout);
             fx.points.visits(key) > 0
         })
         .await;
@@ -155,7 +156,7 @@ async fn the_deadline_covers_the_wait_for_the_pool(fx: Fixture) {
     fx.points.reached("hog").await;
     let calls = [fx.call(), fx.call().key(""), Call::to(RESERVE).key("key")];
     for call in &calls {
-        soon("it times out", node.send(call)).await.refused(Reason::Timeout);
+        within(SHORT, node.send(call)).await.refused(Reason::Timeout);
     }
 
     fx.points.open("hog");
@@ -168,7 +169,7 @@ async fn the_deadline_covers_the_wait_for_a_lock(fx: Fixture) {
     let node = fx.probe().pool_size(1).tune(|builder| builder.timeout(TRANSACT, SHORT)).start().await;
     let mut rival = fx.db().connect().await;
     rival.execute("BEGIN; UPDATE counters SET n = 10 WHERE id = 1").await.unwrap();
-    soon("it times out", node.send(&fx.call().doing([bump(1)]))).await.refused(Reason::Timeout);
+    within(SHORT, node.send(&fx.call().doing([bump(1)]))).await.refused(Reason::Timeout);
 
     rival.execute("COMMIT").await.unwrap();
     node.send(&Call::to(TRANSACT_LOOSE).doing([bump(1)])).await.executed();

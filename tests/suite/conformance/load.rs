@@ -176,7 +176,7 @@ async fn a_duplicate_among_many_that_poll_is_replayed_once_its_call_ends(fx: Fix
 
     for key in (13..16).rev() {
         fx.points.open(&key.to_string());
-        tokio::time::timeout(SLACK, duplicates.pop().unwrap()).await.expect("it should be prompt").replayed();
+        within(BRIEF * 2, duplicates.pop().unwrap()).await.replayed();
     }
 }
 

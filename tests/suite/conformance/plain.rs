@@ -14,7 +14,10 @@ use onceward_test_protos::timing::{
     timed_server::{Timed, TimedServer},
 };
 use tokio::{sync::watch, task::JoinSet};
-use tonic::{Request, Response, Streaming, codegen::BoxStream, service::Routes, transport::Channel};
+use tonic::{
+    Request, Response, Streaming, client::Grpc, codegen::BoxStream, service::Routes, transport::Channel,
+};
+use tonic_prost::ProstCodec;
 
 use crate::support::prelude::*;
 
@@ -25,9 +28,9 @@ type Tells = Result<Response<BoxStream<Tell>>, Status>;
 
 /// Each handler or stream that hangs holds a receiver of this.
 #[derive(Clone, Default)]
-struct Clock(watch::Sender<()>);
+struct Handlers(watch::Sender<()>);
 
-impl Clock {
+impl Handlers {
     async fn behave(self, ask: Ask, tell: Tell) -> Result<Tell, Status> {
         let _hanging = self.0.subscribe();
         match ask.behaviour() {
@@ -35,6 +38,10 @@ impl Clock {
             Behaviour::Hang => pending().await,
             Behaviour::Panic => panic!("oops"),
         }
+    }
+
+    async fn hanging(&self, count: usize) {
+        eventually(&format!("{count} handlers hang"), async || self.0.receiver_count() == count).await;
     }
 
     async fn answer(&self, request: Request<Ask>) -> Told {
@@ -49,7 +56,7 @@ fn time_left<T>(request: &Request<T>) -> Tell {
 }
 
 #[onceward::service]
-impl Timed for Clock {
+impl Timed for Handlers {
     type DownloadStream = BoxStream<Tell>;
     type ChatStream = BoxStream<Tell>;
 
@@ -88,7 +95,7 @@ impl Timed for Clock {
 }
 
 #[onceward::service]
-impl Defaulted for Clock {
+impl Defaulted for Handlers {
     async fn get(&self, request: Request<Ask>) -> Told {
         self.answer(request).await
     }
@@ -102,19 +109,22 @@ impl Defaulted for Clock {
     }
 }
 
+fn routes(runtime: &Runtime, handlers: &Arc<Handlers>) -> Routes {
+    Routes::new(TimedServer::new(runtime.wrap_arc(handlers.clone())))
+        .add_service(DefaultedServer::new(runtime.wrap_arc(handlers.clone())))
+}
+
 struct Served {
-    clock: Arc<Clock>,
+    handlers: Arc<Handlers>,
     client: Client,
     _server: JoinSet<()>,
 }
 
 impl Served {
     fn on(runtime: &Runtime) -> Self {
-        let clock = Arc::<Clock>::default();
-        let routes = Routes::new(TimedServer::new(runtime.wrap_arc(clock.clone())))
-            .add_service(DefaultedServer::new(runtime.wrap_arc(clock.clone())));
-        let (address, server) = probe::listen(0, routes);
-        Self { clock, client: Client::new(address), _server: server }
+        let handlers = Arc::<Handlers>::default();
+        let (address, server) = probe::listen(0, routes(runtime, &handlers));
+        Self { handlers, client: Client::new(address), _server: server }
     }
 
     async fn with(settings: impl FnOnce(RuntimeBuilder) -> RuntimeBuilder) -> Self {
@@ -133,10 +143,6 @@ impl Served {
 
     fn streams(&self) -> TimedClient<Channel> {
         TimedClient::new(self.client.channel())
-    }
-
-    async fn hanging(&self, count: usize) {
-        eventually(&format!("{count} handlers hang"), async || self.clock.0.receiver_count() == count).await;
     }
 }
 
@@ -171,20 +177,26 @@ async fn an_idempotent_method_always_has_a_timeout() {
     assert_eq!(served.seconds_left([GET, PUT]).await, [None, Some(30)]);
 }
 
-#[tokio::test]
+/// With no socket between the client and the service, the clock can be paused and the times are exact.
+#[tokio::test(start_paused = true)]
 async fn the_earlier_of_the_two_limits_ends_the_call_and_its_handler() {
-    let served = Served::with(|it| it.timeout(OWN, SHORT)).await;
-    let hour = Duration::from_secs(3600);
-    for call in [
-        Call::to(OWN),
-        Call::to(OWN).deadline(hour),
-        Call::to(GET).deadline(SHORT),
-        Call::to(OFF).deadline(SHORT),
+    let runtime = Runtime::builder().single_tenant().timeout(OWN, SHORT).build().await.unwrap();
+    let handlers = Arc::<Handlers>::default();
+    let mut server = Grpc::new(routes(&runtime, &handlers));
+    // A caller's deadline is answered a twentieth and a millisecond early, ahead of tonic's own timer.
+    let early = SHORT * 19 / 20 - Duration::from_millis(1);
+    for (call, expected) in [
+        (Call::to(OWN), SHORT),
+        (Call::to(OWN).deadline(HOUR), SHORT),
+        (Call::to(GET).deadline(SHORT), early),
+        (Call::to(OFF).deadline(SHORT), early),
     ] {
-        let started = Instant::now();
-        served.ask(&call, behaving(Behaviour::Hang)).await.missed_its_deadline();
-        assert!((SHORT * 9 / 10..SHORT + SLACK).contains(&started.elapsed()), "{:?}", started.elapsed());
-        served.hanging(0).await;
+        let started = tokio::time::Instant::now();
+        let told: Told =
+            server.unary(call.carrying(behaving(Behaviour::Hang)), call.path(), ProstCodec::default()).await;
+        told.refused(Reason::Timeout);
+        assert_eq!(started.elapsed(), expected, "{call:?}");
+        handlers.hanging(0).await;
     }
 }
 
@@ -193,7 +205,7 @@ async fn our_answer_to_a_callers_deadline_comes_just_before_tonics() {
     let served = Served::on(&Runtime::in_memory());
     let (call, mut ours) = (Call::to(GET).deadline(SHORT), 0);
     for _ in 0..5 {
-        let status = served.ask(&call, behaving(Behaviour::Hang)).await.unwrap_err();
+        let status = within(SHORT, served.ask(&call, behaving(Behaviour::Hang))).await.unwrap_err();
         ours += usize::from(status.code() == Code::DeadlineExceeded);
     }
     assert!(ours >= 3, "only a stalled server lets tonic answer first");
@@ -224,14 +236,14 @@ async fn a_caller_that_leaves_cancels_its_call_or_stream() {
     let call = Call::to(OFF);
     tokio::select! {
         answer = served.ask(&call, behaving(Behaviour::Hang)) => panic!("{answer:?}"),
-        () = served.hanging(1) => {}
+        () = served.handlers.hanging(1) => {}
     }
-    served.hanging(0).await;
+    served.handlers.hanging(0).await;
 
     let download = served.streams().download(behaving(Behaviour::Hang)).await.unwrap();
-    served.hanging(1).await;
+    served.handlers.hanging(1).await;
     drop(download);
-    served.hanging(0).await;
+    served.handlers.hanging(0).await;
 }
 
 #[tokio::test]
@@ -240,16 +252,16 @@ async fn a_streams_timeout_covers_the_whole_stream() {
         Served::with(|it| it.timeout(DOWNLOAD, BRIEF).timeout(UPLOAD, BRIEF).timeout(CHAT, BRIEF)).await;
     let trickle = || stream::repeat(()).then(|()| tokio::time::sleep(SHORT / 10)).map(|()| Ask::default());
     let ends_in_time = async |opened: Result<Response<Streaming<Tell>>, Status>| {
-        let mut replies: Vec<_> = soon("the stream ends", opened.unwrap().into_inner().collect()).await;
+        let mut replies: Vec<_> = within(BRIEF, opened.unwrap().into_inner().collect()).await;
         refusal(&replies.pop().unwrap().unwrap_err(), Reason::Timeout);
         assert!(!replies.is_empty() && replies.iter().all(Result::is_ok));
     };
     tokio::join!(
         async { ends_in_time(served.streams().download(behaving(Behaviour::Hang)).await).await },
         async { ends_in_time(served.streams().chat(trickle()).await).await },
-        async { soon("it ends", served.streams().upload(trickle())).await.refused(Reason::Timeout) },
+        async { within(BRIEF, served.streams().upload(trickle())).await.refused(Reason::Timeout) },
     );
-    served.hanging(0).await;
+    served.handlers.hanging(0).await;
 }
 
 #[tokio::test]

@@ -15,9 +15,6 @@ pub const BRIEF: Duration = Duration::from_secs(1);
 /// The lease of `RESERVE_BRIEF` and `STEPS_BRIEF`.
 pub const LEASE: Duration = Duration::from_secs(1);
 
-/// How late something may be on a busy machine, and still count as on time.
-pub const SLACK: Duration = Duration::from_secs(4);
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     Transactional,
