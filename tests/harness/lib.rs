@@ -1,5 +1,5 @@
-//! The test harness: throwaway servers, a proxy that breaks connections, and a service whose
-//! handlers follow a script.
+//! The test harness: throwaway databases, a [`Proxy`] that breaks connections, and the [`probe`], a
+//! server whose handlers follow a [`script`] and report to the test's [`SyncPoints`].
 //!
 //! Everything listens on loopback and ends with the process that started it. A failure to set
 //! something up is a panic.

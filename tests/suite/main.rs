@@ -1,4 +1,4 @@
-//! Every test that goes over real gRPC, in one binary so that it links once.
+//! The integration suite, in one binary so that it links once. `tests/README.md` says how to add to it.
 
 mod breakers;
 mod client;
