@@ -184,7 +184,7 @@ async fn the_earlier_of_the_two_limits_ends_the_call_and_its_handler() {
     let handlers = Arc::<Handlers>::default();
     let mut server = Grpc::new(routes(&runtime, &handlers));
     // A caller's deadline is answered a twentieth and a millisecond early, ahead of tonic's own timer.
-    let early = SHORT * 19 / 20 - Duration::from_millis(1);
+    let early = Duration::from_millis(189);
     for (call, expected) in [
         (Call::to(OWN), SHORT),
         (Call::to(OWN).deadline(HOUR), SHORT),
