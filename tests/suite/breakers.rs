@@ -20,7 +20,7 @@ use crate::support::{
 };
 
 const MODES: [Method; 3] = [PLAIN, TRANSACTIONAL, RESERVING];
-/// Under the default lease, so that a skip to the timeout does not lose that first.
+/// Under the default lease, so that advancing the clock to the timeout does not lose that first.
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A circuit that lets everything through, and remembers how it ended.

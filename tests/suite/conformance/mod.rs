@@ -1,7 +1,7 @@
 //! The contract, written once and run over real gRPC on every engine, store and mode.
 //!
-//! A test is an async function of a [`Fixture`](crate::support::fixture::Fixture). The macro at the head of its file says
-//! where it runs, and makes a `#[test]` for each setup.
+//! A test is an async function of a [`Fixture`](crate::support::fixture::Fixture). A macro of
+//! [`setups`] at the head of its file says where it runs, and makes a `#[test]` for each setup.
 
 #[macro_use]
 mod setups;
