@@ -1,0 +1,40 @@
+//! The contract, written once and run over real gRPC on every engine, store and mode.
+//!
+//! A test is an async function of a [`Fixture`](crate::support::fixture::Fixture). A macro of
+//! [`setups`] at the head of its file says where it runs, and makes a `#[test]` for each setup.
+
+#[macro_use]
+mod setups;
+
+mod connections;
+mod crashes;
+mod database_errors;
+mod deadlines;
+mod deploys;
+mod direct;
+mod duplicates;
+mod errors;
+mod expiry;
+mod isolation;
+mod keys;
+mod leases;
+mod load;
+mod memory;
+mod mysql;
+mod outages;
+mod oversize;
+mod own_store;
+mod path;
+mod plain;
+mod postgres;
+mod records;
+mod released;
+mod replay;
+mod replication;
+mod reserve;
+mod startup;
+mod steps;
+mod telemetry;
+mod tls;
+mod transactions;
+mod unfinished;
