@@ -1,0 +1,202 @@
+//! A probe server in this process.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    ops::Deref,
+    sync::Arc,
+    time::Duration,
+};
+
+use onceward::{
+    BuildError, Method, Runtime,
+    store::{Record, RedisStore, StoreError},
+};
+use onceward_test_protos::{
+    next,
+    probe::{Settings, local_server::LocalServer, remote_server::RemoteServer},
+};
+use tokio::task::JoinSet;
+use tonic::{
+    codec::CompressionEncoding::Gzip,
+    service::Routes,
+    transport::{Server, server::TcpIncoming},
+};
+
+use super::{
+    Builder, Probe,
+    handlers::{Local, Remote},
+    interpreter::Interpreter,
+    pool::{AnyPool, Poolable},
+};
+use crate::{Client, SyncPoints, sync_points::SyncLink, with_connection_type};
+
+const IDEMPOTENT: [Method; 14] = [
+    crate::TRANSACT,
+    crate::TRANSACT_STRICT,
+    crate::TRANSACT_LOOSE,
+    crate::REPEATABLE_READ,
+    crate::SERIALIZABLE,
+    crate::STEPS,
+    crate::STEPS_BRIEF,
+    crate::STEPS_STRICT,
+    crate::RESERVE,
+    crate::RESERVE_BRIEF,
+    crate::RESERVE_WAITING,
+    crate::RESERVE_STRICT,
+    crate::BEST_EFFORT,
+    crate::BEST_EFFORT_STRICT,
+];
+
+/// A running probe server, and a [`Client`] of it.
+pub struct Node {
+    client: Client,
+    runtime: Box<dyn AnyRuntime>,
+    pool: Option<Arc<dyn AnyPool>>,
+    _server: JoinSet<()>,
+}
+
+impl Node {
+    fn serve(
+        settings: &Settings,
+        routes: Routes,
+        runtime: Box<dyn AnyRuntime>,
+        pool: Option<Arc<dyn AnyPool>>,
+    ) -> Self {
+        let (address, server) = listen(settings.port.try_into().expect("a port"), routes);
+        Self { client: Client::new(address), runtime, pool, _server: server }
+    }
+
+    /// Its connection pool.
+    pub fn pool(&self) -> &dyn AnyPool {
+        self.pool.as_deref().expect("this server has a database")
+    }
+
+    /// Its runtime.
+    pub fn runtime(&self) -> &dyn AnyRuntime {
+        &*self.runtime
+    }
+}
+
+impl Deref for Node {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
+
+/// The methods of a [`Runtime`], whatever its connection type.
+#[onceward::async_trait]
+#[allow(missing_docs)]
+pub trait AnyRuntime: Send + Sync {
+    fn in_flight(&self) -> usize;
+    async fn shutdown(&self, grace: Duration) -> usize;
+    async fn lookup(&self, tenant: &str, method: Method, key: &[u8]) -> Result<Option<Record>, StoreError>;
+    async fn forget(&self, tenant: &str, method: Method, key: &[u8]) -> Result<bool, StoreError>;
+    async fn sweep(&self) -> Result<u64, StoreError>;
+}
+
+#[onceward::async_trait]
+impl<C: Send + 'static> AnyRuntime for Runtime<C> {
+    fn in_flight(&self) -> usize {
+        self.in_flight()
+    }
+
+    async fn shutdown(&self, grace: Duration) -> usize {
+        self.shutdown(grace).await
+    }
+
+    async fn lookup(&self, tenant: &str, method: Method, key: &[u8]) -> Result<Option<Record>, StoreError> {
+        self.lookup(tenant, method, key).await
+    }
+
+    async fn forget(&self, tenant: &str, method: Method, key: &[u8]) -> Result<bool, StoreError> {
+        self.forget(tenant, method, key).await
+    }
+
+    async fn sweep(&self) -> Result<u64, StoreError> {
+        self.sweep().await
+    }
+}
+
+pub(super) async fn start(Probe { settings, points, tunings }: Probe) -> Result<Node, BuildError> {
+    let points = points
+        .as_ref()
+        .map(SyncPoints::link)
+        .or_else(|| settings.sync_points_url.as_deref().map(SyncLink::to));
+    let interpreter = Interpreter { points };
+    let builder = tunings.into_iter().fold(builder(&settings), |builder, tuning| tuning(builder));
+    if settings.database_url.is_empty() {
+        let runtime = builder.build().await?;
+        let routes = Routes::new(RemoteServer::new(runtime.wrap(Remote(interpreter))));
+        Ok(Node::serve(&settings, routes, Box::new(runtime), None))
+    } else {
+        with_connection_type!(settings.database_url, C => on_database::<C>(builder, &settings, interpreter).await)
+    }
+}
+
+fn builder(settings: &Settings) -> Builder {
+    let mut builder = Runtime::builder();
+    builder = if settings.single_tenant {
+        builder.single_tenant()
+    } else {
+        builder.tenant(|call| Some(call.metadata().get("x-tenant")?.to_str().ok()?.to_owned()))
+    };
+    builder = match settings.sweep_millis {
+        Some(period) => builder.sweep_every(Duration::from_millis(period)),
+        None => builder.no_sweep(),
+    };
+    if let Some(url) = &settings.limiter_url {
+        builder = super::shared_limits::apply(builder, url);
+    }
+    if let Some(timeout) = settings.timeout_millis {
+        builder = builder.default_timeout(Duration::from_millis(timeout));
+    }
+    if let Some(ttl) = settings.ttl_millis.map(Duration::from_millis) {
+        builder = IDEMPOTENT.into_iter().fold(builder, |builder, method| builder.ttl(method, ttl));
+    }
+    if let Some(period) = settings.retention_millis {
+        builder = builder.retention(Duration::from_millis(period));
+    }
+    if let Some(calls) = settings.max_in_flight {
+        builder = builder.max_in_flight(calls.try_into().expect("it was a usize"));
+    }
+    if let Some(bytes) = settings.max_in_flight_bytes {
+        builder = builder.max_in_flight_bytes(bytes.try_into().expect("it was a usize"));
+    }
+    if let Some(url) = &settings.redis_url {
+        builder = builder.store(RedisStore::new(url.as_str()).expect("the URL is valid"));
+    }
+    builder
+}
+
+async fn on_database<C: Poolable>(
+    builder: Builder,
+    settings: &Settings,
+    interpreter: Interpreter,
+) -> Result<Node, BuildError> {
+    let (mut builder, pool) = C::attach(builder, settings);
+    if !settings.no_migration {
+        builder = builder.migrate();
+    }
+    let runtime = C::configure(builder, settings).build().await?;
+    let local = runtime.wrap(Local::<C>::new(interpreter.clone(), pool.clone()));
+    let routes = if settings.next_release {
+        Routes::new(next::local_server::LocalServer::new(local))
+    } else {
+        let routes = Routes::new(LocalServer::new(local).accept_compressed(Gzip).send_compressed(Gzip));
+        C::add_services(routes, &runtime, &interpreter)
+            .add_service(RemoteServer::new(runtime.wrap(Remote(interpreter))))
+    };
+    Ok(Node::serve(settings, routes, Box::new(runtime), Some(pool)))
+}
+
+/// Serves `routes` on loopback. Dropping the task stops it taking connections. Port 0 is any.
+pub fn listen(port: u16, routes: Routes) -> (SocketAddr, JoinSet<()>) {
+    let incoming = TcpIncoming::bind((Ipv4Addr::LOCALHOST, port).into()).expect("the port is free");
+    let address = incoming.local_addr().expect("the listener is bound");
+    let serving = Server::builder().add_routes(routes).serve_with_incoming(incoming.with_nodelay(Some(true)));
+    let mut task = JoinSet::new();
+    task.spawn(async { serving.await.expect("the server runs") });
+    (address, task)
+}
