@@ -23,7 +23,7 @@ pub use onceward_test_protos::probe::{Command, Reply, local_methods::*, remote_m
 pub use self::{
     client::{Answer, Call, Client, Encoded, Pending, TENANT, keyed, unkeyed},
     database::{Database, Engine},
-    probe::{Child, Node, PoolKind, Probe},
+    probe::{Child, Node, OnceOptions, PoolKind, Probe},
     process::{Process, free_port},
     proxy::{Act, Direction, Proxy, Trap},
     servers::{Fsync, Server},

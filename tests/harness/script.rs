@@ -3,8 +3,11 @@
 use std::time::Duration;
 
 pub use onceward_test_protos::probe::Action;
-use onceward_test_protos::probe::{Block, Failure, Header, action::Kind};
+use onceward_test_protos::probe::{Block, Enqueue, Failure, Header, action::Kind};
+use prost::Message;
 use tonic::{Code, Status};
+
+use crate::Call;
 
 fn action(kind: Kind) -> Action {
     Action { kind: Some(kind) }
@@ -144,4 +147,24 @@ pub fn empty_reply() -> Action {
 /// Appends to the reply's metadata. The value of a `-bin` name is base64.
 pub fn header(name: &str, value: &str) -> Action {
     action(Kind::Header(Header { name: name.into(), value: value.into() }))
+}
+
+/// Sends `call`'s command through the outbox, on the handler's connection.
+pub fn send(call: &Call) -> Action {
+    enqueue(call.method.name(), call.command.encode_to_vec(), None)
+}
+
+/// The same as [`send`], ordered by `key`.
+pub fn send_ordered(call: &Call, key: &str) -> Action {
+    enqueue(call.method.name(), call.command.encode_to_vec(), Some(key))
+}
+
+/// Sends a message to `topic` through the outbox.
+pub fn publish(topic: &str, text: &str) -> Action {
+    enqueue(topic, text.into(), None)
+}
+
+fn enqueue(destination: &str, payload: Vec<u8>, order_key: Option<&str>) -> Action {
+    let (destination, order_key) = (destination.into(), order_key.map(Into::into));
+    action(Kind::Enqueue(Enqueue { destination, payload, order_key }))
 }

@@ -1,5 +1,7 @@
 //! A connection to any engine, so that what uses one is compiled once.
 
+use std::any::Any;
+
 use diesel::{
     ConnectionResult, QueryResult, QueryableByName,
     backend::Backend,
@@ -22,7 +24,7 @@ pub type Work<'w> =
 
 /// A connection. The one column of a query must be named `v`.
 #[onceward::async_trait]
-pub trait Sql: Send + 'static {
+pub trait Sql: Send + Any {
     /// Runs statements, separated by semicolons.
     async fn execute(&mut self, sql: &str) -> QueryResult<()>;
     /// Reads a column of text.

@@ -5,8 +5,9 @@ use std::{env, error::Error, fs, path::PathBuf};
 use onceward_build::tonic_prost_build;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let probe = ["proto/probe/v1/probe.proto", "proto/probe/v1/resilience.proto"];
-    onceward_build::compile_protos(&probe, &["proto"])?;
+    let probe =
+        ["proto/probe/v1/probe.proto", "proto/probe/v1/resilience.proto", "proto/probe/v1/keys.proto"];
+    onceward_build::configure().outbox_calls().compile_protos(&probe, &["proto"])?;
     onceward_build::configure()
         .plain_servers()
         .compile_protos(&["proto/faults/v1/faults.proto"], &["proto"])?;

@@ -1,6 +1,6 @@
 //! Follows a script. Nothing here knows the connection type, so it is compiled once.
 
-use std::{future::pending, time::Duration};
+use std::{future::pending, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderName};
@@ -9,7 +9,7 @@ use onceward_test_protos::probe::{Block, Failure, Header, action::Kind};
 use tokio::sync::oneshot;
 use tonic::{Request, Response, Status, metadata::MetadataMap};
 
-use super::millis;
+use super::{AnyOutbox, millis, outbox::outgoing};
 use crate::{
     Command, Reply, Sql,
     script::Action,
@@ -20,6 +20,7 @@ use crate::{
 #[derive(Clone)]
 pub(super) struct Interpreter {
     pub points: Option<SyncLink>,
+    pub outbox: Option<Arc<dyn AnyOutbox>>,
 }
 
 impl Interpreter {
@@ -38,7 +39,7 @@ impl Interpreter {
                 validate_only: reservation.is_some_and(Reserved::validate_only),
                 ..Reply::default()
             };
-            let mut run = Run { points: self.points.as_ref(), reservation, reply, metadata: Vec::new() };
+            let mut run = Run { interpreter: self, reservation, reply, metadata: Vec::new() };
             run.visit(RUN, false).await?;
             run.follow(&request.get_ref().script, sql).await?;
             Ok(Response::from_parts(metadata(&run.metadata), run.reply, tonic::Extensions::new()))
@@ -48,7 +49,7 @@ impl Interpreter {
 
 /// One run of a handler.
 struct Run<'a> {
-    points: Option<&'a SyncLink>,
+    interpreter: &'a Interpreter,
     reservation: Option<&'a dyn Reserved>,
     reply: Reply,
     metadata: Vec<Header>,
@@ -108,6 +109,9 @@ impl Run<'_> {
                 self.visit(&format!("{label}:{key}"), false).await?;
                 self.reply.notes.push(key);
             }
+            Kind::Enqueue(enqueue) => {
+                _ = needed(self.interpreter.outbox.as_ref())?.send(needed(sql)?, outgoing(enqueue)).await?;
+            }
             Kind::Note(text) => self.reply.notes.push(text.clone()),
             Kind::Pad(bytes) => self.reply.padding = vec![7; *bytes as usize],
             Kind::EmptyReply(_) => self.reply = Reply::default(),
@@ -137,7 +141,7 @@ impl Run<'_> {
     }
 
     async fn visit(&self, name: &str, wait: bool) -> Result<(), Status> {
-        match self.points {
+        match &self.interpreter.points {
             Some(points) => points.visit(name, wait).await,
             None => Ok(()),
         }
@@ -146,7 +150,7 @@ impl Run<'_> {
 
 fn needed<T>(tool: Option<T>) -> Result<T> {
     tool.ok_or_else(|| {
-        Status::unimplemented("the script needs a connection or reservation that it lacks").into()
+        Status::unimplemented("the script needs a connection, reservation or outbox that it lacks").into()
     })
 }
 

@@ -5,11 +5,13 @@ mod child;
 mod handlers;
 mod interpreter;
 mod node;
+mod once;
+mod outbox;
 mod pool;
 mod resilience;
 pub mod shared_limits;
 
-use std::{path::Path, time::Duration};
+use std::{net::SocketAddr, path::Path, time::Duration};
 
 use onceward::{BuildError, NoDatabase, RuntimeBuilder};
 use onceward_test_protos::probe::Settings;
@@ -17,6 +19,8 @@ use onceward_test_protos::probe::Settings;
 pub use self::{
     child::{Child, serve_as_child},
     node::{AnyRuntime, Node, listen},
+    once::OnceOptions,
+    outbox::{AnyOutbox, Publish},
     pool::{AnyPool, PoolKind, Pooled},
 };
 use crate::{Database, Engine, SyncPoints};
@@ -140,6 +144,19 @@ impl Probe {
     /// The runtime's `.sweep_every(..)`. Without it, there is no background sweep.
     pub fn sweep_every(self, period: Duration) -> Self {
         self.set(|settings| settings.sweep_millis = Some(millis(period)))
+    }
+
+    /// Opens the outbox, which scripts can then send through.
+    pub fn outbox(self) -> Self {
+        self.set(|settings| settings.outbox = true)
+    }
+
+    /// Opens the outbox, and relays `Local` and `Remote` to the probe at `address`, with this limit on an attempt.
+    pub fn relay_to(self, address: SocketAddr, timeout: Duration) -> Self {
+        self.outbox().set(|settings| {
+            settings.relay_url = Some(format!("http://{address}"));
+            settings.relay_timeout_millis = Some(millis(timeout));
+        })
     }
 
     /// Serves the next release of `Local`, and nothing else.

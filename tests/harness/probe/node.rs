@@ -8,7 +8,7 @@ use std::{
 };
 
 use onceward::{
-    BuildError, Method, Runtime,
+    BuildError, Done, Method, OnceError, Outgoing, OutgoingId, RelayOptions, Runtime,
     store::{Record, RedisStore, StoreError},
 };
 use onceward_test_protos::{
@@ -23,12 +23,13 @@ use tonic::{
 };
 
 use super::{
-    Builder, Probe,
+    AnyOutbox, Builder, OnceOptions, Probe,
     handlers::{Local, Remote},
     interpreter::Interpreter,
+    once::AnyOnce,
     pool::{AnyPool, Poolable},
 };
-use crate::{Client, SyncPoints, sync_points::SyncLink, with_connection_type};
+use crate::{Call, Client, Reply, SyncPoints, sql::Work, sync_points::SyncLink, with_connection_type};
 
 const IDEMPOTENT: [Method; 14] = [
     crate::TRANSACT,
@@ -51,8 +52,15 @@ const IDEMPOTENT: [Method; 14] = [
 pub struct Node {
     client: Client,
     runtime: Box<dyn AnyRuntime>,
-    pool: Option<Arc<dyn AnyPool>>,
+    database: Option<OnDatabase>,
     _server: JoinSet<()>,
+}
+
+/// What only a server with a database has.
+struct OnDatabase {
+    pool: Arc<dyn AnyPool>,
+    once: Box<dyn AnyOnce>,
+    interpreter: Interpreter,
 }
 
 impl Node {
@@ -60,15 +68,48 @@ impl Node {
         settings: &Settings,
         routes: Routes,
         runtime: Box<dyn AnyRuntime>,
-        pool: Option<Arc<dyn AnyPool>>,
+        database: Option<OnDatabase>,
     ) -> Self {
         let (address, server) = listen(settings.port.try_into().expect("a port"), routes);
-        Self { client: Client::new(address), runtime, pool, _server: server }
+        Self { client: Client::new(address), runtime, database, _server: server }
     }
 
     /// Its connection pool.
     pub fn pool(&self) -> &dyn AnyPool {
-        self.pool.as_deref().expect("this server has a database")
+        &*self.database().pool
+    }
+
+    /// Its outbox.
+    pub fn outbox(&self) -> &dyn AnyOutbox {
+        self.database().interpreter.outbox.as_deref().expect("this server has opened its outbox")
+    }
+
+    /// Sends `calls` through its outbox, in one transaction of the application's own.
+    pub async fn enqueue(
+        &self,
+        calls: impl IntoIterator<Item = Outgoing>,
+    ) -> onceward::Result<Vec<OutgoingId>> {
+        let (mut connection, mut ids) = (self.pool().checkout().await?, Vec::new());
+        let (calls, outbox, sent): (Vec<_>, _, _) = (calls.into_iter().collect(), self.outbox(), &mut ids);
+        let send_all: Work<'_> = Box::new(move |tx, ()| {
+            Box::pin(async move {
+                for call in calls {
+                    sent.push(outbox.send(tx, call).await?);
+                }
+                Ok(())
+            })
+        });
+        (*connection).sql().nest(send_all).await?;
+        Ok(ids)
+    }
+
+    /// Runs `call`'s script through `once`, with its key and tenant, and its amount as the payload.
+    pub async fn once(&self, call: &Call, options: OnceOptions) -> Result<Done<Reply>, OnceError> {
+        self.database().once.once(&self.database().interpreter, call, options).await
+    }
+
+    fn database(&self) -> &OnDatabase {
+        self.database.as_ref().expect("this server has a database")
     }
 
     /// Its runtime.
@@ -124,7 +165,7 @@ pub(super) async fn start(Probe { settings, points, tunings }: Probe) -> Result<
         .as_ref()
         .map(SyncPoints::link)
         .or_else(|| settings.sync_points_url.as_deref().map(SyncLink::to));
-    let interpreter = Interpreter { points };
+    let interpreter = Interpreter { points, outbox: None };
     let builder = tunings.into_iter().fold(builder(&settings), |builder, tuning| tuning(builder));
     if settings.database_url.is_empty() {
         let runtime = builder.build().await?;
@@ -173,14 +214,23 @@ fn builder(settings: &Settings) -> Builder {
 async fn on_database<C: Poolable>(
     builder: Builder,
     settings: &Settings,
-    interpreter: Interpreter,
+    mut interpreter: Interpreter,
 ) -> Result<Node, BuildError> {
     let (mut builder, pool) = C::attach(builder, settings);
     if !settings.no_migration {
         builder = builder.migrate();
     }
     let runtime = C::configure(builder, settings).build().await?;
-    let local = runtime.wrap(Local::<C>::new(interpreter.clone(), pool.clone()));
+    if settings.outbox {
+        let outbox = runtime.outbox().await?;
+        if let Some((url, timeout)) = settings.relay_url.as_ref().zip(settings.relay_timeout_millis) {
+            outbox.relay_probe(url, RelayOptions::new().timeout(Duration::from_millis(timeout)));
+        }
+        interpreter.outbox = Some(Arc::new(outbox));
+    }
+    let database =
+        OnDatabase { pool: pool.clone(), once: Box::new(runtime.clone()), interpreter: interpreter.clone() };
+    let local = runtime.wrap(Local::<C>::new(interpreter.clone(), pool));
     let routes = if settings.next_release {
         Routes::new(next::local_server::LocalServer::new(local))
     } else {
@@ -188,7 +238,7 @@ async fn on_database<C: Poolable>(
         C::add_services(routes, &runtime, &interpreter)
             .add_service(RemoteServer::new(runtime.wrap(Remote(interpreter))))
     };
-    Ok(Node::serve(settings, routes, Box::new(runtime), Some(pool)))
+    Ok(Node::serve(settings, routes, Box::new(runtime), Some(database)))
 }
 
 /// Serves `routes` on loopback. Dropping the task stops it taking connections. Port 0 is any.

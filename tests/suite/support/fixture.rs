@@ -3,8 +3,9 @@
 
 use std::{pin::Pin, time::Duration};
 
+use diesel_async::pooled_connection::{AsyncDieselConnectionManager, deadpool};
 use onceward::{
-    Method, Reason, Refusal,
+    Method, Reason, Refusal, Runtime, RuntimeBuilder,
     store::{MemoryStore, Record},
 };
 use onceward_tests::{script::*, *};
@@ -231,6 +232,15 @@ impl Fixture {
         child.freeze();
         drop(writer);
     }
+}
+
+/// A runtime on the fixture's SQLite file, for a test that needs the connection's type, as users' code has it.
+pub async fn sqlite_runtime(
+    fx: &Fixture,
+    configure: impl FnOnce(RuntimeBuilder<SqliteConnection>) -> RuntimeBuilder<SqliteConnection>,
+) -> Runtime<SqliteConnection> {
+    let pool = deadpool::Pool::builder(AsyncDieselConnectionManager::new(fx.db().url())).build().unwrap();
+    configure(Runtime::builder().database(pool).migrate()).build().await.unwrap()
 }
 
 /// Takes counter `id`'s row lock, and adds one to it.

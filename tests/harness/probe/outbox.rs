@@ -1,0 +1,115 @@
+//! The probe's outbox, whatever the connection type.
+
+use std::{any::Any, error::Error, sync::Arc};
+
+use futures_util::future::BoxFuture;
+use onceward::{
+    Connection, Delivery, Outbox, Outgoing, OutgoingId, QueuedCall, RelayOptions, Resend, Result,
+    testing::TestOutbox,
+};
+use onceward_test_protos::probe::{
+    Enqueue, local_calls, local_client::LocalClient, remote_calls, remote_client::RemoteClient,
+};
+use prost::Message;
+use tonic::{Request, Status, transport::Endpoint};
+
+use crate::{Command, Sql};
+
+/// What a topic's messages are given to.
+pub type Publish =
+    Arc<dyn Fn(Delivery) -> BoxFuture<'static, Result<(), Box<dyn Error + Send + Sync>>> + Send + Sync>;
+
+/// The methods of an [`Outbox`]. A failure of the database is a panic, except in the first two.
+#[onceward::async_trait]
+#[allow(missing_docs)]
+pub trait AnyOutbox: Send + Sync {
+    async fn send(&self, tx: &mut dyn Sql, call: Outgoing) -> Result<OutgoingId>;
+    async fn cancel(&self, tx: &mut dyn Sql, id: OutgoingId) -> Result<bool>;
+    /// Relays `Local` and `Remote` to the probe at `url`, with each call's tenant as its credentials.
+    fn relay_probe(&self, url: &str, options: RelayOptions);
+    fn relay_topic(&self, topic: &str, options: RelayOptions, publish: Publish);
+    async fn dead_letters(&self) -> Vec<QueuedCall>;
+    async fn resend(&self, id: OutgoingId) -> Resend;
+    async fn resend_past_ttl(&self, id: OutgoingId) -> Resend;
+    async fn discard(&self, id: OutgoingId) -> bool;
+    /// Stops the relay, for the test to take its place.
+    async fn hold(&self) -> TestOutbox;
+}
+
+#[onceward::async_trait]
+impl<C: Connection> AnyOutbox for Outbox<C> {
+    async fn send(&self, tx: &mut dyn Sql, call: Outgoing) -> Result<OutgoingId> {
+        self.send(typed(tx), call).await
+    }
+
+    async fn cancel(&self, tx: &mut dyn Sql, id: OutgoingId) -> Result<bool> {
+        self.cancel(typed(tx), id).await
+    }
+
+    fn relay_probe(&self, url: &str, options: RelayOptions) {
+        let channel = Endpoint::new(url.to_owned()).expect("the URL is valid").connect_lazy();
+        let local = self.relay_with(LocalClient::with_interceptor(channel.clone(), name_tenant), options);
+        local
+            .and(self.relay_with(RemoteClient::with_interceptor(channel, name_tenant), options))
+            .expect("the options are valid");
+    }
+
+    fn relay_topic(&self, topic: &str, options: RelayOptions, publish: Publish) {
+        self.relay_topic_with(topic, options, async move |delivery| publish(delivery).await)
+            .expect("the options are valid");
+    }
+
+    async fn dead_letters(&self) -> Vec<QueuedCall> {
+        // In pages of two, so that every test of dead letters also tests paging.
+        let mut all: Vec<QueuedCall> = Vec::new();
+        loop {
+            let page =
+                self.dead_letters(all.last().map(QueuedCall::id), 2).await.expect("the database works");
+            if page.is_empty() {
+                return all;
+            }
+            all.extend(page);
+        }
+    }
+
+    async fn resend(&self, id: OutgoingId) -> Resend {
+        self.resend(id).await.expect("the database works")
+    }
+
+    async fn resend_past_ttl(&self, id: OutgoingId) -> Resend {
+        self.resend_past_ttl(id).await.expect("the database works")
+    }
+
+    async fn discard(&self, id: OutgoingId) -> bool {
+        self.discard(id).await.expect("the database works")
+    }
+
+    async fn hold(&self) -> TestOutbox {
+        TestOutbox::new(self).await
+    }
+}
+
+fn typed<C: Connection>(tx: &mut dyn Sql) -> &mut C {
+    (tx as &mut dyn Any).downcast_mut().expect("the connection is of the outbox's type")
+}
+
+fn name_tenant(mut request: Request<()>) -> Result<Request<()>, Status> {
+    let delivery = request.extensions().get::<Delivery>().ok_or_else(|| Status::internal("no delivery"))?;
+    if let Some(tenant) = delivery.tenant().and_then(|tenant| tenant.parse().ok()) {
+        request.metadata_mut().insert("x-tenant", tenant);
+    }
+    Ok(request)
+}
+
+pub(super) fn outgoing(Enqueue { destination, payload, order_key }: &Enqueue) -> Outgoing {
+    let command = || Command::decode(&**payload).expect("the payload is a command");
+    let call = match destination.strip_prefix("probe.v1.") {
+        Some("Local.Transact") => local_calls::transact(command()),
+        Some("Local.TransactStrict") => local_calls::transact_strict(command()),
+        Some("Remote.Reserve") => remote_calls::reserve(command()),
+        Some("Remote.ReserveStrict") => remote_calls::reserve_strict(command()),
+        Some(other) => unimplemented!("no script has needed to send {other}"),
+        None => Outgoing::message(destination, payload.clone()),
+    };
+    order_key.iter().fold(call, Outgoing::ordered_by)
+}

@@ -1,0 +1,80 @@
+//! Local jobs, and the `Tenant` extension that gives them their tenant.
+
+use onceward::{Outbox, RequestExt, Tenant, testing::TestOutbox};
+use onceward_test_protos::probe::{
+    Letter, key_places_calls,
+    key_places_client::KeyPlacesClient,
+    key_places_server::{KeyPlaces, KeyPlacesServer},
+};
+use tonic::{Request, Response};
+
+use super::*;
+
+type Answer = onceward::Result<Response<Letter>>;
+
+/// Each of the first two writes who called it, and the first sends the second.
+struct Jobs(Outbox<SqliteConnection>);
+
+async fn record(job: &str, request: &Request<Letter>, tx: &mut SqliteConnection) -> Answer {
+    tx.execute(&format!("INSERT INTO effects VALUES ('{job} for {}')", request.tenant().unwrap())).await?;
+    Ok(Response::new(Letter::default()))
+}
+
+#[onceward::service]
+impl KeyPlaces for Jobs {
+    async fn nested(&self, request: Request<Letter>, tx: &mut SqliteConnection) -> Answer {
+        self.0.send(tx, key_places_calls::in_oneof(Letter::default())).await?;
+        record("first", &request, tx).await
+    }
+
+    async fn in_oneof(&self, request: Request<Letter>, tx: &mut SqliteConnection) -> Answer {
+        record("second", &request, tx).await
+    }
+
+    async fn harmless(&self, request: Request<Letter>) -> Answer {
+        Err(Status::not_found(format!("{:?}", request.tenant())).into())
+    }
+}
+
+#[tokio::test]
+async fn a_local_job_gets_its_tenant_and_meets_the_authorize_hook() {
+    let fx = Fixture::sqlite().await;
+    let only_jobs = async |call: &onceward::Call| match call.extensions().get::<Delivery>() {
+        Some(delivery) if delivery.tenant() != Some("banned") => Ok(()),
+        _ => Err(Status::permission_denied("not a job that may run")),
+    };
+    let runtime = sqlite_runtime(&fx, |it| it.tenant(|_| None::<String>).authorize(only_jobs)).await;
+    let outbox = runtime.outbox().await.unwrap();
+    let (held, server) =
+        (TestOutbox::new(&outbox).await, KeyPlacesServer::new(runtime.wrap(Jobs(outbox.clone()))));
+    outbox.relay(KeyPlacesClient::new(server));
+    for tenant in ["acme", "banned"] {
+        let job = key_places_calls::nested(Letter::default());
+        let send =
+            runtime.once("test", "key").tenant(tenant).run(async |tx| outbox.send(tx, job).await.map(drop));
+        send.await.unwrap();
+    }
+
+    assert_eq!(held.deliver_due().await.unwrap(), 2);
+    assert_eq!(fx.db().effects().await, ["first for acme", "second for acme"]);
+    assert_eq!(held.sent().await.unwrap()[0].last_error(), Some("PERMISSION_DENIED: not a job that may run"));
+}
+
+#[tokio::test]
+async fn the_tenant_extension_wins_over_the_hook_and_does_not_travel() {
+    let fx = Fixture::sqlite().await;
+    let runtime = sqlite_runtime(&fx, |it| it.tenant(|_| Some("from the hook"))).await;
+    let server = KeyPlacesServer::new(runtime.wrap(Jobs(runtime.outbox().await.unwrap())));
+    let request = |tenant: &str| {
+        let mut request = Request::new(Letter::default());
+        request.extensions_mut().insert(Tenant::new(tenant));
+        request
+    };
+    let mut local = KeyPlacesClient::new(server.clone());
+    assert_eq!(local.harmless(request("given")).await.unwrap_err().message(), r#"Some("given")"#);
+    assert_eq!(local.harmless(request("a\0b")).await.unwrap_err().message(), "None");
+
+    let (address, _serving) = probe::listen(0, tonic::service::Routes::new(server));
+    let mut remote = KeyPlacesClient::new(Client::new(address).channel());
+    assert_eq!(remote.harmless(request("given")).await.unwrap_err().message(), r#"Some("from the hook")"#);
+}

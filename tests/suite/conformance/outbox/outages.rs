@@ -1,0 +1,136 @@
+//! What the relay costs while it is idle, while a receiver is down or slow, and under a large backlog.
+
+use super::*;
+
+on_every_engine!(
+    a_slow_receiver_delays_no_other_and_no_handler,
+    a_shutdown_waits_for_the_attempts_that_have_begun
+);
+run_on!([sqlite postgres mysql] a_receiver_that_is_down_gets_few_attempts_and_no_storm_on_its_return);
+run_on!([postgres] an_idle_relay_makes_one_query_a_second, memory_does_not_grow_with_a_backlog_of_a_million);
+run_on!([postgres mariadb] the_relay_outlasts_an_outage_of_its_database);
+
+/// Shows that a handler can send, and that another destination then gets its message.
+async fn others_are_served(node: &Node, news: &mut Subscriber) {
+    node.send(&Call::to(TRANSACT).doing([publish("news", "")])).await.unwrap();
+    within(BRIEF / 2, news.next()).await;
+}
+
+async fn a_slow_receiver_delays_no_other_and_no_handler(fx: Fixture) {
+    let receiver = Receiver::start(Fixture::new(Mode::Reserve, Backend::Memory).await, |probe| probe).await;
+    let node = fx.probe().pool_size(1).outbox().start().await;
+    receiver.relay_from(&node, RelayOptions::new().concurrency(8));
+    let mut news = Subscriber::to(&node, "news");
+    node.send(&fx.call().doing(vec![send(&Call::to(RESERVE).doing([gate("g")])); 50])).await.unwrap();
+    receiver.fx.points.reached_by("g", 8).await;
+
+    for _ in 0..5 {
+        others_are_served(&node, &mut news).await;
+    }
+    assert_eq!(receiver.fx.points.runs(), 8);
+    receiver.fx.points.open("g");
+    drained(&fx).await;
+    assert_eq!(receiver.fx.points.runs(), 50);
+}
+
+async fn a_receiver_that_is_down_gets_few_attempts_and_no_storm_on_its_return(fx: Fixture) {
+    let receiver = Receiver::start(Fixture::new(Mode::Reserve, Backend::Memory).await, |probe| probe).await;
+    let node = fx.probe().outbox().start().await;
+    receiver.proxy.go_down();
+    receiver.relay_from(&node, RelayOptions::new());
+    let mut news = Subscriber::to(&node, "news");
+    node.send(&fx.call().doing(vec![send(&Call::to(RESERVE).doing([gate("g")])); 300])).await.unwrap();
+
+    let attempts = async || fx.db().count("onceward_outbox WHERE attempts > 0").await;
+    eventually("the window has closed", async || attempts().await >= 32).await;
+    let started = Instant::now();
+    while started.elapsed() < BRIEF * 4 {
+        others_are_served(&node, &mut news).await;
+    }
+    assert!(attempts().await < 32 + 16 + 12, "{} of 300 were tried", attempts().await);
+
+    receiver.proxy.resume();
+    receiver.fx.points.reached("g").await;
+    for _ in 0..5 {
+        others_are_served(&node, &mut news).await;
+    }
+    assert_eq!(receiver.fx.points.runs(), 1, "one call goes first");
+    receiver.fx.points.open("g");
+    drained(&fx).await;
+    assert_eq!(receiver.fx.points.runs(), 300);
+}
+
+async fn an_idle_relay_makes_one_query_a_second(fx: Fixture) {
+    let (probe, proxy) = fx.proxied().await;
+    let node = probe.no_ping().pool_size(1).outbox().start().await;
+    let topics: Vec<_> = (0..100).map(|number| number.to_string()).collect();
+    let _subscribers: Vec<_> = topics.iter().map(|topic| Subscriber::to(&node, topic)).collect();
+    let later = topics.iter().map(|topic| message(topic, "").after(HOUR));
+    node.enqueue(later.chain(topics.iter().map(|topic| message(topic, "")))).await.unwrap();
+    eventually("it is idle", async || fx.db().count("onceward_outbox").await == 100).await;
+
+    let (before, started) = (proxy.round_trips(), Instant::now());
+    eventually("it has polled", async || proxy.round_trips() >= before + 6).await;
+    let (queries, seconds) = (proxy.round_trips() - before, started.elapsed().as_secs());
+    assert!(queries <= seconds + 3, "{queries} queries in {seconds} s");
+}
+
+async fn memory_does_not_grow_with_a_backlog_of_a_million(fx: Fixture) {
+    let receiver = Receiver::start(Fixture::new(Mode::Reserve, Backend::Memory).await, |probe| probe).await;
+    drop(fx.probe().outbox().start().await);
+    let mut peaks = Vec::new();
+    for backlog in [2_000, 1_000_000] {
+        let fill = format!(
+            "TRUNCATE onceward_outbox; INSERT INTO onceward_outbox (id, destination, method, tenant, state, due_at, created_at, \
+             eligible_at, timeout_ms, ttl_ms, order_key, metadata_key, traceparent, tracestate, payload) \
+             SELECT int8send({backlog}) || int8send(n), 'probe.v1.Remote', 'Reserve', 'acme', 'pending', t, t, t, 30000, 86400000, \
+             '', '{backlog} ' || n, '', '', '' \
+             FROM generate_series(1, {backlog}) n, (SELECT (date_part('epoch', now()) * 1000)::bigint AS t) clock"
+        );
+        fx.db().execute(&fill).await;
+        let goal = receiver.fx.points.runs() + 2_000;
+        let relay = fx.probe().relay_to(receiver.node.address(), MAX_WAIT).spawn().await;
+        while let runs = receiver.fx.points.runs()
+            && runs < goal
+        {
+            eventually("calls arrive", async || receiver.fx.points.runs() > runs).await;
+        }
+        let status = std::fs::read_to_string(format!("/proc/{}/status", relay.id())).unwrap();
+        let kibibytes = status.split_once("RssAnon:").unwrap().1.split_whitespace().next().unwrap();
+        peaks.push(kibibytes.parse::<u64>().unwrap());
+    }
+    println!("the relay's memory in KiB, after 2,000 calls of 2,000 and of a million: {peaks:?}");
+    assert!(peaks[1] < peaks[0] + 4096, "{peaks:?}");
+    fx.db().execute("TRUNCATE onceward_outbox").await;
+}
+
+async fn the_relay_outlasts_an_outage_of_its_database(fx: Fixture) {
+    let (receiver, (probe, proxy)) = (Receiver::beside(&fx).await, fx.proxied().await);
+    let node = probe.relay_to(receiver.node.address(), BRIEF * 3).start().await;
+    node.enqueue([outgoing([gate("g"), write("1")]), outgoing([write("2")])].map(|it| it.ordered_by("k")))
+        .await
+        .unwrap();
+    receiver.fx.points.reached("g").await;
+    proxy.go_down();
+    let connects = proxy.connects();
+    receiver.fx.points.open("g");
+    eventually("it has tried to write the result", async || proxy.connects() > connects + 1).await;
+    proxy.resume();
+    drained(&fx).await;
+    assert_eq!(receiver.effects().await, ["1", "2"]);
+}
+
+async fn a_shutdown_waits_for_the_attempts_that_have_begun(fx: Fixture) {
+    let (receiver, node) = (Receiver::beside(&fx).await, fx.probe().outbox().start().await);
+    receiver.relay_from(&node, RelayOptions::new().concurrency(1));
+    node.enqueue([outgoing([gate("g")]), outgoing([gate("g")])]).await.unwrap();
+    receiver.fx.points.reached("g").await;
+    assert_eq!(node.runtime().shutdown(BRIEF / 10).await, 1);
+
+    receiver.fx.points.open("g");
+    assert_eq!(node.runtime().shutdown(MAX_WAIT).await, 0);
+    assert_eq!(
+        (fx.db().count("onceward_outbox").await, fx.db().count("onceward_outbox WHERE attempts = 0").await),
+        (1, 1)
+    );
+}
