@@ -130,6 +130,12 @@ impl Plans {
         self.settings.defaults.timeout.value().unwrap_or(defaults::TIMEOUT)
     }
 
+    /// The TTLs that the builder has overridden, by their methods' full names.
+    #[cfg(feature = "outbox")]
+    pub fn overridden_ttls(&self) -> impl Iterator<Item = (&'static str, Duration)> {
+        self.settings.overrides.iter().filter_map(|(method, overrides)| Some((method.name(), overrides.ttl?)))
+    }
+
     pub fn of(&self, method: Method) -> &Plan {
         let mut next = &self.services;
         loop {

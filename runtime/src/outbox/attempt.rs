@@ -11,7 +11,8 @@ use futures_util::{FutureExt, future::BoxFuture};
 use tokio::time::{Instant, timeout_at};
 use tracing::Instrument;
 
-use super::{Delivery, Origin, RelayOptions, Trace};
+use super::relay::Route;
+use super::{Delivery, Origin, Trace};
 use crate::base::telemetry;
 use crate::exec::SafeDrop;
 use crate::policy::retry::Advice;
@@ -63,7 +64,8 @@ pub(super) enum Outcome {
     Postponed(Postponed, Blame),
 }
 
-pub(super) async fn attempt(transport: &Transport, options: &RelayOptions, leased: Leased) -> Outcome {
+pub(super) async fn attempt(route: &Route, leased: Leased) -> Outcome {
+    let Route { transport, options, job_connections, .. } = route;
     let Leased { call, owner, read_at, leased_at } = leased;
     let (content, number) = (Arc::new(call.content), call.attempts.saturating_add(1));
     let (id, order) = (content.id, content.order_id());
@@ -80,7 +82,8 @@ pub(super) async fn attempt(transport: &Transport, options: &RelayOptions, lease
             "it has been retried for too long",
         ),
     };
-    let delivery = Delivery { content: content.clone(), attempt: number };
+    let delivery =
+        Delivery { content: content.clone(), attempt: number, job_connections: job_connections.clone() };
     let span = tracing::info_span!(
         "onceward.delivery",
         destination = content.destination,
@@ -126,6 +129,13 @@ pub(super) async fn attempt(transport: &Transport, options: &RelayOptions, lease
 
 /// Runs the transport until `deadline`, as a call of the delivery's tenant.
 async fn send(transport: &Transport, delivery: Delivery, deadline: Instant) -> Result<(), Failed> {
+    if Instant::now() >= deadline {
+        return Err(Failed {
+            may_have_run: false,
+            blame: Blame::Call,
+            ..Failed::unknown(&"its time was up before it was sent")
+        });
+    }
     let trace = Trace::parse(&delivery.content.traceparent, &delivery.content.tracestate);
     let origin = Origin { tenant: delivery.tenant().map(Into::into), trace };
     let sending = async { SafeDrop::from(transport(delivery, deadline - Instant::now())).await };

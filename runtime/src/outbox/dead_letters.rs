@@ -6,7 +6,7 @@ use prost::Message;
 
 use super::delivery::non_empty;
 use super::{Outbox, OutgoingId, TOPIC};
-use crate::sql::outbox::StoredCall;
+use crate::sql::outbox::{DONE, StoredCall};
 use crate::store::StoreError;
 
 impl<C> Outbox<C> {
@@ -49,14 +49,17 @@ impl<C> Outbox<C> {
     ///
     /// If the database fails.
     pub async fn discard(&self, id: OutgoingId) -> Result<bool, StoreError> {
-        Ok(self.relay.queue.discard(id.0).await?)
+        Ok(self.relay.queue.discard(id.0).await.inspect(|_| self.relay.wake(DONE, Duration::ZERO))?)
     }
 
     async fn revive(&self, id: OutgoingId, past_ttl: bool) -> Result<Resend, StoreError> {
         Ok(match self.relay.queue.revive(id.0, past_ttl).await? {
-            (true, _) => Resend::Queued,
-            (false, true) => Resend::PastTtl,
-            (false, false) => Resend::NotFound,
+            (true, Some(call)) => {
+                self.relay.wake(&call.content.destination, Duration::ZERO);
+                Resend::Queued
+            }
+            (false, Some(call)) if call.state == "dead" => Resend::PastTtl,
+            _ => Resend::NotFound,
         })
     }
 }

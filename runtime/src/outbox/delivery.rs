@@ -2,6 +2,7 @@
 
 use std::{fmt, str::FromStr, sync::Arc};
 
+use tokio::sync::Semaphore;
 use uuid::Uuid;
 
 use crate::sql::outbox::Content;
@@ -44,6 +45,8 @@ impl fmt::Debug for OutgoingId {
 pub struct Delivery {
     pub(crate) content: Arc<Content>,
     pub(super) attempt: u32,
+    /// The share of the pool that the server of a local job keeps to.
+    pub(crate) job_connections: Arc<Semaphore>,
 }
 
 impl Delivery {

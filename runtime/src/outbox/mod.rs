@@ -14,7 +14,7 @@ mod relay;
 mod window;
 mod worker;
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 pub(crate) use self::attempt::{Blame, Failed, Transport};
 pub use self::dead_letters::{QueuedCall, Resend};
@@ -26,7 +26,7 @@ pub use self::outgoing::Outgoing;
 use self::outgoing::TOPIC;
 pub(crate) use self::relay::Relay;
 use crate::base::{BoxError, Error, InvalidSetting, Result, SendFnOnce, send_fn};
-use crate::sql::outbox::SqlOutbox;
+use crate::sql::outbox::{DONE, SqlOutbox};
 use crate::sql::{Connection, after_commit};
 use crate::store::is_name;
 
@@ -45,12 +45,23 @@ pub struct Outbox<C> {
     tables: Arc<SqlOutbox<C>>,
     pub(crate) relay: Arc<Relay>,
     has_tenants: bool,
+    /// The TTLs that this runtime gives methods in place of their protos', by full name. A local job has that one.
+    local_ttls: Arc<[(&'static str, Duration)]>,
 }
 
 impl<C: Connection> Outbox<C> {
-    pub(crate) fn new(tables: SqlOutbox<C>, has_tenants: bool) -> Self {
+    pub(crate) fn new(
+        tables: SqlOutbox<C>,
+        has_tenants: bool,
+        local_ttls: Arc<[(&'static str, Duration)]>,
+    ) -> Self {
         let tables = Arc::new(tables);
-        Self { relay: Relay::start(tables.clone()), tables, has_tenants }
+        Self {
+            relay: Relay::start(tables.clone(), SqlOutbox::share_of_pool(&tables.database)),
+            tables,
+            has_tenants,
+            local_ttls,
+        }
     }
 
     /// Writes `call` on `tx`. It is delivered if that transaction commits, and otherwise never.
@@ -67,7 +78,11 @@ impl<C: Connection> Outbox<C> {
     /// - a topic, a tenant or an order key is empty, over 255 bytes, or holds a NUL;
     /// - it has both a delay and an order key.
     pub async fn send(&self, tx: &mut C, call: Outgoing) -> Result<OutgoingId> {
-        let (content, delay) = call.into_content(self.has_tenants, self.tables.max_payload_bytes())?;
+        let (mut content, delay) = call.into_content(self.has_tenants, self.tables.max_payload_bytes())?;
+        let method = Some((&*content.destination, &*content.method));
+        if let Some((_, ttl)) = self.local_ttls.iter().find(|(name, _)| name.rsplit_once('.') == method) {
+            content.ttl = content.ttl.min(*ttl);
+        }
         self.tables.insert(tx, &content, delay).await.map_err(|error| Error::database(error.kind, error))?;
         let (relay, destination) = (self.relay.clone(), content.destination);
         after_commit(move || relay.wake(&destination, delay));
@@ -76,11 +91,17 @@ impl<C: Connection> Outbox<C> {
 
     /// Withdraws a call, if `tx` commits. Returns `false` if it is too late: the call has been tried, or is gone.
     ///
+    /// Within an rpc or a `once` that has a tenant, only that tenant's calls are found.
+    ///
     /// # Errors
     ///
     /// If the database fails, or `tx` is not in a transaction.
     pub async fn cancel(&self, tx: &mut C, id: OutgoingId) -> Result<bool> {
-        self.tables.withdraw(tx, id.0).await.map_err(|error| Error::database(error.kind, error))
+        let tenant = Origin::current().tenant.filter(|_| self.has_tenants);
+        let withdrawn = self.tables.withdraw(tx, id.0, tenant.as_deref()).await;
+        let relay = self.relay.clone();
+        after_commit(move || relay.wake(DONE, Duration::ZERO));
+        withdrawn.map_err(|error| Error::database(error.kind, error))
     }
 }
 
@@ -139,7 +160,12 @@ impl<C> Outbox<C> {
 
 impl<C> Clone for Outbox<C> {
     fn clone(&self) -> Self {
-        Self { tables: self.tables.clone(), relay: self.relay.clone(), has_tenants: self.has_tenants }
+        Self {
+            tables: self.tables.clone(),
+            relay: self.relay.clone(),
+            local_ttls: self.local_ttls.clone(),
+            ..*self
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep};
 
 use super::alarm::Alarm;
@@ -14,7 +14,7 @@ use super::attempt::{Outcome, attempt};
 use super::worker::Worker;
 use super::{RelayOptions, Transport};
 use crate::base::{DbError, DbResult, MAX_DURATION, Throttle, lock, telemetry};
-use crate::sql::outbox::{Leased, Queue};
+use crate::sql::outbox::{DONE, Leased, Queue};
 
 const POLL_EVERY: Duration = Duration::from_secs(1);
 
@@ -25,6 +25,8 @@ pub(crate) struct Relay {
     pub queue: Arc<dyn Queue>,
     /// The calls that are leased, and whose results are not yet written.
     pub(super) in_flight: AtomicUsize,
+    /// How many of one destination's local jobs may hold a connection.
+    job_connections: usize,
     state: Mutex<State>,
     error_log: Throttle,
 }
@@ -42,20 +44,35 @@ pub(super) struct Route {
     pub options: RelayOptions,
     pub transport: Transport,
     pub alarm: Alarm,
+    pub job_connections: Arc<Semaphore>,
 }
 
 impl Relay {
-    pub(super) fn start(queue: Arc<dyn Queue>) -> Arc<Self> {
+    pub(super) fn start(queue: Arc<dyn Queue>, job_connections: usize) -> Arc<Self> {
         let error_log = Throttle::new(Duration::from_secs(5));
-        let relay = Arc::new(Self { queue, in_flight: 0.into(), state: Mutex::default(), error_log });
+        let relay = Arc::new(Self {
+            queue,
+            in_flight: 0.into(),
+            job_connections,
+            state: Mutex::default(),
+            error_log,
+        });
         tokio::spawn(poll(Arc::downgrade(&relay)));
         relay
     }
 
     /// Starts a worker for `destination`. One that it had finishes its attempts, and takes no more.
     pub fn add(self: &Arc<Self>, destination: String, options: RelayOptions, transport: Transport) {
-        let route =
-            Arc::new(Route { destination: destination.clone(), options, transport, alarm: Alarm::default() });
+        if destination != DONE && !lock(&self.state).routes.contains_key(DONE) {
+            self.add(DONE.to_owned(), RelayOptions::new(), Box::new(|_, _| Box::pin(async { Ok(()) })));
+        }
+        let route = Arc::new(Route {
+            destination: destination.clone(),
+            options,
+            transport,
+            alarm: Alarm::default(),
+            job_connections: Semaphore::new(self.job_connections).into(),
+        });
         route.alarm.set(Instant::now());
         let mut state = lock(&self.state);
         state.routes.insert(destination.clone(), route.clone());
@@ -106,12 +123,12 @@ impl Relay {
         // Failures stay leased until the end, so that none is tried twice.
         let (mut delivered, mut postponed, mut is_idle) = (0, Vec::new(), false);
         while !std::mem::replace(&mut is_idle, true) {
-            for Route { destination, options, transport, .. } in routes.iter().map(Arc::as_ref) {
+            for route @ Route { destination, options, .. } in routes.iter().map(Arc::as_ref) {
                 let leased = self.queue.lease(destination, options.concurrency, Some(MAX_DURATION)).await?;
                 is_idle &= leased.is_empty();
                 let mut done = Vec::new();
                 for call in leased {
-                    match attempt(transport, options, Leased { leased_at: Instant::now(), ..call }).await {
+                    match attempt(route, Leased { leased_at: Instant::now(), ..call }).await {
                         Outcome::Done { id, order, sent } => {
                             delivered += usize::from(sent);
                             done.push((id, order));

@@ -2,6 +2,9 @@
 //!
 //! As in TCP, a failure halves the window and a success widens it by one. At a window of one, a failure
 //! also pauses the destination, so a receiver that is down gets about one attempt a second.
+//!
+//! A call that fails or hangs again and again may be the cause itself, and must not hold up the others. So its
+//! later failures do not count, and a full window still lets one more attempt begin each second.
 
 use std::time::Duration;
 
@@ -14,14 +17,27 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct Window {
     max: usize,
-    pub size: usize,
-    pub paused_until: Instant,
+    size: usize,
+    paused_until: Instant,
+    last_began: Instant,
     next_pause: Duration,
 }
 
 impl Window {
     pub fn new(max: usize, now: Instant) -> Self {
-        Self { max, size: max, paused_until: now, next_pause: FIRST_PAUSE }
+        Self { max, size: max, paused_until: now, last_began: now, next_pause: FIRST_PAUSE }
+    }
+
+    /// How many more attempts may begin, and from when.
+    pub fn room(&self, in_flight: usize) -> (usize, Instant) {
+        match self.size.saturating_sub(in_flight) {
+            0 => (usize::from(in_flight < self.max), self.paused_until.max(self.last_began + LONGEST_PAUSE)),
+            room => (room, self.paused_until),
+        }
+    }
+
+    pub fn began(&mut self, now: Instant) {
+        self.last_began = now;
     }
 
     pub fn succeeded(&mut self) {
@@ -29,13 +45,10 @@ impl Window {
     }
 
     pub fn failed(&mut self, blame: Blame, is_first_attempt: bool, now: Instant) {
-        let may_pause = match blame {
-            Blame::Call => return,
-            // A call that fails again and again may be the cause itself, and must not hold up the others.
-            Blame::Receiver => is_first_attempt,
-            Blame::Connection => true,
-        };
-        if self.size == 1 && may_pause && now >= self.paused_until {
+        if blame == Blame::Call || blame == Blame::Receiver && !is_first_attempt {
+            return;
+        }
+        if self.size == 1 && now >= self.paused_until {
             self.paused_until = now + self.next_pause;
             self.next_pause = LONGEST_PAUSE.min(self.next_pause * 2);
         }
@@ -66,12 +79,16 @@ mod tests {
     }
 
     #[test]
-    fn calls_that_keep_failing_do_not_pause_the_others() {
+    fn calls_that_keep_failing_do_not_hold_up_the_others() {
         let now = Instant::now();
         let mut window = Window::new(2, now);
         window.failed(Blame::Call, true, now);
-        assert_eq!(window.size, 2);
         (0..9).for_each(|_| window.failed(Blame::Receiver, false, now));
-        assert_eq!((window.size, window.paused_until), (1, now));
+        assert_eq!(window.room(0), (2, now));
+        window.failed(Blame::Receiver, true, now);
+        assert_eq!(
+            [0, 1, 2].map(|hung| window.room(hung)),
+            [(1, now), (1, now + LONGEST_PAUSE), (0, now + LONGEST_PAUSE)]
+        );
     }
 }

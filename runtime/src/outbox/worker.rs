@@ -42,7 +42,7 @@ impl Worker {
     /// Once `stop` is set, it takes no more calls, and returns when the results of the others are written.
     pub async fn run(mut self, mut stop: watch::Receiver<bool>) {
         loop {
-            let (is_stopping, room) = (*stop.borrow(), self.window.size.saturating_sub(self.attempts.len()));
+            let (is_stopping, (room, not_before)) = (*stop.borrow(), self.window.room(self.attempts.len()));
             tokio::select! {
                 Some(first) = self.attempts.join_next() => {
                     let ended = std::iter::once(first).chain(std::iter::from_fn(|| self.attempts.try_join_next()));
@@ -51,7 +51,7 @@ impl Worker {
                     self.settle(ended.into_iter().flatten().collect()).await;
                     self.relay.in_flight.fetch_sub(count, Relaxed);
                 }
-                () = self.route.alarm.wait(self.window.paused_until), if room > 0 && !is_stopping => self.lease(room).await,
+                () = self.route.alarm.wait(not_before), if room > 0 && !is_stopping => self.lease(room).await,
                 Ok(()) = stop.changed(), if !is_stopping => {}
                 else => return,
             }
@@ -64,13 +64,14 @@ impl Worker {
             Ok(leased) => leased,
             Err(error) => return alarm.set(Instant::now() + self.pause_after(&error)),
         };
+        self.window.began(Instant::now());
         if leased.len() == room {
             alarm.set(Instant::now());
         }
         self.relay.in_flight.fetch_add(leased.len(), Relaxed);
         for call in leased {
             let route = self.route.clone();
-            self.attempts.spawn(async move { attempt(&route.transport, &route.options, call).await });
+            self.attempts.spawn(async move { attempt(&route, call).await });
         }
     }
 

@@ -23,7 +23,11 @@ impl<C: Connection> Runtime<C> {
     pub async fn outbox(&self) -> Result<Outbox<C>, BuildError> {
         let open = || async {
             let tables = set_up(SqlOutbox::open(self.sql_store())).await?;
-            Ok(Outbox::new(tables, self.server.hooks.tenant.is_some()))
+            Ok(Outbox::new(
+                tables,
+                self.server.hooks.tenant.is_some(),
+                self.server.plans.overridden_ttls().collect(),
+            ))
         };
         self.outbox.get_or_try_init(open).await.cloned()
     }

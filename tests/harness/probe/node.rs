@@ -51,6 +51,7 @@ const IDEMPOTENT: [Method; 14] = [
 /// A running probe server, and a [`Client`] of it.
 pub struct Node {
     client: Client,
+    routes: Routes,
     runtime: Box<dyn AnyRuntime>,
     database: Option<OnDatabase>,
     _server: JoinSet<()>,
@@ -70,8 +71,8 @@ impl Node {
         runtime: Box<dyn AnyRuntime>,
         database: Option<OnDatabase>,
     ) -> Self {
-        let (address, server) = listen(settings.port.try_into().expect("a port"), routes);
-        Self { client: Client::new(address), runtime, database, _server: server }
+        let (address, server) = listen(settings.port.try_into().expect("a port"), routes.clone());
+        Self { client: Client::new(address), routes, runtime, database, _server: server }
     }
 
     /// Its connection pool.
@@ -82,6 +83,11 @@ impl Node {
     /// Its outbox.
     pub fn outbox(&self) -> &dyn AnyOutbox {
         self.database().interpreter.outbox.as_deref().expect("this server has opened its outbox")
+    }
+
+    /// Has its outbox run the calls of `Local` as local jobs.
+    pub fn relay_to_itself(&self) {
+        self.outbox().relay_locally(self.routes.clone());
     }
 
     /// Sends `calls` through its outbox, in one transaction of the application's own.

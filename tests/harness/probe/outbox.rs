@@ -11,7 +11,7 @@ use onceward_test_protos::probe::{
     Enqueue, local_calls, local_client::LocalClient, remote_calls, remote_client::RemoteClient,
 };
 use prost::Message;
-use tonic::{Request, Status, transport::Endpoint};
+use tonic::{Request, Status, service::Routes, transport::Endpoint};
 
 use crate::{Command, Sql};
 
@@ -27,6 +27,8 @@ pub trait AnyOutbox: Send + Sync {
     async fn cancel(&self, tx: &mut dyn Sql, id: OutgoingId) -> Result<bool>;
     /// Relays `Local` and `Remote` to the probe at `url`, with each call's tenant as its credentials.
     fn relay_probe(&self, url: &str, options: RelayOptions);
+    /// Relays `Local` as local jobs.
+    fn relay_locally(&self, routes: Routes);
     fn relay_topic(&self, topic: &str, options: RelayOptions, publish: Publish);
     async fn dead_letters(&self) -> Vec<QueuedCall>;
     async fn resend(&self, id: OutgoingId) -> Resend;
@@ -52,6 +54,10 @@ impl<C: Connection> AnyOutbox for Outbox<C> {
         local
             .and(self.relay_with(RemoteClient::with_interceptor(channel, name_tenant), options))
             .expect("the options are valid");
+    }
+
+    fn relay_locally(&self, routes: Routes) {
+        self.relay(LocalClient::new(routes));
     }
 
     fn relay_topic(&self, topic: &str, options: RelayOptions, publish: Publish) {

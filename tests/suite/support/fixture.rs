@@ -187,8 +187,12 @@ impl Fixture {
 
     /// Waits until `count` sessions are waiting for a lock. SQLite cannot tell.
     pub async fn blocked(&self, count: i64) {
+        eventually("sessions wait for a lock", async || self.has_blocked(count).await).await;
+    }
+
+    pub async fn has_blocked(&self, count: i64) -> bool {
         let sessions = match self.engine() {
-            Engine::Sqlite => return,
+            Engine::Sqlite => return true,
             Engine::Postgres | Engine::PgBouncer => {
                 "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
             }
@@ -202,7 +206,7 @@ impl Fixture {
                   UNION ALL SELECT 1 FROM performance_schema.processlist WHERE db = DATABASE() AND state = 'User lock') AS waiters"
             }
         };
-        eventually("sessions wait for a lock", async || self.db().count(sessions).await >= count).await;
+        self.db().count(sessions).await >= count
     }
 
     /// The sessions of this fixture's MySQL or MariaDB database whose statement begins with `start`.

@@ -3,7 +3,8 @@
 CREATE TABLE IF NOT EXISTS onceward_outbox (
     -- A UUID, in the order of sending within one process.
     id              BINARY(16) NOT NULL PRIMARY KEY,
-    -- A service's full name, or 'topic:' and a topic's. Binary, because every text collation merges some names.
+    -- A service's full name; 'topic:' and a topic's; or 'onceward:done' in that state.
+    -- Binary, because every text collation merges some names.
     destination     VARBINARY(512) NOT NULL,
     method          TEXT NOT NULL,
     tenant          VARCHAR(255) NOT NULL,

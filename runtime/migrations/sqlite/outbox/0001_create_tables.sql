@@ -3,7 +3,7 @@
 CREATE TABLE IF NOT EXISTS onceward_outbox (
     -- A UUID, in the order of sending within one process.
     id              BLOB NOT NULL PRIMARY KEY,
-    -- A service's full name, or 'topic:' and a topic's.
+    -- A service's full name; 'topic:' and a topic's; or 'onceward:done' in that state.
     destination     TEXT NOT NULL,
     method          TEXT NOT NULL,
     tenant          TEXT NOT NULL,

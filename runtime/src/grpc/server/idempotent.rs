@@ -12,7 +12,7 @@ use tonic::{Request, Response, Status};
 use super::decoding::{decode, for_handler};
 use super::hooks::authorize;
 use super::observe::{Answer, observed};
-use super::origin::with_origin;
+use super::outbox::{job_permit, with_origin};
 use super::{Call, Server, Wrapped};
 use crate::base::wire::{Malformed, Wire};
 use crate::base::{Failure, Result};
@@ -120,6 +120,7 @@ async fn serve<Req: Message + Default + 'static, F: Future<Output = Result<dedup
     let answer = async {
         let (mut call, Wire(bytes)) = Call::new(method, request);
         let deadline = server.hooks.admit(server.plans.of(method), &mut call, started).await?;
+        let _job = job_permit(&call, &deadline).await?;
         let (attempt, call) =
             deadline.limit(pin!(prepare::<Req>(server, call, bytes.clone(), deadline))).await?;
         // A keyed call runs on when its caller's deadline has passed, so that a retry finds its outcome.

@@ -9,7 +9,7 @@ mod decoding;
 mod hooks;
 pub(crate) mod idempotent;
 mod observe;
-mod origin;
+mod outbox;
 pub(crate) mod plain;
 mod stream;
 

@@ -10,7 +10,7 @@ use tonic::{Request, Response, Status};
 
 use super::hooks::authorize;
 use super::observe::{Answer, observed};
-use super::origin::with_origin;
+use super::outbox::with_origin;
 use super::stream::{Replies, with_deadline};
 use super::{Call, Wrapped};
 use crate::base::{Effects, Error, Result};

@@ -19,11 +19,22 @@ use tokio::sync::Semaphore;
 pub(crate) use self::call::{CallId, Content, Leased, Postponed, StoredCall};
 pub(crate) use self::relay::Queue;
 use self::statements::Statements;
-use super::Database;
+use super::{Connection, Database};
+
+/// The destination of calls that need only be deleted. Every relay serves it, so a withdrawn call gives up its
+/// place in an order even if its own destination is slow, or has no relay.
+pub(crate) const DONE: &str = "onceward:done";
 
 pub(crate) struct SqlOutbox<C> {
-    database: Arc<Database<C>>,
+    pub database: Arc<Database<C>>,
     statements: Statements,
     /// The relay's share of the pool.
     connections: Semaphore,
+}
+
+impl<C: Connection> SqlOutbox<C> {
+    /// How many connections the relay may use at once, and as many again the local jobs of one service.
+    pub fn share_of_pool(database: &Database<C>) -> usize {
+        (database.health.pool.max_size() / 4).clamp(1, 64)
+    }
 }

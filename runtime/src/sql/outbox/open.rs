@@ -24,7 +24,7 @@ impl<C: Connection> SqlOutbox<C> {
         let outbox = Self {
             database: database.clone(),
             statements: Statements::new(C::DIALECT, &schema.prefix),
-            connections: Semaphore::new((database.health.pool.max_size() / 4).clamp(1, 64)),
+            connections: Semaphore::new(Self::share_of_pool(database)),
         };
         let [calls, orders] = TABLES.others;
         let has_row_security =

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::Instant;
 
-use super::{CallId, Leased, Postponed, SqlOutbox, StoredCall};
+use super::{CallId, DONE, Leased, Postponed, SqlOutbox, StoredCall};
 use crate::base::DbResult;
 use crate::sql::{BatchOutput, Begin, Connection, Purpose, Query, Row, Session, Value, within};
 
@@ -46,8 +46,8 @@ pub(crate) trait Queue: Send + Sync {
     /// The dead letters whose ids are above `after`, or every call if there is no `limit`.
     async fn list(&self, after: CallId, limit: Option<usize>) -> DbResult<Vec<StoredCall>>;
 
-    /// Makes a dead letter due. Returns whether it did, and whether there is still such a dead letter.
-    async fn revive(&self, id: CallId, past_ttl: bool) -> DbResult<(bool, bool)>;
+    /// Makes a dead letter due. Returns whether it did, and the call as it now is.
+    async fn revive(&self, id: CallId, past_ttl: bool) -> DbResult<(bool, Option<StoredCall>)>;
 
     async fn discard(&self, id: CallId) -> DbResult<bool>;
 
@@ -92,6 +92,8 @@ impl<C: Connection> Queue for SqlOutbox<C> {
                     ("owner", Value::blob(&owner)),
                     ("timeout", timeout),
                 ]));
+                // Before the COMMIT is sent, so that the locks are certain to be held until it has run.
+                session.flush().await?;
             }
             session.commit().await?;
             Ok(calls.into_iter().map(|call| Leased { call, owner, read_at, leased_at }).collect())
@@ -108,6 +110,7 @@ impl<C: Connection> Queue for SqlOutbox<C> {
         self.limited(async {
             let mut session = self.session(Purpose::Relay).await?;
             let mut held: Vec<_> = delivered.iter().filter_map(|&(id, order)| Some((id, order?))).collect();
+            let has_orders = !held.is_empty();
             let mut due = self.advance_orders(&mut session, &mut held).await?;
             let (held, deletable): (Vec<CallId>, _) =
                 delivered.iter().map(|(id, _)| id).partition(|id| held.iter().any(|(other, _)| other == *id));
@@ -121,7 +124,7 @@ impl<C: Connection> Queue for SqlOutbox<C> {
                     ("wait", Value::millis(LOCKED_ORDER_WAIT)),
                 ];
                 session.queue(self.statements.mark_done.with(&values));
-                due.push((destination.to_owned(), LOCKED_ORDER_WAIT));
+                due.push((DONE.to_owned(), LOCKED_ORDER_WAIT));
             }
             for call in postponed {
                 session.queue(self.postpone(call));
@@ -133,6 +136,10 @@ impl<C: Connection> Queue for SqlOutbox<C> {
                     .min()
                     .map(|wait| (destination.to_owned(), wait)),
             );
+            if has_orders {
+                // As for a lease: no order may depend on a COMMIT keeping its place in a pipeline.
+                session.flush().await?;
+            }
             session.commit().await.map(|_| due)
         })
         .await
@@ -148,14 +155,13 @@ impl<C: Connection> Queue for SqlOutbox<C> {
         Ok(self.run(Purpose::Poll, query).await?.rows.into_iter().map(StoredCall::read).collect())
     }
 
-    async fn revive(&self, id: CallId, past_ttl: bool) -> DbResult<(bool, bool)> {
+    async fn revive(&self, id: CallId, past_ttl: bool) -> DbResult<(bool, Option<StoredCall>)> {
         let values = [("id", Value::blob(&id)), ("force", Value::Int(past_ttl.into()))];
-        let [revive, count] =
-            [&self.statements.revive, &self.statements.count_dead].map(|it| it.with(&values));
+        let [revive, find] = [&self.statements.revive, &self.statements.find].map(|it| it.with(&values));
         let output = self
-            .limited(async { self.session(Purpose::Relay).await?.queue(revive).queue(count).commit().await })
+            .limited(async { self.session(Purpose::Relay).await?.queue(revive).queue(find).commit().await })
             .await?;
-        Ok((output.count == 1, output.number() == 1))
+        Ok((output.count == 1, output.into_row().map(StoredCall::read)))
     }
 
     async fn discard(&self, id: CallId) -> DbResult<bool> {
@@ -228,8 +234,11 @@ impl<C: Connection> SqlOutbox<C> {
 
     /// Runs a transaction within the relay's share of the pool, and within [`TIME_LIMIT`].
     async fn limited<T>(&self, transaction: impl Future<Output = DbResult<T>>) -> DbResult<T> {
-        let _share = self.connections.acquire().await;
-        within(Some(TIME_LIMIT), transaction).await?
+        let in_turn = async {
+            let _share = self.connections.acquire().await;
+            transaction.await
+        };
+        within(Some(TIME_LIMIT), in_turn).await?
     }
 }
 

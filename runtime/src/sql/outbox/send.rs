@@ -22,9 +22,11 @@ impl<C: Connection> SqlOutbox<C> {
             return self.run_on(tx, writes).await.map(drop);
         }
         // If only the first of two writes stayed, the key's later calls would wait for one that does not exist.
-        let written = self.run_on(tx, [SAVEPOINT].into_iter().chain(writes).chain([RELEASE]).collect()).await;
-        if written.is_err() {
-            _ = self.run_on(tx, vec![UNDO, RELEASE]).await;
+        let guard = FailOnDrop(tx);
+        let written =
+            self.run_on(guard.0, [SAVEPOINT].into_iter().chain(writes).chain([RELEASE]).collect()).await;
+        if written.is_ok() || self.run_on(guard.0, vec![UNDO, RELEASE]).await.is_ok() {
+            std::mem::forget(guard);
         }
         written.map(drop)
     }
@@ -54,11 +56,16 @@ impl<C: Connection> SqlOutbox<C> {
         }
     }
 
-    /// Whether the call had not been tried, and now never will be.
-    pub async fn withdraw(&self, tx: &mut C, id: CallId) -> DbResult<bool> {
-        let withdraw =
-            self.statements.withdraw.with(&[("id", Value::blob(&id)), ("empty", Value::blob(&[]))]);
-        Ok(self.run_on(tx, vec![withdraw.into()]).await?.count == 1)
+    /// Whether the call had not been tried, and now never will be. With a `tenant`, it must be theirs.
+    pub async fn withdraw(&self, tx: &mut C, id: CallId, tenant: Option<&str>) -> DbResult<bool> {
+        let values = [("id", Value::blob(&id)), ("empty", Value::blob(&[]))];
+        // Look first, with no lock. On InnoDB an UPDATE that misses locks the gap that every new call goes in.
+        let found =
+            self.run_on(tx, vec![self.statements.find_untried.with(&values).into()]).await?.into_row();
+        if !found.is_some_and(|row| tenant.is_none_or(|tenant| row == [Some(Value::text(tenant))])) {
+            return Ok(false);
+        }
+        Ok(self.run_on(tx, vec![self.statements.withdraw.with(&values).into()]).await?.count == 1)
     }
 
     async fn run_on(&self, tx: &mut C, commands: Vec<Command>) -> DbResult<BatchOutput> {
@@ -68,5 +75,17 @@ impl<C: Connection> SqlOutbox<C> {
             return Err(DbError::new(DbErrorKind::Other, mistake));
         }
         tx.run_batch(commands, &self.database.capabilities, &CancelToken::default()).await
+    }
+}
+
+/// Keeps a transaction from committing if a send is dropped, or fails, with only part of it written.
+struct FailOnDrop<'a, C: Connection>(&'a mut C);
+
+impl<C: Connection> Drop for FailOnDrop<'_, C> {
+    fn drop(&mut self) {
+        // SQLite runs a batch to its end even if its future is dropped.
+        if C::DIALECT.is_remote && self.0.depth() != Depth::Idle {
+            self.0.set_depth(Depth::Unfit);
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::StoredCall;
+use super::{DONE, StoredCall};
 use crate::sql::{Column, Dialect, Statement};
 
 /// How long a lease outlasts its attempt's timeout, for the result to be written in.
@@ -15,6 +15,7 @@ pub(super) struct Statements {
     /// Misses once a relay has taken the call. An ordered call must keep its place until its turn, so a
     /// withdrawn one is only marked, for a relay to delete.
     pub withdraw: Arc<Statement>,
+    pub find_untried: Arc<Statement>,
     pub next_due: Arc<Statement>,
     /// Skips the calls that another relay is taking, or that a transaction is withdrawing.
     pub lock_due: Arc<Statement>,
@@ -34,7 +35,7 @@ pub(super) struct Statements {
     pub list_all: Arc<Statement>,
     /// Misses past the receiver's TTL, unless `$force` is 1.
     pub revive: Arc<Statement>,
-    pub count_dead: Arc<Statement>,
+    pub find: Arc<Statement>,
     pub discard: Arc<Statement>,
     pub make_due: Arc<Statement>,
     /// Changes nothing, and counts the row if it may be changed.
@@ -76,14 +77,16 @@ impl Statements {
         } else {
             vec![write(&append), write(&format!("{insert_last} FROM {orders} WHERE id = $orderid"))]
         };
-        let done = "state = 'done', payload = $empty";
+        let done = format!("state = 'done', destination = '{DONE}', payload = $empty");
+        let untried = "id = $id AND state = 'pending' AND attempts = 0";
         Self {
             insert: write(&insert(&format!("{now} + $delay"), "NULL")),
             insert_ordered,
             withdraw: write(&format!(
                 "UPDATE {calls} SET {done}, due_at = CASE WHEN due_at IS NOT NULL THEN {now} END \
-                 WHERE id = $id AND state = 'pending' AND attempts = 0"
+                 WHERE {untried}"
             )),
+            find_untried: read(&[Column::Text], &format!("SELECT tenant FROM {calls} WHERE {untried}")),
             next_due: read(&[Column::Text, Column::Int], sql.next_due),
             lock_due: select_calls(&format!(
                 "{by_due} WHERE destination = $destination AND due_at <= {now} ORDER BY due_at LIMIT $limit {skip_locked}"
@@ -127,10 +130,7 @@ impl Statements {
                  WHERE id = $id AND state = 'dead' AND ($force = 1 OR first_effect_at IS NULL OR ttl_ms = 0 \
                  OR 10 * ({now} - first_effect_at) < 9 * ttl_ms)"
             )),
-            count_dead: read(
-                &[Column::Int],
-                &format!("SELECT count(*) FROM {calls} WHERE id = $id AND state = 'dead'"),
-            ),
+            find: select_calls("WHERE id = $id"),
             discard: write(&format!(
                 "UPDATE {calls} SET {done}, due_at = {now} WHERE id = $id AND state = 'dead'"
             )),

@@ -4,6 +4,7 @@ use onceward::{Outbox, RequestExt, Tenant, testing::TestOutbox};
 use onceward_test_protos::probe::{
     Letter, key_places_calls,
     key_places_client::KeyPlacesClient,
+    key_places_methods,
     key_places_server::{KeyPlaces, KeyPlacesServer},
 };
 use tonic::{Request, Response};
@@ -77,4 +78,30 @@ async fn the_tenant_extension_wins_over_the_hook_and_does_not_travel() {
     let (address, _serving) = probe::listen(0, tonic::service::Routes::new(server));
     let mut remote = KeyPlacesClient::new(Client::new(address).channel());
     assert_eq!(remote.harmless(request("given")).await.unwrap_err().message(), r#"Some("from the hook")"#);
+}
+
+#[tokio::test]
+async fn a_job_is_retried_only_within_the_ttl_that_its_runtime_gives_it() {
+    let fx = Fixture::sqlite().await;
+    let runtime = sqlite_runtime(&fx, |it| it.single_tenant().ttl(key_places_methods::NESTED, HOUR)).await;
+    let (outbox, job) = (runtime.outbox().await.unwrap(), key_places_calls::nested(Letter::default()));
+    runtime.once("test", "key").run(async |tx| outbox.send(tx, job).await.map(drop)).await.unwrap();
+    assert_eq!(fx.db().number("SELECT ttl_ms AS v FROM onceward_outbox").await, 3_600_000);
+}
+
+run_on!([postgres] a_backlog_of_jobs_leaves_most_of_the_pool_to_callers);
+
+async fn a_backlog_of_jobs_leaves_most_of_the_pool_to_callers(fx: Fixture) {
+    let node = fx.probe().pool_size(8).outbox().start().await;
+    node.relay_to_itself();
+    node.enqueue((0..20).map(|_| outgoing([gate("g"), write("job")]))).await.unwrap();
+    fx.points.reached_by("g", 2).await;
+    eventually("all are leased", async || fx.db().count("onceward_outbox WHERE attempts = 1").await == 20)
+        .await;
+    node.send(&fx.call()).await.executed();
+    assert_eq!(fx.points.waiting("g"), 2);
+
+    fx.points.open("g");
+    drained(&fx).await;
+    assert_eq!(fx.effects().await, 20);
 }

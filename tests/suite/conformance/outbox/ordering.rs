@@ -12,6 +12,8 @@ on_database_servers!(
     a_sender_holds_its_key_until_it_commits,
     a_call_sent_while_the_one_before_is_delivered_is_not_stranded,
     a_frozen_relay_changes_nothing_when_it_wakes,
+    a_send_that_is_dropped_halfway_cannot_strand_its_key,
+    a_cancel_that_misses_blocks_no_sender,
 );
 
 async fn a_dead_letter_holds_up_its_key_alone_until_it_is_resent_or_discarded(fx: Fixture) {
@@ -48,7 +50,10 @@ async fn a_dead_letter_holds_up_its_key_alone_until_it_is_resent_or_discarded(fx
 async fn a_cancelled_call_keeps_its_place(fx: Fixture) {
     let node = fx.probe().outbox().start().await;
     let ids = node
-        .enqueue(["1", "2", "3", "4", "5"].map(|text| message("news", text).ordered_by("k")))
+        .enqueue(
+            [("nobody relays this", "1"), ("news", "2"), ("news", "3"), ("news", "4"), ("news", "5")]
+                .map(|(topic, text)| message(topic, text).ordered_by("k")),
+        )
         .await
         .unwrap();
     let (mut connection, outbox) = (node.pool().checkout().await.unwrap(), node.outbox());
@@ -136,4 +141,53 @@ async fn a_frozen_relay_changes_nothing_when_it_wakes(fx: Fixture) {
     receiver.fx.points.open("2");
     drained(&fx).await;
     assert_eq!(receiver.effects().await, ["1", "2", "3"]);
+}
+
+async fn a_send_that_is_dropped_halfway_cannot_strand_its_key(fx: Fixture) {
+    let node = fx.probe().outbox().start().await;
+    let ordered = |text| message("news", text).ordered_by("k");
+    let holder = node.send(&Call::to(TRANSACT).doing([
+        send_ordered(&notice("held"), "k"),
+        gate("g"),
+        fail_with(Code::Aborted),
+    ]));
+    fx.points.reached("g").await;
+
+    // In the application's own transaction, which has none of our checks before its COMMIT.
+    let (mut connection, outbox, fx) = (node.pool().checkout().await.unwrap(), node.outbox(), &fx);
+    let carry_on = (*connection).sql().nest(Box::new(move |tx, ()| {
+        Box::pin(async move {
+            let has_waiter = async { while !fx.has_blocked(1).await {} };
+            tokio::select! {
+                sent = outbox.send(tx, ordered("dropped")) => panic!("it should wait: {sent:?}"),
+                () = has_waiter => fx.points.open("g"),
+            }
+            Ok(())
+        })
+    }));
+    let _committed_or_not = carry_on.await;
+    drop(connection);
+    holder.await.unwrap_err();
+
+    let mut news = Subscriber::to(&node, "news");
+    node.enqueue([ordered("later")]).await.unwrap();
+    drained(fx).await;
+    assert_eq!(news.texts().pop().unwrap(), "later");
+}
+
+async fn a_cancel_that_misses_blocks_no_sender(fx: Fixture) {
+    let node = fx.probe().outbox().start().await;
+    let mut news = Subscriber::to(&node, "news");
+    let gone = node.enqueue([message("news", "")]).await.unwrap()[0];
+    drained(&fx).await;
+    news.next().await;
+
+    let (mut connection, node) = (node.pool().checkout().await.unwrap(), &node);
+    let while_it_is_open = (*connection).sql().nest(Box::new(move |tx, ()| {
+        Box::pin(async move {
+            assert!(!node.outbox().cancel(tx, gone).await?);
+            soon("another call is sent", node.enqueue([message("news", "")])).await.map(drop)
+        })
+    }));
+    while_it_is_open.await.unwrap();
 }

@@ -49,12 +49,16 @@ async fn a_receiver_that_is_down_gets_few_attempts_and_no_storm_on_its_return(fx
     }
     assert!(attempts().await < 32 + 16 + 12, "{} of 300 were tried", attempts().await);
 
+    let returned = Instant::now();
     receiver.proxy.resume();
     receiver.fx.points.reached("g").await;
     for _ in 0..5 {
         others_are_served(&node, &mut news).await;
     }
-    assert_eq!(receiver.fx.points.runs(), 1, "one call goes first");
+    assert!(
+        receiver.fx.points.runs() as u64 <= 2 + returned.elapsed().as_secs(),
+        "one call a second goes, until one succeeds"
+    );
     receiver.fx.points.open("g");
     drained(&fx).await;
     assert_eq!(receiver.fx.points.runs(), 300);

@@ -68,6 +68,7 @@ async fn a_delayed_call_waits_and_can_be_cancelled_until_it_is_tried(fx: Fixture
         assert_eq!(ended.await.is_ok(), commits);
         cancelled.unwrap()
     };
+    assert!(!as_tenant("other", cancel(ids[0], true)).await);
     assert!(cancel(ids[0], false).await && cancel(ids[1], true).await);
     assert!(!cancel(ids[1], true).await && !cancel(ids[2], true).await);
 
