@@ -24,6 +24,7 @@ use crate::{check, emit, output, resolve};
 /// # }
 /// ```
 #[derive(Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a setting of its own")]
 #[must_use = "a builder does nothing until it compiles something"]
 pub struct Builder {
     tonic: tonic_prost_build::Builder,

@@ -14,7 +14,8 @@ pub(super) fn module(
 ) -> String {
     let mut code = generate(tonic.clone().build_server(false), prost.clone());
     let end = code.rfind('}').expect("tonic generates the client in a module");
-    code.insert_str(end, &TokenStream::from_iter(relay.into_iter().chain([retrying(names)])).to_string());
+    let retrying = retrying(names);
+    code.insert_str(end, &quote!(#relay #retrying).to_string());
     code
 }
 

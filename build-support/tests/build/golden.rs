@@ -28,3 +28,29 @@ fn handler_trait_and_glue() {
 fn service_config() {
     insta::assert_snapshot!(Project::new(SHOP).build().unwrap()["shop.v1.Orders.service_config.json"]);
 }
+
+#[test]
+fn outbox_calls_has_a_function_for_each_method_that_is_safe_to_repeat() {
+    let project = Project::service(
+        "rpc Keyed(Req) returns (Req) { option (onceward.v1.method).idempotent = true; }
+         rpc Harmless(Req) returns (Req) { option idempotency_level = IDEMPOTENT; }
+         rpc Overlaid(Req) returns (Req);
+         rpc Unsafe(Req) returns (Req);
+         rpc Forgetful(Req) returns (Req) { option (onceward.v1.method) = { idempotent: true mode: MODE_BEST_EFFORT }; }
+         rpc Stream(stream Req) returns (Req) { option idempotency_level = IDEMPOTENT; }
+         } message SCalls { message Inner {}",
+    );
+    assert!(!project.build().unwrap()["t.rs"].contains("Outgoing"));
+
+    let builder = project.builder().tonic(project.tonic().emit_package(false)).outbox_calls();
+    let code = project
+        .build_with(builder.policy("t.S.Overlaid", "idempotent: true"))
+        .unwrap()
+        .remove("t.rs")
+        .unwrap();
+    let (module, _) = code.split_once("pub mod s_calls_ {").unwrap().1.split_once("pub mod").unwrap();
+    let functions: Vec<_> =
+        module.split("pub fn ").skip(1).map(|rest| rest.split_once('(').unwrap().0).collect();
+    assert_eq!(functions, ["keyed", "harmless", "overlaid"]);
+    assert!(code.contains(r#"const PATH: &'static str = "/S/";"#));
+}

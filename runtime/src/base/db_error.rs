@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::refusal::handler_failed;
 use super::telemetry::Event;
-use super::{BoxError, Effect, Effects, Reason, Refusal, overloaded, telemetry};
+use super::{BoxError, Effect, HandlerWrites, Reason, Refusal, overloaded, telemetry};
 
 pub(crate) type DbResult<T> = Result<T, DbError>;
 
@@ -65,11 +65,11 @@ impl DbError {
             tracing::error!(error = %self, "the store failed");
             self.kind = DbErrorKind::Unavailable;
         }
-        self.refusal(Effects::RolledBack)
+        self.refusal(HandlerWrites::RolledBack)
     }
 
     /// What the caller hears. It holds none of the database's words.
-    pub(super) fn refusal(&self, effects: Effects) -> Refusal {
+    pub(super) fn refusal(&self, effects: HandlerWrites) -> Refusal {
         let refusal = match (self.kind, self.commit) {
             (_, Commit::Unknown) => Refusal::new(
                 Reason::CommitUnknown,
@@ -81,7 +81,7 @@ impl DbError {
                 Refusal::new(Reason::TransactionConflict, "the transaction lost to a concurrent one")
                     .with_wait(Duration::from_millis(fastrand::u64(5..=50)))
             }
-            (DbErrorKind::Unavailable, _) if effects == Effects::RolledBack => {
+            (DbErrorKind::Unavailable, _) if effects == HandlerWrites::RolledBack => {
                 Refusal::new(Reason::StoreUnavailable, "the server cannot use its database or store")
             }
             (DbErrorKind::Data, Commit::Rejected) => handler_failed().with_effect(Effect::None),

@@ -58,7 +58,7 @@ impl From<Refusal> for Failure {
 
 /// What is left of the work of a handler that has failed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Effects {
+pub(crate) enum HandlerWrites {
     /// Nothing: it was all in one transaction.
     RolledBack,
     MayRemain,
@@ -93,7 +93,7 @@ impl Error {
     pub fn code(&self) -> Code {
         match &*self.0 {
             Kind::Status(status) => status.code(),
-            Kind::Internal(error) => error.refusal(Effects::MayRemain).code(),
+            Kind::Internal(error) => error.refusal(HandlerWrites::MayRemain).code(),
             Kind::Refused(refusal) => refusal.code(),
         }
     }
@@ -123,7 +123,7 @@ impl Error {
     }
 
     /// The handler's own status, or our refusal in its place. What the caller may not read is logged.
-    pub(crate) fn into_failure(self, effects: Effects) -> Failure {
+    pub(crate) fn into_failure(self, effects: HandlerWrites) -> Failure {
         let refusal = match *self.0 {
             Kind::Status(status) => return Failure::Status(strip_downstream_refusal(status)),
             Kind::Refused(refusal) => refusal,
@@ -133,8 +133,8 @@ impl Error {
             }
         };
         Failure::Refused(match effects {
-            Effects::RolledBack => refusal,
-            Effects::MayRemain => refusal.with_effect(Effect::Unknown),
+            HandlerWrites::RolledBack => refusal,
+            HandlerWrites::MayRemain => refusal.with_effect(Effect::Unknown),
         })
     }
 }
@@ -174,7 +174,7 @@ impl From<Refusal> for Error {
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
         let kind = error.database_kind();
-        match error.into_failure(Effects::MayRemain) {
+        match error.into_failure(HandlerWrites::MayRemain) {
             Failure::Status(status) => status,
             Failure::Refused(refusal) => {
                 let mut status = Self::from(refusal.clone());
@@ -206,9 +206,9 @@ mod tests {
             Failure::Status(status) => panic!("{status}"),
         };
         assert!(through(Error::database(DbErrorKind::Data, "no such row")).is_bad_data());
-        let conflict = refusal(Error::database(DbErrorKind::Conflict, "deadlock"), Effects::RolledBack);
+        let conflict = refusal(Error::database(DbErrorKind::Conflict, "deadlock"), HandlerWrites::RolledBack);
         assert_eq!((conflict.reason(), conflict.effect()), (Reason::TransactionConflict, Effect::None));
         let lost = Refusal::new(Reason::LeaseLost, "lost");
-        assert_eq!(refusal(Error::refused(lost.clone()), Effects::MayRemain), lost);
+        assert_eq!(refusal(Error::refused(lost.clone()), HandlerWrites::MayRemain), lost);
     }
 }

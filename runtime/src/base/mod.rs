@@ -17,7 +17,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use self::code_set::CodeSet;
 pub(crate) use self::db_error::{Commit, DbError, DbErrorKind, DbResult};
-pub(crate) use self::error::{BoxError, Effects, Failure};
+pub(crate) use self::error::{BoxError, Failure, HandlerWrites};
 pub use self::error::{Error, Result};
 pub use self::invalid_setting::InvalidSetting;
 pub(crate) use self::invalid_setting::MAX_DURATION;

@@ -102,6 +102,6 @@ impl Attempt {
 
     /// What the caller hears when the store fails before the handler has begun.
     pub(super) fn store_failed(&self, error: DbError) -> Refusal {
-        self.permit.logged(error.ignoring_commit().report_as_store_failure(self.operation.name))
+        self.permit.log_if_overloaded(error.ignoring_commit().report_as_store_failure(self.operation.name))
     }
 }

@@ -10,7 +10,7 @@ pub(crate) struct Operation {
     /// Keys are scoped to it. It is stored in each record, and labels logs and metrics.
     pub name: &'static str,
     pub options: Options,
-    /// Replays do not pass through it.
+    /// Is asked just before the handler runs, so not for a replay. For an rpc it is the circuit breaker.
     pub gate: Option<Box<dyn Gate>>,
 }
 

@@ -14,7 +14,7 @@ use super::lease::Lease;
 use super::outcome::is_client_fault;
 use super::renewer::{Ending, Written};
 use super::{Answer, Attempt, Deduplicator, InFlight, Reply, Reservation, lease};
-use crate::base::{Effects, Failure, Result, timed_out};
+use crate::base::{Failure, HandlerWrites, Result, timed_out};
 use crate::exec::handler::OnEnd;
 use crate::exec::{GRACE, SafeDrop, Stage, handler};
 use crate::sql::SqlStore;
@@ -99,7 +99,7 @@ async fn run_handler(
     handler: BoxFuture<'static, Result<Reply>>,
     lease: Option<&Lease>,
 ) -> Result<Reply, Failure> {
-    let running = attempt.in_time(handler::run(SafeDrop::from(handler), on_end, Effects::MayRemain));
+    let running = attempt.in_time(handler::run(SafeDrop::from(handler), on_end, HandlerWrites::MayRemain));
     let lost = || lease::lost(attempt.operation.name);
     let result = match lease {
         Some(lease) => lease.while_held(running).await.ok_or_else(lost)?,

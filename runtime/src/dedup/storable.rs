@@ -70,7 +70,7 @@ pub enum Kind {
     String = 10,
     Bytes = 11,
     /// Its text, in field 1.
-    #[cfg_attr(not(feature = "serde"), expect(dead_code))]
+    #[cfg(feature = "serde")]
     Json = 12,
 }
 

@@ -13,7 +13,7 @@ use super::acquire::{Acquired, acquire};
 use super::existing::{MAX_WAIT, in_flight};
 use super::key_locks::KeyLock;
 use super::{Answer, Attempt, Deduplicator, Reply};
-use crate::base::{DbError, Effects, Error, Failure, Result, SendFnOnce, timed_out};
+use crate::base::{DbError, Error, Failure, HandlerWrites, Result, SendFnOnce, timed_out};
 use crate::exec::{Stage, handler, wait};
 use crate::sql::{ClaimOptions, Connection, SqlStore, Transaction};
 use crate::store::Claim;
@@ -129,7 +129,7 @@ async fn run_handler<C: Connection, T>(
         let reply = encode(tx.lend(work).await?)?;
         if attempt.is_out_of_time() { Err(Error::refused(timed_out())) } else { Ok(reply) }
     });
-    match attempt.in_time(handler::run(&mut running, on_end, Effects::RolledBack)).await {
+    match attempt.in_time(handler::run(&mut running, on_end, HandlerWrites::RolledBack)).await {
         Some(result) => result,
         // The handler may be in the middle of a statement, and only whoever set the timeout can drop that safely.
         None => pending().await,
@@ -142,5 +142,5 @@ async fn commit<C: Connection>(attempt: &Attempt, tx: Transaction<C>) -> Result<
 }
 
 fn failed(attempt: &Attempt, error: DbError) -> Failure {
-    Error::of_transaction(error, attempt.operation.name).into_failure(Effects::RolledBack)
+    Error::of_transaction(error, attempt.operation.name).into_failure(HandlerWrites::RolledBack)
 }

@@ -5,7 +5,7 @@ use std::panic::AssertUnwindSafe;
 use futures_util::FutureExt;
 
 use super::Deadline;
-use crate::base::{Effects, Error, Failure, Refusal, Result, panicked};
+use crate::base::{Error, Failure, HandlerWrites, Refusal, Result, panicked};
 
 /// Is asked just before a handler runs, and told how it ended. A circuit breaker is one.
 pub(crate) trait Gate: Send + Sync {
@@ -21,7 +21,7 @@ pub(crate) type OnEnd<'a> = Box<dyn FnOnce(Option<&Error>) + Send + 'a>;
 pub(crate) async fn run<T>(
     handler: impl Future<Output = Result<T>> + Unpin,
     on_end: impl FnOnce(Option<&Error>),
-    effects: Effects,
+    effects: HandlerWrites,
 ) -> Result<T, Failure> {
     let result = AssertUnwindSafe(handler).catch_unwind().await;
     let result = result.unwrap_or_else(|_| Err(Error::refused(panicked())));

@@ -58,7 +58,7 @@ impl InFlightLimit {
         };
         if let Some(why) = obstacle {
             drop(state);
-            return Err(self.logged(overloaded(why)));
+            return Err(self.log_if_overloaded(overloaded(why)));
         }
         let add = |usage: Usage| Usage { calls: usage.calls + 1, bytes: usage.bytes + bytes };
         state.total = add(total);
@@ -82,7 +82,7 @@ impl InFlightLimit {
         }
     }
 
-    fn logged(&self, refusal: Refusal) -> Refusal {
+    fn log_if_overloaded(&self, refusal: Refusal) -> Refusal {
         if refusal.reason() == Reason::Overloaded && self.log.allows() {
             tracing::warn!("calls are being refused: {}", refusal.message);
         }
@@ -111,14 +111,14 @@ impl Permit {
         let (total, max) = (lock(&self.limit.state).total, self.limit.max);
         if total.calls - 1 > max.calls / 2 || total.bytes - self.bytes > max.bytes / 2 {
             let why = "the server is too busy to let a call wait for another with the same key";
-            return Err(self.logged(overloaded(why)).after_earlier_run(true));
+            return Err(self.log_if_overloaded(overloaded(why)).after_earlier_run(true));
         }
         Ok(())
     }
 
     /// Logs `refusal` if it is for overload, at most once in a few seconds.
-    pub fn logged(&self, refusal: Refusal) -> Refusal {
-        self.limit.logged(refusal)
+    pub fn log_if_overloaded(&self, refusal: Refusal) -> Refusal {
+        self.limit.log_if_overloaded(refusal)
     }
 }
 

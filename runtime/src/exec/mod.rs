@@ -1,6 +1,6 @@
 //! Running futures within limits: on their time, on their number, and on how they may be stopped.
 
-mod deadline;
+pub(crate) mod deadline;
 mod fair_queue;
 pub(crate) mod handler;
 mod in_flight;
@@ -8,7 +8,7 @@ pub(crate) mod keyed_mutex;
 pub(crate) mod safe_drop;
 mod supervise;
 
-pub(crate) use self::deadline::{Deadline, poll_once};
+pub(crate) use self::deadline::Deadline;
 pub(crate) use self::fair_queue::FairQueue;
 pub(crate) use self::in_flight::{InFlightLimit, Permit, Usage};
 pub(crate) use self::safe_drop::{SafeDrop, in_background};

@@ -31,7 +31,7 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    /// What applies to `method` in the end. Whatever is not on is then off.
+    /// Merges the overrides, the proto and the defaults. A policy that none of them sets is off.
     fn merge(&self, method: Method) -> MethodSettings {
         let (spec, defaults) = (method.spec(), &self.defaults);
         let overrides = self.overrides.get(&method).cloned().unwrap_or_default();

@@ -66,7 +66,7 @@ pub(super) enum Outcome {
 
 pub(super) async fn attempt(route: &Route, leased: Leased) -> Outcome {
     let Route { transport, options, job_connections, .. } = route;
-    let Leased { call, owner, read_at, leased_at } = leased;
+    let Leased { call, owner, read_at, taken_at } = leased;
     let (content, number) = (Arc::new(call.content), call.attempts.saturating_add(1));
     let (id, order) = (content.id, content.order_id());
     if call.state == "done" {
@@ -110,7 +110,7 @@ pub(super) async fn attempt(route: &Route, leased: Leased) -> Outcome {
             Blame::Call,
         );
     }
-    let deadline = last_moment.min(leased_at + options.timeout.unwrap_or(content.timeout));
+    let deadline = last_moment.min(taken_at + options.timeout.unwrap_or(content.timeout));
     let Err(failed) = send(transport, delivery, deadline).instrument(span.clone()).await else {
         telemetry::outbox::delivered(&content.destination, call.eligible_for + read_at.elapsed());
         return Outcome::Done { id, order, sent: true };

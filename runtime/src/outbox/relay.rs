@@ -128,7 +128,7 @@ impl Relay {
                 is_idle &= leased.is_empty();
                 let mut done = Vec::new();
                 for call in leased {
-                    match attempt(route, Leased { leased_at: Instant::now(), ..call }).await {
+                    match attempt(route, Leased { taken_at: Instant::now(), ..call }).await {
                         Outcome::Done { id, order, sent } => {
                             delivered += usize::from(sent);
                             done.push((id, order));

@@ -111,7 +111,8 @@ impl<C: Connection> Once<'_, C> {
             let running = Origin { tenant: Some(attempt.tenant.clone()), ..Origin::current() }.scope(running);
             Done::decode(running.await?)
         };
-        let done = done.instrument(report.span.clone()).await;
+        // Boxed, so that the future that a user holds stays small.
+        let done = Box::pin(done).instrument(report.span.clone()).await;
         report.end(
             if done.as_ref().is_ok_and(Done::is_replay) { "replayed" } else { "executed" },
             done.as_ref().err(),

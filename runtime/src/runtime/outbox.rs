@@ -22,7 +22,7 @@ impl<C: Connection> Runtime<C> {
     /// calls from the relay. The message gives the fix.
     pub async fn outbox(&self) -> Result<Outbox<C>, BuildError> {
         let open = || async {
-            let tables = set_up(SqlOutbox::open(self.sql_store())).await?;
+            let tables = Box::pin(set_up(SqlOutbox::open(self.sql_store()))).await?;
             Ok(Outbox::new(
                 tables,
                 self.server.hooks.tenant.is_some(),

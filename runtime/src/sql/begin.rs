@@ -38,7 +38,7 @@ pub(super) enum Purpose {
     Read,
     Write,
     /// Renews or ends a lease. It must not wait behind new calls, or the lease could lapse.
-    Lease,
+    LeaseUpdate,
     Sweep,
     /// The outbox's relay, which sees every tenant's calls: only reading, or writing too.
     Poll,

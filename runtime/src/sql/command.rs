@@ -49,8 +49,8 @@ impl Command {
         error
     }
 
-    /// The same, if `error` answers an earlier command, and this one was sent without waiting for that.
-    pub(super) fn was_sent_before(&self, mut error: DbError) -> DbError {
+    /// Notes in `error`, which answers an earlier command, that a COMMIT sent behind that one may still have run.
+    pub(super) fn was_pipelined_behind(&self, mut error: DbError) -> DbError {
         if let (Self::Commit, DbErrorKind::Unavailable | DbErrorKind::Other) = (self, error.kind) {
             error.commit = Commit::Unknown;
         }

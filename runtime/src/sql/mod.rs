@@ -40,7 +40,7 @@ use std::sync::Arc;
 pub(crate) use self::begin::Begin;
 use self::begin::{KeyClaim, Purpose};
 use self::cancel::CancelToken;
-use self::command::{ANSWER_LIMIT, BatchOutput, Command, Output, within};
+use self::command::{ANSWER_LIMIT, BatchOutput, Command, within};
 pub(crate) use self::database::Database;
 use self::dialect::{Capabilities, Dialect};
 use self::driver::{Cancel, Depth, Driver, run_bare};

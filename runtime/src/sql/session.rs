@@ -1,4 +1,4 @@
-//! A connection that we have checked out: the one way to send commands, and to commit.
+//! A connection that we have checked out: every transaction runs, and commits, through one.
 //!
 //! Commands are queued, and then sent as one batch, so that BEGIN and COMMIT cost no round trip of their own.
 //!
@@ -110,7 +110,7 @@ impl<C: Connection> Session<C> {
     }
 
     /// Ends the transaction, if there still is one. If that fails, closing the connection does.
-    pub async fn abort(mut self) {
+    pub async fn roll_back_or_close(mut self) {
         if self.is_unfit && self.state == State::Abandoned {
             return;
         }
@@ -204,7 +204,7 @@ impl<C: Connection> Session<C> {
                 return;
             }
         }
-        _ = timeout(CLEAN_UP_LIMIT, SafeDrop::new(self.abort())).await;
+        _ = timeout(CLEAN_UP_LIMIT, SafeDrop::new(self.roll_back_or_close())).await;
     }
 }
 

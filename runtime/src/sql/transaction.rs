@@ -76,14 +76,14 @@ impl<C: Connection> Transaction<C> {
     }
 
     /// Has COMMIT depend on `write` finding a row that this transaction wrote before it was lent.
-    pub(super) fn check_with(&mut self, write: Query) {
+    pub(super) fn queue_required_write(&mut self, write: Query) {
         self.session.queue(Command::MustMatch(write));
         self.is_checked = true;
     }
 
     /// Checks the savepoint, and then runs `write` and counts its rows. The check is a round trip of its
     /// own: if the transaction had ended, `write` would commit without the handler's writes.
-    pub(super) async fn check_and_write(&mut self, write: Query) -> DbResult<usize> {
+    pub(super) async fn write_if_intact(&mut self, write: Query) -> DbResult<usize> {
         self.session.queue(RELEASE_SAVEPOINT).flush().await?;
         self.is_checked = true;
         Ok(self.session.queue(write).flush().await?.count)
@@ -105,6 +105,6 @@ impl<C: Connection> Transaction<C> {
     }
 
     pub async fn roll_back(self) {
-        self.session.abort().await;
+        self.session.roll_back_or_close().await;
     }
 }

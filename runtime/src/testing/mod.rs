@@ -100,7 +100,7 @@ impl TestReservation {
         let key = self.key.as_ref().filter(|_| !self.validate_only);
         let seed = key.map_or_else(random_seed, |key| *RecordKey::new(&*self.tenant, METHOD, key).id());
         let timeout = Instant::now() + Duration::from_secs(60 * 60);
-        let steps = Steps::for_test(
+        let steps = Steps::without_record(
             METHOD,
             Begin::for_handler(self.tenant.into(), None, timeout),
             self.validate_only,

@@ -178,7 +178,7 @@ pub(super) async fn start(Probe { settings, points, tunings }: Probe) -> Result<
         let routes = Routes::new(RemoteServer::new(runtime.wrap(Remote(interpreter))));
         Ok(Node::serve(&settings, routes, Box::new(runtime), None))
     } else {
-        with_connection_type!(settings.database_url, C => on_database::<C>(builder, &settings, interpreter).await)
+        with_connection_type!(settings.database_url, C => Box::pin(on_database::<C>(builder, &settings, interpreter)).await)
     }
 }
 

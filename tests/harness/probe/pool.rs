@@ -128,6 +128,20 @@ macro_rules! implement {
 
 implement!(
     SqliteConnection,
+    // The application's own transactions meet the relay's, and SQLite by default does not wait for a lock.
+    fn pool_config(settings: &Settings) -> ManagerConfig<Self> {
+        let mut config = ManagerConfig::default();
+        if settings.outbox {
+            config.custom_setup = Box::new(|url| {
+                Box::pin(async move {
+                    let mut connection = Self::establish(url).await?;
+                    let waits = connection.batch_execute("PRAGMA busy_timeout = 20000").await;
+                    waits.map(|()| connection).map_err(ConnectionError::CouldntSetupConfiguration)
+                })
+            });
+        }
+        config
+    },
     fn add_services(routes: Routes, runtime: &Runtime<Self>, interpreter: &Interpreter) -> Routes {
         resilience::add_services(routes, runtime, interpreter)
     }

@@ -7,6 +7,10 @@ pub mod ledger {
     tonic::include_proto!("ledger.v1");
 }
 
+pub mod notifier {
+    tonic::include_proto!("notifier.v1");
+}
+
 pub mod payments {
     tonic::include_proto!("payments.v1");
 }
@@ -15,6 +19,8 @@ pub mod shop {
     tonic::include_proto!("shop.v1");
 }
 
+#[cfg(test)]
+mod consumer;
 #[cfg(test)]
 mod layers;
 

@@ -1,7 +1,7 @@
 //! Local transactions inside a reserve handler, each of which commits once for its key.
 //!
 //! A step's result is written last, in the step's own transaction, and only if the record still
-//! carries our token, read under a lock that a takeover must wait for. So a successor either sees
+//! names this attempt as its owner, read under a lock that a takeover must wait for. So a successor either sees
 //! the step or has made it fail.
 
 mod names;
@@ -40,12 +40,12 @@ impl Steps {
         // A frozen owner must not keep its locks from the successor that the lease lets in.
         let begin = attempt.begin().idle_at_most(attempt.operation.options.lease);
         let (stored, unknown) = (resumed.into(), usize::from(resumed).into());
-        let unrecorded = Self::for_test(attempt.operation.name, begin, attempt.validate_only);
+        let unrecorded = Self::without_record(attempt.operation.name, begin, attempt.validate_only);
         Self { claim, stored, unknown, test_handlers: None, ..unrecorded }
     }
 
-    /// Steps with no record behind them.
-    pub fn for_test(operation: &'static str, begin: Begin, validate_only: bool) -> Self {
+    /// Steps with no record behind them, as a user's test has.
+    pub fn without_record(operation: &'static str, begin: Begin, validate_only: bool) -> Self {
         Self {
             operation,
             claim: None,

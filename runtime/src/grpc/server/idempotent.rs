@@ -11,7 +11,7 @@ use tonic::{Request, Response, Status};
 
 use super::decoding::{decode, for_handler};
 use super::hooks::authorize;
-use super::observe::{Answer, observed};
+use super::observe::{Observed, observed};
 use super::outbox::{job_permit, with_origin};
 use super::{Call, Server, Wrapped};
 use crate::base::wire::{Malformed, Wire};
@@ -197,7 +197,7 @@ fn encode<Res: Message>(response: Response<Res>) -> Reply {
     Reply { body: message.encode_to_vec().into(), headers: metadata.into_headers(), extensions }
 }
 
-fn respond(answer: Result<dedup::Answer, Failure>, is_keyed: bool) -> Answer<Wire> {
+fn respond(answer: Result<dedup::Answer, Failure>, is_keyed: bool) -> Observed<Wire> {
     let response = |reply: Reply| {
         Response::from_parts(MetadataMap::from_headers(reply.headers), Wire(reply.body), reply.extensions)
     };
@@ -205,16 +205,16 @@ fn respond(answer: Result<dedup::Answer, Failure>, is_keyed: bool) -> Answer<Wir
         |metadata: &mut MetadataMap| metadata.insert(header::REPLAYED, MetadataValue::from_static("true"));
     let ran = if is_keyed { "executed" } else { "unkeyed" };
     match answer {
-        Ok(dedup::Answer::Executed(reply)) => Answer { outcome: ran, result: Ok(response(reply)) },
-        Err(failure) => Answer { outcome: ran, result: Err(failure) },
+        Ok(dedup::Answer::Executed(reply)) => Observed { label: ran, result: Ok(response(reply)) },
+        Err(failure) => Observed { label: ran, result: Err(failure) },
         Ok(dedup::Answer::Replayed(reply)) => {
             let mut response = response(reply);
             mark(response.metadata_mut());
-            Answer { outcome: "replayed", result: Ok(response) }
+            Observed { label: "replayed", result: Ok(response) }
         }
         Ok(dedup::Answer::ReplayedError(mut status)) => {
             mark(status.metadata_mut());
-            Answer { outcome: "replayed", result: Err(Failure::Status(status)) }
+            Observed { label: "replayed", result: Err(Failure::Status(status)) }
         }
     }
 }

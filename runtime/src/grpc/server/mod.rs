@@ -1,8 +1,9 @@
-//! The serving side, and the only place that knows the order of policies:
+//! The serving side, which applies the policies in this order:
 //!
 //! tenant → rate limit → authorize → dedup → circuit breaker → handler
 //!
-//! Generated code enters at [`plain`] or [`idempotent`]. [`hooks`] does the first three for both.
+//! Generated code enters at [`plain`] or [`idempotent`]. [`hooks`] does the first three for both. Dedup is
+//! given the breaker as a gate, so that replays skip it.
 
 mod call;
 mod decoding;

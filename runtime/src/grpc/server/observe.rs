@@ -10,9 +10,9 @@ use crate::base::{Effect, Failure, panicked, telemetry::CallReport};
 use crate::grpc::spec::Method;
 
 /// The result of a call that has got past its checks.
-pub(super) struct Answer<T> {
+pub(super) struct Observed<T> {
     /// For logs and metrics: `executed` for a key, `replayed`, or `unkeyed`.
-    pub outcome: &'static str,
+    pub label: &'static str,
     pub result: Result<Response<T>, Failure>,
 }
 
@@ -25,16 +25,16 @@ pub(super) async fn observed<T>(
     method: Method,
     started: Instant,
     is_retry: bool,
-    call: Pin<&mut impl Future<Output = Result<Answer<T>, Failure>>>,
+    call: Pin<&mut impl Future<Output = Result<Observed<T>, Failure>>>,
 ) -> Result<Response<T>, Status> {
     let mut report = CallReport::new(method.name(), started);
     let mut call = AssertUnwindSafe(call).catch_unwind();
     let answer = poll_fn(|cx| report.span.in_scope(|| call.poll_unpin(cx))).await;
-    // A status in place of an answer is the authorize hook's, or tells of a request that does not decode.
-    let rejected = |failure| Answer { outcome: "rejected", result: Err(failure) };
-    let Answer { outcome, result } =
+    // A status from before dedup and the handler means that the hook said no, or the request did not decode.
+    let rejected = |failure| Observed { label: "rejected", result: Err(failure) };
+    let Observed { label, result } =
         answer.unwrap_or_else(|_| Err(panicked().into())).unwrap_or_else(rejected);
-    report.end(outcome, result.as_ref().err());
+    report.end(label, result.as_ref().err());
     result.map_err(|failure| match failure {
         Failure::Status(status) => status,
         Failure::Refused(refusal) if is_retry && refusal.effect() == Effect::None => {

@@ -9,11 +9,11 @@ use tokio::time::Instant;
 use tonic::{Request, Response, Status};
 
 use super::hooks::authorize;
-use super::observe::{Answer, observed};
+use super::observe::{Observed, observed};
 use super::outbox::with_origin;
 use super::stream::{Replies, with_deadline};
 use super::{Call, Wrapped};
-use crate::base::{Effects, Error, Result};
+use crate::base::{Error, HandlerWrites, Result};
 use crate::exec::{Deadline, SafeDrop, handler, safe_drop};
 use crate::grpc::header;
 use crate::grpc::spec::Method;
@@ -85,13 +85,13 @@ async fn serve<T: Shareable, C, Req: Shareable, Res: Send + 'static, Out>(
                 SafeDrop::new(
                     async move { with_origin(request, |request| handler(&handlers, request)).await },
                 );
-            deadline.limit(pin!(handler::run(running, on_end, Effects::MayRemain))).await
+            deadline.limit(pin!(handler::run(running, on_end, HandlerWrites::MayRemain))).await
         } else {
             let running = pin!(with_origin(request, |request| handler(handlers, request)));
-            deadline.limit(pin!(handler::run(running, on_end, Effects::MayRemain))).await
+            deadline.limit(pin!(handler::run(running, on_end, HandlerWrites::MayRemain))).await
         };
         let result = result.map(|response| header::unmark(response).map(|reply| finish(reply, &deadline)));
-        Ok(Answer { outcome: "unkeyed", result })
+        Ok(Observed { label: "unkeyed", result })
     };
     observed(method, started, is_retry, pin!(answer)).await
 }

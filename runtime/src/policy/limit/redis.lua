@@ -1,4 +1,4 @@
--- Counts one call against the limit whose state is KEYS[1], by the algorithms of meter.rs.
+-- Counts one call against the limit whose state is KEYS[1], by the algorithms of counter.rs.
 -- Answers {1, wait} to admit it and {0, wait} to refuse it. Times are whole microseconds on this
 -- server's clock, which a Lua number holds exactly. A refused call writes nothing.
 

@@ -1,4 +1,4 @@
-//! Checkout where transactions can write side by side: from the pool, or for a lease from a spare connection.
+//! Checkout where transactions can write side by side. A lease update may use a spare connection beside the pool.
 //!
 //! A renewal that waited behind a long line of new calls would let the lease lapse under a healthy owner.
 
@@ -19,7 +19,7 @@ const BUSY_AFTER_WITH_PING: Duration = Duration::from_millis(400);
 
 pub(super) struct ManyWriters<C> {
     pool: Arc<dyn PoolAdapter<C>>,
-    /// One connection beside the pool, opened when a lease first finds the pool busy.
+    /// One connection beside the pool, opened when a lease update first finds the pool busy.
     spare: Arc<Mutex<Option<C>>>,
 }
 
@@ -29,7 +29,7 @@ impl<C: Connection> ManyWriters<C> {
     }
 
     pub async fn get(&self, purpose: Purpose) -> Result<Borrowed<C>, BoxError> {
-        if purpose != Purpose::Lease {
+        if purpose != Purpose::LeaseUpdate {
             return self.borrow().await;
         }
         let busy_after = if self.pool.has_idle() { BUSY_AFTER_WITH_PING } else { BUSY_AFTER };

@@ -14,7 +14,7 @@ use crate::sql::{Borrowed, Connection, PoolAdapter, Purpose};
 pub(super) struct SingleWriter<C> {
     connections: ManyWriters<C>,
     writing: Arc<Semaphore>,
-    /// Lets one transaction at a time wait for `writing`. Leases skip this, so they are never behind more.
+    /// Lets one transaction at a time wait for `writing`. Lease updates skip this, so they are never behind more.
     next: Semaphore,
 }
 
@@ -30,7 +30,7 @@ impl<C: Connection> SingleWriter<C> {
     pub async fn get(&self, purpose: Purpose) -> Result<(Borrowed<C>, WritePermit), BoxError> {
         let permit = match purpose {
             Purpose::Read | Purpose::Poll => None,
-            Purpose::Lease => self.permit().await,
+            Purpose::LeaseUpdate => self.permit().await,
             _ => return self.get_in_order().await,
         };
         Ok((self.connections.get(purpose).await?, permit))
@@ -42,7 +42,7 @@ impl<C: Connection> SingleWriter<C> {
         if let Ok(borrowed) = timeout(BUSY_AFTER, &mut pooled).await {
             return Ok((borrowed?, permit));
         }
-        // Readers have the whole pool. A lease can use the spare meanwhile, if we let go of the permit.
+        // Readers have the whole pool. A lease update can use the spare meanwhile, if we let go of the permit.
         drop(permit);
         Ok((pooled.await?, self.permit().await))
     }

@@ -16,7 +16,7 @@ pub struct Dialect {
     /// Whether there is a network between us and the database, so that a connection can go silent.
     pub(super) is_remote: bool,
     /// Present if concurrent claims of a key wait for each other at a named lock, and not at its row.
-    pub(super) key_lock: Option<KeyLock>,
+    pub(super) key_lock: Option<NamedLockSql>,
     /// The time of this statement in Unix milliseconds.
     pub(super) now: &'static str,
     /// What goes around an INSERT's table and values for it to skip a key that is taken.
@@ -70,7 +70,7 @@ const STANDARD_OUTBOX: OutboxSql = OutboxSql {
 };
 
 /// SQL for a lock that is named after a key, and that BEGIN tries to take.
-pub(super) struct KeyLock {
+pub(super) struct NamedLockSql {
     /// A condition that is false if this transaction tried for its key's lock and did not get it.
     pub is_held: &'static str,
     /// Waits for that lock for a while.

@@ -13,7 +13,7 @@
 
 use std::{borrow::Cow, fmt::Write};
 
-use super::KeyLock;
+use super::NamedLockSql;
 use super::OutboxSql;
 use crate::base::{DbError, DbErrorKind, DbResult};
 use crate::sql::{
@@ -24,7 +24,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     migrations: migrations::MYSQL,
     single_writer: false,
     is_remote: true,
-    key_lock: Some(KeyLock {
+    key_lock: Some(NamedLockSql {
         is_held: "@onceward_has_key",
         wait: "SET @onceward_has_key = IF(@onceward_has_key, 1, GET_LOCK(@onceward_key, 10) <=> 1)",
     }),

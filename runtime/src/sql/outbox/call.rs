@@ -116,7 +116,7 @@ pub(crate) struct Leased {
     /// No later than the moment that the row's times are relative to.
     pub read_at: Instant,
     /// No later than the start of the lease.
-    pub leased_at: Instant,
+    pub taken_at: Instant,
 }
 
 /// A leased call that was not delivered.

@@ -64,7 +64,7 @@ impl<C: Connection> SqlOutbox<C> {
             session.queue(Command::MustMatch(statement.bind(|_| id.clone())));
         }
         let tried = session.flush().await;
-        session.abort().await;
+        session.roll_back_or_close().await;
         match tried {
             Err(error) if error.kind == DbErrorKind::Unavailable => Err(error),
             tried => {

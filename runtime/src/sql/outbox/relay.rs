@@ -83,7 +83,7 @@ impl<C: Connection> Queue for SqlOutbox<C> {
             let read_at = Instant::now();
             let calls: Vec<_> =
                 session.queue(lock).flush().await?.rows.into_iter().map(StoredCall::read).collect();
-            let (owner, leased_at) = (uuid::Uuid::new_v4().into_bytes(), Instant::now());
+            let (owner, taken_at) = (uuid::Uuid::new_v4().into_bytes(), Instant::now());
             if !calls.is_empty() {
                 let ids = Value::list(&calls.iter().map(|call| call.content.id).collect::<Vec<_>>());
                 let timeout = Value::millis(timeout.unwrap_or_default());
@@ -96,7 +96,7 @@ impl<C: Connection> Queue for SqlOutbox<C> {
                 session.flush().await?;
             }
             session.commit().await?;
-            Ok(calls.into_iter().map(|call| Leased { call, owner, read_at, leased_at }).collect())
+            Ok(calls.into_iter().map(|call| Leased { call, owner, read_at, taken_at }).collect())
         })
         .await
     }

@@ -11,29 +11,30 @@ use crate::store::{Claim, Claimed, Owner, Record, State};
 
 impl<C: Connection> SqlStore<C> {
     /// Repeats `try_claim`, which is given the owner to take over from, if any. The call's deadline bounds
-    /// the loop. `own` begins the short transactions that are needed between tries.
+    /// the loop. `housekeeping` begins the short transactions that are needed between tries.
     pub(super) async fn claim_until_decided<T, F>(
         &self,
         claim: &Claim,
         mut replacing: Option<Owner>,
-        own: &Begin,
+        housekeeping: &Begin,
         try_claim: impl Fn(Option<Owner>) -> F,
     ) -> DbResult<Claimed<T>>
     where
         F: Future<Output = DbResult<Claimed<T, Found>>>,
     {
-        let mut rounds = 0;
+        let (mut rounds, mut has_reported) = (0, false);
         loop {
             match try_claim(replacing).await {
                 Ok(Claimed::Won(won)) => return Ok(Claimed::Won(won)),
                 Ok(Claimed::Lost(Found::Live(record)))
-                    if self.is_safe_to_show(claim, &record, own).await? =>
+                    if self.wait_until_replicated(claim, &record, housekeeping).await? =>
                 {
                     return Ok(Claimed::Lost(record));
                 }
                 Ok(Claimed::Lost(found)) => {
                     if let Found::Expired { may_be_unfinished } = found {
-                        self.delete_expired(claim, may_be_unfinished, own).await?;
+                        let report = may_be_unfinished && !std::mem::replace(&mut has_reported, true);
+                        self.delete_expired(claim, report, housekeeping).await?;
                     }
                     replacing = None;
                 }
@@ -75,11 +76,11 @@ impl<C: Connection> SqlStore<C> {
 
     /// It is a transaction of its own. In the handler's, a DELETE that a sweep has beaten would leave
     /// InnoDB with a lock on the gap where the record was.
-    async fn delete_expired(&self, claim: &Claim, may_be_unfinished: bool, own: &Begin) -> DbResult<()> {
-        if may_be_unfinished {
+    async fn delete_expired(&self, claim: &Claim, report: bool, housekeeping: &Begin) -> DbResult<()> {
+        if report {
             self.report_if_unfinished(claim).await?;
         }
-        match self.database.run(own.clone(), self.statements.delete_expired.of(claim, &[])).await {
+        match self.database.run(housekeeping.clone(), self.statements.delete_expired.of(claim, &[])).await {
             Err(error) if error.kind != DbErrorKind::Conflict => Err(error),
             _ => Ok(()),
         }
@@ -90,12 +91,17 @@ impl<C: Connection> SqlStore<C> {
     ///
     /// A commit becomes visible without its standby's answer if the primary restarts. Locking the record
     /// writes to the log behind that commit, so our own commit waits for the standby to have both.
-    async fn is_safe_to_show(&self, claim: &Claim, record: &Record, own: &Begin) -> DbResult<bool> {
+    async fn wait_until_replicated(
+        &self,
+        claim: &Claim,
+        record: &Record,
+        housekeeping: &Begin,
+    ) -> DbResult<bool> {
         if !self.options.synchronous_replays || !matches!(record.state, State::Completed { .. }) {
             return Ok(true);
         }
         let lock = self.statements.lock_shared.of(claim, &[("holder", Value::blob(record.owner.as_bytes()))]);
-        let locked = self.database.run(own.clone(), lock).await;
+        let locked = self.database.run(housekeeping.clone(), lock).await;
         Ok(!locked.map_err(|error| error.after_earlier_run(true))?.rows.is_empty())
     }
 }

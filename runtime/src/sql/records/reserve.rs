@@ -119,7 +119,7 @@ impl<C: Connection> Store for SqlStore<C> {
 impl<C: Connection> SqlStore<C> {
     /// Runs `queries` as one transaction, and says whether its write found the record.
     async fn update<const N: usize>(&self, claim: &Claim, queries: [Query; N]) -> Result<bool, StoreError> {
-        let mut session = self.database.session(begin(Purpose::Lease, claim)).await?;
+        let mut session = self.database.session(begin(Purpose::LeaseUpdate, claim)).await?;
         for query in queries {
             session.queue(query);
         }
@@ -146,7 +146,7 @@ impl<C: Connection> SqlStore<C> {
         result: Bytes,
     ) -> DbResult<bool> {
         let values = [("name", Value::text(name)), ("result", Value::Blob(result))];
-        Ok(tx.check_and_write(self.statements.save_step.of(claim, &values)).await? == 1)
+        Ok(tx.write_if_intact(self.statements.save_step.of(claim, &values)).await? == 1)
     }
 }
 

@@ -67,7 +67,7 @@ impl<C: Connection> SqlStore<C> {
         let Some(row) =
             session.queue(self.statements.lock_abandoned.bind(|_| Int(from))).flush().await?.into_row()
         else {
-            session.abort().await;
+            session.roll_back_or_close().await;
             return Ok(None);
         };
         let row: Vec<Value> = row.into_iter().flatten().collect();

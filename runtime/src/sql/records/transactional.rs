@@ -29,34 +29,39 @@ impl<C: Connection> SqlStore<C> {
         begin: Begin,
         options: ClaimOptions<'_>,
     ) -> DbResult<Claimed<Transaction<C>>> {
-        let mut own = Begin::own(Purpose::Write, claim.key().tenant()).idle_at_most(begin.idle_limit());
-        own.queue_timeout = begin.queue_timeout;
-        let tries = Tries { store: self, claim, begin, own, options, has_met_duplicate: false.into() };
-        let decided =
-            self.claim_until_decided(claim, replacing, &tries.own, |owner| tries.try_claim(owner)).await;
+        let mut housekeeping =
+            Begin::own(Purpose::Write, claim.key().tenant()).idle_at_most(begin.idle_limit());
+        housekeeping.queue_timeout = begin.queue_timeout;
+        let tries =
+            ClaimTries { store: self, claim, begin, housekeeping, options, has_met_duplicate: false.into() };
+        let decided = self
+            .claim_until_decided(claim, replacing, &tries.housekeeping, |owner| tries.try_claim(owner))
+            .await;
         decided.map_err(|error| error.after_earlier_run(tries.has_met_duplicate.load(Relaxed)))
     }
 
     /// Stores the outcome in the claim, in one batch with the COMMIT, which fails if the claim is gone.
     pub(crate) fn complete_at_commit(&self, tx: &mut Transaction<C>, claim: &Claim, outcome: Bytes) {
-        tx.check_with(self.statements.complete_claim.of(claim, &[("outcome", Value::Blob(outcome))]));
+        tx.queue_required_write(
+            self.statements.complete_claim.of(claim, &[("outcome", Value::Blob(outcome))]),
+        );
     }
 }
 
 /// One call's tries at claiming its key.
-struct Tries<'a, C> {
+struct ClaimTries<'a, C> {
     store: &'a SqlStore<C>,
     claim: &'a Claim,
     /// Begins the handler's transaction.
     begin: Begin,
     /// Begins a transaction of our own, which queues for its connection as the handler's would.
-    own: Begin,
+    housekeeping: Begin,
     options: ClaimOptions<'a>,
     /// Whether a try has found the key in another call's open transaction.
     has_met_duplicate: AtomicBool,
 }
 
-impl<C: Connection> Tries<'_, C> {
+impl<C: Connection> ClaimTries<'_, C> {
     async fn try_claim(&self, replacing: Option<Owner>) -> DbResult<Claimed<Transaction<C>, Found>> {
         let Self { store, claim, .. } = *self;
         if let Some(owner) = replacing
@@ -119,7 +124,7 @@ impl<C: Connection> Tries<'_, C> {
     async fn evict(&self, owner: Owner) -> DbResult<Claimed<(), Found>> {
         let (claim, statements) = (self.claim, &self.store.statements);
         let evict = statements.evict.of(claim, &[("replacing", Value::blob(owner.as_bytes()))]);
-        let mut session = self.store.database.session(self.own.clone()).await?;
+        let mut session = self.store.database.session(self.housekeeping.clone()).await?;
         let output = session.queue(evict).queue(statements.count_steps.of(claim, &[])).flush().await?;
         let spent =
             || Record::new(State::Spent, claim.fingerprint().clone(), owner, Duration::ZERO, claim.ttl());
@@ -130,7 +135,7 @@ impl<C: Connection> Tries<'_, C> {
             // The record has changed, and the next try will read it.
             _ => Found::Nothing,
         };
-        session.abort().await;
+        session.roll_back_or_close().await;
         Ok(Claimed::Lost(found))
     }
 }

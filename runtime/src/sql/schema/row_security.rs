@@ -34,7 +34,7 @@ impl<C: Connection> Schema<'_, C> {
             session.queue(Command::MustMatch(statement.of(&claim, &[])));
         }
         let tried = session.flush().await;
-        session.abort().await;
+        session.roll_back_or_close().await;
         match tried {
             Ok(_) => Ok(None),
             Err(error) if error.kind == DbErrorKind::Unavailable => Err(error),

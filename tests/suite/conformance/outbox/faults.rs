@@ -81,14 +81,14 @@ async fn each_committed_call_has_one_effect(fx: Fixture) {
     };
     run(&fx, &receiver, calls() / 10, (calls() / 200).max(8), script).await;
 
-    let (sent, received) = (fx.db().effects().await, receiver.effects().await);
+    let (sent, effects) = (fx.db().effects().await, receiver.effects().await);
     println!(
         "{} calls committed, and the receiver's handler ran {} times",
         sent.len(),
         receiver.fx.points.runs()
     );
     assert!(sent.len() >= calls() && !sent.iter().any(|label| label.starts_with("undone")));
-    assert!(sent == received, "{} were sent, and {} had an effect", sent.len(), received.len());
+    assert!(sent == effects, "{} were sent, and {} had an effect", sent.len(), effects.len());
 }
 
 async fn ordered_calls_arrive_in_commit_order(fx: Fixture) {

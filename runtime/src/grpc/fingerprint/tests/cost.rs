@@ -1,4 +1,4 @@
-//! No request that tonic accepts by default costs much more, byte for byte, than a small one.
+//! A large request costs not much more, byte for byte, than a small one.
 
 use std::time::Instant;
 
@@ -6,7 +6,8 @@ use prost::encoding::encode_varint;
 
 use super::{Malformed, RULES, SCHEMA, delimited, sorted, under, varint};
 
-const LARGEST: usize = 4 << 20;
+/// tonic's limit by default. A debug build, which is ten times as slow, takes a quarter of it.
+const LARGEST: usize = if cfg!(debug_assertions) { 1 << 20 } else { 4 << 20 };
 
 /// Times one large request against 64 small ones, so that a busy machine slows both alike. A
 /// quadratic cost would give a ratio of 64.

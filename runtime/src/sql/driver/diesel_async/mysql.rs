@@ -6,10 +6,11 @@ use diesel_async::SimpleAsyncConnection;
 
 use super::query::send;
 use crate::base::{BoxError, DbError, DbErrorKind, DbResult};
+use crate::sql::command::Output;
 use crate::sql::dialect::mysql;
 use crate::sql::{
     ANSWER_LIMIT, BatchOutput, Cancel, CancelToken, Capabilities, Column, Command, Connection, Depth,
-    Dialect, Driver, Output, Statement, Value, within,
+    Dialect, Driver, Statement, Value, within,
 };
 
 static ECHO: LazyLock<Arc<Statement>> =

@@ -17,11 +17,12 @@ use tokio::{task::unconstrained, time::timeout};
 
 use super::query::send;
 use crate::base::{DbError, DbErrorKind, DbResult};
+use crate::sql::command::Output;
 use crate::sql::dialect::postgres;
 use crate::sql::dialect::postgres::script;
 use crate::sql::{
     ANSWER_LIMIT, BatchOutput, Cancel, CancelToken, Capabilities, Command, Connection, Depth, Dialect,
-    Driver, Output, Purpose, Statement, within,
+    Driver, Purpose, Statement, within,
 };
 
 impl Connection for AsyncPgConnection {}
@@ -110,8 +111,9 @@ async fn pipelined(
         }
         Ok(batch)
     };
-    collect()
-        .map_err(|error| commands.last().into_iter().fold(error, |error, last| last.was_sent_before(error)))
+    collect().map_err(|error| {
+        commands.last().into_iter().fold(error, |error, last| last.was_pipelined_behind(error))
+    })
 }
 
 fn failed(error: diesel::result::Error, command: &Command) -> DbError {

@@ -12,7 +12,8 @@ use diesel::sql_types::{BigInt, Binary, Nullable, Text, Untyped};
 use diesel_async::AsyncConnectionCore;
 use futures_util::TryStreamExt;
 
-use crate::sql::{Column, Output, Query, Row, Value};
+use crate::sql::command::Output;
+use crate::sql::{Column, Query, Row, Value};
 
 /// diesel prepares such a query once for each connection, and finds it again by its text.
 impl QueryId for Query {

@@ -15,10 +15,10 @@ use diesel_async::sync_connection_wrapper::SyncConnectionWrapper;
 
 use super::query::decode;
 use crate::base::{DbErrorKind, DbResult};
+use crate::sql::command::Output;
 use crate::sql::dialect::sqlite;
 use crate::sql::{
-    BatchOutput, Cancel, CancelToken, Capabilities, Command, Connection, Depth, Dialect, Driver, Output,
-    Purpose,
+    BatchOutput, Cancel, CancelToken, Capabilities, Command, Connection, Depth, Dialect, Driver, Purpose,
 };
 
 /// How many of SQLite's instructions run between two looks at the cancel token.

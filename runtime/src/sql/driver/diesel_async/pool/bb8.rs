@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{PING_LIMIT, SlowConnect, Try, Wakeup, close_after_silence};
 use crate::base::{BoxError, DbErrorKind, Error, Throttle, lock};
-use crate::exec::{in_background, poll_once};
+use crate::exec::{deadline::poll_once, in_background};
 use crate::sql::{Borrowed, Connection, Depth, Driver, IntoAdapter, Pool, PoolAdapter, Pooled};
 
 /// How long a call waits for the pool to connect, before we do.

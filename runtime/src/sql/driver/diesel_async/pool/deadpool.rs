@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::{PING_LIMIT, SlowConnect, Try, Wakeup, close_after_silence};
 use crate::base::{BoxError, DbErrorKind, Error};
-use crate::exec::poll_once;
+use crate::exec::deadline::poll_once;
 use crate::sql::{Borrowed, Connection, Driver, IntoAdapter, Pool, PoolAdapter, Pooled};
 
 type Get<C> = BoxFuture<'static, Result<Borrowed<C>, dp::PoolError>>;
