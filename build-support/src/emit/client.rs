@@ -10,7 +10,7 @@ pub(super) fn module(
     tonic: &Tonic,
     prost: &prost_build::Service,
     names: &Names,
-    relay: Option<TokenStream>,
+    relay: Option<&TokenStream>,
 ) -> String {
     let mut code = generate(tonic.clone().build_server(false), prost.clone());
     let end = code.rfind('}').expect("tonic generates the client in a module");

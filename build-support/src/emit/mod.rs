@@ -80,7 +80,7 @@ impl ServiceGenerator for Generator {
         }
         if probe.client.is_some() {
             let relay = self.extras.outbox_calls.then(|| calls::relay_client(&names, &prost, probe));
-            buf.push_str(&client::module(&self.tonic, &prost, &names, relay));
+            buf.push_str(&client::module(&self.tonic, &prost, &names, relay.as_ref()));
         }
         if let Some(style) = &probe.server {
             buf.push_str(&server::modules(&self.tonic, &prost, &names, style));
