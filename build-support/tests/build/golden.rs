@@ -52,5 +52,7 @@ fn outbox_calls_has_a_function_for_each_method_that_is_safe_to_repeat() {
     let functions: Vec<_> =
         module.split("pub fn ").skip(1).map(|rest| rest.split_once('(').unwrap().0).collect();
     assert_eq!(functions, ["keyed", "harmless", "overlaid"]);
-    assert!(code.contains(r#"const PATH: &'static str = "/S/";"#));
+    // Whatever tonic makes of `emit_package`, the relay must call the path that its client does.
+    let (path, _) = code.split_once("const PATH: &'static str = \"").unwrap().1.split_once('"').unwrap();
+    assert!(code.contains(&format!("from_static(\"{path}Keyed\")")), "{path}");
 }
