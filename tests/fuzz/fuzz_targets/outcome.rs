@@ -52,10 +52,7 @@ fuzz_target!(|bytes: &[u8]| {
         (Some(_), Err(error)) => panic!("replayed what is not an envelope: {error}"),
         (Some(Outcome::NotStored), Ok(stored)) => assert!(stored.not_stored),
         (Some(Outcome::Reply(reply)), Ok(stored)) => {
-            assert_eq!(
-                (0, false, reply.body.to_vec()),
-                (stored.code, stored.not_stored, stored.body)
-            );
+            assert_eq!((0, false, reply.body.to_vec()), (stored.code, stored.not_stored, stored.body));
             assert_holds(&MetadataMap::from_headers(reply.headers), &stored.metadata);
         }
         (Some(Outcome::Error(status)), Ok(stored)) => {
