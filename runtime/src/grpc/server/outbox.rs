@@ -58,7 +58,7 @@ mod imp {
         handler(request)
     }
 
-    pub fn job_permit(_: &Call, _: &Deadline) -> Ready<Result<(), Refusal>> {
-        ready(Ok(()))
+    pub fn job_permit(_: &Call, _: &Deadline) -> Ready<Result<Option<()>, Refusal>> {
+        ready(Ok(None))
     }
 }
