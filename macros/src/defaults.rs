@@ -10,6 +10,9 @@ pub const TTL: Duration = Duration::from_secs(24 * 60 * 60);
 pub const BEST_EFFORT_TTL: Duration = Duration::from_secs(10 * 60);
 pub const LEASE: Duration = Duration::from_secs(30);
 
+pub const RESUME_AFTER: Duration = Duration::from_secs(60);
+pub const MAX_RECOVERY_ATTEMPTS: u32 = 20;
+
 pub const RATE_LIMIT_PER: Duration = Duration::from_secs(1);
 
 pub const CONSECUTIVE_FAILURES: u32 = 5;
