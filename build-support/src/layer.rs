@@ -83,7 +83,7 @@ impl Layer {
                 first.get_or_insert_with(|| place.clone());
                 layer.0.insert(name, (value, place));
             }
-            // To mention a limit, a breaker or a retry policy is to switch it on.
+            // To mention a limit, a breaker, a retry policy or recovery is to switch it on.
             if message.descriptor().get_field_by_name("enabled").is_some() {
                 let on = (Value::Flag(true), first.unwrap_or_else(|| place(&numbers)));
                 layer.0.entry(prefix + "enabled").or_insert(on);

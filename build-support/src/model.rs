@@ -23,6 +23,13 @@ pub(crate) struct Service {
     pub types: Vec<MessageType>,
 }
 
+impl Service {
+    /// Whether any of its methods has `recovery`.
+    pub fn recovers(&self) -> bool {
+        self.methods.iter().any(Method::recovers)
+    }
+}
+
 pub(crate) struct Method {
     /// As the proto spells it, without the service.
     pub name: String,
@@ -50,6 +57,10 @@ impl Method {
 
     pub fn mode(&self) -> Option<Mode> {
         self.dedup.as_ref().map(|dedup| dedup.mode)
+    }
+
+    pub fn recovers(&self) -> bool {
+        self.dedup.as_ref().is_some_and(|dedup| dedup.recovery.is_some())
     }
 }
 
@@ -90,6 +101,13 @@ pub(crate) struct Dedup {
     pub fingerprint: bool,
     pub record_errors: bool,
     pub max_response_bytes: Option<u64>,
+    /// Only in reserve mode, and only with `require_key`.
+    pub recovery: Option<Recovery>,
+}
+
+pub(crate) struct Recovery {
+    pub after: Option<Duration>,
+    pub max_attempts: Option<u32>,
 }
 
 /// The fields of a message that are maps or excluded from its fingerprint, or lead to one, by number.

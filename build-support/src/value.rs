@@ -8,8 +8,10 @@ use crate::model::Choice;
 
 const SHORTEST: Duration = Duration::from_millis(1);
 const SHORTEST_LEASE: Duration = Duration::from_millis(100);
+const SHORTEST_RESUME_AFTER: Duration = Duration::from_millis(100);
 /// Ten years as `humantime` counts them.
 const LONGEST: Duration = Duration::from_secs(315_576_000);
+const MOST_RECOVERY_ATTEMPTS: u32 = 1_000_000;
 
 pub(crate) enum Value {
     Flag(bool),
@@ -39,6 +41,9 @@ impl Value {
             }
             (&Raw::Bool(flag), _) => Ok(Self::Flag(flag)),
             (Raw::U32(0), _) => Err(("is 0".into(), "make it at least 1".into())),
+            (&Raw::U32(count), _) if name == "recovery.max_attempts" && count > MOST_RECOVERY_ATTEMPTS => {
+                Err((format!("is {count}"), format!("make it at most {MOST_RECOVERY_ATTEMPTS}")))
+            }
             (&Raw::U32(count), _) => Ok(Self::Count(count)),
             (&Raw::U64(bytes), _) => Ok(Self::Bytes(bytes)),
             (&Raw::F64(value), _) => number(name, value).map(Self::Number),
@@ -89,7 +94,11 @@ fn choice(choices: &EnumDescriptor, number: i32) -> Result<Value, Mistake> {
 
 fn duration(name: &str, text: &str) -> Result<Duration, Mistake> {
     let mistake = |what: &str, fix: &str| Err((format!("is {text:?}, {what}"), fix.to_owned()));
-    let shortest = if name == "dedup.lease" { SHORTEST_LEASE } else { SHORTEST };
+    let shortest = match name {
+        "dedup.lease" => SHORTEST_LEASE,
+        "recovery.after" => SHORTEST_RESUME_AFTER,
+        _ => SHORTEST,
+    };
     let at_least = format!("make it at least \"{}\"", humantime::format_duration(shortest));
     // To `humantime`, "5M" is five months.
     if text.contains('M') {

@@ -11,19 +11,15 @@ use crate::resolve::Setting;
 
 impl Check<'_> {
     pub fn dedup(&mut self, shapes: &mut Shapes) -> Option<Dedup> {
-        if !self.is_idempotent() {
-            return None;
-        }
         let policy = self.policy;
-        let mode = match policy.choice("mode").as_ref().map(|Choice(mode)| &**mode) {
-            Some("RESERVE") => Mode::Reserve,
-            Some("BEST_EFFORT") => Mode::BestEffort,
-            _ => Mode::Transactional,
-        };
+        let mode = self.is_idempotent().then(|| self.mode());
+        let recovery = self.recovery(mode);
+        let mode = mode?;
         self.rule_out_by_mode(mode);
 
         let request = self.method.input();
-        let key = self.key_field();
+        let require_key = recovery.is_some() || policy.flag("dedup.require_key") == Some(true);
+        let key = self.key_field(require_key);
         let fingerprint = policy.flag("dedup.fingerprint").unwrap_or(true);
         let mut excluded = self.ignored_fields(fingerprint);
         self.warn_of_hidden_choice(&excluded);
@@ -40,14 +36,23 @@ impl Check<'_> {
             }),
             key_field: key.map(|path| path.iter().map(FieldDescriptor::number).collect()),
             validate_only: validate_only.map(|field| field.number()),
-            require_key: policy.flag("dedup.require_key").unwrap_or(false),
+            require_key,
             ttl: policy.duration("dedup.ttl"),
             lease: policy.duration("dedup.lease").filter(|_| mode == Mode::Reserve),
             in_flight: policy.choice("dedup.in_flight").filter(|_| mode != Mode::Transactional),
             fingerprint,
             record_errors: policy.flag("dedup.record_errors").unwrap_or(false),
             max_response_bytes: policy.bytes("dedup.max_response_bytes").filter(|&cap| cap > 0),
+            recovery,
         })
+    }
+
+    fn mode(&self) -> Mode {
+        match self.policy.choice("mode").as_ref().map(|Choice(mode)| &**mode) {
+            Some("RESERVE") => Mode::Reserve,
+            Some("BEST_EFFORT") => Mode::BestEffort,
+            _ => Mode::Transactional,
+        }
     }
 
     fn is_idempotent(&mut self) -> bool {

@@ -48,7 +48,7 @@ impl Inherited {
                 Diagnostic::at(&place, format!("`{name}` has no effect on any method, such as {why}"));
             // A default for idempotent methods may come before the first of them. A limit, breaker
             // or retry policy at odds with itself is nonsense, as it is to the runtime's builders.
-            if matches!(name.split('.').next(), Some("mode" | "isolation" | "dedup")) {
+            if name == "recovery" || matches!(name.split('.').next(), Some("mode" | "isolation" | "dedup")) {
                 diagnostics.warn(diagnostic.fix(fix));
             } else {
                 diagnostics.push(diagnostic.fix(fix));

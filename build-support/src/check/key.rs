@@ -10,7 +10,7 @@ use super::{Check, path};
 const DEFAULT_KEY_FIELD: &str = "request_id";
 
 impl Check<'_> {
-    pub(super) fn key_field(&mut self) -> Option<Vec<FieldDescriptor>> {
+    pub(super) fn key_field(&mut self, require_key: bool) -> Option<Vec<FieldDescriptor>> {
         let request = self.method.input();
         if let Some(setting) = self.policy.get("dedup.key_field") {
             let text = setting.texts().next()?;
@@ -20,7 +20,7 @@ impl Check<'_> {
             }
         }
         // Where a key is required, a call whose key is not found is refused, which is loud enough.
-        if self.policy.flag("dedup.require_key") != Some(true) {
+        if !require_key {
             self.warn_of_a_missed_key(&request);
         }
         request.get_field_by_name(DEFAULT_KEY_FIELD)?;

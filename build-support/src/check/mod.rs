@@ -7,6 +7,7 @@ mod dedup;
 mod inherited;
 mod key;
 mod path;
+mod recovery;
 mod resilience;
 mod shape;
 mod types;

@@ -28,7 +28,7 @@ pub(super) fn items(names: &Names, style: &ServerStyle) -> TokenStream {
         " The handlers of `{}`. Implement it under `#[onceward::service]`, and serve",
         names.model.name
     );
-    let usage = format!(" `{service}Server::new(runtime.wrap(handlers))`.");
+    let usage = format!(" `{}`.", names.how_to_serve());
     let transactional = |rpc: &Rpc| rpc.model.mode() == Some(Mode::Transactional);
     let shared_connection = names.rpcs.iter().any(transactional).then(|| {
         quote! {

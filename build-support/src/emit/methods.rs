@@ -74,12 +74,16 @@ fn dedup(dedup: &Dedup, types: &[MessageType]) -> TokenStream {
     });
     let isolation = dedup.isolation.as_ref().map(variant);
     let in_flight = dedup.in_flight.as_ref().map(variant);
+    let recovery = dedup.recovery.as_ref();
     Chain(quote!(__::DedupSpec::new(__::Mode::#mode, #shape)))
         .set("request_type", Some(integer(request_type as u64)))
         .set("isolation", isolation.map(|it| quote!(__::Isolation::#it)))
         .set("key_field", key_field)
         .set("validate_only", dedup.validate_only.map(integer))
         .flag("require_key", dedup.require_key)
+        .flag("recovery", recovery.is_some())
+        .set("resume_after", recovery.and_then(|it| it.after).map(duration))
+        .set("max_attempts", recovery.and_then(|it| it.max_attempts).map(integer))
         .set("ttl", dedup.ttl.map(duration))
         .set("lease", dedup.lease.map(duration))
         .set("in_flight", in_flight.map(|it| quote!(__::InFlight::#it)))

@@ -7,7 +7,7 @@
 //! | `ledger_methods` | a constant for each rpc, and the table of policies behind them |
 //! | `ledger_calls` | under `outbox_calls`, a function for each rpc that the outbox may send |
 //! | `ledger_client` | tonic's client, and the retrying client around it |
-//! | `ledger_server` | the handler trait, and the glue from tonic's trait to it |
+//! | `ledger_server` | the handler trait, the glue from tonic's trait to it, and `recover` if a method has `recovery` |
 //! | `__ledger_server` | tonic's server, hidden so that nobody implements its trait unguarded |
 
 mod calls;

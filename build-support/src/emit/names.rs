@@ -71,6 +71,16 @@ impl<'a> Names<'a> {
         self.module(if self.model.calls_module_taken { "calls_" } else { "calls" })
     }
 
+    /// The expression that makes a server of a user's `handlers`, for docs and compile errors.
+    pub fn how_to_serve(&self) -> String {
+        let (service, module) = (&self.service, self.module("server"));
+        if self.model.recovers() {
+            format!("{service}Server::new({module}::recover(runtime.wrap(handlers)).await?)")
+        } else {
+            format!("{service}Server::new(runtime.wrap(handlers))")
+        }
+    }
+
     /// The path of an rpc's constant, from a sibling module.
     pub fn method(&self, rpc: &Rpc) -> TokenStream {
         let (module, constant) = (self.methods_module(), &rpc.constant);

@@ -2,6 +2,9 @@
 //!
 //! tonic's own server goes in a hidden module. There an idempotent method takes and gives raw bytes,
 //! which the runtime fingerprints and replays.
+//!
+//! If a method has `recovery`, tonic's trait is implemented for what the module's `recover` returns
+//! instead. So the service cannot take calls that nothing would resume.
 
 use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote};
@@ -23,6 +26,19 @@ pub(super) fn modules(
     let handlers = handlers::items(names, style);
     let (markers, bounds) = connection_checks(names);
     let methods = names.rpcs.iter().map(|rpc| method(names, rpc, style));
+    let (require_feature, recover, connection, self_type) = if names.model.recovers() {
+        // The server's type is only a marker, so that one service's `recover` cannot stand for another's.
+        let recovering = quote!(::onceward::Recovering<T, C, self::#server<()>>);
+        let recover = recover(names, style, &recovering, &bounds);
+        (
+            quote!(::onceward::__private::require_recovery!();),
+            recover,
+            quote!(::onceward::Connection),
+            recovering,
+        )
+    } else {
+        (quote!(), quote!(), quote!(::core::marker::Send + 'static), quote!(::onceward::Wrapped<T, C>))
+    };
     let public = quote! {
         /// Generated server implementations.
         #(#attributes)*
@@ -31,11 +47,13 @@ pub(super) fn modules(
             use ::onceward::__private as __;
             pub use super::#hidden::{#server, SERVICE_NAME};
 
+            #require_feature
             #handlers
+            #recover
             #(#markers)*
 
             #[__::async_trait]
-            impl<T: self::#service, C: ::core::marker::Send + 'static> super::#hidden::#service for ::onceward::Wrapped<T, C>
+            impl<T: self::#service, C: #connection> super::#hidden::#service for #self_type
             where
                 #(#bounds,)*
             {
@@ -44,6 +62,43 @@ pub(super) fn modules(
         }
     };
     public.to_string() + &hidden_module(tonic, prost, names, &hidden)
+}
+
+/// The function that starts recovery. It hands the runtime the same handlers that callers reach.
+fn recover(
+    names: &Names,
+    style: &ServerStyle,
+    recovering: &TokenStream,
+    bounds: &[TokenStream],
+) -> TokenStream {
+    let service = &names.service;
+    let rpcs = names.rpcs.iter().filter(|rpc| rpc.model.recovers());
+    let list: Vec<_> = rpcs.clone().map(|rpc| format!("`{}`", rpc.model.name)).collect();
+    let summary =
+        format!(" Starts resuming the calls of {} that were left without an outcome.", list.join(", "));
+    let usage = format!(" `{}`.", names.how_to_serve());
+    let methods = rpcs.map(|rpc| {
+        let (method, handler) = (names.method(rpc), handler(rpc, style));
+        quote!(.method(#method, #handler))
+    });
+    quote! {
+        #[doc = #summary]
+        ///
+        /// The server takes only what this returns, so serve
+        #[doc = #usage]
+        ///
+        /// # Errors
+        ///
+        /// Recovery cannot start, as when the records of such a method would not be in the runtime's database.
+        pub async fn recover<T: self::#service, C: ::onceward::Connection>(
+            wrapped: ::onceward::Wrapped<T, C>,
+        ) -> ::core::result::Result<#recovering, ::onceward::StoreError>
+        where
+            #(#bounds,)*
+        {
+            __::Recover::new(wrapped) #(#methods)* .start().await
+        }
+    }
 }
 
 pub(super) fn plain(tonic: &Tonic, prost: &prost_build::Service, names: &Names) -> String {
@@ -59,14 +114,16 @@ fn hidden_module(tonic: &Tonic, prost: &prost_build::Service, names: &Names, mod
             method.output_type.clone_from(&method.input_type);
         }
     }
-    let (service, name) = (&names.service, &names.model.name);
-    let message = format!(
-        "`{{Self}}` cannot serve `{name}` ({}) without the runtime that enforces its policy",
-        escape(&names.model.written_at)
-    );
-    let note = format!("serve `{service}Server::new(runtime.wrap(handlers))`");
+    let (lacking, label) = if names.model.recovers() {
+        ("starting recovery for its methods", "not from this service's `recover`")
+    } else {
+        ("the runtime that enforces its policy", "not wrapped")
+    };
+    let (name, written_at) = (&names.model.name, escape(&names.model.written_at));
+    let message = format!("`{{Self}}` cannot serve `{name}` ({written_at}) without {lacking}");
+    let note = format!("serve `{}`", names.how_to_serve());
     let unwrapped = quote! {
-        #[diagnostic::on_unimplemented(message = #message, label = "not wrapped", note = #note)]
+        #[diagnostic::on_unimplemented(message = #message, label = #label, note = #note)]
     };
     let tonic = tonic
         .clone()
@@ -115,30 +172,49 @@ fn escape(text: &str) -> String {
     text.replace('{', "{{").replace('}', "}}")
 }
 
-fn method(names: &Names, rpc: &Rpc, style: &ServerStyle) -> TokenStream {
-    let (function, method) = (&rpc.function, names.method(rpc));
+/// The closure through which the runtime calls an rpc's handler. It captures nothing, since the runtime
+/// takes it as a function pointer.
+fn handler(rpc: &Rpc, style: &ServerStyle) -> TokenStream {
+    let function = &rpc.function;
     let handlers = if style.arc_self { quote!(__::Arc::clone(handlers)) } else { quote!(handlers) };
-    let Some(mode) = rpc.model.mode() else {
-        return typed_method(rpc, &method, &handlers);
+    let extra = match rpc.model.mode() {
+        Some(Mode::Transactional) => quote!(tx),
+        Some(Mode::Reserve) => quote!(reservation),
+        Some(Mode::BestEffort) | None => quote!(),
     };
-    let (serve, extra) = match mode {
-        Mode::Transactional => (quote!(transactional), quote!(tx)),
-        Mode::Reserve => (quote!(reserve), quote!(reservation)),
-        Mode::BestEffort => (quote!(best_effort), quote!()),
+    quote! {
+        |handlers, request, #extra| {
+            __::boxed(T::#function(#handlers, request, #extra))
+        }
+    }
+}
+
+fn method(names: &Names, rpc: &Rpc, style: &ServerStyle) -> TokenStream {
+    let (function, method, handler) = (&rpc.function, names.method(rpc), handler(rpc, style));
+    // Beside a method with `recovery`, `self` is a `Recovering`, and the others take the `Wrapped` in it.
+    let receiver = if names.model.recovers() && !rpc.model.recovers() {
+        quote!(__::wrapped(self))
+    } else {
+        quote!(self)
+    };
+    let arguments = quote!(#receiver, #method, request, #handler);
+    let serve = match rpc.model.mode() {
+        None => return typed_method(rpc, &arguments),
+        Some(Mode::Transactional) => quote!(transactional),
+        Some(Mode::Reserve) if rpc.model.recovers() => quote!(recoverable),
+        Some(Mode::Reserve) => quote!(reserve),
+        Some(Mode::BestEffort) => quote!(best_effort),
     };
     quote! {
         async fn #function(&self, request: ::tonic::Request<__::Wire>)
             -> ::core::result::Result<::tonic::Response<__::Wire>, ::tonic::Status>
         {
-            __::#serve(self, #method, request, |handlers, request, #extra| {
-                __::boxed(T::#function(#handlers, request, #extra))
-            })
-            .await
+            __::#serve(#arguments).await
         }
     }
 }
 
-fn typed_method(rpc: &Rpc, method: &TokenStream, handlers: &TokenStream) -> TokenStream {
+fn typed_method(rpc: &Rpc, arguments: &TokenStream) -> TokenStream {
     let Rpc { function, response, .. } = rpc;
     let incoming = rpc.incoming();
     let serve = match (rpc.prost.client_streaming, rpc.prost.server_streaming) {
@@ -158,10 +234,7 @@ fn typed_method(rpc: &Rpc, method: &TokenStream, handlers: &TokenStream) -> Toke
         async fn #function(&self, request: ::tonic::Request<#incoming>)
             -> ::core::result::Result<::tonic::Response<#reply>, ::tonic::Status>
         {
-            __::#serve(self, #method, request, |handlers, request| {
-                __::boxed(T::#function(#handlers, request))
-            })
-            .await
+            __::#serve(#arguments).await
         }
     }
 }

@@ -142,6 +142,50 @@ fn limits_breakers_and_retries() {
 }
 
 #[test]
+fn recovery() {
+    let misplaced = method_refusals(
+        UNARY,
+        &[
+            "recovery = {}",
+            "idempotent = true; recovery.enabled = true",
+            r#"idempotent = true; mode = MODE_BEST_EFFORT; recovery = { after: "5s" max_attempts: 3 }"#,
+            "idempotent = true; mode = MODE_UNSPECIFIED; recovery = {}",
+        ],
+    );
+    let stream = method_refusals("(Req) returns (stream Req)", &["recovery = {}"]);
+    let reserve = [
+        "recovery = {}; dedup.require_key = false",
+        "recovery.enabled = false; recovery.max_attempts = 3",
+        r#"recovery.after = "99ms""#,
+        r#"recovery.after = "soon""#,
+        "recovery.max_attempts = 0",
+        "recovery.max_attempts = 1000001",
+        r#"recovery = {}; dedup.ttl = "3m""#,
+        r#"recovery = {}; dedup.lease = "12h""#,
+        r#"recovery.after = "12h""#,
+        r#"recovery.after = "1s"; dedup.lease = "1s"; dedup.ttl = "4s""#,
+        r#"recovery.after = "1"; dedup.ttl = "2m""#,
+    ]
+    .map(|options| format!("idempotent = true; mode = MODE_RESERVE; {options}"));
+    let reserve = method_refusals(UNARY, &reserve.each_ref().map(String::as_str));
+    let inherited = refusals(
+        [
+            ("recovery {}", "@m.dedup.require_key = false;"),
+            ("recovery {}", r#"@m.dedup.ttl = "1m";"#),
+            (r#"dedup { ttl: "1m" }"#, "@m.recovery = {};"),
+            (r#"recovery {} dedup { ttl: "1m" }"#, ""),
+            ("recovery { enabled: false max_attempts: 3 }", ""),
+        ]
+        .map(|(service, method)| {
+            format!(
+                "@s = {{ idempotent: true mode: MODE_RESERVE {service} }};\nrpc A{UNARY} {{ {method} }}\nrpc B{UNARY};"
+            )
+        }),
+    );
+    pin!(misplaced + &stream + &reserve + &inherited);
+}
+
+#[test]
 fn service_options() {
     let methods = "\nrpc A(Req) returns (Req);\nrpc B(Bare) returns (Req);";
     let cases = [

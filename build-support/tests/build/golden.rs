@@ -4,8 +4,11 @@ use crate::project::{Project, SHOP};
 
 /// The lines from the one that starts with `first` up to the one that starts with `next`.
 fn section(first: &str, next: &str) -> String {
-    let output = Project::new(SHOP).build().unwrap();
-    let lines = output["shop.v1.rs"].lines().skip_while(|line| !line.trim_start().starts_with(first));
+    section_of(&Project::new(SHOP).build().unwrap()["shop.v1.rs"], first, next)
+}
+
+fn section_of(code: &str, first: &str, next: &str) -> String {
+    let lines = code.lines().skip_while(|line| !line.trim_start().starts_with(first));
     lines.take_while(|line| !line.trim_start().starts_with(next)).collect::<Vec<_>>().join("\n")
 }
 
@@ -22,6 +25,42 @@ fn retrying_client() {
 #[test]
 fn handler_trait_and_glue() {
     insta::assert_snapshot!(section("/// Generated server", "pub mod __orders_server"));
+}
+
+/// Two methods with `recovery`, beside a reserve method and a plain one without.
+const RECOVERING: &str = r#"option (onceward.v1.service) = { idempotent: true mode: MODE_RESERVE };
+rpc Pay(Req) returns (Req) { option (onceward.v1.method).recovery = { after: "5s" max_attempts: 3 }; }
+rpc Recover(Req) returns (Req) { option (onceward.v1.method).recovery = {}; }
+rpc Hold(Req) returns (Req);
+rpc Get(Req) returns (Req) { option idempotency_level = NO_SIDE_EFFECTS; }"#;
+
+#[test]
+fn a_server_with_recovery() {
+    let output = Project::service(RECOVERING).build().unwrap();
+    insta::assert_snapshot!(section_of(&output["t.rs"], "/// Generated server", "pub mod __s_server"));
+}
+
+#[test]
+fn the_error_for_a_forgotten_recover_names_the_fix() {
+    let output = Project::service(RECOVERING).build().unwrap();
+    let (_, hidden) = output["t.rs"].split_once("pub mod __s_server").unwrap();
+    insta::assert_snapshot!(section_of(hidden, "#[diagnostic::on_unimplemented", ")]"));
+}
+
+#[test]
+fn only_the_server_needs_the_recovery_feature() {
+    let project = Project::service(RECOVERING);
+    let checks = |builder| project.build_with(builder).unwrap()["t.rs"].matches("require_recovery!").count();
+    assert_eq!(checks(project.builder().plain_servers().outbox_calls()), 1);
+    assert_eq!(checks(project.builder().tonic(project.tonic().build_server(false))), 0);
+}
+
+#[test]
+fn recovery_that_is_switched_off_leaves_no_trace() {
+    let project = Project::new(SHOP);
+    let off = project.builder().policy("shop.v1.Orders", "recovery {}");
+    let off = off.policy("shop.v1.Orders.Pay", "recovery { enabled: false }");
+    assert_eq!(project.build_with(off).unwrap(), project.build().unwrap());
 }
 
 #[test]

@@ -66,6 +66,63 @@ fn an_overlay_can_undo_a_methods_own_options() {
     assert_eq!(merged([Some("idempotent: false"), Some(method), None, None]), "");
 }
 
+const RESERVE: &str = "idempotent: true mode: MODE_RESERVE";
+
+/// The setters after the key's, for a reserve method with these options over its service's.
+fn reserve_over(method: &str, service: &str) -> String {
+    let policy = over(method, &format!("{RESERVE} {service}"));
+    policy.split_once("key_field(&[1])").unwrap().1.strip_suffix(')').unwrap().to_owned()
+}
+
+#[test]
+fn recovery_is_on_once_mentioned_and_requires_a_key() {
+    const ON: &str = ".require_key().recovery()";
+    assert_eq!(reserve_over("recovery {}", ""), ON);
+    assert_eq!(reserve_over("", "recovery {}"), ON);
+    assert_eq!(reserve_over("recovery {}", "recovery { enabled: false }"), ON);
+    assert_eq!(reserve_over("recovery {}", "dedup { require_key: false }"), ON);
+    assert_eq!(reserve_over("dedup { require_key: true }", "recovery {}"), ON);
+
+    assert_eq!(reserve_over("recovery { enabled: false }", r#"recovery { after: "5s" }"#), "");
+    assert_eq!(reserve_over("recovery { enabled: false } dedup { require_key: false }", "recovery {}"), "");
+}
+
+#[test]
+fn recovery_merges_field_by_field_up_to_its_limits() {
+    assert_eq!(
+        reserve_over(r#"recovery { after: "100ms" }"#, r#"recovery { after: "9s" max_attempts: 1000000 }"#),
+        ".require_key().recovery().resume_after(0,100000000).max_attempts(1000000)"
+    );
+    assert_eq!(
+        reserve_over("recovery { max_attempts: 1 }", r#"dedup { ttl: "3m 1ms" }"#),
+        ".require_key().recovery().max_attempts(1).ttl(180,1000000)"
+    );
+}
+
+#[test]
+fn a_services_recovery_passes_over_methods_that_do_not_reserve() {
+    let project = Project::service(&format!(
+        "option (onceward.v1.service).recovery = {{}};
+         rpc Reserve(Req) returns (Req) {{ option (onceward.v1.method) = {{ {RESERVE} }}; }}
+         rpc Transactional(Req) returns (Req) {{ option (onceward.v1.method).idempotent = true; }}
+         rpc Plain(Req) returns (Req) {{ option (onceward.v1.method).recovery.enabled = false; }}
+         rpc Stream(Req) returns (stream Req);"
+    ));
+    let policies = policies(&project.build_with(project.builder().deny_warnings()).unwrap());
+    let having = |setter| policies.iter().map(|policy| policy.contains(setter)).collect::<Vec<_>>();
+    assert_eq!(having("recovery"), [true, false, false, false]);
+    assert_eq!(having("require_key"), [true, false, false, false]);
+}
+
+#[test]
+fn an_overlay_can_switch_recovery_on_or_undo_it() {
+    assert!(merged([Some("recovery {}"), Some(RESERVE), None, None]).contains("recovery()"));
+    let method = format!("{RESERVE} recovery {{ max_attempts: 3 }}");
+    for overlay in ["recovery { enabled: false }", "mode: MODE_TRANSACTIONAL", "idempotent: false"] {
+        assert!(!merged([Some(overlay), Some(&method), None, None]).contains("recovery"), "{overlay}");
+    }
+}
+
 #[test]
 fn lists_replace() {
     assert_eq!(

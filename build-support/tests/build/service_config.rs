@@ -21,6 +21,7 @@ fn only_safe_calls_are_retried() {
         |reply, level| format!("rpc M(Req) returns ({reply}) {{ option idempotency_level = {level}; }}");
     for (rpc, policy, retried) in [
         (UNARY, KEYED, true),
+        (UNARY, "idempotent: true mode: MODE_RESERVE recovery {}", true),
         (&level("Req", "NO_SIDE_EFFECTS"), "", true),
         (&level("Req", "IDEMPOTENT"), "", true),
         (UNARY, "", false),

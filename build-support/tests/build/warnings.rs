@@ -48,6 +48,20 @@ fn saying_where_the_key_is_ends_the_warning() {
     assert_eq!(warnings("", "", "string idempotency_key = 1;"), None);
 }
 
+#[test]
+fn recovery_requires_a_key_and_so_ends_the_warning() {
+    let fields = "string idempotency_key = 1;";
+    assert_eq!(warnings("", &format!("{RESERVE} recovery {{}}"), fields), None);
+    assert!(warnings("recovery {}", IDEMPOTENT, fields).unwrap().contains("has no field `request_id`"));
+}
+
+#[test]
+fn recovery_on_a_service_with_no_reserve_method() {
+    let fields = "string request_id = 1;";
+    insta::assert_snapshot!(warnings(r#"recovery { after: "5s" }"#, IDEMPOTENT, fields).unwrap());
+    assert_eq!(warnings(r#"recovery { after: "5s" }"#, RESERVE, fields), None);
+}
+
 const DRY_RUN: &str = "string request_id = 1; bool validate_only = 2;";
 
 #[test]
