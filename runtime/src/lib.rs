@@ -24,8 +24,11 @@
 //! | `redis-cluster`, `redis-sentinel` | the same, on Redis Cluster or under Sentinel |
 //! | `metrics` | counters and a histogram, through the `metrics` crate |
 //! | `outbox` | `Outbox`: calls to other services that commit with your writes |
+//! | `recovery` | the `recovery` option, compensations, and `Runtime::admin` for operators. It turns `outbox` on |
 //! | `serde` | `Json`, which makes any serde type the result of a step or of `once` |
 
+#[cfg(feature = "recovery")]
+pub mod admin;
 mod base;
 mod dedup;
 mod exec;
@@ -33,6 +36,8 @@ mod grpc;
 #[cfg(feature = "outbox")]
 mod outbox;
 mod policy;
+#[cfg(feature = "recovery")]
+mod recovery;
 mod runtime;
 mod sql;
 pub mod store;
@@ -52,10 +57,12 @@ pub use self::dedup::{Reservation, Storable};
 pub use self::grpc::client::{CallError, Client, ClientBuilder, ResponseExt, with_key};
 #[cfg(feature = "outbox")]
 pub use self::grpc::outbox::RelayClient;
+#[cfg(feature = "recovery")]
+pub use self::grpc::server::recovering::Recovering;
 pub use self::grpc::server::{Call, RequestExt, Tenant, Wrapped};
 pub use self::grpc::spec::Method;
 #[cfg(feature = "outbox")]
-pub use self::outbox::{Delivery, InvalidId, Outbox, Outgoing, OutgoingId, QueuedCall, RelayOptions, Resend};
+pub use self::outbox::{Delivery, InvalidId, Outbox, Outgoing, OutgoingId, QueuedCall, RelayOptions};
 #[cfg(feature = "redis")]
 pub use self::policy::limit::{Fallback, RedisLimiter};
 pub use self::policy::{

@@ -45,6 +45,32 @@ macro_rules! __require_outbox {
 
 pub use __require_outbox as require_outbox;
 
+#[cfg(feature = "recovery")]
+pub use crate::grpc::server::recovering::{recoverable, wrapped};
+#[cfg(feature = "recovery")]
+pub use crate::runtime::recovery::Recover;
+
+/// The same for the server of a method with `recovery`.
+#[doc(hidden)]
+#[macro_export]
+#[cfg(not(feature = "recovery"))]
+macro_rules! __require_recovery {
+    () => {
+        ::core::compile_error!(
+            "serving a method with the option `recovery` needs onceward's feature `recovery`: turn it on in Cargo.toml"
+        );
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+#[cfg(feature = "recovery")]
+macro_rules! __require_recovery {
+    () => {};
+}
+
+pub use __require_recovery as require_recovery;
+
 /// Gives every handler's future one type, whichever error it returns.
 pub fn boxed<'a, R, E: Into<crate::Error>>(
     handler: impl Future<Output = Result<R, E>> + Send + 'a,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 pub use onceward_test_protos::probe::Action;
-use onceward_test_protos::probe::{Block, Enqueue, Failure, Header, action::Kind};
+use onceward_test_protos::probe::{Block, Enqueue, Failure, Header, OnAttempt, action::Kind};
 use prost::Message;
 use tonic::{Code, Status};
 
@@ -55,17 +55,25 @@ pub fn sleep(duration: Duration) -> Action {
 
 /// Returns `status`, with its details and metadata.
 pub fn fail(status: impl Into<Status>) -> Action {
-    let status = status.into();
+    action(Kind::Fail(failure(&status.into())))
+}
+
+/// Returns `Error::compensate` with `code`, and the message "on purpose".
+pub fn compensate(code: Code) -> Action {
+    action(Kind::Compensate(failure(&Status::new(code, "on purpose"))))
+}
+
+fn failure(status: &Status) -> Failure {
     let metadata = status.metadata().as_ref().iter().map(|(name, value)| Header {
         name: name.to_string(),
         value: value.to_str().expect("metadata travels as ASCII").to_owned(),
     });
-    action(Kind::Fail(Failure {
+    Failure {
         code: status.code().into(),
         message: status.message().to_owned(),
         details: status.details().to_vec(),
         metadata: metadata.collect(),
-    }))
+    }
 }
 
 /// Returns a status with `code`, and the message "on purpose".
@@ -162,6 +170,27 @@ pub fn send_ordered(call: &Call, key: &str) -> Action {
 /// Sends a message to `topic` through the outbox.
 pub fn publish(topic: &str, text: &str) -> Action {
     enqueue(topic, text.into(), None)
+}
+
+/// Adds what `sending` would send, such as a [`publish`], as the step's compensation.
+pub fn undo_with(sending: Action) -> Action {
+    let Some(Kind::Enqueue(enqueue)) = sending.kind else { panic!("a compensation is something to send") };
+    action(Kind::AddCompensation(enqueue))
+}
+
+/// Runs `script` in the reservation's attempt of this number alone.
+pub fn on_attempt(attempt: u32, script: impl Into<Vec<Action>>) -> Action {
+    action(Kind::OnAttempt(OnAttempt { attempt, script: script.into() }))
+}
+
+/// Kills the server's process, which must be a child.
+pub fn abort() -> Action {
+    action(Kind::Abort(true))
+}
+
+/// Adds `attempt` and its number to the notes, and then each entry of the request's metadata as `name: value`.
+pub fn note_call() -> Action {
+    action(Kind::NoteCall(true))
 }
 
 fn enqueue(destination: &str, payload: Vec<u8>, order_key: Option<&str>) -> Action {

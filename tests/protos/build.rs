@@ -29,5 +29,22 @@ fn main() -> Result<(), Box<dyn Error>> {
         .build_client(false)
         .extern_path(".probe.v1.Action", "crate::probe::Action");
     onceward_build::configure().tonic(tonic).compile_protos(&["proto/next/probe.proto"], &["proto"])?;
+
+    // And once more with recovery, so that its methods can also be called on a released server.
+    let recovering = out.join("recovering");
+    fs::create_dir_all(&recovering)?;
+    let tonic = ["Action", "Header", "Command", "Reply"]
+        .into_iter()
+        .fold(tonic_prost_build::configure().out_dir(recovering).build_client(false), |tonic, name| {
+            tonic.extern_path(format!(".probe.v1.{name}"), format!("crate::probe::{name}"))
+        });
+    let prompt = r#"recovery: {after: "100ms" max_attempts: 3}"#;
+    onceward_build::configure()
+        .tonic(tonic)
+        .policy("probe.v1.Local.Steps", prompt)
+        .policy("probe.v1.Local.StepsBrief", prompt)
+        .policy("probe.v1.Local.StepsStrict", r#"recovery: {after: "1h" max_attempts: 3}"#)
+        .policy("probe.v1.Remote.ReserveWaiting", prompt)
+        .compile_protos(&["proto/probe/v1/probe.proto"], &["proto"])?;
     Ok(())
 }

@@ -42,6 +42,24 @@ async fn a_keyed_call_takes_no_extra_round_trips() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn recovery_adds_no_round_trip_to_a_reserve_call() {
+    let db = Database::new(Engine::Postgres).await;
+    let proxy = db.proxy().await;
+    let node = Probe::on(&db).url(db.url_through(&proxy)).pool_size(1).recovery().start().await;
+    node.send(&Call::to(STEPS).key("prepares the statements")).await.unwrap();
+    proxy.delay(Direction::ToClient, Duration::from_millis(5));
+    // Recovery's polls go the same way, so the count is that of a call which met none.
+    let mut counts = Vec::new();
+    for key in 0..60 {
+        let before = proxy.round_trips();
+        node.send(&Call::to(STEPS).key(key.to_string())).await.unwrap();
+        counts.push(proxy.round_trips() - before);
+    }
+    assert_eq!(counts.iter().min(), Some(&(2 * PING + 2)));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn a_retry_to_the_same_process_is_one_query() {
     let db = Database::new(Engine::Postgres).await;
     let proxy = db.proxy().await;

@@ -92,7 +92,7 @@ fn recover(
         /// Recovery cannot start, as when the records of such a method would not be in the runtime's database.
         pub async fn recover<T: self::#service, C: ::onceward::Connection>(
             wrapped: ::onceward::Wrapped<T, C>,
-        ) -> ::core::result::Result<#recovering, ::onceward::StoreError>
+        ) -> ::core::result::Result<#recovering, ::onceward::BuildError>
         where
             #(#bounds,)*
         {

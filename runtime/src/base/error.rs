@@ -4,7 +4,7 @@ use std::{error::Error as _, sync::Arc};
 
 use tonic::{Code, Status};
 
-use super::{Commit, DbError, DbErrorKind, Effect, Refusal, refusal::strip_downstream_refusal};
+use super::{Commit, DbError, DbErrorKind, Effect, Mark, Refusal, refusal::strip_downstream_refusal};
 
 pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -68,6 +68,24 @@ impl Error {
     /// An error that the caller should not read: it is logged, and answered with `HANDLER_FAILED`.
     pub fn internal(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         Self::database(DbErrorKind::Other, error)
+    }
+
+    /// Ends a call for good with this status, whatever its code, and has the compensations of its steps sent.
+    ///
+    /// That holds in a method with `recovery`, even if the error becomes a [`Status`] on its way out of the handler.
+    /// In any other method it is just its status.
+    ///
+    /// ```
+    /// let declined = onceward::Error::compensate(tonic::Status::failed_precondition("declined"));
+    /// assert!(onceward::Error::from(tonic::Status::from(declined)).compensates());
+    /// ```
+    pub fn compensate(status: Status) -> Self {
+        Mark::Compensate.set(strip_downstream_refusal(status)).into()
+    }
+
+    /// Whether this error came from [`compensate`](Self::compensate).
+    pub fn compensates(&self) -> bool {
+        self.status().is_some_and(|status| Mark::Compensate.is_on(status))
     }
 
     pub(crate) fn database(kind: DbErrorKind, error: impl Into<BoxError>) -> Self {

@@ -5,6 +5,7 @@ mod code_set;
 mod db_error;
 mod error;
 mod invalid_setting;
+mod mark;
 mod reason;
 pub(crate) mod refusal;
 pub(crate) mod send_fn;
@@ -21,6 +22,7 @@ pub(crate) use self::error::{BoxError, Failure, HandlerWrites};
 pub use self::error::{Error, Result};
 pub use self::invalid_setting::InvalidSetting;
 pub(crate) use self::invalid_setting::MAX_DURATION;
+pub(crate) use self::mark::{Mark, own_source};
 pub use self::reason::{Effect, Reason};
 pub use self::refusal::Refusal;
 pub(crate) use self::refusal::{overloaded, panicked, timed_out};
@@ -33,6 +35,21 @@ onceward_macros::defaults!();
 /// Locks a mutex even if it is poisoned. No user's code runs under ours, and each update leaves them valid.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Prints bytes as lower-case hexadecimal.
+pub(crate) struct Hex<'a>(pub &'a [u8]);
+
+impl std::fmt::Display for Hex<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
+
+/// As much of an error's text as is stored for operators, without the NULs that a text column may refuse.
+#[cfg(feature = "outbox")]
+pub(crate) fn stored_error(text: &str) -> String {
+    text.chars().filter(|&c| c != '\0').take(1000).collect()
 }
 
 /// Defines `const` setters, each of which gives one field a value.

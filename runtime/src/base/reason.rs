@@ -75,6 +75,8 @@ reasons! {
     Timeout = "TIMEOUT", DeadlineExceeded, Unknown;
     /// The handler panicked, met a database error or broke its transaction.
     HandlerFailed = "HANDLER_FAILED", Internal, Unknown;
+    /// Recovery has stopped running the call, and an operator must decide what becomes of it.
+    Parked = "PARKED", Unavailable, Unknown;
 }
 
 impl fmt::Display for Reason {

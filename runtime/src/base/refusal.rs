@@ -1,12 +1,12 @@
 //! A refusal as a typed value, and the one place where it becomes a [`Status`] and back.
 
-use std::{borrow::Cow, error::Error, fmt, sync::Arc, time::Duration};
+use std::{borrow::Cow, time::Duration};
 
 use prost::Message;
 use tonic::{Code, Status, metadata::MetadataMap};
 use tonic_types::{ErrorDetails, ErrorInfo, RetryInfo, StatusExt, pb};
 
-use super::{Effect, Reason};
+use super::{Effect, Mark, Reason};
 
 /// The metadata that marks a replay, and gRPC's own for how long to wait before a retry.
 pub(crate) const REPLAYED: &str = "idempotent-replayed";
@@ -152,46 +152,12 @@ pub(crate) fn strip_downstream_refusal(mut status: Status) -> Status {
     let mut metadata = std::mem::take(status.metadata_mut());
     metadata.remove(PUSHBACK);
     let details = if rich.details.is_empty() { Vec::new() } else { rich.encode_to_vec() };
-    mark_inconclusive(Status::with_details_and_metadata(
+    Mark::Inconclusive.set(Status::with_details_and_metadata(
         status.code(),
         status.message(),
         details.into(),
         metadata,
     ))
-}
-
-/// Marks a status as not the final outcome of a downstream call, whatever its code: `ALREADY_EXISTS`
-/// may only mean that the call is in flight. Passed on, it is never taken for a client fault.
-pub(crate) fn mark_inconclusive(mut status: Status) -> Status {
-    if !is_inconclusive(&status) {
-        status.set_source(Arc::new(Inconclusive(status.clone())));
-    }
-    status
-}
-
-pub(crate) fn is_inconclusive(status: &Status) -> bool {
-    status.source().is_some_and(<dyn Error>::is::<Inconclusive>)
-}
-
-/// The source that `status` had before any marking. One that came over the wire has none.
-pub(crate) fn own_source(status: &Status) -> Option<&(dyn Error + 'static)> {
-    if is_inconclusive(status) { status.source()?.source() } else { status.source() }
-}
-
-/// The mark. A status has no other place for it than its source, so this keeps the one that it had.
-#[derive(Debug)]
-struct Inconclusive(Status);
-
-impl fmt::Display for Inconclusive {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the call may still have its effect")
-    }
-}
-
-impl Error for Inconclusive {
-    fn source(&self) -> Option<&(dyn Error + 'static)> {
-        self.0.source()
-    }
 }
 
 #[cfg(test)]

@@ -6,7 +6,9 @@ use tokio::time::Instant;
 use tonic::Code;
 use tracing::{Span, field::Empty};
 
-use super::Failure;
+use super::{Failure, Hex};
+
+const CALL_SPAN: &str = "onceward.call";
 
 /// Something that happened to a method's call, and that an operator wants counted.
 #[derive(Clone, Copy)]
@@ -41,7 +43,7 @@ pub(crate) struct CallReport {
 
 impl CallReport {
     pub fn new(method: &'static str, started: Instant) -> Self {
-        let span = tracing::info_span!("onceward.call", method, outcome = Empty, code = Empty);
+        let span = tracing::info_span!(CALL_SPAN, method, record_id = Empty, outcome = Empty, code = Empty);
         Self { span, call: (method, started), outcome: "cancelled", code: Code::Cancelled }
     }
 
@@ -68,6 +70,15 @@ impl Drop for CallReport {
             metrics::histogram!("onceward_call_duration_seconds", "method" => method)
                 .record(started.elapsed());
         }
+    }
+}
+
+/// Puts the id by which an operator finds a call in that call's span.
+pub(crate) fn name_record(id: &[u8]) {
+    let span = Span::current();
+    // If our span is filtered out, the current one is a user's.
+    if span.metadata().is_some_and(|span| span.name() == CALL_SPAN) {
+        span.record("record_id", tracing::field::display(Hex(id)));
     }
 }
 
@@ -141,5 +152,31 @@ pub(crate) mod outbox {
     pub(crate) fn database_failed() {
         #[cfg(feature = "metrics")]
         metrics::counter!("onceward_outbox_errors_total").increment(1);
+    }
+}
+
+#[cfg(feature = "recovery")]
+pub(crate) mod recovery {
+    use std::time::Duration;
+
+    /// `event` is `resumed`, or the state that a call has entered.
+    pub(crate) fn happened(method: &str, event: &'static str) {
+        #[cfg(feature = "metrics")]
+        metrics::counter!("onceward_recovery_events_total", "method" => method.to_owned(), "event" => event)
+            .increment(1);
+    }
+
+    pub(crate) fn database_failed() {
+        #[cfg(feature = "metrics")]
+        metrics::counter!("onceward_recovery_errors_total").increment(1);
+    }
+
+    pub(crate) fn backlog(state: &'static str, count: u64, oldest: Duration) {
+        #[cfg(feature = "metrics")]
+        {
+            metrics::gauge!("onceward_backlog_calls", "state" => state)
+                .set(u32::try_from(count).unwrap_or(u32::MAX));
+            metrics::gauge!("onceward_backlog_oldest_seconds", "state" => state).set(oldest);
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Claiming a key again and again until it is ours, or there is an answer. Both protocols do it the same way.
+//! Claiming a key again and again until it is ours, or there is an answer. Every protocol does it the same way.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use crate::store::{Claimed, Owner};
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
-pub(super) enum Acquired<T> {
+pub(crate) enum Acquired<T> {
     /// The key is ours while `guard` lasts. With `resumed`, an earlier attempt had it and may have acted.
     Key {
         guard: T,
@@ -21,7 +21,7 @@ pub(super) enum Acquired<T> {
 }
 
 /// `claim` claims the key, in place of the given owner if there is one.
-pub(super) async fn acquire<T, F: Future<Output = DbResult<Claimed<T>>>>(
+pub(crate) async fn acquire<T, F: Future<Output = DbResult<Claimed<T>>>>(
     attempt: &Attempt,
     fingerprint: &dyn Fingerprint,
     mut lock: Option<&mut KeyLock<'_>>,

@@ -1,17 +1,18 @@
 //! One call of an operation, and the parts of serving it that both protocols share.
 
-use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll};
+use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 use tonic::{Code, Status};
 
 use super::outcome::{is_client_fault, not_stored};
 use super::{Fingerprint, Operation, Outcome, Reply};
-use crate::base::{DbError, Failure, Refusal, timed_out};
-use crate::exec::handler::OnEnd;
-use crate::exec::{Deadline, Permit, Progress, SafeDrop, supervise};
-use crate::sql::Begin;
+use crate::base::{DbError, Failure, HandlerWrites, Refusal, Result, telemetry, timed_out};
+use crate::exec::handler::{self, OnEnd};
+use crate::exec::{Deadline, Permit, Progress, SafeDrop, Stage, supervise};
+use crate::sql::{Begin, Phase};
 use crate::store::{Claim, RecordKey, Store};
 
 pub(crate) struct Attempt {
@@ -39,18 +40,19 @@ pub(crate) enum Answer {
 
 impl Attempt {
     /// Runs a protocol for as long as the caller waits, and past that if the protocol says that it must.
-    pub(super) async fn supervise<F>(self, protocol: impl FnOnce(Self) -> F) -> Result<Answer, Failure>
+    pub async fn supervise<T: 'static, F>(self, protocol: impl FnOnce(Self) -> F) -> Result<T, Failure>
     where
-        F: Future<Output = Result<Answer, Failure>> + Send + 'static,
+        F: Future<Output = Result<T, Failure>> + Send + 'static,
     {
         let (progress, timeout, caller) = (self.progress.clone(), self.timeout(), self.deadline.caller);
         supervise(SafeDrop::new(protocol(self)), progress, timeout, caller).await.ok_or_else(timed_out)?
     }
 
     /// A claim to the key with a new owner, if the call is to be deduplicated.
-    pub(super) fn claim(&self) -> Option<(Claim, &dyn Fingerprint)> {
+    pub fn claim(&self) -> Option<(Claim, &dyn Fingerprint)> {
         let (Operation { name, options, .. }, fingerprint) = (&*self.operation, self.fingerprint.as_deref()?);
         let key = RecordKey::new(self.tenant.clone(), name, self.key.as_ref()?);
+        telemetry::name_record(key.id());
         Some((Claim::new(key, fingerprint.to_stored(), options.lease, options.ttl), fingerprint))
     }
 
@@ -68,7 +70,7 @@ impl Attempt {
         Instant::now() >= self.timeout()
     }
 
-    pub(super) fn enter_gate(&self) -> Result<OnEnd<'_>, Refusal> {
+    pub fn enter_gate(&self) -> Result<OnEnd<'_>, Refusal> {
         self.operation.gate.as_ref().map_or(Ok(Box::new(|_| {})), |gate| gate.enter(&self.deadline))
     }
 
@@ -82,26 +84,52 @@ impl Attempt {
         .await
     }
 
+    /// Runs a handler whose work no transaction of ours encloses. `None` means that the time ran out.
+    pub async fn run_handler(
+        &self,
+        on_end: OnEnd<'_>,
+        handler: BoxFuture<'static, Result<Reply>>,
+    ) -> Option<Result<Reply, Failure>> {
+        self.in_time(handler::run(SafeDrop::from(handler), on_end, HandlerWrites::MayRemain)).await
+    }
+
+    /// A reservation waits for a connection for at most a quarter of the time, since each step queues for one too.
+    pub fn reserve_queue_timeout(&self) -> Duration {
+        self.deadline.allowed() / 4
+    }
+
+    /// Cancelled halfway, a reservation could commit with nobody to release it.
+    pub fn enter_phase(&self, phase: Phase) {
+        self.progress.enter(if phase == Phase::Writing { Stage::Running } else { Stage::Cancellable });
+    }
+
     /// What to put in `store` of a handler's result, if anything.
-    pub(super) fn outcome(&self, result: &Result<Reply, Failure>, store: &dyn Store) -> Option<Bytes> {
+    pub fn outcome(&self, result: &Result<Reply, Failure>, store: &dyn Store) -> Option<Bytes> {
         let Operation { name, options, .. } = &*self.operation;
         let cap = options.max_response_bytes;
-        let (code, outcome) = match result {
+        match result {
             Ok(reply) if cap > 0 && reply.body.len() as u64 > cap => {
-                return Some(not_stored(name, Code::Ok, reply.body.len()));
+                Some(not_stored(name, Code::Ok, reply.body.len()))
             }
-            Ok(reply) => (Code::Ok, Outcome::of_reply(reply)),
+            Ok(reply) => Some(self.fitted(Code::Ok, Outcome::of_reply(reply), store)),
             Err(Failure::Status(status)) if options.record_errors && is_client_fault(status) => {
-                (status.code(), Outcome::of_error(status))
+                Some(self.error_outcome(status, store))
             }
-            Err(_) => return None,
-        };
+            Err(_) => None,
+        }
+    }
+
+    pub fn error_outcome(&self, status: &Status, store: &dyn Store) -> Bytes {
+        self.fitted(status.code(), Outcome::of_error(status), store)
+    }
+
+    fn fitted(&self, code: Code, outcome: Bytes, store: &dyn Store) -> Bytes {
         let fits = outcome.len() <= store.max_outcome_bytes();
-        Some(if fits { outcome } else { not_stored(name, code, outcome.len()) })
+        if fits { outcome } else { not_stored(self.operation.name, code, outcome.len()) }
     }
 
     /// What the caller hears when the store fails before the handler has begun.
-    pub(super) fn store_failed(&self, error: DbError) -> Refusal {
+    pub fn store_failed(&self, error: DbError) -> Refusal {
         self.permit.log_if_overloaded(error.ignoring_commit().report_as_store_failure(self.operation.name))
     }
 }

@@ -26,7 +26,7 @@ pub(super) struct KeyLocks {
     arrivals: AtomicU64,
 }
 
-pub(super) struct KeyLock<'a> {
+pub(crate) struct KeyLock<'a> {
     shared: OwnedMutexGuard<SharedRecord>,
     _entry: Entry<'a, Key, SharedRecord>,
     arrivals: &'a AtomicU64,

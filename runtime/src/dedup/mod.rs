@@ -6,19 +6,19 @@
 //! There are two protocols, [`transactional`] and [`reserve`]. Both [`acquire`] the key, decide what to do
 //! about an [`existing`] record, and leave an [`outcome`] for the retries.
 
-mod acquire;
+pub(crate) mod acquire;
 mod attempt;
 mod existing;
 #[cfg(feature = "serde")]
 mod json;
-mod key_locks;
-mod lease;
+pub(crate) mod key_locks;
+pub(crate) mod lease;
 mod operation;
 pub(crate) mod outcome;
-mod renewer;
+pub(crate) mod renewer;
 mod reservation;
 pub(crate) mod reserve;
-mod steps;
+pub(crate) mod steps;
 pub(crate) mod storable;
 mod stores;
 pub(crate) mod transactional;
@@ -29,23 +29,26 @@ pub(crate) use self::attempt::{Answer, Attempt};
 pub(crate) use self::existing::{Comparison, Fingerprint};
 #[cfg(feature = "serde")]
 pub use self::json::Json;
+use self::key_locks::{KeyLock, KeyLocks};
 pub use self::operation::{InFlight, Mode};
-pub(crate) use self::operation::{Operation, Options};
+pub(crate) use self::operation::{ONCE, Operation, Options};
 pub use self::outcome::{Outcome, Reply};
 pub use self::reservation::Reservation;
 pub(crate) use self::reservation::random_seed;
 pub(crate) use self::steps::{HandlerGuard, Steps};
 pub use self::storable::Storable;
 pub(crate) use self::stores::Stores;
-use self::{key_locks::KeyLocks, stores::Sweeper};
+use self::stores::Sweeper;
+use crate::base::Refusal;
 use crate::exec::{InFlightLimit, Usage};
+use crate::store::Claim;
 
 /// What all of a runtime's operations share.
 pub(crate) struct Deduplicator {
     pub in_flight: Arc<InFlightLimit>,
     pub stores: Stores,
     key_locks: KeyLocks,
-    retention: Duration,
+    pub retention: Duration,
     sweeper: Option<Sweeper>,
 }
 
@@ -78,6 +81,21 @@ impl Deduplicator {
             retention,
             sweeper,
         }
+    }
+
+    /// For a reserve operation whose duplicates wait: waits for those in this process that came first.
+    pub async fn wait_for_duplicates(
+        &self,
+        attempt: &Attempt,
+        claim: &Claim,
+    ) -> Result<Option<KeyLock<'_>>, Refusal> {
+        if attempt.operation.options.in_flight != InFlight::Wait {
+            return Ok(None);
+        }
+        self.key_locks
+            .lock((*claim.key().id(), claim.fingerprint().clone()), &attempt.permit, || ())
+            .await
+            .map(Some)
     }
 
     /// Stops the sweep, refuses new calls, and waits for the others to end.

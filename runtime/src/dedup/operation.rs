@@ -6,6 +6,9 @@ use std::time::Duration;
 
 use crate::{base::defaults, exec::handler::Gate, sql::Isolation};
 
+/// What the name of an operation of `once` has before its scope. No rpc's name has a colon.
+pub(crate) const ONCE: &str = "once:";
+
 pub(crate) struct Operation {
     /// Keys are scoped to it. It is stored in each record, and labels logs and metrics.
     pub name: &'static str,
@@ -16,6 +19,7 @@ pub(crate) struct Operation {
 
 /// `options.proto` says what each means.
 #[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "recovery"), allow(dead_code))]
 pub(crate) struct Options {
     pub mode: Mode,
     pub isolation: Option<Isolation>,
@@ -26,6 +30,10 @@ pub(crate) struct Options {
     pub record_errors: bool,
     /// Zero for no cap.
     pub max_response_bytes: u64,
+    /// The two after it matter only if it is on.
+    pub recovery: bool,
+    pub resume_after: Duration,
+    pub max_attempts: u32,
 }
 
 impl Options {
@@ -39,6 +47,9 @@ impl Options {
             fingerprint: true,
             record_errors: false,
             max_response_bytes: 0,
+            recovery: false,
+            resume_after: defaults::RESUME_AFTER,
+            max_attempts: defaults::MAX_RECOVERY_ATTEMPTS,
         }
     }
 }

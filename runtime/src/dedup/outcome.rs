@@ -10,9 +10,8 @@ use prost::Message;
 use sha2::{Digest, Sha256};
 use tonic::{Code, Status, metadata::MetadataMap};
 
-use crate::base::refusal::is_inconclusive;
 use crate::base::telemetry::Event;
-use crate::base::{Reason, Refusal, TransportError, telemetry};
+use crate::base::{Mark, Reason, Refusal, TransportError, telemetry};
 use crate::store::{Record, State};
 
 const VERSION: u8 = 1;
@@ -71,7 +70,7 @@ impl Outcome {
         )
     }
 
-    pub(super) fn of_error(status: &Status) -> Bytes {
+    pub(crate) fn of_error(status: &Status) -> Bytes {
         seal(
             &[],
             &Envelope {
@@ -92,7 +91,7 @@ impl Outcome {
         }
     }
 
-    pub(super) fn code(&self) -> Code {
+    pub(crate) fn code(&self) -> Code {
         match self {
             Self::Reply(_) | Self::NotStored => Code::Ok,
             Self::Error(status) => status.code(),
@@ -127,6 +126,13 @@ impl Record {
     pub fn code(&self) -> Option<Code> {
         let State::Completed { outcome } = &self.state else { return None };
         Some(Outcome::decode(outcome)?.code())
+    }
+
+    /// The reply that retries get, if the key's call ended with one and it is stored. It is an error if that is not a `T`.
+    pub fn reply<T: Message + Default>(&self) -> Option<Result<T, prost::DecodeError>> {
+        let State::Completed { outcome } = &self.state else { return None };
+        let Outcome::Reply(reply) = Outcome::decode(outcome)? else { return None };
+        Some(T::decode(reply.body))
     }
 }
 
@@ -167,7 +173,7 @@ pub(crate) fn lost() -> Refusal {
 
 /// Whether an error is the caller's own doing, so that the same request would only meet it again.
 pub(crate) fn is_client_fault(status: &Status) -> bool {
-    !is_inconclusive(status)
+    !Mark::Inconclusive.is_on(status)
         && TransportError::of(status).is_none()
         && matches!(
             status.code(),

@@ -13,33 +13,30 @@ use super::{Outcome, outcome::not_stored, stores::limited};
 use crate::base::telemetry;
 use crate::base::telemetry::Event;
 use crate::exec::Permit;
-use crate::store::{Claim, Store};
+use crate::store::{Claim, StoreError};
 
 /// No store is taken to have a limit below this many bytes, unless it says so.
 const LARGE_OUTCOME: usize = 32 << 10;
 
-/// How a reservation ends.
-#[derive(Clone)]
-pub(super) enum Ending {
-    Complete(Bytes),
-    /// The attempt failed. If a step has committed, the call is now unfinished.
-    Release,
-    /// The handler turned the request down, and this attempt or an earlier one may have acted.
-    Decline,
-    /// Nothing has happened under the key.
-    Free,
-}
+/// Writes to reservations, wherever they are kept.
+pub(crate) trait Keeper: Clone + Send + Sync + 'static {
+    /// How a reservation ends. The default is for one whose attempt was dropped.
+    type Ending: Clone + Default + Send + Sync;
 
-impl Ending {
-    /// Leaves the key as it was found, for a reservation whose handler never began.
-    pub fn unused(resumed: bool) -> Self {
-        if resumed { Self::Release } else { Self::Free }
-    }
+    /// Ends the reservation, or renews it if there is no ending. Returns `false` if it is no longer `claim`'s.
+    fn write(
+        &self,
+        claim: &Claim,
+        ending: Option<Self::Ending>,
+    ) -> impl Future<Output = Result<bool, StoreError>> + Send;
+
+    /// The outcome that `ending` stores, if it stores one.
+    fn outcome(ending: &mut Self::Ending) -> Option<&mut Bytes>;
 }
 
 /// What came of a write to a reservation.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Written {
+pub(crate) enum Written {
     Applied,
     /// The reservation is no longer ours.
     NotOwner,
@@ -47,27 +44,27 @@ pub(super) enum Written {
     Unconfirmed,
 }
 
-pub(super) struct EndRequest {
-    pub ending: Ending,
+pub(super) struct EndRequest<K: Keeper> {
+    pub ending: K::Ending,
     pub first_try: Option<oneshot::Sender<Written>>,
 }
 
 #[derive(Clone)]
-pub(super) struct Renewer {
-    store: Arc<dyn Store>,
+pub(super) struct Renewer<K> {
+    keeper: K,
     claim: Arc<Claim>,
     /// A shutdown waits for this task too.
     _permit: Arc<Permit>,
 }
 
-impl Renewer {
-    pub fn new(store: Arc<dyn Store>, claim: Arc<Claim>, permit: Arc<Permit>) -> Self {
-        Self { store, claim, _permit: permit }
+impl<K: Keeper> Renewer<K> {
+    pub fn new(keeper: K, claim: Arc<Claim>, permit: Arc<Permit>) -> Self {
+        Self { keeper, claim, _permit: permit }
     }
 
     /// Renews the lease each time a third of it has passed, until it is asked to end it. If nobody is left
     /// to ask, it releases it.
-    pub async fn run(self, valid_until: watch::Sender<Instant>, mut ended: oneshot::Receiver<EndRequest>) {
+    pub async fn run(self, valid_until: watch::Sender<Instant>, mut ended: oneshot::Receiver<EndRequest<K>>) {
         let lease = self.claim.lease();
         let mut next = *valid_until.borrow() - lease + lease / 3;
         let request = loop {
@@ -88,7 +85,7 @@ impl Renewer {
             };
         };
         let EndRequest { ending, first_try } =
-            request.unwrap_or(EndRequest { ending: Ending::Release, first_try: None });
+            request.unwrap_or(EndRequest { ending: K::Ending::default(), first_try: None });
         let written = self.write(Some(ending.clone())).await;
         first_try.map(|sender| sender.send(written));
         if written == Written::Unconfirmed {
@@ -98,9 +95,9 @@ impl Renewer {
     }
 
     /// Goes on trying to end the reservation for as long as the lease lasts.
-    async fn retry(&self, mut ending: Ending, mut valid_until: Instant) {
+    async fn retry(&self, mut ending: K::Ending, mut valid_until: Instant) {
         let method = self.claim.key().method();
-        let completing = matches!(ending, Ending::Complete(_));
+        let completing = K::outcome(&mut ending).is_some();
         if completing {
             telemetry::count(Event::CompletionFailed, method);
         }
@@ -110,17 +107,17 @@ impl Renewer {
         while Instant::now() < valid_until {
             sleep(self.pause()).await;
             let asked = Instant::now();
-            let is_large = matches!(&ending, Ending::Complete(outcome) if outcome.len() > LARGE_OUTCOME);
+            let is_large = K::outcome(&mut ending).is_some_and(|outcome| outcome.len() > LARGE_OUTCOME);
             if is_large && self.write(None).await == Written::Applied {
                 valid_until = asked + self.claim.lease();
                 renewals += 1;
             }
-            if let Ending::Complete(outcome) = &ending
+            if let Some(outcome) = K::outcome(&mut ending)
                 && is_large
                 && renewals > 2
             {
                 let code = Outcome::decode(outcome).map_or(Code::Ok, |outcome| outcome.code());
-                ending = Ending::Complete(not_stored(method, code, outcome.len()));
+                *outcome = not_stored(method, code, outcome.len());
             }
             match self.write(Some(ending.clone())).await {
                 Written::Applied => return,
@@ -129,22 +126,16 @@ impl Renewer {
             }
         }
         if completing {
-            tracing::error!("the call's outcome was never stored, so a retry will run its handler again");
+            tracing::error!(
+                "the call's outcome was never stored, so its handler will run again if it is retried or resumed"
+            );
         }
     }
 
     /// Ends the reservation, or renews it if there is no ending.
-    pub async fn write(&self, ending: Option<Ending>) -> Written {
-        let (store, claim) = (self.store.clone(), self.claim.clone());
-        let write = async move {
-            match ending {
-                None => store.renew(&claim).await,
-                Some(Ending::Complete(outcome)) => store.complete(&claim, outcome).await,
-                Some(Ending::Release) => store.release(&claim).await,
-                Some(Ending::Decline) => store.release(&claim.without_retention()).await,
-                Some(Ending::Free) => store.free(&claim).await,
-            }
-        };
+    pub async fn write(&self, ending: Option<K::Ending>) -> Written {
+        let (keeper, claim) = (self.keeper.clone(), self.claim.clone());
+        let write = async move { keeper.write(&claim, ending).await };
         // Short enough that a stalled connection leaves time to try another.
         let limit = (self.claim.lease() / 3).clamp(Duration::from_secs(1), Duration::from_secs(10));
         match limited(limit, write).await {

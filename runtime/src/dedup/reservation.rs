@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::{Attempt, Steps, Storable};
 use crate::base::{Error, Result, SendFnOnce};
 use crate::sql::{Connection, NoDatabase, SqlStore};
-use crate::store::{Claim, hash_parts};
+use crate::store::hash_parts;
 
 /// The right to run a key's handler, held under a lease that is renewed in the background.
 ///
@@ -25,15 +25,15 @@ pub struct Reservation<C = NoDatabase> {
 }
 
 impl<C> Reservation<C> {
-    /// With `resumed`, an earlier attempt may have committed steps.
-    pub(super) fn new(
-        attempt: &Attempt,
-        claim: Option<Arc<Claim>>,
-        store: Option<Arc<SqlStore<C>>>,
-        resumed: bool,
-    ) -> Self {
-        let seed = claim.as_ref().map_or_else(random_seed, |claim| *claim.key().id());
-        Self { key: attempt.key.clone(), seed, store, steps: Arc::new(Steps::new(attempt, claim, resumed)) }
+    pub(crate) fn new(attempt: &Attempt, steps: Steps, store: Option<Arc<SqlStore<C>>>) -> Self {
+        let seed = steps.claim.as_ref().map_or_else(random_seed, |claim| *claim.key().id());
+        Self { key: attempt.key.clone(), seed, store, steps: Arc::new(steps) }
+    }
+
+    /// Which attempt at its call this is, from 1. Under `recovery` every attempt counts, a caller's or a resumed one.
+    /// Without it there is no count to read, so each attempt that takes over from another is 2.
+    pub fn attempt(&self) -> u32 {
+        self.steps.attempt()
     }
 
     /// The caller's idempotency key, if it sent one.
@@ -116,7 +116,7 @@ impl<C: Connection> Reservation<C> {
         self.steps.find(self.store()?, name).await
     }
 
-    fn store(&self) -> Result<&SqlStore<C>> {
+    pub(crate) fn store(&self) -> Result<&SqlStore<C>> {
         self.store.as_deref().ok_or_else(|| Error::internal("the reservation has no database"))
     }
 }

@@ -33,16 +33,17 @@ pub(crate) struct Stores {
 }
 
 /// Where a reservation is kept.
+#[derive(Clone)]
 pub(super) enum ReserveStore {
     Sql(Arc<dyn AnySqlStore>),
     Other(Arc<dyn Store>),
 }
 
 impl ReserveStore {
-    pub fn as_store(&self) -> Arc<dyn Store> {
+    pub fn as_store(&self) -> &dyn Store {
         match self {
-            Self::Sql(store) => store.clone(),
-            Self::Other(store) => store.clone(),
+            Self::Sql(store) => &**store,
+            Self::Other(store) => &**store,
         }
     }
 }

@@ -50,6 +50,12 @@ impl Deadline {
         self.earliest().map_or(MAX_DURATION, |end| end - self.started)
     }
 
+    /// The method's timeout, whatever the caller allows.
+    #[cfg(feature = "recovery")]
+    pub fn allowed_by_method(&self) -> Duration {
+        self.method.map_or(MAX_DURATION, |end| end - self.started)
+    }
+
     pub fn has_half_left_at(&self, now: Instant) -> bool {
         self.method.is_none_or(|method| now - self.started <= method - now)
     }

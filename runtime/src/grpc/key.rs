@@ -22,6 +22,11 @@ impl<'a> KeyFields<'a> {
         })
     }
 
+    #[cfg(feature = "recovery")]
+    pub fn has_key(&self) -> bool {
+        !self.field.is_empty()
+    }
+
     /// The one key that the field and the metadata agree on. An empty value is no key.
     pub fn key(&self, spec: &DedupSpec, metadata: &MetadataMap) -> Result<Option<Vec<u8>>, Refusal> {
         let headers = metadata.get_all(header::KEY).iter().map(MetadataValue::as_encoded_bytes);

@@ -154,7 +154,8 @@ fn judge(status: Status) -> Result<(), Failed> {
     let blame = match (failure.code(), reason) {
         _ if failure.is_connection_failure() => Blame::Connection,
         _ if is_lasting => Blame::Call,
-        (Code::Internal | Code::Unknown | Code::Aborted, _) | (_, Some(Reason::InFlight)) => Blame::Call,
+        (Code::Internal | Code::Unknown | Code::Aborted, _)
+        | (_, Some(Reason::InFlight | Reason::Parked)) => Blame::Call,
         _ => Blame::Receiver,
     };
     Err(Failed {

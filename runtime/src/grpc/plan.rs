@@ -28,6 +28,8 @@ pub(crate) struct Settings {
     pub defaults: MethodSettings,
     pub overrides: HashMap<Method, MethodSettings>,
     pub rate_limiter: Option<Arc<dyn RateLimiter>>,
+    #[cfg(feature = "recovery")]
+    pub max_resumes: Option<usize>,
 }
 
 impl Settings {
@@ -55,6 +57,11 @@ impl Settings {
         }
     }
 
+    /// The TTLs that the builder has overridden, by their methods' full names.
+    pub fn overridden_ttls(&self) -> impl Iterator<Item = (&'static str, Duration)> {
+        self.overrides.iter().filter_map(|(method, overrides)| Some((method.name(), overrides.ttl?)))
+    }
+
     pub fn check(&self) -> Result<(), InvalidSetting> {
         self.defaults.check().map_err(|invalid| invalid.of("the runtime's defaults"))?;
         self.overrides.iter().try_for_each(|(&method, overrides)| {
@@ -80,6 +87,12 @@ impl Settings {
         }
         let reserves = method.mode() == Some(Mode::Reserve);
         InvalidSetting::unless(reserves || overrides.lease.is_none(), "lease", "be set on a reserve method")?;
+        if let Some(proto) = method.spec().dedup.as_ref().map(|dedup| dedup.options).filter(|it| it.recovery)
+        {
+            let first_resume = overrides.lease.unwrap_or(proto.lease).saturating_add(proto.resume_after);
+            let rule = "be more than twice the lease and `recovery.after` together, or no call could be resumed in time";
+            InvalidSetting::unless(first_resume < overrides.ttl.unwrap_or(proto.ttl) / 2, "ttl", rule)?;
+        }
         self.merge(method).check()
     }
 }
@@ -109,7 +122,7 @@ pub(crate) struct Plan {
 /// The plans of the methods called so far. A runtime learns of a service only when it is called, so
 /// this is a linked list that grows on first use, and is read without a lock.
 pub(crate) struct Plans {
-    settings: Settings,
+    pub settings: Settings,
     buckets: Buckets,
     services: OnceLock<Box<ServicePlans>>,
 }
@@ -128,12 +141,6 @@ impl Plans {
     /// The timeout of idempotent work for which nothing sets one.
     pub fn default_timeout(&self) -> Duration {
         self.settings.defaults.timeout.value().unwrap_or(defaults::TIMEOUT)
-    }
-
-    /// The TTLs that the builder has overridden, by their methods' full names.
-    #[cfg(feature = "outbox")]
-    pub fn overridden_ttls(&self) -> impl Iterator<Item = (&'static str, Duration)> {
-        self.settings.overrides.iter().filter_map(|(method, overrides)| Some((method.name(), overrides.ttl?)))
     }
 
     pub fn of(&self, method: Method) -> &Plan {

@@ -203,6 +203,9 @@ impl DedupSpec {
         no_fingerprint() => options.fingerprint = false;
         record_errors() => options.record_errors = true;
         max_response_bytes(bytes: u64) => options.max_response_bytes = bytes;
+        recovery() => options.recovery = true;
+        resume_after(after: Duration) => options.resume_after = after;
+        max_attempts(attempts: u32) => options.max_attempts = attempts;
     }
 }
 

@@ -13,13 +13,10 @@ use tracing::Instrument;
 
 use super::relay::Route;
 use super::{Delivery, Origin, Trace};
-use crate::base::telemetry;
+use crate::base::{stored_error, telemetry};
 use crate::exec::SafeDrop;
 use crate::policy::retry::Advice;
 use crate::sql::outbox::{CallId, Leased, Postponed};
-
-/// How much of an error's text is stored.
-const MAX_ERROR_CHARS: usize = 1000;
 
 /// A receiver that keeps asking for a very short wait is still tried no more often than this, after a while.
 const SHORTEST_STEADY_WAIT: Duration = Duration::from_secs(1);
@@ -93,7 +90,7 @@ pub(super) async fn attempt(route: &Route, leased: Leased) -> Outcome {
         traceparent = delivery.traceparent(),
     );
     let postpone = |wait, error: String, attempts, may_have_run| {
-        let error = error.chars().filter(|&c| c != '\0').take(MAX_ERROR_CHARS).collect();
+        let error = stored_error(&error);
         let call = Postponed { id, owner, wait, error, attempts, may_have_run, ttl };
         span.in_scope(|| report(&content.destination, &call));
         call

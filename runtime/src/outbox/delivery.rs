@@ -9,7 +9,7 @@ use crate::sql::outbox::Content;
 
 /// The id of a call in the outbox. Its text is a UUID's.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct OutgoingId(pub(super) [u8; 16]);
+pub struct OutgoingId(pub(crate) [u8; 16]);
 
 /// The text is not an [`OutgoingId`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -5,11 +5,11 @@
 
 mod alarm;
 mod attempt;
-mod dead_letters;
 mod delivery;
 mod options;
 mod origin;
 mod outgoing;
+mod queued;
 mod relay;
 mod window;
 mod worker;
@@ -17,13 +17,13 @@ mod worker;
 use std::{fmt, sync::Arc, time::Duration};
 
 pub(crate) use self::attempt::{Blame, Failed, Transport};
-pub use self::dead_letters::{QueuedCall, Resend};
 pub use self::delivery::{Delivery, InvalidId, OutgoingId};
 pub use self::options::RelayOptions;
 pub(crate) use self::origin::{Origin, Trace};
 pub(crate) use self::outgoing::KeyPlace;
 pub use self::outgoing::Outgoing;
-use self::outgoing::TOPIC;
+pub(crate) use self::outgoing::TOPIC;
+pub use self::queued::QueuedCall;
 pub(crate) use self::relay::Relay;
 use crate::base::{BoxError, Error, InvalidSetting, Result, SendFnOnce, send_fn};
 use crate::sql::outbox::{DONE, SqlOutbox};
@@ -44,24 +44,11 @@ use crate::store::is_name;
 pub struct Outbox<C> {
     tables: Arc<SqlOutbox<C>>,
     pub(crate) relay: Arc<Relay>,
-    has_tenants: bool,
-    /// The TTLs that this runtime gives methods in place of their protos', by full name. A local job has that one.
-    local_ttls: Arc<[(&'static str, Duration)]>,
 }
 
 impl<C: Connection> Outbox<C> {
-    pub(crate) fn new(
-        tables: SqlOutbox<C>,
-        has_tenants: bool,
-        local_ttls: Arc<[(&'static str, Duration)]>,
-    ) -> Self {
-        let tables = Arc::new(tables);
-        Self {
-            relay: Relay::start(tables.clone(), SqlOutbox::share_of_pool(&tables.database)),
-            tables,
-            has_tenants,
-            local_ttls,
-        }
+    pub(crate) fn new(tables: Arc<SqlOutbox<C>>, relay: Arc<Relay>) -> Self {
+        Self { tables, relay }
     }
 
     /// Writes `call` on `tx`. It is delivered if that transaction commits, and otherwise never.
@@ -78,11 +65,7 @@ impl<C: Connection> Outbox<C> {
     /// - a topic, a tenant or an order key is empty, over 255 bytes, or holds a NUL;
     /// - it has both a delay and an order key.
     pub async fn send(&self, tx: &mut C, call: Outgoing) -> Result<OutgoingId> {
-        let (mut content, delay) = call.into_content(self.has_tenants, self.tables.max_payload_bytes())?;
-        let method = Some((&*content.destination, &*content.method));
-        if let Some((_, ttl)) = self.local_ttls.iter().find(|(name, _)| name.rsplit_once('.') == method) {
-            content.ttl = content.ttl.min(*ttl);
-        }
+        let (content, delay) = call.into_content(&self.tables)?;
         self.tables.insert(tx, &content, delay).await.map_err(|error| Error::database(error.kind, error))?;
         let (relay, destination) = (self.relay.clone(), content.destination);
         after_commit(move || relay.wake(&destination, delay));
@@ -97,7 +80,7 @@ impl<C: Connection> Outbox<C> {
     ///
     /// If the database fails, or `tx` is not in a transaction.
     pub async fn cancel(&self, tx: &mut C, id: OutgoingId) -> Result<bool> {
-        let tenant = Origin::current().tenant.filter(|_| self.has_tenants);
+        let tenant = Origin::current().tenant.filter(|_| self.tables.has_tenants);
         let withdrawn = self.tables.withdraw(tx, id.0, tenant.as_deref()).await;
         let relay = self.relay.clone();
         after_commit(move || relay.wake(DONE, Duration::ZERO));
@@ -160,12 +143,7 @@ impl<C> Outbox<C> {
 
 impl<C> Clone for Outbox<C> {
     fn clone(&self) -> Self {
-        Self {
-            tables: self.tables.clone(),
-            relay: self.relay.clone(),
-            local_ttls: self.local_ttls.clone(),
-            ..*self
-        }
+        Self { tables: self.tables.clone(), relay: self.relay.clone() }
     }
 }
 

@@ -7,11 +7,12 @@ use uuid::Uuid;
 
 use super::{Origin, Trace};
 use crate::base::{DbErrorKind, Error, MAX_DURATION, Result, defaults, wire};
-use crate::sql::outbox::Content;
+use crate::sql::outbox::{Content, SqlOutbox};
+use crate::sql::{Connection, step_of};
 use crate::store::{MAX_KEY_BYTES, is_name};
 
 /// What a topic's destination begins with. No service's name has a colon.
-pub(super) const TOPIC: &str = "topic:";
+pub(crate) const TOPIC: &str = "topic:";
 
 /// The largest request that a gRPC server takes by default.
 const MAX_PAYLOAD: usize = 4 << 20;
@@ -73,8 +74,20 @@ impl Outgoing {
         Self { trace: Trace::parse(traceparent, tracestate), ..self }
     }
 
+    /// What to store for a compensation, whose turn recovery decides.
+    #[cfg(feature = "recovery")]
+    pub(crate) fn into_compensation<C: Connection>(self, tables: &SqlOutbox<C>) -> Result<Content> {
+        if self.delay.is_some() || self.order_key.is_some() {
+            return Err(Error::internal(
+                "a compensation cannot have `after` or `ordered_by`: a call's compensations go newest first, one at a time",
+            ));
+        }
+        Ok(self.into_content(tables)?.0)
+    }
+
     /// What to store, and its delay.
-    pub(super) fn into_content(self, has_tenants: bool, max_payload: usize) -> Result<(Content, Duration)> {
+    pub(super) fn into_content<C: Connection>(self, tables: &SqlOutbox<C>) -> Result<(Content, Duration)> {
+        let (has_tenants, max_payload) = (tables.has_tenants, tables.max_payload_bytes());
         let (Self { mut content, key, tenant, trace, order_key, delay }, origin) = (self, Origin::current());
         if delay.is_some() && order_key.is_some() {
             return Err(Error::internal(
@@ -107,6 +120,11 @@ impl Outgoing {
         if let Some(Trace { parent, state }) = trace.or(origin.trace) {
             (content.traceparent, content.tracestate) = (parent, state);
         }
+        let method = Some((&*content.destination, &*content.method));
+        if let Some((_, ttl)) = tables.local_ttls.iter().find(|(name, _)| name.rsplit_once('.') == method) {
+            content.ttl = content.ttl.min(*ttl);
+        }
+        content.step_of = step_of();
         (content.id, content.order_key) = (Uuid::now_v7().into_bytes(), order_key.unwrap_or_default());
         Ok((content, delay.unwrap_or_default()))
     }

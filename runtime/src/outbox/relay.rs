@@ -48,7 +48,7 @@ pub(super) struct Route {
 }
 
 impl Relay {
-    pub(super) fn start(queue: Arc<dyn Queue>, job_connections: usize) -> Arc<Self> {
+    pub fn start(queue: Arc<dyn Queue>, job_connections: usize) -> Arc<Self> {
         let error_log = Throttle::new(Duration::from_secs(5));
         let relay = Arc::new(Self {
             queue,
@@ -87,7 +87,7 @@ impl Relay {
     }
 
     /// Tells the worker of `destination`, if there is one here, that a call falls due after `wait`.
-    pub(super) fn wake(&self, destination: &str, wait: Duration) {
+    pub fn wake(&self, destination: &str, wait: Duration) {
         if let Some(route) = lock(&self.state).routes.get(destination) {
             route.alarm.set(Instant::now() + wait.min(MAX_DURATION));
         }

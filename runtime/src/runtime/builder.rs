@@ -17,9 +17,6 @@ use crate::sql::{
 };
 use crate::store::{MemoryStore, Store};
 
-/// The longest that opening the database may take, migrations included.
-const SETUP_LIMIT: Duration = Duration::from_secs(10 * 60);
-
 /// Builds a [`Runtime`]. It must be told about tenants, through [`tenant`](Self::tenant) or
 /// [`single_tenant`](Self::single_tenant); all else has a default.
 ///
@@ -40,8 +37,8 @@ type Open<C> = Box<dyn FnOnce(SqlOptions) -> SafeDrop<Result<Opened<C>, SetupErr
 pub(super) struct Parts {
     sql: SqlOptions,
     dedup: DedupConfig,
-    settings: Settings,
-    hooks: Hooks,
+    pub settings: Settings,
+    pub hooks: Hooks,
     knows_tenants: bool,
 }
 
@@ -271,6 +268,8 @@ impl<C: 'static> RuntimeBuilder<C> {
         let Self { open, mut parts } = self;
         parts.check()?;
         let Some(open) = open else { return Ok(parts.assemble(None)) };
+        parts.sql.has_tenants = parts.hooks.tenant.is_some();
+        parts.sql.local_ttls = parts.settings.overridden_ttls().collect();
         let (store, any_store) = set_up(open(parts.sql.clone())).await?;
         if let Some(obstacle) = store.sweep_obstacle.clone().filter(|_| parts.dedup.sweep_every.is_some()) {
             return Err(InvalidSetting(obstacle).into());
@@ -282,21 +281,14 @@ impl<C: 'static> RuntimeBuilder<C> {
 
 /// Waits for work that checks or migrates tables.
 pub(super) async fn set_up<T>(work: impl Future<Output = Result<T, SetupError>>) -> Result<T, BuildError> {
-    let result =
-        tokio::time::timeout(SETUP_LIMIT, work).await.unwrap_or(Err(SetupError::TimedOut(SETUP_LIMIT)));
-    result.map_err(|error| BuildError(Cause::Database(error)))
+    SetupError::limit(work).await.map_err(|error| BuildError(Cause::Database(error)))
 }
 
 impl Parts {
     pub fn assemble<C>(self, store: Option<Arc<SqlStore<C>>>) -> Runtime<C> {
         let sets_tenant = self.sql.tenant_setting.is_some();
         let server = Server::new(Deduplicator::new(self.dedup), self.hooks, self.settings, sets_tenant);
-        Runtime {
-            server: Arc::new(server),
-            database: DatabaseOf(store),
-            #[cfg(feature = "outbox")]
-            outbox: Arc::default(),
-        }
+        Runtime { server: Arc::new(server), database: DatabaseOf(store) }
     }
 
     fn check(&self) -> Result<(), InvalidSetting> {
@@ -311,6 +303,8 @@ impl Parts {
         InvalidSetting::unless(max_in_flight.bytes > 0, "max_in_flight_bytes", "be at least 1")?;
         InvalidSetting::check_duration("sweep_every", sweep_every)?;
         InvalidSetting::check_duration("retention", retention)?;
+        #[cfg(feature = "recovery")]
+        self.check_recovery()?;
         self.sql.check()?;
         self.settings.check()
     }

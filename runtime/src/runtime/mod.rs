@@ -5,6 +5,8 @@ mod once;
 mod once_error;
 #[cfg(feature = "outbox")]
 mod outbox;
+#[cfg(feature = "recovery")]
+pub(crate) mod recovery;
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -40,8 +42,6 @@ use crate::store::{Record, RecordKey, StoreError};
 pub struct Runtime<C = NoDatabase> {
     server: Arc<Server>,
     pub(crate) database: DatabaseOf<C>,
-    #[cfg(feature = "outbox")]
-    outbox: Arc<tokio::sync::OnceCell<crate::outbox::Outbox<C>>>,
 }
 
 impl Runtime {
@@ -73,11 +73,13 @@ impl<C> Runtime<C> {
         self.server.dedup.in_flight.count()
     }
 
-    /// Stops the sweep and the outbox's relay, refuses new idempotent calls, and waits up to `grace` for the
+    /// Stops the sweep, recovery and the outbox's relay, refuses new idempotent calls, and waits up to `grace` for the
     /// calls and deliveries that have begun to end. Returns how many have not.
     ///
     /// Call it once tonic's server has returned: tonic does not wait for a call whose caller has left.
     pub async fn shutdown(&self, grace: Duration) -> usize {
+        #[cfg(feature = "recovery")]
+        self.server.recovery.get().inspect(|recovery| recovery.stop());
         let calls = async {
             timeout(grace, self.server.dedup.drain()).await.map_or_else(|_| self.in_flight(), |()| 0)
         };
@@ -108,6 +110,9 @@ impl<C> Runtime<C> {
     /// # Errors
     ///
     /// If the database or the store fails, or takes more than 30 s. The other forgets the key all the same.
+    ///
+    /// And, with nothing deleted, if recovery has the call's request or has compensations to deliver. An operator's
+    /// `force_forget` deletes such a call.
     pub async fn forget(
         &self,
         tenant: &str,
@@ -115,7 +120,14 @@ impl<C> Runtime<C> {
         key: impl AsRef<[u8]>,
     ) -> Result<bool, StoreError> {
         let Some(mode) = method.mode() else { return Ok(false) };
-        self.server.dedup.stores.forget(mode, self.record_key(tenant, method, key.as_ref())).await
+        let key = self.record_key(tenant, method, key.as_ref());
+        #[cfg(feature = "recovery")]
+        if method.spec().dedup.as_ref().is_some_and(|dedup| dedup.options.recovery)
+            && let Some(was_there) = self.forget_recovering(&key).await?
+        {
+            return Ok(was_there);
+        }
+        self.server.dedup.stores.forget(mode, key).await
     }
 
     /// Deletes expired records now, in batches, and returns how many.
@@ -140,12 +152,7 @@ impl<C: Connection> Runtime<C> {
 
 impl<C> Clone for Runtime<C> {
     fn clone(&self) -> Self {
-        Self {
-            server: self.server.clone(),
-            database: self.database.clone(),
-            #[cfg(feature = "outbox")]
-            outbox: self.outbox.clone(),
-        }
+        Self { server: self.server.clone(), database: self.database.clone() }
     }
 }
 

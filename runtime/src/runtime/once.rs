@@ -167,11 +167,11 @@ impl<C> fmt::Debug for Once<'_, C> {
     }
 }
 
-/// What records, logs and metrics call a scope. No rpc's name has a colon.
+/// What records, logs and metrics call a scope.
 fn operation_name(scope: &'static str) -> &'static str {
     // Scopes are static, so there are only so many to leak.
     static NAMES: Mutex<BTreeMap<&str, &str>> = Mutex::new(BTreeMap::new());
-    lock(&NAMES).entry(scope).or_insert_with(|| format!("once:{scope}").leak())
+    lock(&NAMES).entry(scope).or_insert_with(|| format!("{}{scope}", crate::dedup::ONCE).leak())
 }
 
 struct Payload {

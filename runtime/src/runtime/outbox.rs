@@ -6,7 +6,7 @@ use tokio::time::timeout;
 
 use super::builder::set_up;
 use super::{BuildError, Runtime};
-use crate::outbox::Outbox;
+use crate::outbox::{Outbox, Relay};
 use crate::sql::Connection;
 use crate::sql::outbox::SqlOutbox;
 
@@ -21,22 +21,19 @@ impl<C: Connection> Runtime<C> {
     /// If the database cannot be used, the tables are missing or too new, or row-level security would hide
     /// calls from the relay. The message gives the fix.
     pub async fn outbox(&self) -> Result<Outbox<C>, BuildError> {
-        let open = || async {
-            let tables = Box::pin(set_up(SqlOutbox::open(self.sql_store()))).await?;
-            Ok(Outbox::new(
-                tables,
-                self.server.hooks.tenant.is_some(),
-                self.server.plans.overridden_ttls().collect(),
-            ))
+        let store = self.sql_store();
+        let start = async || {
+            Box::pin(set_up(store.open_outbox())).await?;
+            Ok::<_, BuildError>(Relay::start(store.outbox.clone(), SqlOutbox::share_of_pool(&store.database)))
         };
-        self.outbox.get_or_try_init(open).await.cloned()
+        Ok(Outbox::new(store.outbox.clone(), self.server.relay.get_or_try_init(start).await?.clone()))
     }
 }
 
 impl<C> Runtime<C> {
     /// Stops the relay while `calls` end, and adds the deliveries that outlast `grace` to their count.
     pub(super) async fn and_stop_relay(&self, calls: impl Future<Output = usize>, grace: Duration) -> usize {
-        let Some(relay) = self.outbox.get().map(|outbox| &outbox.relay) else { return calls.await };
+        let Some(relay) = self.server.relay.get() else { return calls.await };
         let (_, calls) = tokio::join!(timeout(grace, relay.stop()), calls);
         relay.clear();
         calls + relay.in_flight()

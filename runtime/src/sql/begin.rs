@@ -40,10 +40,19 @@ pub(super) enum Purpose {
     /// Renews or ends a lease. It must not wait behind new calls, or the lease could lapse.
     LeaseUpdate,
     Sweep,
-    /// The outbox's relay, which sees every tenant's calls: only reading, or writing too.
+    /// The outbox's relay or recovery's workers, which see every tenant's calls: only reading, or writing too.
     Poll,
     Relay,
+    /// An operator, who sees all that the sweep and the relay do.
+    AdminRead,
+    AdminWrite,
     Migrate,
+}
+
+impl Purpose {
+    pub fn only_reads(self) -> bool {
+        matches!(self, Self::Read | Self::Poll | Self::AdminRead)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

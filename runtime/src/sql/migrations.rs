@@ -28,3 +28,16 @@ pub mod outbox {
     /// For MySQL and MariaDB.
     pub const MYSQL: &[&str] = &[include_str!("../../migrations/mysql/outbox/0001_create_tables.sql")];
 }
+
+/// The same for recovery's tables. Only a service with the `recovery` option needs them, and the outbox's with them.
+pub mod recovery {
+    /// For PostgreSQL.
+    pub const POSTGRES: &[&str] =
+        &[include_str!("../../migrations/postgres/recovery/0001_create_tables.sql")];
+
+    /// For SQLite.
+    pub const SQLITE: &[&str] = &[include_str!("../../migrations/sqlite/recovery/0001_create_tables.sql")];
+
+    /// For MySQL and MariaDB.
+    pub const MYSQL: &[&str] = &[include_str!("../../migrations/mysql/recovery/0001_create_tables.sql")];
+}

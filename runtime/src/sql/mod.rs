@@ -5,6 +5,7 @@
 //! - A [`dialect`] has the SQL of one engine, and a [`driver`] sends it through one client library.
 //! - [`records`] keeps idempotency records, in the tables that [`schema`] creates and checks.
 //! - `outbox` keeps the calls that are yet to be delivered, in tables of its own.
+//! - `recovery` keeps the requests of calls that must be finished without their callers, and answers operators.
 
 #![cfg_attr(
     not(all(
@@ -12,7 +13,7 @@
         feature = "sqlite-system",
         feature = "mysql",
         feature = "deadpool",
-        feature = "outbox"
+        feature = "recovery"
     )),
     allow(dead_code)
 )]
@@ -31,6 +32,8 @@ pub(crate) mod outbox;
 mod pool;
 mod query;
 mod records;
+#[cfg(feature = "recovery")]
+pub(crate) mod recovery;
 mod schema;
 mod session;
 mod transaction;
@@ -46,13 +49,13 @@ use self::dialect::{Capabilities, Dialect};
 use self::driver::{Cancel, Depth, Driver, run_bare};
 pub(crate) use self::pool::IntoAdapter;
 use self::pool::{Borrowed, CONNECT_LIMIT, PoolAdapter, Pooled};
-use self::query::{Column, Query, Row, Statement, Value};
+use self::query::{Column, Fields, Query, Row, Statement, Value};
 pub(crate) use self::records::{AnySqlStore, ClaimOptions, Phase, SqlStore};
 pub(crate) use self::schema::{SetupError, SqlOptions};
 use self::session::Session;
+pub(crate) use self::transaction::{RecoveryId, Transaction, is_in_transaction};
 #[cfg(feature = "outbox")]
-pub(crate) use self::transaction::after_commit;
-pub(crate) use self::transaction::{Transaction, is_in_transaction};
+pub(crate) use self::transaction::{after_commit, step_of};
 pub use self::{begin::Isolation, driver::Connection, pool::Pool};
 
 /// Stands in for the connection type of a runtime with no database, or of a reservation with no steps.

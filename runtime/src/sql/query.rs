@@ -30,6 +30,40 @@ pub enum Value {
 
 pub(super) type Row = Vec<Option<Value>>;
 
+/// Reads a row's columns in order. NULL, or a column that the row lacks, reads as `None` or as empty.
+pub(super) struct Fields(std::vec::IntoIter<Option<Value>>);
+
+impl Fields {
+    pub fn of(row: Row) -> Self {
+        Self(row.into_iter())
+    }
+
+    pub fn int(&mut self) -> Option<i64> {
+        if let Value::Int(number) = self.0.next()?? { Some(number) } else { None }
+    }
+
+    pub fn count(&mut self) -> u32 {
+        self.int().unwrap_or(0).max(0).try_into().unwrap_or(u32::MAX)
+    }
+
+    /// Milliseconds. A negative number reads as zero.
+    pub fn duration(&mut self) -> Option<Duration> {
+        self.int().map(|millis| Duration::from_millis(millis.max(0).unsigned_abs()))
+    }
+
+    pub fn text(&mut self) -> String {
+        if let Some(Some(Value::Text(text))) = self.0.next() { text } else { String::new() }
+    }
+
+    pub fn blob(&mut self) -> Option<Bytes> {
+        if let Value::Blob(bytes) = self.0.next()?? { Some(bytes) } else { None }
+    }
+
+    pub fn id<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.blob()?.as_ref().try_into().ok()
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Query {
     pub(super) statement: Arc<Statement>,
@@ -84,6 +118,10 @@ impl Value {
         let padded =
             blobs.iter().chain(blobs.last().into_iter().cycle()).take(blobs.len().next_power_of_two());
         Self::List(padded.map(|blob| Self::blob(blob.as_ref())).collect())
+    }
+
+    pub(super) fn count(count: usize) -> Self {
+        Self::Int(count.try_into().unwrap_or(i64::MAX))
     }
 
     pub(super) fn millis(duration: Duration) -> Self {

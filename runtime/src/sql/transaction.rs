@@ -17,19 +17,32 @@ const BACK_TO_SAVEPOINT: Command = Command::script("ROLLBACK TO SAVEPOINT oncewa
 
 type Hook = Box<dyn FnOnce() + Send>;
 
+/// The id of a call's row in recovery's table.
+pub(crate) type RecoveryId = [u8; 16];
+
 tokio::task_local! {
-    /// Is set while a user's code has a transaction, and collects what is to happen once that commits.
-    static AFTER_COMMIT: RefCell<Vec<Hook>>;
+    /// Is set while a user's code has a transaction.
+    static LENT: Lent;
+}
+
+struct Lent {
+    after_commit: RefCell<Vec<Hook>>,
+    step_of: Option<RecoveryId>,
 }
 
 /// Whether this code runs inside a transaction that we have lent.
 pub(crate) fn is_in_transaction() -> bool {
-    AFTER_COMMIT.try_with(|_| ()).is_ok()
+    LENT.try_with(|_| ()).is_ok()
 }
 
 /// Calls `hook` if the enclosing transaction is one that we have lent, and it commits.
 pub(crate) fn after_commit(hook: impl FnOnce() + Send + 'static) {
-    _ = AFTER_COMMIT.try_with(|hooks| hooks.borrow_mut().push(Box::new(hook)));
+    _ = LENT.try_with(|lent| lent.after_commit.borrow_mut().push(Box::new(hook)));
+}
+
+/// The recovering call in whose step this code runs, if any.
+pub(crate) fn step_of() -> Option<RecoveryId> {
+    LENT.try_with(|lent| lent.step_of).ok().flatten()
 }
 
 /// Dropping it rolls it back.
@@ -38,6 +51,8 @@ pub(crate) struct Transaction<C: Connection> {
     /// Whether the check that it is intact has been sent or queued.
     is_checked: bool,
     after_commit: Vec<Hook>,
+    /// Set if it is a step of a recovering call, so that what it sends is linked to that call.
+    pub step_of: Option<RecoveryId>,
 }
 
 impl<C: Connection> Transaction<C> {
@@ -49,7 +64,7 @@ impl<C: Connection> Transaction<C> {
     }
 
     pub(super) fn new(session: Session<C>) -> Self {
-        Self { session, is_checked: false, after_commit: Vec::new() }
+        Self { session, is_checked: false, after_commit: Vec::new(), step_of: None }
     }
 
     /// Runs a user's `work` on the connection. It fails too if it ends at another depth than it began.
@@ -58,11 +73,11 @@ impl<C: Connection> Transaction<C> {
         let working = async {
             let work = send_fn::call(work, connection);
             let result = if C::DIALECT.is_remote { work.await } else { safe_drop::scoped(work).await };
-            (result, AFTER_COMMIT.with(RefCell::take))
+            (result, LENT.with(|lent| lent.after_commit.take()))
         };
+        let lent = Lent { after_commit: RefCell::default(), step_of: self.step_of };
         let mut result;
-        (result, self.after_commit) =
-            token.cancel_on_drop(AFTER_COMMIT.scope(RefCell::default(), working)).await;
+        (result, self.after_commit) = token.cancel_on_drop(LENT.scope(lent, working)).await;
         if result.is_ok() && self.session.connection().depth() != Depth::Open {
             let why = "the handler ended its transaction, or left a nested one open";
             result = Err(Error::database(DbErrorKind::Broken, why));

@@ -18,8 +18,11 @@ impl RecordKey {
     /// `method` is a [full name](crate::Method::name). A single-tenant runtime's tenant is empty.
     pub fn new(tenant: impl Into<Arc<str>>, method: &'static str, key: &[u8]) -> Self {
         let tenant = tenant.into();
-        let id = hash_parts("onceward.record.v1", &[tenant.as_bytes(), method.as_bytes(), key]);
-        Self { id, tenant, method, key: Bytes::copy_from_slice(key) }
+        Self { id: Self::id_of(&tenant, method, key), tenant, method, key: Bytes::copy_from_slice(key) }
+    }
+
+    pub(crate) fn id_of(tenant: &str, method: &str, key: &[u8]) -> [u8; 32] {
+        hash_parts("onceward.record.v1", &[tenant.as_bytes(), method.as_bytes(), key])
     }
 
     /// A SHA-256 of the three parts, which is all that a store needs to file a record under.

@@ -16,6 +16,10 @@ impl Owner {
         Self(bytes)
     }
 
+    pub(crate) fn random() -> Self {
+        Self(uuid::Uuid::new_v4().into_bytes())
+    }
+
     /// The token, to store.
     pub fn as_bytes(&self) -> &[u8; 16] {
         &self.0
@@ -38,8 +42,7 @@ pub struct Claim {
 impl Claim {
     /// A claim with a new owner. The runtime makes these; a store's own tests may too.
     pub fn new(key: RecordKey, fingerprint: Bytes, lease: Duration, ttl: Duration) -> Self {
-        let owner = Owner(uuid::Uuid::new_v4().into_bytes());
-        Self { key, fingerprint, owner, lease, ttl, retention: None }
+        Self { key, fingerprint, owner: Owner::random(), lease, ttl, retention: None }
     }
 
     /// The same claim, for a call that has ended and so is kept for its TTL alone.

@@ -4,6 +4,8 @@
 
 #[cfg(feature = "outbox")]
 mod outbox;
+#[cfg(feature = "recovery")]
+mod recovery;
 
 use std::time::Duration;
 
@@ -12,6 +14,8 @@ use tonic::Request;
 
 #[cfg(feature = "outbox")]
 pub use self::outbox::{TestOutbox, as_tenant};
+#[cfg(feature = "recovery")]
+pub use self::recovery::compensations;
 use crate::dedup::{Reservation, Steps, random_seed};
 use crate::grpc::server::Context;
 use crate::runtime::Runtime;

@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use crate::outbox::{Origin, Outbox, QueuedCall, Relay};
+use crate::sql::outbox::Listing;
 use crate::store::StoreError;
 
 /// An [`Outbox`] whose calls wait until the test has them delivered.
@@ -29,7 +30,14 @@ impl TestOutbox {
 
     /// The calls that have committed and are not yet delivered, dead letters included, in the order of sending.
     pub async fn sent(&self) -> Result<Vec<QueuedCall>, StoreError> {
-        Ok(self.0.queue.list([0; 16], None).await?.into_iter().map(QueuedCall).collect())
+        Ok(self
+            .0
+            .queue
+            .list(&Listing { limit: usize::MAX, ..Listing::default() })
+            .await?
+            .into_iter()
+            .map(QueuedCall)
+            .collect())
     }
 
     /// Makes one attempt at each call that is due and has a relay, and at those that these release or send in

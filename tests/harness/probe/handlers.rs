@@ -3,10 +3,7 @@
 use std::{marker::PhantomData, sync::Arc};
 
 use onceward::{Connection, Reservation};
-use onceward_test_protos::{
-    next,
-    probe::{local_server, remote_server},
-};
+use onceward_test_protos::{next, probe, recovering};
 use tonic::{Request, Response};
 
 use super::{
@@ -27,46 +24,6 @@ pub(super) struct Local<C> {
 impl<C> Local<C> {
     pub(super) fn new(interpreter: Interpreter, pool: Arc<dyn AnyPool>) -> Self {
         Self { interpreter, pool, connection: PhantomData }
-    }
-}
-
-#[onceward::service]
-impl<C: Connection + Sql> local_server::Local for Local<C> {
-    async fn transact(&self, request: Request<Command>, tx: &mut C) -> Answer {
-        self.interpreter.run(request, Some(tx), None).await
-    }
-
-    async fn transact_strict(&self, request: Request<Command>, tx: &mut C) -> Answer {
-        self.interpreter.run(request, Some(tx), None).await
-    }
-
-    async fn transact_loose(&self, request: Request<Command>, tx: &mut C) -> Answer {
-        self.interpreter.run(request, Some(tx), None).await
-    }
-
-    async fn repeatable_read(&self, request: Request<Command>, tx: &mut C) -> Answer {
-        self.interpreter.run(request, Some(tx), None).await
-    }
-
-    async fn serializable(&self, request: Request<Command>, tx: &mut C) -> Answer {
-        self.interpreter.run(request, Some(tx), None).await
-    }
-
-    async fn steps(&self, request: Request<Command>, reservation: &Reservation<C>) -> Answer {
-        self.interpreter.run(request, None, Some(&WithSteps(reservation))).await
-    }
-
-    async fn steps_brief(&self, request: Request<Command>, reservation: &Reservation<C>) -> Answer {
-        self.interpreter.run(request, None, Some(&WithSteps(reservation))).await
-    }
-
-    async fn steps_strict(&self, request: Request<Command>, reservation: &Reservation<C>) -> Answer {
-        self.interpreter.run(request, None, Some(&WithSteps(reservation))).await
-    }
-
-    async fn read(&self, request: Request<Command>) -> Answer {
-        let mut connection = self.pool.checkout().await?;
-        self.interpreter.run(request, Some((*connection).sql()), None).await
     }
 }
 
@@ -103,29 +60,76 @@ fn newer(response: Response<Reply>) -> Response<next::Reply> {
 
 pub(super) struct Remote(pub Interpreter);
 
-#[onceward::service]
-impl remote_server::Remote for Remote {
-    async fn reserve(&self, request: Request<Command>, reservation: &Reservation) -> Answer {
-        self.0.run(request, None, Some(reservation)).await
-    }
+macro_rules! handlers {
+    ($package:ident) => {
+        #[onceward::service]
+        impl<C: Connection + Sql> $package::local_server::Local for Local<C> {
+            async fn transact(&self, request: Request<Command>, tx: &mut C) -> Answer {
+                self.interpreter.run(request, Some(tx), None).await
+            }
 
-    async fn reserve_brief(&self, request: Request<Command>, reservation: &Reservation) -> Answer {
-        self.0.run(request, None, Some(reservation)).await
-    }
+            async fn transact_strict(&self, request: Request<Command>, tx: &mut C) -> Answer {
+                self.interpreter.run(request, Some(tx), None).await
+            }
 
-    async fn reserve_waiting(&self, request: Request<Command>, reservation: &Reservation) -> Answer {
-        self.0.run(request, None, Some(reservation)).await
-    }
+            async fn transact_loose(&self, request: Request<Command>, tx: &mut C) -> Answer {
+                self.interpreter.run(request, Some(tx), None).await
+            }
 
-    async fn reserve_strict(&self, request: Request<Command>, reservation: &Reservation) -> Answer {
-        self.0.run(request, None, Some(reservation)).await
-    }
+            async fn repeatable_read(&self, request: Request<Command>, tx: &mut C) -> Answer {
+                self.interpreter.run(request, Some(tx), None).await
+            }
 
-    async fn best_effort(&self, request: Request<Command>) -> Answer {
-        self.0.run(request, None, None).await
-    }
+            async fn serializable(&self, request: Request<Command>, tx: &mut C) -> Answer {
+                self.interpreter.run(request, Some(tx), None).await
+            }
 
-    async fn best_effort_strict(&self, request: Request<Command>) -> Answer {
-        self.0.run(request, None, None).await
-    }
+            async fn steps(&self, request: Request<Command>, reservation: &Reservation<C>) -> Answer {
+                self.interpreter.run(request, None, Some(&WithSteps(reservation))).await
+            }
+
+            async fn steps_brief(&self, request: Request<Command>, reservation: &Reservation<C>) -> Answer {
+                self.interpreter.run(request, None, Some(&WithSteps(reservation))).await
+            }
+
+            async fn steps_strict(&self, request: Request<Command>, reservation: &Reservation<C>) -> Answer {
+                self.interpreter.run(request, None, Some(&WithSteps(reservation))).await
+            }
+
+            async fn read(&self, request: Request<Command>) -> Answer {
+                let mut connection = self.pool.checkout().await?;
+                self.interpreter.run(request, Some((*connection).sql()), None).await
+            }
+        }
+
+        #[onceward::service]
+        impl $package::remote_server::Remote for Remote {
+            async fn reserve(&self, request: Request<Command>, reservation: &Reservation) -> Answer {
+                self.0.run(request, None, Some(reservation)).await
+            }
+
+            async fn reserve_brief(&self, request: Request<Command>, reservation: &Reservation) -> Answer {
+                self.0.run(request, None, Some(reservation)).await
+            }
+
+            async fn reserve_waiting(&self, request: Request<Command>, reservation: &Reservation) -> Answer {
+                self.0.run(request, None, Some(reservation)).await
+            }
+
+            async fn reserve_strict(&self, request: Request<Command>, reservation: &Reservation) -> Answer {
+                self.0.run(request, None, Some(reservation)).await
+            }
+
+            async fn best_effort(&self, request: Request<Command>) -> Answer {
+                self.0.run(request, None, None).await
+            }
+
+            async fn best_effort_strict(&self, request: Request<Command>) -> Answer {
+                self.0.run(request, None, None).await
+            }
+        }
+    };
 }
+
+handlers!(probe);
+handlers!(recovering);

@@ -4,12 +4,15 @@ use std::{future::pending, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderName};
-use onceward::{Connection, Error, RequestExt, Reservation, Result};
+use onceward::{Connection, Error, Outgoing, RequestExt, Reservation, Result};
 use onceward_test_protos::probe::{Block, Failure, Header, action::Kind};
 use tokio::sync::oneshot;
 use tonic::{Request, Response, Status, metadata::MetadataMap};
 
-use super::{AnyOutbox, millis, outbox::outgoing};
+use super::{
+    AnyOutbox, millis,
+    outbox::{outgoing, typed},
+};
 use crate::{
     Command, Reply, Sql,
     script::Action,
@@ -39,7 +42,13 @@ impl Interpreter {
                 validate_only: reservation.is_some_and(Reserved::validate_only),
                 ..Reply::default()
             };
-            let mut run = Run { interpreter: self, reservation, reply, metadata: Vec::new() };
+            let mut run = Run {
+                interpreter: self,
+                reservation,
+                received: request.metadata(),
+                reply,
+                metadata: Vec::new(),
+            };
             run.visit(RUN, false).await?;
             run.follow(&request.get_ref().script, sql).await?;
             Ok(Response::from_parts(metadata(&run.metadata), run.reply, tonic::Extensions::new()))
@@ -51,6 +60,7 @@ impl Interpreter {
 struct Run<'a> {
     interpreter: &'a Interpreter,
     reservation: Option<&'a dyn Reserved>,
+    received: &'a MetadataMap,
     reply: Reply,
     metadata: Vec<Header>,
 }
@@ -112,6 +122,21 @@ impl Run<'_> {
             Kind::Enqueue(enqueue) => {
                 _ = needed(self.interpreter.outbox.as_ref())?.send(needed(sql)?, outgoing(enqueue)).await?;
             }
+            Kind::AddCompensation(enqueue) => {
+                needed(self.reservation)?.add_compensation(needed(sql)?, outgoing(enqueue)).await?;
+            }
+            // By way of a status, as in a handler that returns one.
+            Kind::Compensate(failure) => return Err(Status::from(Error::compensate(status(failure))).into()),
+            Kind::OnAttempt(on) if on.attempt != needed(self.reservation)?.attempt() => {}
+            Kind::OnAttempt(on) => self.follow(&on.script, sql).await?,
+            Kind::Abort(_) => nix::sys::signal::raise(nix::sys::signal::SIGKILL).map_err(Error::internal)?,
+            Kind::NoteCall(_) => {
+                self.reply.notes.push(format!("attempt {}", needed(self.reservation)?.attempt()));
+                let headers = self.received.as_ref().iter();
+                self.reply.notes.extend(
+                    headers.map(|(name, value)| format!("{name}: {}", value.as_bytes().escape_ascii())),
+                );
+            }
             Kind::Note(text) => self.reply.notes.push(text.clone()),
             Kind::Pad(bytes) => self.reply.padding = vec![7; *bytes as usize],
             Kind::EmptyReply(_) => self.reply = Reply::default(),
@@ -171,6 +196,10 @@ pub(super) trait Reserved: Sync {
     fn key(&self) -> Option<&[u8]>;
     fn key_for(&self, label: &str) -> String;
     fn validate_only(&self) -> bool;
+    fn attempt(&self) -> u32;
+    fn add_compensation<'a>(&'a self, _: &'a mut dyn Sql, _: Outgoing) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async { Err(no_steps()) })
+    }
     fn step_result<'a>(&'a self, _: &'a str) -> BoxFuture<'a, Result<Option<String>>> {
         Box::pin(async { Ok(None) })
     }
@@ -201,6 +230,10 @@ impl Reserved for Reservation {
     fn validate_only(&self) -> bool {
         self.validate_only()
     }
+
+    fn attempt(&self) -> u32 {
+        self.attempt()
+    }
 }
 
 pub(super) struct WithSteps<'a, C>(pub &'a Reservation<C>);
@@ -216,6 +249,14 @@ impl<C: Connection + Sql> Reserved for WithSteps<'_, C> {
 
     fn validate_only(&self) -> bool {
         self.0.validate_only()
+    }
+
+    fn attempt(&self) -> u32 {
+        self.0.attempt()
+    }
+
+    fn add_compensation<'a>(&'a self, tx: &'a mut dyn Sql, call: Outgoing) -> BoxFuture<'a, Result<()>> {
+        Box::pin(self.0.add_compensation(typed(tx), call))
     }
 
     fn step_result<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Option<String>>> {

@@ -159,6 +159,12 @@ impl Probe {
         })
     }
 
+    /// Serves `Local` and `Remote` [with recovery](onceward_test_protos::recovering). The context that it saves is the
+    /// metadata `x-user`, which cannot be restored if it is `unknown` or `panic`.
+    pub fn recovery(self) -> Self {
+        self.outbox().set(|settings| settings.recovery = true)
+    }
+
     /// Serves the next release of `Local`, and nothing else.
     pub fn next_release(self) -> Self {
         self.set(|settings| settings.next_release = true)

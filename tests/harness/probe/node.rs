@@ -8,12 +8,14 @@ use std::{
 };
 
 use onceward::{
-    BuildError, Done, Method, OnceError, Outgoing, OutgoingId, RelayOptions, Runtime,
+    BuildError, Done, Method, OnceError, Outgoing, OutgoingId, QueuedCall, RelayOptions, Runtime,
+    admin::{Admin, OutboxFilter},
     store::{Record, RedisStore, StoreError},
 };
 use onceward_test_protos::{
     next,
     probe::{Settings, local_server::LocalServer, remote_server::RemoteServer},
+    recovering,
 };
 use tokio::task::JoinSet;
 use tonic::{
@@ -60,6 +62,7 @@ pub struct Node {
 /// What only a server with a database has.
 struct OnDatabase {
     pool: Arc<dyn AnyPool>,
+    admin: Admin,
     once: Box<dyn AnyOnce>,
     interpreter: Interpreter,
 }
@@ -83,6 +86,22 @@ impl Node {
     /// Its outbox.
     pub fn outbox(&self) -> &dyn AnyOutbox {
         self.database().interpreter.outbox.as_deref().expect("this server has opened its outbox")
+    }
+
+    /// An operator's view of its database.
+    pub fn admin(&self) -> &Admin {
+        &self.database().admin
+    }
+
+    /// It reads them in pages of two, so that every test of dead letters also tests paging.
+    pub async fn dead_letters(&self) -> Vec<QueuedCall> {
+        let (mut all, mut filter) = (Vec::new(), OutboxFilter::new().dead().limit(2));
+        loop {
+            let page = self.admin().outbox_calls(&filter).await.expect("the database works");
+            let Some(last) = page.last() else { return all };
+            filter = filter.after(last.id());
+            all.extend(page);
+        }
     }
 
     /// Has its outbox run the calls of `Local` as local jobs.
@@ -211,6 +230,20 @@ fn builder(settings: &Settings) -> Builder {
     if let Some(bytes) = settings.max_in_flight_bytes {
         builder = builder.max_in_flight_bytes(bytes.try_into().expect("it was a usize"));
     }
+    if settings.recovery {
+        builder = builder
+            .save_context(|call| {
+                call.metadata().get("x-user").map(|user| user.as_bytes().to_vec()).unwrap_or_default()
+            })
+            .restore_context(|user, request| {
+                assert_ne!(user, b"panic", "on purpose");
+                if user == b"unknown" {
+                    return Err("no such user".into());
+                }
+                request.metadata_mut().insert("x-user", user.try_into()?);
+                Ok(())
+            });
+    }
     if let Some(url) = &settings.redis_url {
         builder = builder.store(RedisStore::new(url.as_str()).expect("the URL is valid"));
     }
@@ -234,11 +267,20 @@ async fn on_database<C: Poolable>(
         }
         interpreter.outbox = Some(Arc::new(outbox));
     }
-    let database =
-        OnDatabase { pool: pool.clone(), once: Box::new(runtime.clone()), interpreter: interpreter.clone() };
+    let database = OnDatabase {
+        pool: pool.clone(),
+        admin: runtime.admin(),
+        once: Box::new(runtime.clone()),
+        interpreter: interpreter.clone(),
+    };
     let local = runtime.wrap(Local::<C>::new(interpreter.clone(), pool));
     let routes = if settings.next_release {
         Routes::new(next::local_server::LocalServer::new(local))
+    } else if settings.recovery {
+        let local = recovering::local_server::recover(local).await?;
+        let remote = recovering::remote_server::recover(runtime.wrap(Remote(interpreter))).await?;
+        Routes::new(recovering::local_server::LocalServer::new(local))
+            .add_service(recovering::remote_server::RemoteServer::new(remote))
     } else {
         let routes = Routes::new(LocalServer::new(local).accept_compressed(Gzip).send_compressed(Gzip));
         C::add_services(routes, &runtime, &interpreter)

@@ -4,8 +4,7 @@ use std::{any::Any, error::Error, sync::Arc};
 
 use futures_util::future::BoxFuture;
 use onceward::{
-    Connection, Delivery, Outbox, Outgoing, OutgoingId, QueuedCall, RelayOptions, Resend, Result,
-    testing::TestOutbox,
+    Connection, Delivery, Outbox, Outgoing, OutgoingId, RelayOptions, Result, testing::TestOutbox,
 };
 use onceward_test_protos::probe::{
     Enqueue, local_calls, local_client::LocalClient, remote_calls, remote_client::RemoteClient,
@@ -19,7 +18,7 @@ use crate::{Command, Sql};
 pub type Publish =
     Arc<dyn Fn(Delivery) -> BoxFuture<'static, Result<(), Box<dyn Error + Send + Sync>>> + Send + Sync>;
 
-/// The methods of an [`Outbox`]. A failure of the database is a panic, except in the first two.
+/// The methods of an [`Outbox`].
 #[onceward::async_trait]
 #[allow(missing_docs)]
 pub trait AnyOutbox: Send + Sync {
@@ -30,10 +29,6 @@ pub trait AnyOutbox: Send + Sync {
     /// Relays `Local` as local jobs.
     fn relay_locally(&self, routes: Routes);
     fn relay_topic(&self, topic: &str, options: RelayOptions, publish: Publish);
-    async fn dead_letters(&self) -> Vec<QueuedCall>;
-    async fn resend(&self, id: OutgoingId) -> Resend;
-    async fn resend_past_ttl(&self, id: OutgoingId) -> Resend;
-    async fn discard(&self, id: OutgoingId) -> bool;
     /// Stops the relay, for the test to take its place.
     async fn hold(&self) -> TestOutbox;
 }
@@ -65,37 +60,12 @@ impl<C: Connection> AnyOutbox for Outbox<C> {
             .expect("the options are valid");
     }
 
-    async fn dead_letters(&self) -> Vec<QueuedCall> {
-        // In pages of two, so that every test of dead letters also tests paging.
-        let mut all: Vec<QueuedCall> = Vec::new();
-        loop {
-            let page =
-                self.dead_letters(all.last().map(QueuedCall::id), 2).await.expect("the database works");
-            if page.is_empty() {
-                return all;
-            }
-            all.extend(page);
-        }
-    }
-
-    async fn resend(&self, id: OutgoingId) -> Resend {
-        self.resend(id).await.expect("the database works")
-    }
-
-    async fn resend_past_ttl(&self, id: OutgoingId) -> Resend {
-        self.resend_past_ttl(id).await.expect("the database works")
-    }
-
-    async fn discard(&self, id: OutgoingId) -> bool {
-        self.discard(id).await.expect("the database works")
-    }
-
     async fn hold(&self) -> TestOutbox {
         TestOutbox::new(self).await
     }
 }
 
-fn typed<C: Connection>(tx: &mut dyn Sql) -> &mut C {
+pub(super) fn typed<C: Connection>(tx: &mut dyn Sql) -> &mut C {
     (tx as &mut dyn Any).downcast_mut().expect("the connection is of the outbox's type")
 }
 
@@ -112,6 +82,7 @@ pub(super) fn outgoing(Enqueue { destination, payload, order_key }: &Enqueue) ->
     let call = match destination.strip_prefix("probe.v1.") {
         Some("Local.Transact") => local_calls::transact(command()),
         Some("Local.TransactStrict") => local_calls::transact_strict(command()),
+        Some("Local.Steps") => local_calls::steps(command()),
         Some("Remote.Reserve") => remote_calls::reserve(command()),
         Some("Remote.ReserveStrict") => remote_calls::reserve_strict(command()),
         Some(other) => unimplemented!("no script has needed to send {other}"),

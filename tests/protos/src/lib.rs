@@ -24,6 +24,12 @@ pub mod next {
     include!(concat!(env!("OUT_DIR"), "/next/probe.v1.rs"));
 }
 
+/// [`probe`] with `recovery` on `Steps`, `StepsBrief`, `StepsStrict` and `ReserveWaiting`. Each has three attempts.
+/// `StepsStrict` is resumed after an hour, and the others after 100 ms.
+pub mod recovering {
+    include!(concat!(env!("OUT_DIR"), "/recovering/probe.v1.rs"));
+}
+
 pub mod timing {
     tonic::include_proto!("timing.v1");
 }

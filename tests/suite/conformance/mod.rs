@@ -30,6 +30,7 @@ mod path;
 mod plain;
 mod postgres;
 mod records;
+mod recovery;
 mod released;
 mod replay;
 mod replication;

@@ -108,6 +108,7 @@ pub fn refusal(status: &Status, reason: Reason) -> Refusal {
         Reason::LeaseLost => ("LEASE_LOST", &[Unavailable], Wait::No),
         Reason::Timeout => ("TIMEOUT", &[DeadlineExceeded], Wait::No),
         Reason::HandlerFailed => ("HANDLER_FAILED", &[Internal], Wait::No),
+        Reason::Parked => ("PARKED", &[Unavailable], Wait::No),
         _ => panic!("{reason} is not in the contract"),
     };
     let Some(info) = status.get_details_error_info() else { panic!("{name} was expected: {status:?}") };

@@ -51,7 +51,9 @@ pub fn run(
     };
     builder.worker_threads(2).enable_all().build().unwrap().block_on(async {
         let test = test(Fixture::new(mode, backend).await);
-        let is_long = std::env::var_os("ONCEWARD_OUTBOX_CALLS").is_some();
+        let is_long = ["OUTBOX_CALLS", "ABANDONED_CALLS", "RECORDS"]
+            .iter()
+            .any(|size| std::env::var_os(format!("ONCEWARD_{size}")).is_some());
         tokio::time::timeout(Duration::from_secs(if is_long { 1800 } else { 180 }), test)
             .await
             .expect("the test hangs");

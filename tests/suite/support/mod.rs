@@ -4,6 +4,7 @@ pub mod answers;
 pub mod capture;
 pub mod clock;
 pub mod fixture;
+pub mod subscriber;
 
 /// What nearly every test needs.
 pub mod prelude {

@@ -8,10 +8,11 @@ CREATE TABLE IF NOT EXISTS onceward_outbox (
     destination     VARBINARY(512) NOT NULL,
     method          TEXT NOT NULL,
     tenant          VARCHAR(255) NOT NULL,
-    -- 'pending', 'dead', or 'done' for one that is delivered or withdrawn and has yet to be deleted.
+    -- 'pending'; 'dead'; 'dormant' for a compensation that is not released; or 'done' for a call that is
+    -- delivered or withdrawn and has yet to be deleted.
     state           VARCHAR(16) NOT NULL,
-    -- When a relay may next take it: after its delay, its backoff or its lease. NULL for a dead letter, and for
-    -- a call that waits for the one in after_id.
+    -- When a relay may next take it: after its delay, its backoff or its lease. NULL for a dead letter, a dormant
+    -- call, and a call that waits for the one in after_id.
     due_at          BIGINT,
     created_at      BIGINT NOT NULL,
     eligible_at     BIGINT NOT NULL,
@@ -23,6 +24,10 @@ CREATE TABLE IF NOT EXISTS onceward_outbox (
     attempts        BIGINT NOT NULL DEFAULT 0,
     owner           BINARY(16),
     after_id        BINARY(16),
+    -- If a step of a recovering call wrote it: that call's id in onceward_recovery.
+    recovery_id     BINARY(16),
+    -- Above zero for a compensation. The highest goes first.
+    undo_order      BIGINT NOT NULL,
     -- These are NULL or empty for none. A key that is in the request is not in metadata_key.
     last_error      TEXT,
     order_key       VARCHAR(255) NOT NULL,
@@ -32,6 +37,7 @@ CREATE TABLE IF NOT EXISTS onceward_outbox (
     payload         LONGBLOB NOT NULL,
     INDEX onceward_outbox_due (destination, due_at),
     INDEX onceward_outbox_after (after_id),
+    INDEX onceward_outbox_recovery (recovery_id, state),
     INDEX onceward_outbox_dead (state)
 ) ENGINE = InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin;
 

@@ -7,10 +7,11 @@ CREATE TABLE IF NOT EXISTS onceward_outbox (
     destination     TEXT NOT NULL,
     method          TEXT NOT NULL,
     tenant          TEXT NOT NULL,
-    -- 'pending', 'dead', or 'done' for one that is delivered or withdrawn and has yet to be deleted.
+    -- 'pending'; 'dead'; 'dormant' for a compensation that is not released; or 'done' for a call that is
+    -- delivered or withdrawn and has yet to be deleted.
     state           TEXT NOT NULL,
-    -- When a relay may next take it: after its delay, its backoff or its lease. NULL for a dead letter, and for
-    -- a call that waits for the one in after_id.
+    -- When a relay may next take it: after its delay, its backoff or its lease. NULL for a dead letter, a dormant
+    -- call, and a call that waits for the one in after_id.
     due_at          BIGINT,
     created_at      BIGINT NOT NULL,
     eligible_at     BIGINT NOT NULL,
@@ -22,6 +23,10 @@ CREATE TABLE IF NOT EXISTS onceward_outbox (
     attempts        BIGINT NOT NULL DEFAULT 0,
     owner           BYTEA,
     after_id        BYTEA,
+    -- If a step of a recovering call wrote it: that call's id in onceward_recovery.
+    recovery_id     BYTEA,
+    -- Above zero for a compensation. The highest goes first.
+    undo_order      BIGINT NOT NULL,
     -- These are NULL or empty for none. A key that is in the request is not in metadata_key.
     last_error      TEXT,
     order_key       TEXT NOT NULL,
@@ -33,6 +38,7 @@ CREATE TABLE IF NOT EXISTS onceward_outbox (
 
 CREATE INDEX IF NOT EXISTS onceward_outbox_due ON onceward_outbox (destination, due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX IF NOT EXISTS onceward_outbox_after ON onceward_outbox (after_id) WHERE after_id IS NOT NULL;
+CREATE INDEX IF NOT EXISTS onceward_outbox_recovery ON onceward_outbox (recovery_id) WHERE recovery_id IS NOT NULL;
 CREATE INDEX IF NOT EXISTS onceward_outbox_dead ON onceward_outbox (id) WHERE state = 'dead';
 
 -- A row for each order key that has calls. A sender holds its lock until it commits, which fixes the order.

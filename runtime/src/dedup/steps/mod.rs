@@ -4,14 +4,18 @@
 //! names this attempt as its owner, read under a lock that a takeover must wait for. So a successor either sees
 //! the step or has made it fail.
 
+#[cfg(feature = "recovery")]
+mod compensations;
 mod names;
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 
+#[cfg(feature = "recovery")]
+pub(crate) use self::compensations::Compensations;
 use self::names::StepNames;
 use super::{Attempt, Storable, lease, outcome, storable};
 use crate::base::{Commit, DbError, DbErrorKind, Error, Result, SendFnOnce, lock};
@@ -20,7 +24,8 @@ use crate::store::{Claim, Store};
 
 pub(crate) struct Steps {
     operation: &'static str,
-    claim: Option<Arc<Claim>>,
+    pub(super) claim: Option<Arc<Claim>>,
+    attempt: AtomicU32,
     begin: Begin,
     pub(super) validate_only: bool,
     /// Whether the database may hold a step of this key, from this attempt or an earlier one.
@@ -33,15 +38,29 @@ pub(crate) struct Steps {
     names: StepNames,
     /// In a user's test, where one value serves many attempts: how many handlers are running with it.
     test_handlers: Option<AtomicUsize>,
+    /// In such a test: whether a handler has been called for the current attempt.
+    test_attempt_began: AtomicBool,
+    #[cfg(feature = "recovery")]
+    pub compensations: Compensations,
 }
 
 impl Steps {
-    pub(super) fn new(attempt: &Attempt, claim: Option<Arc<Claim>>, resumed: bool) -> Self {
+    /// `number` counts attempts from 1. Those before this one may have committed steps.
+    pub fn new(attempt: &Attempt, claim: Option<Arc<Claim>>, number: u32) -> Self {
         // A frozen owner must not keep its locks from the successor that the lease lets in.
         let begin = attempt.begin().idle_at_most(attempt.operation.options.lease);
-        let (stored, unknown) = (resumed.into(), usize::from(resumed).into());
+        let (stored, unknown) = ((number > 1).into(), usize::from(number > 1).into());
         let unrecorded = Self::without_record(attempt.operation.name, begin, attempt.validate_only);
-        Self { claim, stored, unknown, test_handlers: None, ..unrecorded }
+        Self {
+            claim,
+            attempt: number.into(),
+            stored,
+            unknown,
+            test_handlers: None,
+            #[cfg(feature = "recovery")]
+            compensations: Compensations::Refused,
+            ..unrecorded
+        }
     }
 
     /// Steps with no record behind them, as a user's test has.
@@ -49,6 +68,7 @@ impl Steps {
         Self {
             operation,
             claim: None,
+            attempt: 1.into(),
             begin,
             validate_only,
             stored: false.into(),
@@ -56,6 +76,9 @@ impl Steps {
             results: Mutex::default(),
             names: StepNames::default(),
             test_handlers: Some(0.into()),
+            test_attempt_began: false.into(),
+            #[cfg(feature = "recovery")]
+            compensations: Compensations::in_memory(),
         }
     }
 
@@ -63,18 +86,28 @@ impl Steps {
     pub fn next_attempt(&self) {
         if self.test_handlers.is_some() {
             self.names.clear();
+            self.attempt.fetch_add(1, SeqCst);
+            self.test_attempt_began.store(false, SeqCst);
         }
     }
 
     /// In a test, each call of a handler is an attempt, unless another handler made the call.
     pub fn enter_handler(&self) -> HandlerGuard<'_> {
         if self.test_handlers.as_ref().is_some_and(|running| running.fetch_add(1, SeqCst) == 0) {
-            self.next_attempt();
+            if self.test_attempt_began.load(SeqCst) {
+                self.next_attempt();
+            }
+            self.names.clear();
+            self.test_attempt_began.store(true, SeqCst);
         }
         HandlerGuard(self.test_handlers.as_ref())
     }
 
-    pub(super) fn any_may_have_committed(&self) -> bool {
+    pub(super) fn attempt(&self) -> u32 {
+        self.attempt.load(SeqCst)
+    }
+
+    pub fn any_may_have_committed(&self) -> bool {
         self.stored.load(SeqCst)
     }
 
@@ -112,6 +145,10 @@ impl Steps {
         }
         let failed = |error| self.failed(error);
         let mut tx = Transaction::begin(&store.database, self.begin.clone()).await.map_err(failed)?;
+        #[cfg(feature = "recovery")]
+        {
+            tx.step_of = self.compensations.call();
+        }
         let (result, value) =
             match tx.lend(work).await.and_then(|value| Ok((storable::encode(&value)?, value))) {
                 Ok(encoded) => encoded,

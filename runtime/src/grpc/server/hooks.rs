@@ -24,6 +24,8 @@ pub(crate) struct Hooks {
     /// `None` for a single tenant.
     pub tenant: Option<NameTenant>,
     pub authorize: Option<Authorize>,
+    #[cfg(feature = "recovery")]
+    pub context: super::recovering::ContextHooks,
 }
 
 impl Hooks {

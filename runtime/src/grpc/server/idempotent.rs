@@ -27,7 +27,7 @@ use crate::sql::{Connection, Fits, NoDatabase};
 
 type Responding<'a, Res> = BoxFuture<'a, Result<Response<Res>>>;
 
-type ReserveHandler<T, H, Req, Res> =
+pub(crate) type ReserveHandler<T, H, Req, Res> =
     for<'a> fn(&'a Arc<T>, Request<Req>, &'a Reservation<H>) -> Responding<'a, Res>;
 
 /// Serves a call of a transactional method.
@@ -73,14 +73,28 @@ where
 {
     let (handlers, store) = (wrapped.handlers.clone(), H::database(&wrapped.database).0);
     serve::<Req, _>(&wrapped.server, method, request, move |dedup, attempt, request| {
-        let handler: dedup::reserve::Handler<H> = Box::new(move |reservation| {
-            Box::pin(async move {
-                with_origin(for_handler(request).await?, |request| handler(&handlers, request, &reservation))
-                    .await
-                    .map(encode)
-            })
-        });
-        dedup::reserve::run(dedup, store, attempt, handler)
+        dedup::reserve::run(dedup, store, attempt, bind(handlers, handler, request))
+    })
+}
+
+/// A reserve handler with its request, which is decoded when it starts.
+pub(super) fn bind<T, H, Req, Res>(
+    handlers: Arc<T>,
+    handler: ReserveHandler<T, H, Req, Res>,
+    request: Request<Bytes>,
+) -> dedup::reserve::Handler<H>
+where
+    T: Send + Sync + 'static,
+    H: Send + 'static,
+    Req: Message + Default + 'static,
+    Res: Message + 'static,
+{
+    Box::new(move |reservation| {
+        Box::pin(async move {
+            with_origin(for_handler(request).await?, |request| handler(&handlers, request, &reservation))
+                .await
+                .map(encode)
+        })
     })
 }
 
@@ -110,7 +124,10 @@ where
 }
 
 /// Checks a call, and hands it to `protocol` with the request that its handler is to get.
-async fn serve<Req: Message + Default + 'static, F: Future<Output = Result<dedup::Answer, Failure>>>(
+pub(super) async fn serve<
+    Req: Message + Default + 'static,
+    F: Future<Output = Result<dedup::Answer, Failure>>,
+>(
     server: &Arc<Server>,
     method: Method,
     request: Request<Wire>,

@@ -12,6 +12,8 @@ pub(crate) mod idempotent;
 mod observe;
 mod outbox;
 pub(crate) mod plain;
+#[cfg(feature = "recovery")]
+pub(crate) mod recovering;
 mod stream;
 
 use std::{fmt, sync::Arc};
@@ -31,6 +33,11 @@ pub(crate) struct Server {
     decoding: Decoding,
     /// Whether every transaction tells the database its tenant.
     sets_tenant: bool,
+    /// These start when a service first asks for them.
+    #[cfg(feature = "outbox")]
+    pub relay: tokio::sync::OnceCell<Arc<crate::outbox::Relay>>,
+    #[cfg(feature = "recovery")]
+    pub recovery: tokio::sync::OnceCell<Arc<crate::recovery::Recovery>>,
 }
 
 impl Server {
@@ -41,6 +48,10 @@ impl Server {
             plans: Plans::new(settings),
             decoding: Decoding::default(),
             sets_tenant,
+            #[cfg(feature = "outbox")]
+            relay: tokio::sync::OnceCell::new(),
+            #[cfg(feature = "recovery")]
+            recovery: tokio::sync::OnceCell::new(),
         }
     }
 }

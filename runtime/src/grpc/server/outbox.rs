@@ -1,12 +1,14 @@
 //! What a server does for the outbox: it lets handlers' sends inherit from their call, and bounds local jobs.
 
+#[cfg(feature = "recovery")]
+pub(super) use self::imp::trace_of;
 pub(super) use self::imp::{job_permit, with_origin};
 
 #[cfg(feature = "outbox")]
 mod imp {
     use tokio::sync::OwnedSemaphorePermit;
     use tokio::time::timeout;
-    use tonic::Request;
+    use tonic::{Request, metadata::MetadataMap};
 
     use crate::base::{Refusal, overloaded};
     use crate::dedup::Mode;
@@ -20,14 +22,16 @@ mod imp {
         request: Request<T>,
         handler: impl FnOnce(Request<T>) -> F,
     ) -> impl Future<Output = F::Output> {
-        let metadata = request.metadata();
-        let trace = metadata.get(TRACEPARENT).and_then(|parent| {
-            let states: Vec<_> =
-                metadata.get_all(TRACESTATE).iter().filter_map(|state| state.to_str().ok()).collect();
-            Trace::parse(parent.to_str().ok()?, &states.join(","))
-        });
+        let trace = trace_of(request.metadata());
         let tenant = request.extensions().get::<Context>().and_then(|context| context.tenant.clone());
         Origin { tenant, trace }.scope(handler(request))
+    }
+
+    pub fn trace_of(metadata: &MetadataMap) -> Option<Trace> {
+        let parent = metadata.get(TRACEPARENT)?.to_str().ok()?;
+        let states: Vec<_> =
+            metadata.get_all(TRACESTATE).iter().filter_map(|state| state.to_str().ok()).collect();
+        Trace::parse(parent, &states.join(","))
     }
 
     /// Has a local job that will hold a connection wait for its share of the pool, so that a backlog of jobs

@@ -6,8 +6,8 @@ use std::{error::Error, iter, time::Duration};
 use tonic::{Code, ConnectError, Status, TimeoutExpired};
 
 use super::Advice;
-use crate::base::refusal::{PUSHBACK, REPLAYED, is_inconclusive, mark_inconclusive, own_source};
-use crate::base::{CodeSet, Effect, Reason, Refusal, TransportError};
+use crate::base::refusal::{PUSHBACK, REPLAYED};
+use crate::base::{CodeSet, Effect, Mark, Reason, Refusal, TransportError, own_source};
 
 /// The codes under which tonic reports a connection or a stream that broke. The last is for a
 /// server that hangs up with `ENHANCE_YOUR_CALM`.
@@ -44,7 +44,7 @@ impl FailedAttempt {
         let sources = || iter::successors(source, |&error| error.source());
         let cause = if sources().any(<dyn Error>::is::<ConnectError>) {
             // If it is marked, this was the last of several attempts, and an earlier one got through.
-            if is_inconclusive(&status) { Cause::Broken } else { Cause::Unreachable }
+            if Mark::Inconclusive.is_on(&status) { Cause::Broken } else { Cause::Unreachable }
         } else if sources().any(<dyn Error>::is::<TimeoutExpired>) {
             return Self::timed_out();
         } else if is_replay(&status) {
@@ -143,7 +143,9 @@ pub(crate) fn for_all_attempts(status: Status, attempts: u32, effect: Effect) ->
     match Refusal::from_status(&status) {
         Some(refusal) if refusal.effect() != effect => refusal.with_effect(effect).into(),
         // Any other error says nothing of what an earlier attempt did, unless it was recorded.
-        None if attempts > 1 && effect != Effect::None && !is_replay(&status) => mark_inconclusive(status),
+        None if attempts > 1 && effect != Effect::None && !is_replay(&status) => {
+            Mark::Inconclusive.set(status)
+        }
         _ => status,
     }
 }

@@ -29,7 +29,7 @@ impl<C: Connection> SingleWriter<C> {
 
     pub async fn get(&self, purpose: Purpose) -> Result<(Borrowed<C>, WritePermit), BoxError> {
         let permit = match purpose {
-            Purpose::Read | Purpose::Poll => None,
+            _ if purpose.only_reads() => None,
             Purpose::LeaseUpdate => self.permit().await,
             _ => return self.get_in_order().await,
         };

@@ -11,6 +11,7 @@ use std::time::Duration;
 /// `{records}` stands for the table, and `{now}` for [`now`](Self::now).
 pub struct Dialect {
     pub(super) migrations: &'static [&'static str],
+    pub(super) recovery_migrations: &'static [&'static str],
     /// Whether the whole database takes one write transaction at a time.
     pub(super) single_writer: bool,
     /// Whether there is a network between us and the database, so that a connection can go silent.
@@ -50,7 +51,7 @@ pub(super) struct OutboxSql {
     pub has_writes_in_with: bool,
     /// Follows a table's name, to have a statement use `{index}`. A scan would wait for senders' rows.
     pub force_index: &'static str,
-    /// Begins a DELETE from `{table}` by its primary key.
+    /// Begins a DELETE from `{table}` by `{index}`.
     pub delete: &'static str,
 }
 

@@ -22,6 +22,7 @@ use crate::sql::{
 
 pub(crate) const DIALECT: Dialect = Dialect {
     migrations: migrations::MYSQL,
+    recovery_migrations: migrations::recovery::MYSQL,
     single_writer: false,
     is_remote: true,
     key_lock: Some(NamedLockSql {
@@ -50,7 +51,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
         append_to_order: "ON DUPLICATE KEY UPDATE previous_id = last_id, last_id = $id",
         has_writes_in_with: false,
         force_index: "FORCE INDEX ({index})",
-        delete: "DELETE {table} FROM {table} FORCE INDEX (PRIMARY)",
+        delete: "DELETE {table} FROM {table} FORCE INDEX ({index})",
     },
 };
 
@@ -85,7 +86,7 @@ fn begin_script(begin: &Begin, capabilities: &Capabilities, token: &CancelToken)
     let seconds = begin.idle_limit().as_secs().saturating_add(1).min(2_147_483);
     let mut script =
         format!("{SAVE}; SET SESSION autocommit = 0, wait_timeout = {seconds}, lc_messages = 'en_US'");
-    if matches!(begin.purpose, Purpose::Sweep | Purpose::Relay) {
+    if matches!(begin.purpose, Purpose::Sweep | Purpose::Relay | Purpose::AdminWrite) {
         script += ", sql_safe_updates = 0";
     }
     if !capabilities.lacks_named_locks {

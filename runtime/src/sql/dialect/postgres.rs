@@ -10,6 +10,7 @@ use crate::sql::{
 
 pub(crate) const DIALECT: Dialect = Dialect {
     migrations: migrations::POSTGRES,
+    recovery_migrations: migrations::recovery::POSTGRES,
     single_writer: false,
     is_remote: true,
     key_lock: None,
@@ -132,6 +133,10 @@ fn begin_script(begin: &Begin, capabilities: &Capabilities) -> String {
         }
         Purpose::Poll | Purpose::Relay => {
             ";SET LOCAL enable_seqscan=off;SET LOCAL enable_bitmapscan=off;SET LOCAL jit=off;SET LOCAL onceward.relay='on'"
+        }
+        // An operator's search of the whole table is quickest as a scan.
+        Purpose::AdminRead | Purpose::AdminWrite => {
+            ";SET LOCAL jit=off;SET LOCAL onceward.sweep='on';SET LOCAL onceward.relay='on'"
         }
         // The key is "onceward" in ASCII.
         Purpose::Migrate => ";SELECT pg_advisory_xact_lock(8029464473093894756)",

@@ -6,6 +6,7 @@ use crate::sql::{Capabilities, Column, Command, Dialect, Driver, Value, migratio
 
 pub(crate) const DIALECT: Dialect = Dialect {
     migrations: migrations::SQLITE,
+    recovery_migrations: migrations::recovery::SQLITE,
     single_writer: true,
     is_remote: false,
     key_lock: None,

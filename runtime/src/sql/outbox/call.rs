@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use crate::base::MAX_DURATION;
-use crate::sql::{Column, Row, Value};
+use crate::sql::{Column, Fields, RecoveryId, Row};
 use crate::store::hash_parts;
 
 pub(crate) type CallId = [u8; 16];
@@ -27,6 +27,10 @@ pub(crate) struct Content {
     pub timeout: Duration,
     /// How long the receiver remembers the key. Zero if it keeps none.
     pub ttl: Duration,
+    /// The recovering call whose step wrote it.
+    pub step_of: Option<RecoveryId>,
+    /// Above zero for a compensation, which is stored dormant. The highest of a call's is released first.
+    pub undo_order: i64,
 }
 
 impl Content {
@@ -38,12 +42,13 @@ impl Content {
 }
 
 /// A row. Times are relative to the moment it was read.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct StoredCall {
     pub content: Content,
     pub state: String,
     pub last_error: String,
     pub attempts: u32,
+    pub age: Duration,
     pub due_in: Option<Duration>,
     pub eligible_for: Duration,
     /// The time since the first attempt that may have had an effect.
@@ -51,60 +56,43 @@ pub(crate) struct StoredCall {
 }
 
 impl StoredCall {
-    pub(super) const SELECT: &str = "SELECT id, payload, destination, method, tenant, order_key, metadata_key, \
-                                     traceparent, tracestate, state, last_error, timeout_ms, ttl_ms, attempts, \
-                                     due_at - {now}, {now} - eligible_at, {now} - first_effect_at";
+    pub(in crate::sql) const SELECT: &str = "SELECT id, destination, method, tenant, order_key, metadata_key, traceparent, \
+        tracestate, payload, timeout_ms, ttl_ms, recovery_id, undo_order, state, last_error, attempts, \
+        {now} - created_at, due_at - {now}, {now} - eligible_at, {now} - first_effect_at";
 
-    pub(super) const COLUMNS: &[Column] = {
+    #[rustfmt::skip]
+    pub(in crate::sql) const COLUMNS: &[Column] = {
         use Column::{Blob, Int, Text};
-        &[Blob, Blob, Text, Text, Text, Text, Text, Text, Text, Text, Text, Int, Int, Int, Int, Int, Int]
+        &[Blob, Text, Text, Text, Text, Text, Text, Text, Blob, Int, Int, Blob, Int, Text, Text, Int, Int, Int, Int, Int]
     };
 
     /// Reads a row of [`SELECT`](Self::SELECT).
-    pub(super) fn read(row: Row) -> Self {
-        let mut row = row.into_iter();
-        let mut next = || row.next().flatten();
-        let [id, payload] =
-            [(); 2].map(|()| if let Some(Value::Blob(bytes)) = next() { bytes } else { Bytes::new() });
-        let texts = [(); 9].map(|()| if let Some(Value::Text(text)) = next() { text } else { String::new() });
-        let [
-            destination,
-            method,
-            tenant,
-            order_key,
-            metadata_key,
-            traceparent,
-            tracestate,
-            state,
-            last_error,
-        ] = texts;
-        let numbers = [(); 6].map(|()| {
-            if let Some(Value::Int(number)) = next() { Some(number.max(0).unsigned_abs()) } else { None }
-        });
-        let [timeout, ttl, _, due_in, eligible_for, since_first_effect] =
-            numbers.map(|it| it.map(Duration::from_millis));
+    pub(in crate::sql) fn read(row: Row) -> Self {
+        let mut row = Fields::of(row);
         let content = Content {
-            id: id.as_ref().try_into().unwrap_or_default(),
-            destination,
-            method,
-            tenant,
-            order_key,
-            metadata_key,
-            traceparent,
-            tracestate,
-            payload,
-            timeout: timeout.unwrap_or_default().min(MAX_DURATION),
-            ttl: ttl.unwrap_or_default().min(MAX_DURATION),
+            id: row.id().unwrap_or_default(),
+            destination: row.text(),
+            method: row.text(),
+            tenant: row.text(),
+            order_key: row.text(),
+            metadata_key: row.text(),
+            traceparent: row.text(),
+            tracestate: row.text(),
+            payload: row.blob().unwrap_or_default(),
+            timeout: row.duration().unwrap_or_default().min(MAX_DURATION),
+            ttl: row.duration().unwrap_or_default().min(MAX_DURATION),
+            step_of: row.id(),
+            undo_order: row.int().unwrap_or_default(),
         };
-        let attempts = numbers[2].unwrap_or(0).try_into().unwrap_or(u32::MAX);
         Self {
             content,
-            state,
-            last_error,
-            attempts,
-            due_in,
-            eligible_for: eligible_for.unwrap_or_default(),
-            since_first_effect,
+            state: row.text(),
+            last_error: row.text(),
+            attempts: row.count(),
+            age: row.duration().unwrap_or_default(),
+            due_in: row.duration(),
+            eligible_for: row.duration().unwrap_or_default(),
+            since_first_effect: row.duration(),
         }
     }
 }

@@ -10,16 +10,17 @@ mod call;
 mod open;
 mod relay;
 mod send;
-mod statements;
+pub(super) mod statements;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tokio::sync::Semaphore;
 
 pub(crate) use self::call::{CallId, Content, Leased, Postponed, StoredCall};
-pub(crate) use self::relay::Queue;
+pub(super) use self::open::TABLES;
+pub(crate) use self::relay::{Listing, Queue};
 use self::statements::Statements;
-use super::{Connection, Database};
+use super::{Connection, Database, SqlOptions};
 
 /// The destination of calls that need only be deleted. Every relay serves it, so a withdrawn call gives up its
 /// place in an order even if its own destination is slow, or has no relay.
@@ -27,12 +28,25 @@ pub(crate) const DONE: &str = "onceward:done";
 
 pub(crate) struct SqlOutbox<C> {
     pub database: Arc<Database<C>>,
-    statements: Statements,
+    pub(super) statements: Statements,
+    pub has_tenants: bool,
+    /// See [`SqlOptions::local_ttls`].
+    pub local_ttls: Vec<(&'static str, Duration)>,
     /// The relay's share of the pool.
     connections: Semaphore,
 }
 
 impl<C: Connection> SqlOutbox<C> {
+    pub(super) fn new(database: &Arc<Database<C>>, schema: &str, options: &SqlOptions) -> Self {
+        Self {
+            database: database.clone(),
+            statements: Statements::new(C::DIALECT, schema),
+            has_tenants: options.has_tenants,
+            local_ttls: options.local_ttls.clone(),
+            connections: Semaphore::new(Self::share_of_pool(database)),
+        }
+    }
+
     /// How many connections the relay may use at once, and as many again the local jobs of one service.
     pub fn share_of_pool(database: &Database<C>) -> usize {
         (database.health.pool.max_size() / 4).clamp(1, 64)

@@ -2,74 +2,50 @@
 
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
+use super::{Content, Statements};
+use crate::sql::schema::{TRIAL_TENANT, Tables};
+use crate::sql::{Connection, Purpose, SetupError, SqlStore, Value};
 
-use super::{Content, SqlOutbox, Statements};
-use crate::base::{DbErrorKind, DbResult};
-use crate::sql::schema::{Schema, Tables};
-use crate::sql::{Begin, Command, Connection, Purpose, SetupError, SqlStore, Value};
+const CALLS: &str = "onceward_outbox";
+const ORDERS: &str = "onceward_outbox_orders";
 
-const TABLES: Tables = Tables {
+pub(in crate::sql) const TABLES: Tables = Tables {
     name: "the outbox's tables",
     scripts: "onceward::migrations::outbox",
     version_table: "onceward_outbox_schema",
     oldest_reader: "oldest_reader",
-    others: ["onceward_outbox", "onceward_outbox_orders"],
+    others: &[CALLS, ORDERS],
 };
 
-impl<C: Connection> SqlOutbox<C> {
-    pub async fn open(SqlStore { database, options, .. }: &SqlStore<C>) -> Result<Self, SetupError> {
-        let schema = Schema::new(database, options.schema.as_deref());
-        schema.bring_up_to_date(&TABLES, C::DIALECT.outbox.migrations, options.migrate).await?;
-        let outbox = Self {
-            database: database.clone(),
-            statements: Statements::new(C::DIALECT, &schema.prefix),
-            connections: Semaphore::new(Self::share_of_pool(database)),
-        };
-        let [calls, orders] = TABLES.others;
-        let has_row_security =
-            schema.has_row_security(calls).await? || schema.has_row_security(orders).await?;
-        if has_row_security && !database.limited(outbox.can_relay_for_a_tenant()).await? {
-            let policy = |table| {
-                let prefix = &schema.prefix;
-                format!(
-                    "`CREATE POLICY onceward_relay ON {prefix}{table} USING (current_setting('onceward.relay', true) = 'on')`"
-                )
-            };
-            return Err(SetupError::Hidden(format!(
-                "row-level security hides tenants' calls from the outbox's relay. Let it through with {} and {}",
-                policy(calls),
-                policy(orders)
-            )));
-        }
-        Ok(outbox)
+impl<C: Connection> SqlStore<C> {
+    /// Creates the outbox's tables if the options ask for that, and checks that a relay can use them.
+    pub async fn open_outbox(&self) -> Result<(), SetupError> {
+        self.check_outbox(self.options.migrate).await
     }
 
-    /// A relay that may see no rows delivers none and meets no error. So this inserts a tenant's call,
-    /// looks whether the relay can change and delete it, and rolls back.
-    async fn can_relay_for_a_tenant(&self) -> DbResult<bool> {
-        let id = uuid::Uuid::new_v4();
-        let tenant = "00000000-0000-0000-0000-000000000000".to_owned();
+    pub(in crate::sql) async fn check_outbox(&self, may_migrate: bool) -> Result<(), SetupError> {
+        let schema = self.schema();
+        schema.bring_up_to_date(&TABLES, C::DIALECT.outbox.migrations, may_migrate).await?;
+        if !schema.has_row_security(CALLS).await? && !schema.has_row_security(ORDERS).await? {
+            return Ok(());
+        }
+        let (id, tenant) = (uuid::Uuid::new_v4(), TRIAL_TENANT.to_owned());
         let call = Content { id: id.into_bytes(), tenant, order_key: id.to_string(), ..Content::default() };
-        let mut session = self.database.session(Begin::own(Purpose::Relay, &call.tenant)).await?;
-        for insert in self.inserts(&call, Duration::ZERO) {
-            session.queue(insert);
-        }
-        session.set_tenant("");
-        let Statements { touch: [touch_call, touch_order], delete, delete_orders, .. } = &self.statements;
+        let Statements { touch: [touch_call, touch_order], delete, delete_orders, .. } =
+            &self.outbox.statements;
         let (id, order_id) = (Value::blob(&call.id), Value::blob(&call.order_id().unwrap_or_default()));
-        for (statement, id) in
-            [(touch_call, &id), (delete, &id), (touch_order, &order_id), (delete_orders, &order_id)]
+        let writes = [(touch_call, &id), (delete, &id), (touch_order, &order_id), (delete_orders, &order_id)]
+            .map(|(statement, id)| statement.bind(|_| id.clone()));
+        if schema
+            .reaches_tenants(Purpose::Relay, self.outbox.inserts(&call, Duration::ZERO), writes.into())
+            .await?
         {
-            session.queue(Command::MustMatch(statement.bind(|_| id.clone())));
+            return Ok(());
         }
-        let tried = session.flush().await;
-        session.roll_back_or_close().await;
-        match tried {
-            Err(error) if error.kind == DbErrorKind::Unavailable => Err(error),
-            tried => {
-                Ok(tried.inspect_err(|error| tracing::debug!(%error, "the trial delivery failed")).is_ok())
-            }
-        }
+        Err(SetupError::Hidden(format!(
+            "row-level security hides tenants' calls from the outbox's relay. Let it through with {} and {}",
+            schema.policy("relay", CALLS),
+            schema.policy("relay", ORDERS)
+        )))
     }
 }

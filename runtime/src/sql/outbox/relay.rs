@@ -18,6 +18,16 @@ const IDLE_LIMIT: Duration = Duration::from_secs(5);
 /// When to try again to delete an ordered call whose key a sender has locked.
 const LOCKED_ORDER_WAIT: Duration = Duration::from_millis(50);
 
+/// Which calls to list. An empty text matches all.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Listing {
+    pub only_dead: bool,
+    pub destination: String,
+    pub tenant: String,
+    pub after: CallId,
+    pub limit: usize,
+}
+
 /// The outbox's tables, whatever the connection's type.
 #[async_trait]
 pub(crate) trait Queue: Send + Sync {
@@ -43,12 +53,15 @@ pub(crate) trait Queue: Send + Sync {
         postponed: &[Postponed],
     ) -> DbResult<Vec<(String, Duration)>>;
 
-    /// The dead letters whose ids are above `after`, or every call if there is no `limit`.
-    async fn list(&self, after: CallId, limit: Option<usize>) -> DbResult<Vec<StoredCall>>;
+    /// Calls in the order of their ids. Dormant ones are left out.
+    async fn list(&self, listing: &Listing) -> DbResult<Vec<StoredCall>>;
 
-    /// Makes a dead letter due. Returns whether it did, and the call as it now is.
-    async fn revive(&self, id: CallId, past_ttl: bool) -> DbResult<(bool, Option<StoredCall>)>;
+    async fn find(&self, id: CallId) -> DbResult<Option<StoredCall>>;
 
+    /// Makes a dead letter due, or a call that is backing off. Returns the call as it now is.
+    async fn retry(&self, id: CallId, past_ttl: bool) -> DbResult<Option<StoredCall>>;
+
+    /// Returns whether it found the call, with no relay at work on it.
     async fn discard(&self, id: CallId) -> DbResult<bool>;
 
     /// Ends every delay, backoff and lease.
@@ -79,7 +92,7 @@ impl<C: Connection> Queue for SqlOutbox<C> {
             let lock = self
                 .statements
                 .lock_due
-                .with(&[("destination", Value::text(destination)), ("limit", count(limit))]);
+                .with(&[("destination", Value::text(destination)), ("limit", Value::count(limit))]);
             let read_at = Instant::now();
             let calls: Vec<_> =
                 session.queue(lock).flush().await?.rows.into_iter().map(StoredCall::read).collect();
@@ -145,23 +158,33 @@ impl<C: Connection> Queue for SqlOutbox<C> {
         .await
     }
 
-    async fn list(&self, after: CallId, limit: Option<usize>) -> DbResult<Vec<StoredCall>> {
-        let query = match limit {
-            Some(limit) => {
-                self.statements.list_dead.with(&[("after", Value::blob(&after)), ("limit", count(limit))])
-            }
-            None => self.statements.list_all.unbound(),
-        };
+    async fn list(&self, listing: &Listing) -> DbResult<Vec<StoredCall>> {
+        let statement =
+            if listing.only_dead { &self.statements.list_dead } else { &self.statements.list_all };
+        let query = statement.with(&[
+            ("destination", Value::text(&listing.destination)),
+            ("tenant", Value::text(&listing.tenant)),
+            ("after", Value::blob(&listing.after)),
+            ("limit", Value::count(listing.limit)),
+        ]);
         Ok(self.run(Purpose::Poll, query).await?.rows.into_iter().map(StoredCall::read).collect())
     }
 
-    async fn revive(&self, id: CallId, past_ttl: bool) -> DbResult<(bool, Option<StoredCall>)> {
+    async fn find(&self, id: CallId) -> DbResult<Option<StoredCall>> {
+        let find = self.statements.find.with(&[("id", Value::blob(&id))]);
+        Ok(self.run(Purpose::Poll, find).await?.into_row().map(StoredCall::read))
+    }
+
+    async fn retry(&self, id: CallId, past_ttl: bool) -> DbResult<Option<StoredCall>> {
         let values = [("id", Value::blob(&id)), ("force", Value::Int(past_ttl.into()))];
-        let [revive, find] = [&self.statements.revive, &self.statements.find].map(|it| it.with(&values));
-        let output = self
-            .limited(async { self.session(Purpose::Relay).await?.queue(revive).queue(find).commit().await })
-            .await?;
-        Ok((output.count == 1, output.into_row().map(StoredCall::read)))
+        self.limited(async {
+            let mut session = self.session(Purpose::Relay).await?;
+            for statement in [&self.statements.end_backoff, &self.statements.revive, &self.statements.find] {
+                session.queue(statement.with(&values));
+            }
+            Ok(session.commit().await?.into_row().map(StoredCall::read))
+        })
+        .await
     }
 
     async fn discard(&self, id: CallId) -> DbResult<bool> {
@@ -240,8 +263,4 @@ impl<C: Connection> SqlOutbox<C> {
         };
         within(Some(TIME_LIMIT), in_turn).await?
     }
-}
-
-fn count(limit: usize) -> Value {
-    Value::Int(limit.try_into().unwrap_or(i64::MAX))
 }

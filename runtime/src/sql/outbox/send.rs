@@ -47,8 +47,12 @@ impl<C: Connection> SqlOutbox<C> {
             ("timeout", Value::millis(call.timeout)),
             ("ttl", Value::millis(call.ttl)),
             ("delay", Value::millis(delay)),
+            ("recovery", Value::blob(call.step_of.as_ref().map_or(&[], |id| id))),
+            ("empty", Value::blob(&[])),
+            ("undo", Value::Int(call.undo_order)),
         ];
         match order_id {
+            None if call.undo_order > 0 => vec![self.statements.insert_dormant.with(&values)],
             None => vec![self.statements.insert.with(&values)],
             Some(_) => {
                 self.statements.insert_ordered.iter().map(|statement| statement.with(&values)).collect()

@@ -8,8 +8,11 @@ use crate::sql::{Column, Dialect, Statement};
 /// How long a lease outlasts its attempt's timeout, for the result to be written in.
 const LEASE_MARGIN_MS: u32 = 2000;
 
-pub(super) struct Statements {
+const UNTRIED: &str = "id = $id AND state = 'pending' AND attempts = 0";
+
+pub(in crate::sql) struct Statements {
     pub insert: Arc<Statement>,
+    pub insert_dormant: Arc<Statement>,
     /// Locks the order key's row, and inserts the call behind the key's last. It is one statement, or two.
     pub insert_ordered: Vec<Arc<Statement>>,
     /// Misses once a relay has taken the call. An ordered call must keep its place until its turn, so a
@@ -33,9 +36,12 @@ pub(super) struct Statements {
     pub mark_done: Arc<Statement>,
     pub list_dead: Arc<Statement>,
     pub list_all: Arc<Statement>,
+    /// Ends the backoff of a call that has failed, unless a relay has it.
+    pub end_backoff: Arc<Statement>,
     /// Misses past the receiver's TTL, unless `$force` is 1.
     pub revive: Arc<Statement>,
     pub find: Arc<Statement>,
+    /// Misses while a relay has the call, and for a dormant one.
     pub discard: Arc<Statement>,
     pub make_due: Arc<Statement>,
     /// Changes nothing, and counts the row if it may be changed.
@@ -44,6 +50,7 @@ pub(super) struct Statements {
 
 impl Statements {
     /// `schema` is empty, or a quoted name and a dot.
+    #[expect(clippy::too_many_lines, reason = "it is one list")]
     pub fn new(dialect: &Dialect, schema: &str) -> Self {
         let (now, (_, skip_locked), sql) = (dialect.now, dialect.row_locks, &dialect.outbox);
         let (calls, orders) = ("{schema}onceward_outbox", "{schema}onceward_outbox_orders");
@@ -55,21 +62,28 @@ impl Statements {
             |rest: &str| read(StoredCall::COLUMNS, &format!("{} FROM {calls} {rest}", StoredCall::SELECT));
         let [by_id, by_due, by_after] = ["PRIMARY", "onceward_outbox_due", "onceward_outbox_after"]
             .map(|index| sql.force_index.replace("{index}", index));
-        let delete = |table| write(&format!("{} WHERE id IN ($ids)", sql.delete.replace("{table}", table)));
+        let delete = |table| {
+            write(&format!(
+                "{} WHERE id IN ($ids)",
+                sql.delete.replace("{table}", table).replace("{index}", "PRIMARY")
+            ))
+        };
 
-        let insert = |due_at: &str, after_id: &str| {
+        let insert = |state: &str, due_at: &str, after_id: &str| {
             format!(
                 "INSERT INTO {calls} (id, destination, method, tenant, order_key, metadata_key, traceparent, tracestate, \
-                 payload, timeout_ms, ttl_ms, state, created_at, eligible_at, due_at, after_id) \
+                 payload, timeout_ms, ttl_ms, state, created_at, eligible_at, due_at, after_id, recovery_id, undo_order) \
                  SELECT $id, $destination, $method, $tenant, $order, $key, $traceparent, $tracestate, \
-                 $payload, $timeout, $ttl, 'pending', {now}, {now} + $delay, {due_at}, {after_id}"
+                 $payload, $timeout, $ttl, '{state}', {now}, {now} + $delay, {due_at}, {after_id}, \
+                 nullif($recovery, $empty), $undo"
             )
         };
         let append = format!(
             "INSERT INTO {orders} (id, tenant, last_id) VALUES ($orderid, $tenant, $id) {}",
             sql.append_to_order
         );
-        let insert_last = insert(&format!("CASE WHEN previous_id IS NULL THEN {now} END"), "previous_id");
+        let insert_last =
+            insert("pending", &format!("CASE WHEN previous_id IS NULL THEN {now} END"), "previous_id");
         let insert_ordered = if sql.has_writes_in_with {
             vec![write(&format!(
                 "WITH appended AS ({append} RETURNING previous_id) {insert_last} FROM appended"
@@ -77,16 +91,19 @@ impl Statements {
         } else {
             vec![write(&append), write(&format!("{insert_last} FROM {orders} WHERE id = $orderid"))]
         };
-        let done = format!("state = 'done', destination = '{DONE}', payload = $empty");
-        let untried = "id = $id AND state = 'pending' AND attempts = 0";
+        let list = |state: &str| {
+            select_calls(&format!(
+                "WHERE {state} AND id > $after AND ($destination = '' OR destination = $destination) \
+                 AND ($tenant = '' OR tenant = $tenant) ORDER BY id LIMIT $limit"
+            ))
+        };
+        let done = done();
         Self {
-            insert: write(&insert(&format!("{now} + $delay"), "NULL")),
+            insert: write(&insert("pending", &format!("{now} + $delay"), "NULL")),
+            insert_dormant: write(&insert("dormant", "NULL", "NULL")),
             insert_ordered,
-            withdraw: write(&format!(
-                "UPDATE {calls} SET {done}, due_at = CASE WHEN due_at IS NOT NULL THEN {now} END \
-                 WHERE {untried}"
-            )),
-            find_untried: read(&[Column::Text], &format!("SELECT tenant FROM {calls} WHERE {untried}")),
+            withdraw: write(&withdrawal(calls)),
+            find_untried: read(&[Column::Text], &format!("SELECT tenant FROM {calls} WHERE {UNTRIED}")),
             next_due: read(&[Column::Text, Column::Int], sql.next_due),
             lock_due: select_calls(&format!(
                 "{by_due} WHERE destination = $destination AND due_at <= {now} ORDER BY due_at LIMIT $limit {skip_locked}"
@@ -122,21 +139,39 @@ impl Statements {
             mark_done: write(&format!(
                 "UPDATE {calls} {by_id} SET {done}, due_at = {now} + $wait WHERE id IN ($ids)"
             )),
-            list_dead: select_calls("WHERE state = 'dead' AND id > $after ORDER BY id LIMIT $limit"),
-            list_all: select_calls("WHERE state <> 'done' ORDER BY id"),
+            list_dead: list("state = 'dead'"),
+            list_all: list("state IN ('pending', 'dead')"),
+            end_backoff: write(&format!(
+                "UPDATE {calls} SET due_at = {now} \
+                 WHERE id = $id AND state = 'pending' AND attempts > 0 AND owner IS NULL AND due_at > {now}"
+            )),
             revive: write(&format!(
                 "UPDATE {calls} SET state = 'pending', due_at = {now}, eligible_at = {now}, first_effect_at = \
                  CASE WHEN $force = 1 AND first_effect_at IS NOT NULL THEN {now} ELSE first_effect_at END \
                  WHERE id = $id AND state = 'dead' AND ($force = 1 OR first_effect_at IS NULL OR ttl_ms = 0 \
                  OR 10 * ({now} - first_effect_at) < 9 * ttl_ms)"
             )),
-            find: select_calls("WHERE id = $id"),
+            find: select_calls("WHERE id = $id AND state <> 'done'"),
             discard: write(&format!(
-                "UPDATE {calls} SET {done}, due_at = {now} WHERE id = $id AND state = 'dead'"
+                "UPDATE {calls} SET {done}, due_at = CASE WHEN after_id IS NULL THEN {now} END WHERE id = $id \
+                 AND (state = 'dead' OR state = 'pending' AND (owner IS NULL OR due_at <= {now}))"
             )),
             make_due: write(&format!("UPDATE {calls} SET due_at = {now} WHERE due_at > {now}")),
             touch: [calls, orders]
                 .map(|table| write(&format!("UPDATE {table} SET tenant = tenant WHERE id = $id"))),
         }
     }
+}
+
+/// The assignments that leave a call with nothing but to be deleted.
+fn done() -> String {
+    format!("state = 'done', destination = '{DONE}', payload = $empty")
+}
+
+/// The text of [`Statements::withdraw`], for the table `calls`.
+pub(in crate::sql) fn withdrawal(calls: &str) -> String {
+    format!(
+        "UPDATE {calls} SET {}, due_at = CASE WHEN due_at IS NOT NULL THEN {{now}} END WHERE {UNTRIED}",
+        done()
+    )
 }

@@ -27,12 +27,15 @@ const TABLES: Tables = Tables {
     scripts: "onceward::migrations",
     version_table: "onceward_schema",
     oldest_reader: "version",
-    others: ["onceward_records", "onceward_steps"],
+    others: &["onceward_records", "onceward_steps"],
 };
 
 pub(crate) struct SqlStore<C> {
     pub database: Arc<Database<C>>,
-    statements: Statements,
+    pub(super) statements: Statements,
+    /// Its tables need not exist until [`open_outbox`](Self::open_outbox) is called.
+    #[cfg(feature = "outbox")]
+    pub outbox: Arc<super::outbox::SqlOutbox<C>>,
     lock_waits: LockWaits,
     /// Present if a record can be read with no transaction.
     recent_keys: Option<RecentKeys>,
@@ -40,7 +43,7 @@ pub(crate) struct SqlStore<C> {
     /// Why a sweep would miss records, if it would.
     pub sweep_obstacle: Option<String>,
     /// Whether row-level security may hide a record's steps, with no tenant setting to get past it.
-    hides_steps: bool,
+    pub(super) hides_steps: bool,
 }
 
 impl<C: Connection> SqlStore<C> {
@@ -61,6 +64,8 @@ impl<C: Connection> SqlStore<C> {
             sweep_obstacle: schema.sweep_obstacle(&statements).await?,
             hides_steps: !sets_tenant && schema.has_row_security("onceward_steps").await?,
             statements,
+            #[cfg(feature = "outbox")]
+            outbox: Arc::new(super::outbox::SqlOutbox::new(&database, &schema.prefix, &options)),
             lock_waits: LockWaits::new(pool.max_size()),
             // Outside a transaction no tenant can be set, and a pooler could prepare a query on one server
             // connection and run it on another.
@@ -68,5 +73,9 @@ impl<C: Connection> SqlStore<C> {
             options,
             database: database.clone(),
         })
+    }
+
+    pub(super) fn schema(&self) -> Schema<'_, C> {
+        Schema::new(&self.database, self.options.schema.as_deref())
     }
 }

@@ -15,13 +15,19 @@ use crate::store::{Claim, Claimed, Owner, Record, RecordKey, Store, StoreError};
 #[async_trait]
 pub(crate) trait AnySqlStore: Store {
     /// [`Store::reserve`], with a limit on the wait in the pool's queue. It reports each [`Phase`] that it enters.
+    ///
+    /// `if_won` commits with the reservation. It must write one row if the claim has won, and otherwise none.
     async fn queue_and_reserve(
         &self,
         claim: &Claim,
         replacing: Option<Owner>,
+        if_won: Option<&Query>,
         queue_timeout: Duration,
         report: &(dyn Fn(Phase) + Sync),
     ) -> DbResult<Claimed<()>>;
+
+    #[cfg(feature = "recovery")]
+    fn recovery(self: std::sync::Arc<Self>) -> crate::sql::recovery::SqlRecovery;
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,6 +44,7 @@ impl<C: Connection> AnySqlStore for SqlStore<C> {
         &self,
         claim: &Claim,
         replacing: Option<Owner>,
+        if_won: Option<&Query>,
         queue_timeout: Duration,
         report: &(dyn Fn(Phase) + Sync),
     ) -> DbResult<Claimed<()>> {
@@ -51,8 +58,11 @@ impl<C: Connection> AnySqlStore for SqlStore<C> {
                 return Ok(Claimed::Lost(Found::Live(record)));
             }
             report(Phase::Writing);
-            let write = self.write_claim(claim, replacing, "reserved");
-            if session.begin(begin.clone()).queue(write).commit().await?.count == 1 {
+            session.begin(begin.clone()).queue(self.write_claim(claim, replacing, "reserved"));
+            if let Some(write) = if_won {
+                session.queue(write.clone());
+            }
+            if session.commit().await?.count == 1 {
                 return Ok(Claimed::Won(()));
             }
             let read =
@@ -62,12 +72,17 @@ impl<C: Connection> AnySqlStore for SqlStore<C> {
         };
         self.claim_until_decided(claim, replacing, begin, try_claim).await
     }
+
+    #[cfg(feature = "recovery")]
+    fn recovery(self: std::sync::Arc<Self>) -> crate::sql::recovery::SqlRecovery {
+        crate::sql::recovery::SqlRecovery::new(self)
+    }
 }
 
 #[async_trait]
 impl<C: Connection> Store for SqlStore<C> {
     async fn reserve(&self, claim: &Claim, replacing: Option<Owner>) -> Result<Option<Record>, StoreError> {
-        Ok(match self.queue_and_reserve(claim, replacing, MAX_DURATION, &drop).await? {
+        Ok(match self.queue_and_reserve(claim, replacing, None, MAX_DURATION, &drop).await? {
             Claimed::Won(()) => None,
             Claimed::Lost(record) => Some(record),
         })

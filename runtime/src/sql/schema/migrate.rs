@@ -13,7 +13,7 @@ pub(crate) struct Tables {
     pub version_table: &'static str,
     /// The column of that table that says which version a release must know to use them.
     pub oldest_reader: &'static str,
-    pub others: [&'static str; 2],
+    pub others: &'static [&'static str],
 }
 
 impl<C: Connection> Schema<'_, C> {
@@ -31,8 +31,10 @@ impl<C: Connection> Schema<'_, C> {
             if found > known && self.highest(tables.oldest_reader, tables).await? > known {
                 return Err(SetupError::Newer { tables, found, known });
             }
-            if !(exists(tables.others[0]).await? && exists(tables.others[1]).await?) {
-                found = 0;
+            for table in tables.others {
+                if !exists(table).await? {
+                    found = 0;
+                }
             }
         }
         match migrations.get(found..) {

@@ -5,6 +5,7 @@ mod migrate;
 mod row_security;
 
 pub(crate) use self::migrate::Tables;
+pub(super) use self::row_security::{TRIAL_TENANT, trial_claim};
 
 use std::{sync::Arc, time::Duration};
 
@@ -19,6 +20,10 @@ pub(crate) struct SqlOptions {
     pub schema: Option<String>,
     pub tenant_setting: Option<String>,
     pub synchronous_replays: bool,
+    /// These two are for what the outbox sends.
+    pub has_tenants: bool,
+    /// The TTLs that the runtime gives methods in place of their protos', by full name. A local job has that one.
+    pub local_ttls: Vec<(&'static str, Duration)>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -43,6 +48,16 @@ pub(crate) enum SetupError {
         "the database was not ready after {0:?}: another session may be holding a lock on onceward's tables"
     )]
     TimedOut(Duration),
+}
+
+impl SetupError {
+    /// The longest that opening the database may take, migrations included.
+    const LIMIT: Duration = Duration::from_secs(10 * 60);
+
+    /// Waits for work that checks or migrates tables.
+    pub async fn limit<T>(work: impl Future<Output = Result<T, Self>>) -> Result<T, Self> {
+        tokio::time::timeout(Self::LIMIT, work).await.unwrap_or(Err(Self::TimedOut(Self::LIMIT)))
+    }
 }
 
 impl SqlOptions {

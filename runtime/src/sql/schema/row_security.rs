@@ -7,8 +7,17 @@ use bytes::Bytes;
 use super::Schema;
 use crate::base::{DbErrorKind, DbResult};
 use crate::sql::records::statements::Statements;
-use crate::sql::{Begin, Command, Connection, Purpose, Value};
+use crate::sql::{Begin, Command, Connection, Purpose, Query, Value};
 use crate::store::{Claim, RecordKey};
+
+/// Whose rows a trial inserts. It suits a policy that casts the tenant to a UUID.
+pub(in crate::sql) const TRIAL_TENANT: &str = "00000000-0000-0000-0000-000000000000";
+
+/// A claim to a key that nobody has.
+pub(in crate::sql) fn trial_claim() -> Claim {
+    let key = RecordKey::new(TRIAL_TENANT, "onceward", uuid::Uuid::new_v4().as_bytes());
+    Claim::new(key, Bytes::new(), Duration::ZERO, Duration::from_secs(60))
+}
 
 impl<C: Connection> Schema<'_, C> {
     pub(in crate::sql) async fn has_row_security(&self, table: &str) -> DbResult<bool> {
@@ -16,38 +25,56 @@ impl<C: Connection> Schema<'_, C> {
         self.holds_for(sql, table).await
     }
 
-    /// Why the sweep would miss records, if it would, and the fix.
+    /// Whether work of this `purpose` reaches the rows of every tenant.
     ///
-    /// Under row-level security, a sweep that may see no rows deletes none and reports no error. So
-    /// this inserts a record for a tenant, looks whether the sweep can delete it, and rolls back.
-    pub(in crate::sql) async fn sweep_obstacle(&self, statements: &Statements) -> DbResult<Option<String>> {
-        const TENANT: &str = "00000000-0000-0000-0000-000000000000";
-        if !self.has_row_security("onceward_records").await? {
-            return Ok(None);
+    /// Under row-level security, work that may see no rows does nothing and meets no error. So this runs
+    /// `inserts` as a tenant, looks whether each of `writes` finds its row with no tenant set, and rolls back.
+    pub(in crate::sql) async fn reaches_tenants(
+        &self,
+        purpose: Purpose,
+        inserts: Vec<Query>,
+        writes: Vec<Query>,
+    ) -> DbResult<bool> {
+        let mut session = self.database.session(Begin::own(purpose, TRIAL_TENANT)).await?;
+        for insert in inserts {
+            session.queue(insert);
         }
-        let key = RecordKey::new(TENANT, "onceward", uuid::Uuid::new_v4().as_bytes());
-        let claim = Claim::new(key, Bytes::new(), Duration::ZERO, Duration::from_secs(60));
-        let mut session = self.database.session(Begin::own(Purpose::Sweep, TENANT)).await?;
-        session.queue(statements.insert.of(&claim, &[("state", Value::text("reserved"))])).set_tenant("");
-        // The sweep locks its rows before it deletes them, which takes the right to update.
-        for statement in [&statements.renew, &statements.free] {
-            session.queue(Command::MustMatch(statement.of(&claim, &[])));
+        session.set_tenant("");
+        for write in writes {
+            session.queue(Command::MustMatch(write));
         }
-        let tried = session.flush().await;
+        let tried = self.database.limited(session.flush()).await;
         session.roll_back_or_close().await;
         match tried {
-            Ok(_) => Ok(None),
             Err(error) if error.kind == DbErrorKind::Unavailable => Err(error),
-            Err(error) => {
-                tracing::debug!(%error, "the trial sweep failed");
-                Ok(Some(format!(
-                    "row-level security hides other tenants' records from the sweep. Let it through with \
-                     `CREATE POLICY onceward_sweep ON {}onceward_records \
-                     USING (current_setting('onceward.sweep', true) = 'on')`, or call `.no_sweep()` and sweep \
-                     from a runtime whose role bypasses row-level security",
-                    self.prefix
-                )))
+            tried => {
+                Ok(tried.inspect_err(|error| tracing::debug!(%error, ?purpose, "the trial failed")).is_ok())
             }
         }
+    }
+
+    /// The statement, in backticks, that lets the `sweep` or the `relay` see every row of `table`.
+    pub(in crate::sql) fn policy(&self, who: &str, table: &str) -> String {
+        let prefix = &self.prefix;
+        format!(
+            "`CREATE POLICY onceward_{who} ON {prefix}{table} USING (current_setting('onceward.{who}', true) = 'on')`"
+        )
+    }
+
+    /// Why the sweep would miss records, if it would, and the fix.
+    pub(in crate::sql) async fn sweep_obstacle(&self, statements: &Statements) -> DbResult<Option<String>> {
+        let claim = trial_claim();
+        let inserts = vec![statements.insert.of(&claim, &[("state", Value::text("reserved"))])];
+        // The sweep locks its rows before it deletes them, which takes the right to update.
+        let writes = vec![statements.renew.of(&claim, &[]), statements.free.of(&claim, &[])];
+        let is_hidden = self.has_row_security("onceward_records").await?
+            && !self.reaches_tenants(Purpose::Sweep, inserts, writes).await?;
+        Ok(is_hidden.then(|| {
+            format!(
+                "row-level security hides other tenants' records from the sweep. Let it through with {}, or call \
+                 `.no_sweep()` and sweep from a runtime whose role bypasses row-level security",
+                self.policy("sweep", "onceward_records")
+            )
+        }))
     }
 }

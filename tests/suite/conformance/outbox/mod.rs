@@ -12,9 +12,8 @@ use std::sync::Arc;
 
 use onceward::{Delivery, Outgoing, RelayOptions};
 use onceward_test_protos::probe::local_calls;
-use tokio::sync::mpsc;
 
-use crate::support::prelude::*;
+use crate::support::{prelude::*, subscriber::Subscriber};
 
 /// A second service, with a database of its own, that the sender reaches through a proxy.
 struct Receiver {
@@ -55,30 +54,6 @@ fn outgoing(script: impl Into<Vec<Action>>) -> Outgoing {
 
 fn message(topic: &str, text: &str) -> Outgoing {
     Outgoing::message(topic, text.to_owned()).tenant(TENANT)
-}
-
-/// The deliveries of one topic.
-struct Subscriber(mpsc::UnboundedReceiver<Delivery>);
-
-impl Subscriber {
-    fn to(node: &Node, topic: &str) -> Self {
-        let (sender, deliveries) = mpsc::unbounded_channel();
-        let publish =
-            move |delivery| Box::pin(std::future::ready(sender.send(delivery).map_err(Into::into))) as _;
-        node.outbox().relay_topic(topic, RelayOptions::new(), Arc::new(publish));
-        Self(deliveries)
-    }
-
-    async fn next(&mut self) -> Delivery {
-        soon("a message is delivered", self.0.recv()).await.unwrap()
-    }
-
-    /// The texts that have come so far.
-    fn texts(&mut self) -> Vec<String> {
-        std::iter::from_fn(|| self.0.try_recv().ok())
-            .map(|it| String::from_utf8_lossy(it.payload()).into())
-            .collect()
-    }
 }
 
 /// Waits until both of the outbox's tables are empty, for as long as they keep shrinking.

@@ -1,11 +1,9 @@
 //! `ordered_by`, case by case. The fault tests have it under load.
 
-use onceward::Resend;
-
 use super::*;
 
 on_every_engine!(
-    a_dead_letter_holds_up_its_key_alone_until_it_is_resent_or_discarded,
+    a_dead_letter_holds_up_its_key_alone_until_it_is_retried_or_discarded,
     a_cancelled_call_keeps_its_place
 );
 on_database_servers!(
@@ -16,7 +14,7 @@ on_database_servers!(
     a_cancel_that_misses_blocks_no_sender,
 );
 
-async fn a_dead_letter_holds_up_its_key_alone_until_it_is_resent_or_discarded(fx: Fixture) {
+async fn a_dead_letter_holds_up_its_key_alone_until_it_is_retried_or_discarded(fx: Fixture) {
     let (receiver, node) = (Receiver::beside(&fx).await, fx.probe().outbox().start().await);
     let (held, mut news) = (node.outbox().hold().await, Subscriber::to(&node, "news"));
     receiver.relay_from(&node, RelayOptions::new());
@@ -32,15 +30,15 @@ async fn a_dead_letter_holds_up_its_key_alone_until_it_is_resent_or_discarded(fx
     ];
     let ids = node.enqueue(calls).await.unwrap();
     assert_eq!((held.deliver_due().await.unwrap(), news.texts().len()), (2, 2));
-    let dead: Vec<_> = node.outbox().dead_letters().await.iter().map(onceward::QueuedCall::id).collect();
+    let dead: Vec<_> = node.dead_letters().await.iter().map(onceward::QueuedCall::id).collect();
     assert_eq!(dead, [ids[0], ids[5], ids[6]]);
 
-    assert_eq!(node.outbox().resend(ids[0]).await, Resend::Queued);
+    node.admin().retry(ids[0]).await.unwrap();
     assert_eq!(held.deliver_due().await.unwrap(), 0);
-    assert_eq!(node.outbox().dead_letters().await[0].attempts(), 2);
-    assert!(!node.outbox().discard(ids[1]).await, "only a dead letter can be discarded");
+    assert_eq!(node.dead_letters().await[0].attempts(), 2);
+    assert!(node.admin().retry(ids[1]).await.is_err(), "a retry must not overtake the dead letter");
     for id in dead {
-        assert!(node.outbox().discard(id).await);
+        node.admin().discard(id).await.unwrap();
     }
     held.deliver_due().await.unwrap();
     assert_eq!(news.texts(), ["behind", "last"]);

@@ -1,6 +1,8 @@
 //! Which failures are retried, which make a dead letter, and for how long a call may be retried.
 
-use onceward::{QueuedCall, Resend};
+use onceward::{QueuedCall, admin::AdminError};
+
+use tokio::sync::mpsc;
 
 use super::*;
 use crate::support::capture::{Log, Metrics};
@@ -14,8 +16,8 @@ run_on!([sqlite] the_reason_decides_before_the_code, pushback_is_obeyed);
 run_on!([sqlite_bb8_one_thread] attempts_and_dead_letters_are_logged_and_counted);
 
 async fn dead_letter(node: &Node) -> QueuedCall {
-    eventually("there is a dead letter", async || !node.outbox().dead_letters().await.is_empty()).await;
-    node.outbox().dead_letters().await.remove(0)
+    eventually("there is a dead letter", async || !node.dead_letters().await.is_empty()).await;
+    node.dead_letters().await.remove(0)
 }
 
 async fn a_retry_never_outlives_the_receivers_ttl(fx: Fixture) {
@@ -40,14 +42,14 @@ async fn a_retry_never_outlives_the_receivers_ttl(fx: Fixture) {
         dead.may_have_run() && error.contains("forgotten its key") && error.contains("UNAVAILABLE"),
         "{dead:?}"
     );
-    assert_eq!(node.outbox().resend(dead.id()).await, Resend::PastTtl);
+    assert!(matches!(node.admin().retry(dead.id()).await, Err(AdminError::PastTtl)));
     assert_eq!(receiver.effects().await.len(), 1);
 
     // Nothing else stood in the way of a second effect.
-    assert_eq!(node.outbox().resend_past_ttl(dead.id()).await, Resend::Queued);
+    node.admin().retry_past_ttl(dead.id()).await.unwrap();
     drained(&fx).await;
     assert_eq!(receiver.effects().await.len(), 2);
-    assert_eq!(node.outbox().resend(dead.id()).await, Resend::NotFound);
+    assert!(matches!(node.admin().retry(dead.id()).await, Err(AdminError::NotFound)));
 }
 
 async fn a_call_that_cannot_have_run_outlives_the_ttl(fx: Fixture) {
@@ -91,7 +93,7 @@ async fn a_message_is_retried_with_one_id_until_its_time_is_up(fx: Fixture) {
     assert_eq!(attempts[..3], [1, 2, 3].map(|attempt| (dead.id(), attempt)));
 
     let mut news = Subscriber::to(&node, "news");
-    assert_eq!(node.outbox().resend(dead.id()).await, Resend::Queued);
+    node.admin().retry(dead.id()).await.unwrap();
     assert_eq!(news.next().await.id(), dead.id());
 }
 

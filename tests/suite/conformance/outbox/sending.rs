@@ -7,6 +7,8 @@ use onceward_test_protos::probe::{
     Header, Letter, key_places_calls, key_places_client::KeyPlacesClient, letter::Target,
 };
 
+use tokio::sync::mpsc;
+
 use super::*;
 
 transactional!(a_call_commits_and_rolls_back_with_its_transaction);

@@ -18,7 +18,7 @@ use crate::base::{DbErrorKind, DbResult};
 use crate::sql::command::Output;
 use crate::sql::dialect::sqlite;
 use crate::sql::{
-    BatchOutput, Cancel, CancelToken, Capabilities, Command, Connection, Depth, Dialect, Driver, Purpose,
+    BatchOutput, Cancel, CancelToken, Capabilities, Command, Connection, Depth, Dialect, Driver,
 };
 
 /// How many of SQLite's instructions run between two looks at the cancel token.
@@ -95,7 +95,7 @@ fn execute(connection: &mut SqliteConnection, command: &Command, token: &CancelT
     match command {
         Command::Begin(begin) => {
             reopen(connection);
-            if matches!(begin.purpose, Purpose::Read | Purpose::Poll) {
+            if begin.purpose.only_reads() {
                 let locked = connection.batch_execute(sqlite::BEGIN_READ);
                 locked.inspect_err(|_| _ = connection.batch_execute("ROLLBACK"))?;
             } else {

@@ -1,0 +1,238 @@
+//! A call as an operator sees it.
+
+use std::{fmt, str::FromStr, time::Duration};
+
+use bytes::Bytes;
+use prost::{DecodeError, Message};
+use tonic::Status;
+
+use super::{CallId, Cursor, ParseError};
+use crate::dedup::{Outcome, Storable, storable};
+use crate::outbox::QueuedCall;
+use crate::sql::recovery::{Listed, Shown};
+
+macro_rules! states {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
+        /// How far a call has come.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum CallState {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl CallState {
+            /// Every state.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// Its name in lower case, which `parse` reads.
+            pub const fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+states! {
+    /// An attempt holds its key. A transactional call is not seen until it commits.
+    Running = "running",
+    /// It has an outcome, which retries get.
+    Completed = "completed",
+    /// No attempt holds it, and it may have done part of its work. Recovery or a retry will run it again.
+    Unfinished = "unfinished",
+    /// Without `recovery`: its last attempt was turned down, or failed before any step. A retry will run it again.
+    Failed = "failed",
+    /// It had its effect and left no outcome, so retries get `OUTCOME_LOST`.
+    Spent = "spent",
+    /// Recovery should have resumed it over a minute ago: no replica serves its method, or they are behind.
+    Overdue = "overdue",
+    /// It waits for an operator to resume or compensate it.
+    Parked = "parked",
+    /// Its record was deleted, or ended with an error, by a replica without recovery. It is never run.
+    Orphaned = "orphaned",
+    /// It has ended with an error, and has compensations that are yet to be delivered.
+    Compensating = "compensating",
+    /// It has ended with an error, and every compensation was delivered or discarded.
+    Compensated = "compensated",
+}
+
+impl CallState {
+    /// Whether only a call with a row in recovery's table can be in it.
+    pub(super) fn needs_recovery(self) -> bool {
+        matches!(self, Self::Overdue | Self::Parked | Self::Orphaned | Self::Compensating | Self::Compensated)
+    }
+}
+
+impl fmt::Display for CallState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+impl FromStr for CallState {
+    type Err = ParseError;
+
+    fn from_str(name: &str) -> Result<Self, ParseError> {
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|state| state.as_str() == name)
+            .ok_or(ParseError("no call has such a state"))
+    }
+}
+
+/// Part of a list of calls.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Page {
+    /// The calls on this page.
+    pub calls: Vec<CallSummary>,
+    /// What to give [`CallFilter::after`](super::CallFilter::after), if there may be more.
+    pub next: Option<Cursor>,
+}
+
+/// What a list shows of a call. Callers chose some of its text, so escape that for wherever it is shown.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CallSummary {
+    /// What names it to an [`Admin`](super::Admin).
+    pub id: CallId,
+    /// How far it has come.
+    pub state: CallState,
+    /// The method's full name, or `once:` and a scope.
+    pub method: String,
+    /// `None` in a single-tenant runtime.
+    pub tenant: Option<String>,
+    /// Its idempotency key, as [`escape_ascii`](slice::escape_ascii) prints it.
+    pub key: String,
+    /// The time since its first attempt.
+    pub age: Duration,
+    /// How many attempts have begun. They are counted only under `recovery`, and until the call has a reply.
+    pub attempts: Option<u32>,
+    /// Why the last of those failed, in at most 1,000 characters.
+    pub last_error: Option<String>,
+}
+
+impl CallSummary {
+    pub(super) fn of(call: &Listed) -> Self {
+        let non_empty = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+        Self {
+            id: CallId::of(call),
+            state: call.state.parse().unwrap_or(CallState::Orphaned),
+            method: call.method.clone(),
+            tenant: non_empty(&call.tenant),
+            key: call.key.clone(),
+            age: call.age,
+            attempts: call.recovery_id.map(|_| call.attempts),
+            last_error: non_empty(&call.last_error),
+        }
+    }
+}
+
+/// All that is stored of a call. Its parts are read one after another, so a running call may be between two states.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct CallDetails {
+    /// What a list shows.
+    pub summary: CallSummary,
+    /// The names of the steps that have committed, sorted by name.
+    pub steps: Vec<String>,
+    /// How it ended, if it has.
+    pub outcome: Option<CallOutcome>,
+    /// The encoded request, while recovery keeps it.
+    pub request: Option<Bytes>,
+    /// The W3C trace context that is kept with that request.
+    pub traceparent: Option<String>,
+    /// What its steps wrote to the outbox and is still there: the compensations, newest first, and then the rest.
+    pub outbox: Vec<QueuedCall>,
+    /// How long until its key is forgotten. `None` if it has no record, or recovery keeps that for now.
+    pub expires_in: Option<Duration>,
+    /// How long until recovery resumes it, if it is to.
+    pub resumes_in: Option<Duration>,
+    /// How long it can still be resumed without an override. Zero if it is past its TTL.
+    pub resumable_for: Option<Duration>,
+}
+
+/// How a call ended.
+#[derive(Clone)]
+#[non_exhaustive]
+pub enum CallOutcome {
+    /// With this encoded reply, or this stored result of `once`.
+    Reply(Bytes),
+    /// With this error.
+    Error(Status),
+    /// With a reply that was too large to store.
+    NotStored,
+    /// The outcome is corrupt, or in a newer format.
+    Unreadable,
+}
+
+impl CallDetails {
+    pub(super) fn of(call: &Listed, shown: Shown) -> Self {
+        use CallState::{Compensating, Overdue, Parked, Running, Unfinished};
+
+        let summary = CallSummary::of(call);
+        let is_in = |states: &[CallState]| call.recovery_id.is_some() && states.contains(&summary.state);
+        let is_open = is_in(&[Running, Unfinished, Overdue, Parked]);
+        let (request, traceparent) = shown.saved.map(|saved| (saved.request, saved.traceparent)).unzip();
+        Self {
+            steps: shown.steps,
+            outcome: shown.outcome.map(|outcome| match Outcome::decode(&outcome) {
+                Some(Outcome::Reply(reply)) => CallOutcome::Reply(reply.body),
+                Some(Outcome::Error(status)) => CallOutcome::Error(status),
+                Some(Outcome::NotStored) => CallOutcome::NotStored,
+                None => CallOutcome::Unreadable,
+            }),
+            request,
+            traceparent: traceparent.filter(|text| !text.is_empty()),
+            outbox: shown.linked.into_iter().map(QueuedCall).collect(),
+            expires_in: call.expires_in.filter(|_| !is_open && !is_in(&[Compensating])),
+            resumes_in: shown.due_in.filter(|_| is_in(&[Unfinished, Overdue])),
+            resumable_for: shown.parks_in.filter(|_| is_open),
+            summary,
+        }
+    }
+
+    /// An rpc's reply, if it is stored. It is an error if that is not a `T`.
+    pub fn decode_reply<T: Message + Default>(&self) -> Option<Result<T, DecodeError>> {
+        self.reply().cloned().map(T::decode)
+    }
+
+    /// The request, if it is stored. It is an error if that is not a `T`.
+    pub fn decode_request<T: Message + Default>(&self) -> Option<Result<T, DecodeError>> {
+        self.request.clone().map(T::decode)
+    }
+
+    /// The result of a run of [`once`](crate::Runtime::once), if it is stored and is a `T`.
+    pub fn decode_result<T: Storable>(&self) -> Option<T> {
+        storable::decode(self.reply()?).ok()
+    }
+
+    fn reply(&self) -> Option<&Bytes> {
+        if let Some(CallOutcome::Reply(reply)) = &self.outcome { Some(reply) } else { None }
+    }
+}
+
+/// These two leave requests and replies out, so that printing a call puts none in a log.
+impl fmt::Debug for CallDetails {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CallDetails")
+            .field("summary", &self.summary)
+            .field("steps", &self.steps)
+            .field("outcome", &self.outcome)
+            .field("outbox", &self.outbox)
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for CallOutcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Reply(reply) => write!(f, "Reply({} bytes)", reply.len()),
+            Self::Error(status) => f.debug_tuple("Error").field(&status.code()).finish(),
+            Self::NotStored => f.write_str("NotStored"),
+            Self::Unreadable => f.write_str("Unreadable"),
+        }
+    }
+}

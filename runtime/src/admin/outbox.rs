@@ -1,0 +1,91 @@
+//! Looking at the outbox's calls, and sending them again or dropping them.
+
+use std::sync::Arc;
+
+use super::{Admin, AdminError, OutboxFilter};
+use crate::outbox::{OutgoingId, QueuedCall};
+use crate::sql::outbox::{Queue, StoredCall};
+
+const DORMANT: &str = "it is a dormant compensation, which is released only when its call is compensated";
+
+impl Admin {
+    /// A page of the outbox's pending calls and dead letters, oldest first. A dormant compensation is shown only with
+    /// [its call](Self::call).
+    pub async fn outbox_calls(&self, filter: &OutboxFilter) -> Result<Vec<QueuedCall>, AdminError> {
+        let listing = filter.0.clone();
+        self.with_outbox(async move |queue| {
+            // A name that no text column can hold is in none.
+            if listing.destination.contains('\0') || listing.tenant.contains('\0') {
+                return Ok(Vec::new());
+            }
+            Ok(queue.list(&listing).await?.into_iter().map(QueuedCall).collect())
+        })
+        .await
+    }
+
+    /// One call of the outbox. A call that has been delivered is not found.
+    pub async fn outbox_call(&self, id: OutgoingId) -> Result<QueuedCall, AdminError> {
+        self.with_outbox(async move |queue| undelivered(queue.find(id.0).await?)).await
+    }
+
+    /// Has a relay try a dead letter again with the key that it had, unless that could run it twice. For a call that is
+    /// backing off, it ends the wait.
+    pub async fn retry(&self, id: OutgoingId) -> Result<(), AdminError> {
+        self.make_due(id, false).await
+    }
+
+    /// The same as [`retry`](Self::retry), even if the receiver may have run the call and forgotten its key. **It may
+    /// then run twice**, so ask the receiver first.
+    pub async fn retry_past_ttl(&self, id: OutgoingId) -> Result<(), AdminError> {
+        self.make_due(id, true).await
+    }
+
+    /// Drops a dead letter or a pending call, which lets the calls and compensations that wait behind it go.
+    pub async fn discard(&self, id: OutgoingId) -> Result<(), AdminError> {
+        self.with_outbox(async move |queue| {
+            if queue.discard(id.0).await? {
+                return Ok(());
+            }
+            let is_dormant = undelivered(queue.find(id.0).await?)?.is_dormant();
+            Err(AdminError::Refused(if is_dormant {
+                DORMANT
+            } else {
+                "a relay is delivering it; try again shortly"
+            }))
+        })
+        .await
+    }
+
+    async fn make_due(&self, id: OutgoingId, past_ttl: bool) -> Result<(), AdminError> {
+        self.with_outbox(async move |queue| match undelivered(queue.retry(id.0, past_ttl).await?)? {
+            call if call.is_dead() => Err(AdminError::PastTtl),
+            call if call.is_dormant() => Err(AdminError::Refused(DORMANT)),
+            call if call.due_in().is_none() => Err(AdminError::Refused("it is ordered behind another call")),
+            call if call.attempts() == 0 && call.due_in() > Some(std::time::Duration::ZERO) => {
+                Err(AdminError::Refused("it has not been tried: it was sent with a delay"))
+            }
+            _ => Ok(()),
+        })
+        .await
+    }
+
+    async fn with_outbox<T: 'static, F>(
+        &self,
+        work: impl FnOnce(Arc<dyn Queue>) -> F + Send + 'static,
+    ) -> Result<T, AdminError>
+    where
+        F: Future<Output = Result<T, AdminError>> + Send,
+    {
+        self.with_tables(async move |tables, present| {
+            if !present.outbox {
+                return Err(AdminError::Refused("this database has no outbox: its tables are missing"));
+            }
+            work(tables.outbox.clone()).await
+        })
+        .await
+    }
+}
+
+fn undelivered(call: Option<StoredCall>) -> Result<QueuedCall, AdminError> {
+    call.filter(|call| call.state != "done").map(QueuedCall).ok_or(AdminError::NotFound)
+}

@@ -1,0 +1,86 @@
+//! Counting the calls that may need an operator, and publishing the counts as gauges.
+
+use std::time::Duration;
+
+use crate::base::{DbResult, telemetry};
+use crate::sql::recovery::{Present, SqlRecovery};
+
+/// The calls that have not reached their end, of every method and tenant. Each is counted once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Backlog {
+    /// Reserve calls that no attempt holds, and that may have done part of their work.
+    pub unfinished: Tally,
+    /// Calls that recovery should have resumed over a minute ago.
+    pub overdue: Tally,
+    /// Calls that wait for an operator to resume or compensate them.
+    pub parked: Tally,
+    /// Calls whose record was deleted, or ended with an error, by a replica without recovery.
+    pub orphaned: Tally,
+    /// Calls with compensations that are yet to be delivered.
+    pub compensating: Tally,
+    /// The outbox's calls that have been due for over a minute.
+    pub undelivered: Tally,
+    /// The outbox's dead letters.
+    pub dead: Tally,
+}
+
+/// How many calls are in a state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tally {
+    /// Their number.
+    pub count: u64,
+    /// The time since the oldest was first made.
+    pub oldest: Option<Duration>,
+}
+
+impl Backlog {
+    /// Each tally with the name of its field.
+    pub fn tallies(mut self) -> impl Iterator<Item = (&'static str, Tally)> {
+        self.fields().map(|(name, tally)| (name, *tally)).into_iter()
+    }
+
+    fn fields(&mut self) -> [(&'static str, &mut Tally); 7] {
+        let Self { unfinished, overdue, parked, orphaned, compensating, undelivered, dead } = self;
+        [
+            ("unfinished", unfinished),
+            ("overdue", overdue),
+            ("parked", parked),
+            ("orphaned", orphaned),
+            ("compensating", compensating),
+            ("undelivered", undelivered),
+            ("dead", dead),
+        ]
+    }
+
+    /// Counts, and sets the gauges.
+    pub(crate) async fn read(tables: &SqlRecovery, present: Present) -> DbResult<Self> {
+        let (mut backlog, found) = (Self::default(), tables.tallies(present).await?);
+        for (name, tally) in backlog.fields() {
+            for found in found.iter().filter(|found| found.state == name) {
+                *tally = Tally { count: tally.count + found.count, oldest: tally.oldest.max(found.oldest) };
+            }
+            telemetry::recovery::backlog(name, tally.count, tally.oldest.unwrap_or_default());
+        }
+        Ok(backlog)
+    }
+}
+
+/// Counting reads every record, so it is given at most a hundredth of the time.
+#[cfg(feature = "metrics")]
+pub(super) async fn keep_gauges_current(recovery: std::sync::Arc<super::Recovery>) {
+    use crate::sql::SetupError;
+
+    loop {
+        let started = tokio::time::Instant::now();
+        let read = async { Ok(Backlog::read(&recovery.tables, recovery.tables.present().await?).await?) };
+        match SetupError::limit(read).await {
+            Ok(_) => {}
+            Err(SetupError::Database(error)) => recovery.database_failed(&error),
+            Err(error) => tracing::warn!(%error, "the backlog's gauges cannot be updated"),
+        }
+        let [least, most] = [60, 60 * 60].map(Duration::from_secs);
+        tokio::time::sleep((started.elapsed() * 100).clamp(least, most)).await;
+    }
+}

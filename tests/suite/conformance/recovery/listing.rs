@@ -1,0 +1,145 @@
+//! What an operator can see.
+
+use std::collections::HashSet;
+
+use super::*;
+
+on_every_engine!(
+    calls_are_found_on_the_released_tables_alone,
+    status_counts_each_call_once_whether_or_not_it_is_served,
+    a_large_table_is_paged_with_no_call_lost_or_repeated,
+);
+
+async fn keys(node: &Node, filter: CallFilter) -> Vec<String> {
+    let mut keys: Vec<_> =
+        node.admin().calls(&filter).await.unwrap().calls.into_iter().map(|it| it.key).collect();
+    keys.sort();
+    keys
+}
+
+async fn calls_are_found_on_the_released_tables_alone(fx: Fixture) {
+    let (node, all) = (fx.start().await, CallFilter::new);
+    let odd = Call::to(TRANSACT).key(b"\xff\0'\x1b").tenant("o'neil%");
+    let reply = node.send(&odd).await.executed();
+    let unfinished =
+        call(STEPS, [step("b", []), step("a", []), fail_with(Code::Unavailable)]).key("unfinished");
+    node.send(&unfinished).await.failed(Code::Unavailable);
+    node.send(&call(STEPS, [fail_with(Code::Unavailable)]).key("failed")).await.failed(Code::Unavailable);
+    let _running = node.send(&call(STEPS, [gate("g")]).key("running"));
+    fx.points.reached("g").await;
+    let options = OnceOptions { scope: "hook", ttl: None, timeout: None, isolation: None };
+    let done = node.once(&Call::to(TRANSACT).key("event"), options).await.unwrap().into_inner();
+
+    assert_eq!(keys(&node, all().method(STEPS)).await, ["failed", "running", "unfinished"]);
+    assert_eq!(keys(&node, all().once("hook")).await, ["event"]);
+    assert_eq!(keys(&node, all().tenant("o'neil%")).await, [r"\xff\x00\'\x1b"]);
+    for state in [CallState::Unfinished, CallState::Failed, CallState::Running] {
+        assert_eq!(keys(&node, all().state(state)).await, [state.as_str()]);
+    }
+    let hour = Duration::from_secs(3600);
+    assert_eq!(keys(&node, all().newer_than(Duration::MAX)).await.len(), 5);
+    for none in
+        [all().older_than(hour), all().tenant("%"), all().tenant("\0"), all().state(CallState::Parked)]
+    {
+        assert_eq!(keys(&node, none).await, [""; 0]);
+    }
+
+    assert_eq!(show(&node, &odd).await.decode_reply(), Some(Ok(reply)));
+    assert_eq!(show(&node, &unfinished).await.steps, ["a", "b"]);
+    assert_eq!(
+        node.admin().call(CallId::once(TENANT, "hook", "event")).await.unwrap().decode_result(),
+        Some(done)
+    );
+    assert_eq!(node.admin().status().await.unwrap().unfinished.count, 1);
+    assert!(matches!(node.admin().resume(id(&unfinished)).await, Err(AdminError::Refused(_))));
+    node.admin().forget(id(&unfinished)).await.unwrap();
+    assert!(record(&node, &unfinished).await.is_none());
+    fx.db().connect().await.execute("SELECT * FROM onceward_recovery_schema").await.unwrap_err();
+}
+
+async fn status_counts_each_call_once_whether_or_not_it_is_served(fx: Fixture) {
+    let node = recovering(&fx).await;
+    for (key, end) in [
+        ("unfinished", fail_with(Code::Unavailable)),
+        ("overdue", fail_with(Code::Unavailable)),
+        ("orphaned", fail_with(Code::Unavailable)),
+        ("parked", fail_with(Code::NotFound)),
+        ("compensating", compensate(Code::NotFound)),
+    ] {
+        node.send(&call(STEPS_STRICT, [undoable(key), end]).key(key)).await.unwrap_err();
+    }
+    node.runtime().shutdown(MAX_WAIT).await;
+    let of = |key| format!("record_id IN (SELECT id FROM onceward_records WHERE idempotency_key = '{key}')");
+    fx.db().execute(&format!("UPDATE onceward_recovery SET due_at = 1 WHERE {}", of("overdue"))).await;
+    fx.db().execute("DELETE FROM onceward_records WHERE idempotency_key = 'orphaned'").await;
+    fx.db().execute("UPDATE onceward_outbox SET due_at = 1, created_at = created_at - 3600000 WHERE state = 'pending'").await;
+
+    let operator = fx.start().await;
+    let status = operator.admin().status().await.unwrap();
+    for (name, tally) in status.tallies() {
+        assert_eq!(
+            (tally.count, tally.oldest.is_some()),
+            (u64::from(name != "dead"), name != "dead"),
+            "{name}"
+        );
+        if let Ok(state) = name.parse() {
+            assert_eq!(keys(&operator, CallFilter::new().state(state)).await, [name]);
+        }
+    }
+    assert_eq!(status.undelivered.oldest.unwrap().as_secs() / 3600, 1);
+}
+
+/// `ONCEWARD_RECORDS` says how large. Run so, it prints how long each kind of question takes.
+async fn a_large_table_is_paged_with_no_call_lost_or_repeated(fx: Fixture) {
+    let (wanted, node) = (size("ONCEWARD_RECORDS", 16_000), recovering(&fx).await);
+    let parked = call(STEPS, [step("a", []), fail_with(Code::NotFound)]);
+    node.send(&Call::to(TRANSACT).key("copied")).await.executed();
+    let random = match fx.engine() {
+        Engine::Sqlite => "randomblob(32)",
+        Engine::Postgres | Engine::PgBouncer => "sha256(uuid_send(gen_random_uuid()))",
+        Engine::Mariadb | Engine::Mysql => "RANDOM_BYTES(32)",
+    };
+    let mut count = 1;
+    while count < wanted {
+        // Sixteen records share each millisecond. The oldest sixty-four are another tenant's.
+        let tenant = if count == 64 { "UPDATE onceward_records SET tenant = 'rare';" } else { "" };
+        let later = count / 16;
+        fx.db()
+            .execute(&format!(
+                "{tenant} INSERT INTO onceward_records (id, tenant, method, idempotency_key, state, fingerprint, owner, \
+                 outcome, created_at, lease_until, expires_at, sweep_at) SELECT {random}, '{TENANT}', method, \
+                 idempotency_key, state, fingerprint, owner, outcome, created_at, lease_until, expires_at + {later}, \
+                 sweep_at + {later} FROM onceward_records"
+            ))
+            .await;
+        count *= 2;
+    }
+    let analyze = if fx.engine().is_mysql() { "ANALYZE TABLE" } else { "ANALYZE" };
+    fx.db().execute(&format!("{analyze} onceward_records")).await;
+    node.send(&parked).await.refused(Reason::Parked);
+
+    let (admin, all) = (node.admin(), CallFilter::new);
+    for (name, filter, pages, expected) in [
+        ("all", all().limit(1000), 17, (count + 1).min(17_000)),
+        ("a rare tenant", all().tenant("rare").limit(25), 3, 64),
+        ("unfinished", all().state(CallState::Unfinished), 1, 0),
+        ("parked", all().state(CallState::Parked).limit(1), 2, 1),
+    ] {
+        let (started, mut next, mut ids) = (Instant::now(), Some(filter.clone()), Vec::new());
+        for _ in 0..pages {
+            let page = admin.calls(&next.expect("there is another page")).await.unwrap();
+            ids.extend(page.calls.iter().map(|call| call.id));
+            next = page.next.map(|cursor| filter.clone().after(cursor.to_string().parse().unwrap()));
+        }
+        println!("{count} records, {name}: {:.0?} a page", started.elapsed() / pages);
+        assert_eq!([ids.len(), ids.iter().collect::<HashSet<_>>().len()], [expected; 2], "{name}");
+    }
+    let started = Instant::now();
+    assert_eq!(show(&node, &parked).await.steps, ["a"]);
+    let shown = started.elapsed();
+    assert_eq!(admin.status().await.unwrap().parked.count, 1);
+    println!(
+        "{count} records: {shown:.0?} to show one, {:.0?} for the status",
+        started.elapsed().saturating_sub(shown)
+    );
+}
