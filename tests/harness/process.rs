@@ -17,7 +17,10 @@ use std::{
 };
 
 use nix::{
-    sys::signal::{Signal, kill},
+    sys::{
+        signal::{Signal, kill},
+        wait::{Id, WaitPidFlag, waitid},
+    },
     unistd::Pid,
 };
 
@@ -55,8 +58,18 @@ impl Process {
 
     /// Sends it a signal.
     pub fn signal(&self, signal: Signal) {
-        let pid = Pid::from_raw(self.id().try_into().expect("a pid is positive"));
-        kill(pid, signal).expect("the process can be signalled");
+        kill(self.pid(), signal).expect("the process can be signalled");
+    }
+
+    /// Sends it SIGSTOP, and waits until every thread has stopped.
+    pub fn freeze(&self) {
+        self.signal(Signal::SIGSTOP);
+        let stopped_or_dead = WaitPidFlag::WSTOPPED | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
+        waitid(Id::Pid(self.pid()), stopped_or_dead).expect("the process is our child");
+    }
+
+    fn pid(&self) -> Pid {
+        Pid::from_raw(self.id().try_into().expect("a pid is positive"))
     }
 
     /// How it ended, if it has.

@@ -58,9 +58,9 @@ impl Running<'_> {
         );
         match lease.end(attempt, ending).await {
             Written::Applied if parks => Err(parked().into()),
+            Written::NotOwner => Err(lease::lost(attempt.operation.name).into()),
             _ if !is_final => result.map_err(|failure| not_final(failure).into()),
             Written::Applied => result,
-            Written::NotOwner => Err(lease::lost(attempt.operation.name).into()),
             Written::Unconfirmed => {
                 let message = "the database did not confirm the call's outcome; retry with the same key";
                 Err(Refusal::new(Reason::CommitUnknown, message).into())

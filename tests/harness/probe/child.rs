@@ -77,7 +77,7 @@ impl Child {
 
     /// SIGSTOP.
     pub fn freeze(&self) {
-        self.process.signal(Signal::SIGSTOP);
+        self.process.freeze();
     }
 
     /// SIGCONT.

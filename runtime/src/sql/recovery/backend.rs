@@ -76,7 +76,7 @@ impl<C: Connection> Backend for SqlStore<C> {
     }
 
     async fn open_recovery(&self, statements: &Statements) -> Result<(), SetupError> {
-        self.check_recovery(statements, self.options.migrate).await
+        self.check_recovery(statements, Purpose::Relay, self.options.migrate).await
     }
 
     async fn migrate(&self) -> Result<(), SetupError> {
@@ -105,14 +105,19 @@ impl<C: Connection> Backend for SqlStore<C> {
             self.check_outbox(false).await?;
         }
         if recovery {
-            self.check_recovery(statements, false).await?;
+            self.check_recovery(statements, Purpose::AdminWrite, false).await?;
         }
         Ok(Present { outbox, recovery })
     }
 }
 
 impl<C: Connection> SqlStore<C> {
-    async fn check_recovery(&self, statements: &Statements, may_migrate: bool) -> Result<(), SetupError> {
+    async fn check_recovery(
+        &self,
+        statements: &Statements,
+        purpose: Purpose,
+        may_migrate: bool,
+    ) -> Result<(), SetupError> {
         let schema = self.schema();
         schema.bring_up_to_date(&TABLES, C::DIALECT.recovery_migrations, may_migrate).await?;
         if !schema.has_row_security(CALLS).await? {
@@ -124,7 +129,7 @@ impl<C: Connection> SqlStore<C> {
             statements.insert(claim.key(), claim.owner(), &call),
         ];
         let writes = vec![statements.hold.with(&[("ids", Value::list(&[call.id])), ("hold", Value::Int(0))])];
-        if schema.reaches_tenants(Purpose::Relay, inserts, writes).await? {
+        if schema.reaches_tenants(purpose, inserts, writes).await? {
             return Ok(());
         }
         Err(SetupError::Hidden(format!(

@@ -137,8 +137,8 @@ async fn the_record_is_kept_until_they_are_delivered_and_for_the_retention_after
 
     Subscriber::to(&node, "undo").next().await;
     expired(&node, &call).await;
-    assert_eq!(node.runtime().sweep().await.unwrap(), 1);
     eventually("its row is deleted", async || fx.db().count("onceward_recovery").await == 0).await;
+    assert_eq!(node.runtime().sweep().await.unwrap(), 1);
 }
 
 async fn one_is_refused_outside_a_step_of_a_method_with_recovery(fx: Fixture) {

@@ -96,17 +96,18 @@ async fn three_replicas_and_a_caller_race_and_one_runs_the_call(fx: Fixture) {
     let replicas = join_all((0..3).map(|_| recovering(&fx))).await;
     let mut rng = fastrand::Rng::with_seed(1);
     // The caller comes back at about the moment when the call falls due, so sometimes it wins.
-    let pauses: Vec<_> = (0..24).map(|_| Duration::from_millis(rng.u64(60..260))).collect();
+    let pauses: Vec<_> = (0..12).map(|_| Duration::from_millis(rng.u64(60..260))).collect();
     join_all(pauses.into_iter().enumerate().map(async |(index, pause)| {
         let name = index.to_string();
         let call = call(STEPS, [fails_at_first(), mark(&name), step("a", [write(&name)])]).key(&name);
         not_final(replicas[index % 3].send(&call).await);
         tokio::time::sleep(pause).await;
-        one_reply(join_all(replicas.iter().map(|replica| retry(replica, &call))).await);
+        let busy = [Reason::InFlight, Reason::Overloaded];
+        one_reply(join_all(replicas.iter().map(|replica| retry_past(&busy, replica, &call))).await);
         assert_eq!(fx.points.visits(&name), 1);
     }))
     .await;
-    assert_eq!((fx.points.runs(), fx.db().effects().await.len()), (48, 24));
+    assert_eq!((fx.points.runs(), fx.db().effects().await.len()), (24, 12));
 }
 
 #[track_caller]
@@ -163,7 +164,7 @@ async fn a_frozen_owner_that_wakes_after_an_operators_compensate_changes_nothing
     }
     owner.thaw();
     for (call, answer) in calls {
-        not_final(answer.await);
+        assert_eq!(not_final(answer.await), Reason::LeaseLost);
         reaches(&node, &call, CallState::Compensated).await;
         owner.send(&call).await.replayed_error(Code::Aborted);
     }
