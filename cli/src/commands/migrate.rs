@@ -1,0 +1,59 @@
+//! `onceward migrate`: the only command that creates anything.
+
+use anyhow::{Context, Result};
+use onceward::migrations::{self, outbox, recovery};
+use serde_json::json;
+
+use crate::database::{Engine, Tables};
+use crate::{args::Global, terminal};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Which tables. Each choice includes those before it
+    #[arg(long, value_enum, default_value = "all")]
+    tables: Tables,
+    /// Print the SQL of every version, for your own migration tool, and do not connect
+    #[arg(long)]
+    print: bool,
+    /// The engine to print for, in place of a database's URL
+    #[arg(long, value_enum, requires = "print")]
+    engine: Option<Engine>,
+}
+
+pub async fn run(Args { tables, print, engine }: Args, global: &Global) -> Result<()> {
+    if print {
+        let engine = engine.map_or_else(|| global.database.engine(), Ok);
+        let engine = engine.context("--print needs --engine, or a URL to tell the engine from")?;
+        let sql = script(engine, tables, global.database.schema(engine)?);
+        return global.output.either(sql.trim_end(), &json!({ "sql": sql }));
+    }
+    let what = match tables {
+        Tables::Records => "the records' tables",
+        Tables::Outbox => "the tables of the records and the outbox",
+        Tables::All => "the tables of the records, the outbox and recovery",
+    };
+    let engine = global.database.engine()?;
+    let schema = global.database.schema(engine)?.map(|name| format!(", in the schema {name}"));
+    let plan = format!("This will create or upgrade {what}{}.", schema.unwrap_or_default());
+    terminal::confirm(&[&plan], global.yes)?;
+    global.database.migrate(tables).await?;
+    global.output.either("The tables are up to date.", &json!({ "result": "migrated" }))
+}
+
+fn script(engine: Engine, tables: Tables, schema: Option<&str>) -> String {
+    let sets = match engine {
+        Engine::Sqlite => [migrations::SQLITE, outbox::SQLITE, recovery::SQLITE],
+        Engine::Postgres => [migrations::POSTGRES, outbox::POSTGRES, recovery::POSTGRES],
+        Engine::Mysql | Engine::Mariadb => [migrations::MYSQL, outbox::MYSQL, recovery::MYSQL],
+    };
+    let wanted = match tables {
+        Tables::Records => &sets[..1],
+        Tables::Outbox => &sets[..2],
+        Tables::All => &sets[..],
+    };
+    let preamble = schema.map(|name| {
+        let quoted = format!("\"{}\"", name.replace('"', "\"\""));
+        format!("CREATE SCHEMA IF NOT EXISTS {quoted};\nSET search_path = {quoted};\n\n")
+    });
+    preamble.unwrap_or_default() + &wanted.concat().join("\n")
+}

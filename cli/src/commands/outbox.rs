@@ -1,0 +1,150 @@
+//! `onceward outbox`: the calls and messages that a service has yet to deliver.
+
+use anyhow::Result;
+use onceward::admin::{Admin, OutboxFilter};
+use onceward::{OutgoingId, QueuedCall};
+use serde_json::json;
+
+use super::PageSize;
+use crate::descriptors::DescriptorSet;
+use crate::output::{Field, Fields};
+use crate::{advice, args::Global, terminal};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List pending calls and dead letters, oldest first
+    List(List),
+    /// Show a call or a message, with its payload
+    Show {
+        /// Its id, from `outbox list`
+        id: OutgoingId,
+        #[command(flatten)]
+        descriptors: DescriptorSet,
+    },
+    /// Have a relay try a dead letter again, or end a pending call's backoff
+    Retry {
+        /// Its id, from `outbox list`
+        id: OutgoingId,
+        /// Even if the receiver may have run it and forgotten its key, so that it could run twice
+        #[arg(long)]
+        past_ttl: bool,
+    },
+    /// Drop a dead letter or a pending call, which lets those that wait behind it go
+    Discard {
+        /// Its id, from `outbox list`
+        id: OutgoingId,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct List {
+    /// Only dead letters
+    #[arg(long)]
+    dead: bool,
+    /// Only to the service with this full name, such as `notifier.v1.Notifier`
+    #[arg(long)]
+    service: Option<String>,
+    /// Only to this topic
+    #[arg(long, conflicts_with = "service")]
+    topic: Option<String>,
+    /// Only of this tenant
+    #[arg(long)]
+    tenant: Option<String>,
+    /// Go on from the page that ended with this call
+    #[arg(long, value_name = "ID")]
+    after: Option<OutgoingId>,
+    #[command(flatten)]
+    page: PageSize,
+}
+
+pub async fn run(command: Command, global: &Global) -> Result<()> {
+    match command {
+        Command::List(args) => list(args, global).await,
+        Command::Show { id, descriptors } => show(id, &descriptors, global).await,
+        Command::Retry { id, past_ttl } => retry(id, past_ttl, global).await,
+        Command::Discard { id } => discard(id, global).await,
+    }
+}
+
+async fn list(args: List, global: &Global) -> Result<()> {
+    let limit = args.page.limit.into();
+    let mut filter = if args.dead { OutboxFilter::new().dead() } else { OutboxFilter::new() }.limit(limit);
+    filter = args.service.into_iter().fold(filter, OutboxFilter::service);
+    filter = args.topic.as_deref().into_iter().fold(filter, OutboxFilter::topic);
+    filter = args.tenant.into_iter().fold(filter, OutboxFilter::tenant);
+    filter = args.after.into_iter().fold(filter, OutboxFilter::after);
+
+    let calls = global.database.open().await?.outbox_calls(&filter).await.map_err(advice::outbox)?;
+    let next = calls.last().filter(|_| calls.len() == limit).map(|last| last.id().to_string());
+    global.output.page(&calls.iter().map(summary).collect::<Vec<_>>(), next.as_deref())
+}
+
+async fn show(id: OutgoingId, descriptors: &DescriptorSet, global: &Global) -> Result<()> {
+    let decoder = descriptors.load()?;
+    let call = global.database.open().await?.outbox_call(id).await.map_err(advice::outbox)?;
+    let bytes = call.payload();
+    let payload = match call.method() {
+        Some(method) => decoder.request(&method, bytes)?,
+        None => Field::Payload { size: bytes.len(), content: str::from_utf8(bytes).ok().map(Into::into) },
+    };
+    let mut fields = summary(&call);
+    fields.extend([
+        ("order_key", Field::plain(call.order_key())),
+        ("is_compensation", Field::plain(call.is_compensation())),
+        ("may_have_run", Field::plain(call.may_have_run())),
+        ("payload", payload),
+    ]);
+    global.output.item(&fields)
+}
+
+async fn retry(id: OutgoingId, past_ttl: bool, global: &Global) -> Result<()> {
+    let risk = if past_ttl { "With --past-ttl, the receiver may run it twice." } else { "" };
+    let admin = confirm(id, "retry", risk, global).await?;
+    let done = if past_ttl { admin.retry_past_ttl(id).await } else { admin.retry(id).await };
+    done.map_err(advice::outbox)?;
+    let text = format!("Call {id} is due, and a relay will deliver it.");
+    global.output.either(&text, &json!({ "id": id.to_string(), "result": "retried" }))
+}
+
+async fn discard(id: OutgoingId, global: &Global) -> Result<()> {
+    let risk = "It will not be sent again, and the calls that wait behind it will go without it.";
+    confirm(id, "discard", risk, global).await?.discard(id).await.map_err(advice::outbox)?;
+    let text = format!("Call {id} is discarded.");
+    global.output.either(&text, &json!({ "id": id.to_string(), "result": "discarded" }))
+}
+
+/// Finds the call, and has the operator confirm what is to be done with it.
+async fn confirm(id: OutgoingId, verb: &str, risk: &str, global: &Global) -> Result<Admin> {
+    let admin = global.database.open().await?;
+    let call = admin.outbox_call(id).await.map_err(advice::outbox)?;
+    let kind = if call.is_compensation() { "compensation" } else { "call" };
+    let action = format!("This will {verb} the {} {kind} {id} to {}.", state(&call), destination(&call));
+    terminal::confirm(&[&action, risk], global.yes)?;
+    Ok(admin)
+}
+
+pub fn summary(call: &QueuedCall) -> Fields {
+    vec![
+        ("id", Field::plain(call.id().to_string())),
+        ("state", Field::plain(state(call))),
+        ("destination", Field::plain(destination(call))),
+        ("tenant", Field::plain(call.tenant())),
+        ("age", Field::duration(call.age())),
+        ("due_in", Field::duration(call.due_in())),
+        ("attempts", Field::plain(call.attempts())),
+        ("last_error", Field::plain(call.last_error())),
+    ]
+}
+
+fn state(call: &QueuedCall) -> &'static str {
+    match call.due_in() {
+        _ if call.is_dead() => "dead",
+        _ if call.is_dormant() => "dormant",
+        None => "waiting",
+        Some(_) => "pending",
+    }
+}
+
+fn destination(call: &QueuedCall) -> String {
+    call.method().unwrap_or_else(|| format!("topic:{}", call.topic().unwrap_or_default()))
+}

@@ -1,0 +1,61 @@
+//! `onceward status`: the backlog's counts, and whether they are within the operator's limits.
+
+use std::{fmt::Display, str::FromStr};
+
+use anyhow::Result;
+use onceward::admin::{Backlog, Tally};
+use serde_json::{Map, Value, json};
+
+use crate::output::{self, Field, Fields};
+use crate::{Exit, advice, args::Global, terminal};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Exit with 3 if more calls are in a state, as in `parked=0`. May be repeated
+    #[arg(long, value_name = "STATE=COUNT", value_parser = limit::<u64>)]
+    max: Vec<(&'static str, u64)>,
+    /// Exit with 3 if a call in a state is older, as in `unfinished=1h`. May be repeated
+    #[arg(long, value_name = "STATE=AGE", value_parser = limit::<humantime::Duration>)]
+    max_age: Vec<(&'static str, humantime::Duration)>,
+}
+
+fn limit<T: FromStr<Err: Display>>(text: &str) -> Result<(&'static str, T), String> {
+    let states: Vec<_> = Backlog::default().tallies().map(|(state, _)| state).collect();
+    let (name, limit) = text.split_once('=').ok_or("give a state, `=` and its limit")?;
+    let state = states.iter().find(|state| **state == name);
+    let state = state.ok_or_else(|| format!("the states are {}", states.join(", ")))?;
+    Ok((state, limit.parse().map_err(|error: T::Err| error.to_string())?))
+}
+
+pub async fn run(args: Args, global: &Global) -> Result<Exit> {
+    let backlog = global.database.open().await?.status().await.map_err(advice::admin)?;
+    let (mut rows, mut states, mut exceeded) = (Vec::new(), Map::new(), Vec::new());
+    for (state, tally) in backlog.tallies() {
+        let mut row: Fields =
+            vec![("count", Field::plain(tally.count)), ("oldest", Field::duration(tally.oldest))];
+        states.insert(state.to_owned(), output::object(&row));
+        row.insert(0, ("state", Field::plain(state)));
+        rows.push(row);
+        exceeded.extend(args.exceeded(state, tally));
+    }
+    let value = json!({ "states": Value::Object(states), "exceeded": exceeded });
+    global.output.either(&output::table(&rows), &value)?;
+    terminal::note(&exceeded);
+    Ok(if exceeded.is_empty() { Exit::Success } else { Exit::OverLimit })
+}
+
+impl Args {
+    /// A sentence for each limit on `state` that `tally` is over.
+    fn exceeded(&self, state: &str, Tally { count, oldest, .. }: Tally) -> Vec<String> {
+        let oldest = oldest.unwrap_or_default();
+        let counts = self.max.iter().filter(|(name, max)| *name == state && count > *max);
+        let ages = self.max_age.iter().filter(|(name, max)| *name == state && oldest > **max);
+        let oldest = output::rounded(oldest);
+        counts
+            .map(|(_, max)| format!("{state}: the count is {count}, over the limit of {max}"))
+            .chain(
+                ages.map(|(_, max)| format!("{state}: the oldest is {oldest} old, over the limit of {max}")),
+            )
+            .collect()
+    }
+}

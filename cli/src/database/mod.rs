@@ -1,0 +1,143 @@
+//! From the command line's options to an [`Admin`] on the database that they name.
+
+#[cfg(feature = "mysql")]
+mod mysql;
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+mod password;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+mod server;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+mod tls;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use onceward::{Connection, RuntimeBuilder, admin::Admin};
+
+use crate::{advice, redact};
+
+/// It has no `Debug`, since the URL may hold a password.
+#[derive(clap::Args)]
+pub struct Options {
+    /// A `postgres://`, `mysql://` or `mariadb://` URL, or the path of a SQLite file
+    #[arg(long, global = true, value_name = "URL", env = "DATABASE_URL", hide_env_values = true)]
+    database_url: Option<String>,
+    /// Require TLS, and trust the certificates in this PEM file in place of the system's
+    #[arg(long, global = true, value_name = "FILE")]
+    root_certificate: Option<PathBuf>,
+    /// How long to wait for a connection to the server
+    #[arg(long, global = true, value_name = "TIME", default_value = "5s", value_parser = humantime::parse_duration)]
+    connect_timeout: Duration,
+    /// The PostgreSQL schema of onceward's tables, if it is not on the search path
+    #[arg(long, global = true, value_name = "NAME")]
+    schema: Option<String>,
+    /// The PostgreSQL setting that row-level security reads the tenant from, such as `app.tenant`
+    #[arg(long, global = true, value_name = "NAME")]
+    tenant_setting: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Engine {
+    Sqlite,
+    Postgres,
+    Mysql,
+    Mariadb,
+}
+
+/// The tables to create.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Tables {
+    /// Records and steps, which every service with a database needs
+    Records,
+    /// Also the outbox's
+    Outbox,
+    /// Also recovery's
+    All,
+}
+
+impl Options {
+    /// Connects, and creates nothing.
+    pub async fn open(&self) -> Result<Admin> {
+        Box::pin(self.connect(None)).await
+    }
+
+    /// Connects, and creates or upgrades `tables`.
+    pub async fn migrate(&self, tables: Tables) -> Result<()> {
+        Box::pin(self.connect(Some(tables))).await.map(drop)
+    }
+
+    pub fn engine(&self) -> Result<Engine> {
+        let url = self.url()?;
+        Ok(match url.split_once("://").map(|(scheme, _)| scheme) {
+            Some("postgres" | "postgresql") => Engine::Postgres,
+            Some("mysql") => Engine::Mysql,
+            Some("mariadb") => Engine::Mariadb,
+            _ if url.starts_with("sqlite:") || url.starts_with("file:") => Engine::Sqlite,
+            _ if Path::new(url).is_file() => Engine::Sqlite,
+            _ if starts_with_keyword(url) => Engine::Postgres,
+            // Otherwise `migrate` would create a file that is named after a mistyped URL.
+            _ if !redact::may_hold_password(url) => Engine::Sqlite,
+            _ => bail!(
+                "the database's URL is not understood: it must begin with postgres://, mysql:// or mariadb://, \
+                 or be the path of a SQLite file"
+            ),
+        })
+    }
+
+    /// The schema, or an error if `engine` has none.
+    pub fn schema(&self, engine: Engine) -> Result<Option<&str>> {
+        ensure!(engine == Engine::Postgres || self.schema.is_none(), "--schema is only for PostgreSQL");
+        Ok(self.schema.as_deref())
+    }
+
+    fn url(&self) -> Result<&str> {
+        let url = self.database_url.as_deref().filter(|url| !url.is_empty());
+        url.context("no database is named: pass --database-url, or set DATABASE_URL")
+    }
+
+    async fn connect(&self, migrate: Option<Tables>) -> Result<Admin> {
+        let engine = self.engine()?;
+        self.schema(engine)?;
+        ensure!(
+            engine == Engine::Postgres || self.tenant_setting.is_none(),
+            "--tenant-setting is only for PostgreSQL"
+        );
+        match engine {
+            #[cfg(feature = "sqlite")]
+            Engine::Sqlite => start(sqlite::builder(self, migrate.is_some()).await?, migrate).await,
+            #[cfg(feature = "postgres")]
+            Engine::Postgres => start(postgres::builder(self).await?, migrate).await,
+            #[cfg(feature = "mysql")]
+            Engine::Mysql => start(mysql::builder(self).await?, migrate).await,
+            #[cfg(feature = "mysql")]
+            Engine::Mariadb => start(mysql::mariadb_builder(self).await?, migrate).await,
+            #[cfg(not(all(feature = "sqlite", feature = "postgres", feature = "mysql")))]
+            _ => bail!("this build leaves that engine out: install onceward-cli with its default features"),
+        }
+    }
+}
+
+/// Whether `text` begins as PostgreSQL's `host=db user=app` does.
+fn starts_with_keyword(text: &str) -> bool {
+    text.split_once('=')
+        .is_some_and(|(name, _)| name.trim().chars().all(|c| c.is_ascii_lowercase() || c == '_'))
+}
+
+async fn start<C: Connection>(builder: RuntimeBuilder<C>, migrate: Option<Tables>) -> Result<Admin> {
+    // This runtime serves no calls, so it is never asked for a tenant. A tenant setting needs the hook all the same.
+    let builder = builder.tenant(|_| None::<String>).no_sweep();
+    let builder = if migrate.is_some() { builder.migrate() } else { builder };
+    let runtime = builder.build().await.map_err(advice::setup)?;
+    match migrate {
+        None | Some(Tables::Records) => {}
+        // Opening the outbox creates its tables. Its relay is given no destination, so it delivers nothing.
+        Some(Tables::Outbox) => drop(runtime.outbox().await.map_err(advice::setup)?),
+        Some(Tables::All) => runtime.admin().migrate().await.map_err(advice::admin)?,
+    }
+    Ok(runtime.admin())
+}

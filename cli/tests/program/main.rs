@@ -1,0 +1,11 @@
+//! Runs the real program against real databases.
+
+mod calls;
+mod errors;
+mod migrate;
+mod outbox;
+mod passwords;
+mod postgres;
+mod support;
+mod terminal;
+mod tls;
