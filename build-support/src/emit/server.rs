@@ -81,7 +81,10 @@ fn recover(
         let (method, handler) = (names.method(rpc), handler(rpc, style));
         quote!(.method(#method, #handler))
     });
+    let database_check = database_check(names);
     quote! {
+        #database_check
+
         #[doc = #summary]
         ///
         /// The server takes only what this returns, so serve
@@ -90,7 +93,7 @@ fn recover(
         /// # Errors
         ///
         /// Recovery cannot start, as when the records of such a method would not be in the runtime's database.
-        pub async fn recover<T: self::#service, C: ::onceward::Connection>(
+        pub async fn recover<T: self::#service, C: __HasDatabase>(
             wrapped: ::onceward::Wrapped<T, C>,
         ) -> ::core::result::Result<#recovering, ::onceward::BuildError>
         where
@@ -165,6 +168,26 @@ fn connection_checks(names: &Names) -> (Vec<TokenStream>, Vec<TokenStream>) {
         Some((definition, quote!(T::#connection: #marker<C>)))
     });
     checks.unzip()
+}
+
+/// `onceward::Connection` under a name of its own, so that the error for a runtime with no database says why it needs one.
+fn database_check(names: &Names) -> TokenStream {
+    let message = format!(
+        "`{}` ({}) has a method with `recovery`, so its runtime needs a database",
+        names.model.name,
+        escape(&names.model.written_at)
+    );
+    quote! {
+        #[doc(hidden)]
+        #[diagnostic::on_unimplemented(
+            message = #message,
+            label = "this runtime has none",
+            note = "build the runtime with `.database(pool)`"
+        )]
+        pub trait __HasDatabase: ::onceward::Connection {}
+        #[diagnostic::do_not_recommend]
+        impl<C: ::onceward::Connection> __HasDatabase for C {}
+    }
 }
 
 /// Braces in an `on_unimplemented` message name type parameters.
