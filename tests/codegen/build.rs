@@ -21,6 +21,11 @@ fn main() -> Result<(), Error> {
         .policy("awkward.dialer.Dialer", BEST_EFFORT)
         .compile_protos(&["proto/awkward/dialer.proto"], &["proto"])?;
 
+    let stubs = tonic("travel_stubs").generate_default_stubs(true).use_arc_self(true);
+    for builder in [configure(), configure().tonic(stubs)] {
+        builder.compile_protos(&["proto/travel.proto"], &["proto"])?;
+    }
+
     let mut prost = prost_build::Config::new();
     prost.enable_type_names();
     let types = tonic("types")

@@ -30,6 +30,8 @@ generated! {
     constructors = "awkward.constructors.rs";
     dialer = "awkward.dialer.rs";
     legacy = "_.rs";
+    travel = "travel.rs";
+    travel_stubs = "travel_stubs/travel.rs";
     types = "types/all.rs";
     stubs = "stubs/store.rs";
     codec = "codec/store.rs";

@@ -7,6 +7,12 @@ pub mod shop {
     tonic::include_proto!("shop");
 }
 
+/// Its methods have `recovery`, whose Cargo feature only their server needs.
+#[allow(missing_docs, clippy::pedantic)]
+pub mod travel {
+    tonic::include_proto!("travel");
+}
+
 /// Rings an item up, in a future that can be spawned.
 ///
 /// # Errors

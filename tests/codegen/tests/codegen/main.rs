@@ -4,5 +4,6 @@ mod attribute;
 mod compile_fail;
 mod like_async_trait;
 mod names;
+mod recovery;
 mod settings;
 mod support;
