@@ -1,7 +1,8 @@
-//! Compiles the shop's proto and its payment provider's.
+//! Compiles the shop's proto and its payment provider's, with the calls that a compensation may send.
 
 fn main() -> Result<(), onceward_build::Error> {
     onceward_build::configure()
         .deny_warnings()
+        .outbox_calls()
         .compile_protos(&["proto/shop/v1/shop.proto", "proto/payments/v1/payments.proto"], &["proto"])
 }

@@ -1,6 +1,7 @@
-//! An order with a remote payment in the middle, which survives a crash.
+//! An order with a remote payment in the middle, which is finished or undone without its caller.
 //!
-//! Read `proto/shop/v1/shop.proto` for the policy and `shop.rs` for the handler.
+//! Read `proto/shop/v1/shop.proto` for the policy, `shop/checkout.rs` for the handler and `shop/mod.rs` for
+//! how it is served. `provider.rs` shows what the receiver of a compensation must do.
 
 mod database;
 mod demo;
@@ -13,9 +14,11 @@ mod proto {
     tonic::include_proto!("shop.v1");
 }
 
+use tracing_subscriber::filter::LevelFilter;
+
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+    tracing_subscriber::fmt().with_max_level(LevelFilter::WARN).with_writer(std::io::stderr).init();
     match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
         [] => demo::run().await,
         // The demo runs the shop as a process of its own, so that it can kill it.

@@ -1,0 +1,105 @@
+//! The checkout service: local steps around a remote call, with a compensation for each thing that may need undoing.
+//!
+//! After a crash or an error, recovery runs the handler again from the top. A step that has committed gives its
+//! stored result without running, and the provider knows the charge by its key.
+//!
+//! To turn an order down for good, the handler returns [`Error::compensate`]. That error becomes the call's
+//! outcome, and the compensations that its steps have added are sent, newest first.
+
+use diesel::prelude::*;
+use diesel_async::RunQueryDsl;
+use onceward::{Error, Reservation, Result};
+use tonic::{Code, Request, Response, Status, transport::Channel};
+use uuid::Uuid;
+
+use super::tables::{orders, stock};
+use crate::{
+    database::Connection,
+    proto::{
+        ChargeRequest, PlaceOrderRequest, PlaceOrderResponse, RefundRequest, RestockRequest,
+        checkout_service_server::CheckoutService, payment_service_client::PaymentServiceRetryingClient,
+        refund_service_calls, stock_service_calls,
+    },
+};
+
+pub struct Checkout {
+    pub payments: PaymentServiceRetryingClient<Channel>,
+}
+
+#[onceward::service]
+impl CheckoutService for Checkout {
+    async fn place_order(
+        &self,
+        request: Request<PlaceOrderRequest>,
+        reservation: &Reservation<Connection>,
+    ) -> Result<Response<PlaceOrderResponse>> {
+        let order = request.get_ref();
+
+        // The price is the step's result, so every attempt charges the same even if the price has changed.
+        let amount = reservation
+            .step("hold stock", async |tx| {
+                let (item, quantity) = (order.item.clone(), order.quantity);
+                let restock = RestockRequest { item, quantity, ..Default::default() };
+                reservation.add_compensation(tx, stock_service_calls::restock(restock)).await?;
+                hold_stock(tx, order).await
+            })
+            .await?;
+
+        // The refund commits before the charge is sent, so no crash leaves a charge that nothing would undo.
+        let charge_key = reservation.key_for("payment");
+        reservation
+            .step("prepare refund", async |tx| {
+                let refund = RefundRequest { charge_key: charge_key.clone(), ..Default::default() };
+                reservation.add_compensation(tx, refund_service_calls::refund(refund)).await
+            })
+            .await?;
+
+        let charge = ChargeRequest { request_id: charge_key, card: order.card.clone(), amount };
+        let charge_id = match self.payments.charge(charge).await {
+            Ok(reply) => reply.into_inner().charge_id,
+            // The provider's own verdict, which it would repeat to every attempt.
+            Err(error) if error.code() == Code::FailedPrecondition && error.reason().is_none() => {
+                return Err(Error::compensate(Status::failed_precondition("the card was declined")));
+            }
+            // The card may have been charged, so nothing is undone. Recovery tries again, or parks the call.
+            Err(error) => return Err(error.into()),
+        };
+
+        let order_id =
+            reservation.step("write order", async |tx| write_order(tx, order, &charge_id).await).await?;
+        Ok(Response::new(PlaceOrderResponse { order_id, charge_id }))
+    }
+}
+
+/// Takes the items off the shelf, and returns what they cost.
+///
+/// It fails with `compensate` though there is nothing to undo yet: in a resumed call, a bare client fault such as
+/// `FAILED_PRECONDITION` would park the call for an operator.
+async fn hold_stock(tx: &mut Connection, order: &PlaceOrderRequest) -> Result<i64> {
+    let (item, quantity) = (stock::table.find(&order.item), i64::from(order.quantity));
+    if quantity == 0 {
+        return Err(Error::compensate(Status::invalid_argument("the quantity must be positive")));
+    }
+    let update = diesel::update(item.filter(stock::units.ge(quantity)));
+    if update.set(stock::units.eq(stock::units - quantity)).execute(tx).await? == 0 {
+        return Err(Error::compensate(Status::failed_precondition("out of stock")));
+    }
+    Ok(item.select(stock::price * quantity).first(tx).await?)
+}
+
+/// Books the delivery slot, which another order may have taken while the card was being charged.
+async fn write_order(tx: &mut Connection, order: &PlaceOrderRequest, charge_id: &str) -> Result<String> {
+    let id = Uuid::new_v4().to_string();
+    let row = (
+        orders::id.eq(&id),
+        orders::item.eq(&order.item),
+        orders::quantity.eq(i64::from(order.quantity)),
+        orders::delivery_slot.eq(&order.delivery_slot),
+        orders::charge_id.eq(charge_id),
+    );
+    let insert = diesel::insert_into(orders::table).values(row);
+    if insert.on_conflict(orders::delivery_slot).do_nothing().execute(tx).await? == 0 {
+        return Err(Error::compensate(Status::failed_precondition("the delivery slot is taken")));
+    }
+    Ok(id)
+}

@@ -1,0 +1,48 @@
+//! The shop's process: its server, its recovery, and the relay that delivers its compensations.
+
+mod checkout;
+mod stock;
+pub mod tables;
+
+use std::path::Path;
+
+use onceward::{Client, Retry, Runtime};
+use tonic::transport::{Channel, Server, server::TcpIncoming};
+
+use self::{checkout::Checkout, stock::Stock};
+use crate::{
+    database,
+    proto::{
+        checkout_service_server::{self, CheckoutServiceServer},
+        payment_service_client::PaymentServiceClient,
+        refund_service_client::RefundServiceClient,
+        stock_service_client::StockServiceClient,
+        stock_service_server::StockServiceServer,
+    },
+};
+
+/// Serves on a free port, and prints its URL.
+pub async fn serve(file: &Path, provider_url: &str) -> anyhow::Result<()> {
+    let pool = database::open(file, tables::SQL).await?;
+    let runtime = Runtime::builder().database(pool).migrate().single_tenant().build().await?;
+    let provider = Channel::from_shared(provider_url.to_owned())?.connect_lazy();
+
+    // Compensations go through the outbox, so each service that gets one needs a relay.
+    let outbox = runtime.outbox().await?;
+    outbox.relay(RefundServiceClient::new(provider.clone()));
+    outbox.relay(StockServiceClient::new(StockServiceServer::new(runtime.wrap(Stock))));
+
+    // The client retries once, for a lost reply. A longer outage is left to recovery, so the caller is not kept waiting.
+    let client = Client::builder().default_retry(Retry::new().max_attempts(2)).build()?;
+    let payments = client.wrap(PaymentServiceClient::new(provider));
+
+    // From here on, this process resumes the orders that it or another has left without an outcome.
+    let checkout = checkout_service_server::recover(runtime.wrap(Checkout { payments })).await?;
+
+    let incoming = TcpIncoming::bind("127.0.0.1:0".parse()?)?;
+    println!("http://{}", incoming.local_addr()?);
+    Ok(Server::builder()
+        .add_service(CheckoutServiceServer::new(checkout))
+        .serve_with_incoming(incoming)
+        .await?)
+}
