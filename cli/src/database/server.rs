@@ -25,7 +25,7 @@ pub fn take_parameters(url: &str, names: &[&str]) -> (String, Vec<(String, Strin
     for parameter in url[mark + 1..].split('&') {
         match parameter.split_once('=') {
             Some((name, value)) if names.contains(&&*decode(name)) => {
-                taken.push((decode(name), decode(value)))
+                taken.push((decode(name), decode(value)));
             }
             _ => kept.push(parameter),
         }
