@@ -20,6 +20,9 @@
 //! | `sqlite`, `postgres`, `mysql`, `mariadb` | that engine's diesel-async connection as a [`Connection`] |
 //! | `sqlite-system` | the same as `sqlite`, on the system's SQLite in place of a bundled one |
 //! | `deadpool`, `bb8` | that diesel-async pool as a [`Pool`] |
+//! | `blocking-postgres`, `blocking-sqlite` | synchronous diesel on its r2d2 pool, as `Blocking` |
+//! | `blocking-sqlite-system` | the same as `blocking-sqlite`, on the system's SQLite |
+//! | `sqlx-postgres` | sqlx's `PgConnection` and `PgPool`. It needs Rust 1.94 |
 //! | `redis` | rate limits shared between replicas, and a [`Store`](store::Store) |
 //! | `redis-cluster`, `redis-sentinel` | the same, on Redis Cluster or under Sentinel |
 //! | `metrics` | counters and a histogram, through the `metrics` crate |
@@ -70,4 +73,6 @@ pub use self::policy::{
     Retrier, Retry, RetryError, Verdict,
 };
 pub use self::runtime::{BuildError, Done, Once, OnceError, Runtime, RuntimeBuilder};
-pub use self::sql::{Connection, Isolation, NoDatabase, Pool, migrations};
+#[cfg(feature = "_blocking")]
+pub use self::sql::{Blocking, BlockingConnection};
+pub use self::sql::{Connection, Isolation, NoDatabase, Pool, PostgresConnection, migrations};

@@ -1,7 +1,7 @@
 //! What every other layer uses: errors, refusals, metrics and protobuf's wire format.
 
 mod code_set;
-#[cfg_attr(not(feature = "_diesel"), allow(dead_code))]
+#[cfg_attr(not(any(feature = "_diesel", feature = "sqlx-postgres")), allow(dead_code))]
 mod db_error;
 mod error;
 mod invalid_setting;

@@ -1,13 +1,17 @@
 //! Running futures within limits: on their time, on their number, and on how they may be stopped.
 
+mod blocking;
 pub(crate) mod deadline;
 mod fair_queue;
 pub(crate) mod handler;
 mod in_flight;
 pub(crate) mod keyed_mutex;
+#[cfg(feature = "outbox")]
+pub(crate) mod origin;
 pub(crate) mod safe_drop;
 mod supervise;
 
+pub(crate) use self::blocking::on_blocking_thread;
 pub(crate) use self::deadline::Deadline;
 pub(crate) use self::fair_queue::FairQueue;
 pub(crate) use self::in_flight::{InFlightLimit, Permit, Usage};

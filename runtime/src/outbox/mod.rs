@@ -5,9 +5,10 @@
 
 mod alarm;
 mod attempt;
+#[cfg(feature = "_blocking")]
+mod blocking;
 mod delivery;
 mod options;
-mod origin;
 mod outgoing;
 mod queued;
 mod relay;
@@ -19,14 +20,14 @@ use std::{fmt, sync::Arc, time::Duration};
 pub(crate) use self::attempt::{Blame, Failed, Transport};
 pub use self::delivery::{Delivery, InvalidId, OutgoingId};
 pub use self::options::RelayOptions;
-pub(crate) use self::origin::{Origin, Trace};
 pub(crate) use self::outgoing::KeyPlace;
 pub use self::outgoing::Outgoing;
 pub(crate) use self::outgoing::TOPIC;
 pub use self::queued::QueuedCall;
 pub(crate) use self::relay::Relay;
 use crate::base::{BoxError, Error, InvalidSetting, Result, SendFnOnce, send_fn};
-use crate::sql::outbox::{DONE, SqlOutbox};
+pub(crate) use crate::exec::origin::{Origin, Trace};
+use crate::sql::outbox::{DONE, SqlOutbox, UserTransaction};
 use crate::sql::{Connection, after_commit};
 use crate::store::is_name;
 
@@ -65,6 +66,10 @@ impl<C: Connection> Outbox<C> {
     /// - a topic, a tenant or an order key is empty, over 255 bytes, or holds a NUL;
     /// - it has both a delay and an order key.
     pub async fn send(&self, tx: &mut C, call: Outgoing) -> Result<OutgoingId> {
+        self.send_on(tx, call).await
+    }
+
+    async fn send_on(&self, tx: &mut impl UserTransaction, call: Outgoing) -> Result<OutgoingId> {
         let (content, delay) = call.into_content(&self.tables)?;
         self.tables.insert(tx, &content, delay).await.map_err(|error| Error::database(error.kind, error))?;
         let (relay, destination) = (self.relay.clone(), content.destination);
@@ -80,6 +85,10 @@ impl<C: Connection> Outbox<C> {
     ///
     /// If the database fails, or `tx` is not in a transaction.
     pub async fn cancel(&self, tx: &mut C, id: OutgoingId) -> Result<bool> {
+        self.cancel_on(tx, id).await
+    }
+
+    async fn cancel_on(&self, tx: &mut impl UserTransaction, id: OutgoingId) -> Result<bool> {
         let tenant = Origin::current().tenant.filter(|_| self.tables.has_tenants);
         let withdrawn = self.tables.withdraw(tx, id.0, tenant.as_deref()).await;
         let relay = self.relay.clone();

@@ -39,7 +39,7 @@ async fn tend(Recovery { tables, relay, .. }: &Recovery, call: &RecoveryRow) -> 
         Some((RecoveryState::Compensating, _)) => due = compensation::advance(locked).await?,
         Some((RecoveryState::Compensated, kept_until)) if kept_until <= locked.now => locked.row = None,
         Some((state @ (RecoveryState::Parked | RecoveryState::Compensated), _)) => {
-            transitions::enter(locked, state)
+            transitions::enter(locked, state);
         }
         Some((RecoveryState::Pending | RecoveryState::Orphaned, _)) | None => {}
     }

@@ -184,7 +184,7 @@ pub(crate) async fn commit(locked: &mut Locked<'_>) -> DbResult<()> {
             tracing::error!(method, %record_id, "a call is orphaned: its record was deleted or ended without recovery");
         }
         RecoveryState::Compensating => {
-            tracing::info!(method, %record_id, error, "a call is being compensated")
+            tracing::info!(method, %record_id, error, "a call is being compensated");
         }
         RecoveryState::Compensated => tracing::info!(method, %record_id, error, "a call is compensated"),
     }

@@ -13,7 +13,8 @@ use crate::grpc::server::{Call, Hooks, Server};
 use crate::grpc::spec::{Method, Setting};
 use crate::policy::{Circuit, CircuitBreaker, RateLimit, RateLimiter};
 use crate::sql::{
-    AnySqlStore, Connection, DatabaseOf, IntoAdapter, NoDatabase, Pool, SetupError, SqlOptions, SqlStore,
+    AnySqlStore, Connection, DatabaseOf, IntoAdapter, NoDatabase, Pool, PostgresConnection, SetupError,
+    SqlOptions, SqlStore,
 };
 use crate::store::{MemoryStore, Store};
 
@@ -69,8 +70,7 @@ impl<C: Connection> RuntimeBuilder<C> {
     }
 }
 
-#[cfg(feature = "postgres")]
-impl RuntimeBuilder<diesel_async::AsyncPgConnection> {
+impl<C: PostgresConnection> RuntimeBuilder<C> {
     /// Keeps onceward's tables in this schema, whatever the `search_path`. The name is taken as it
     /// is, with its case.
     pub fn schema(mut self, name: impl Into<String>) -> Self {

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, time::Duration};
 
-use super::{Begin, Column, Query, Row, Statement, Value};
+use super::{Begin, Column, Purpose, Query, Row, Statement, Value};
 use crate::base::{Commit, DbError, DbErrorKind, DbResult};
 
 /// How long the database may take over a statement that cannot wait for anything, such as BEGIN. After
@@ -37,6 +37,11 @@ impl Command {
     /// A query with no parameters.
     pub(super) fn select(sql: &str, columns: &'static [Column]) -> Self {
         Statement::new(sql, "", columns).unbound().into()
+    }
+
+    /// How long the database may take to answer it. BEGIN waits for nothing, unless it begins a migration.
+    pub(super) fn answer_limit(&self) -> Option<Duration> {
+        matches!(self, Self::Begin(begin) if begin.purpose != Purpose::Migrate).then_some(ANSWER_LIMIT)
     }
 
     /// Notes in `error`, which is the answer to this command, what became of the COMMIT.

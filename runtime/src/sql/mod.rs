@@ -13,6 +13,7 @@
         feature = "sqlite-system",
         feature = "mysql",
         feature = "deadpool",
+        feature = "blocking-postgres",
         feature = "recovery"
     )),
     allow(dead_code)
@@ -46,17 +47,24 @@ use self::cancel::CancelToken;
 use self::command::{ANSWER_LIMIT, BatchOutput, Command, within};
 pub(crate) use self::database::Database;
 use self::dialect::{Capabilities, Dialect};
+#[cfg(all(feature = "_blocking", feature = "outbox"))]
+pub(crate) use self::driver::blocking::Lent;
+#[cfg(feature = "_blocking")]
+pub use self::driver::blocking::{Blocking, BlockingConnection};
 use self::driver::{Cancel, Depth, Driver, run_bare};
+pub use self::driver::{Connection, PostgresConnection};
 pub(crate) use self::pool::IntoAdapter;
 use self::pool::{Borrowed, CONNECT_LIMIT, PoolAdapter, Pooled};
-use self::query::{Column, Fields, Query, Row, Statement, Value};
+#[cfg(feature = "outbox")]
+use self::query::Fields;
+use self::query::{Column, Query, Row, Statement, Value};
 pub(crate) use self::records::{AnySqlStore, ClaimOptions, Phase, SqlStore};
 pub(crate) use self::schema::{SetupError, SqlOptions};
 use self::session::Session;
-pub(crate) use self::transaction::{RecoveryId, Transaction, is_in_transaction};
 #[cfg(feature = "outbox")]
-pub(crate) use self::transaction::{after_commit, step_of};
-pub use self::{begin::Isolation, driver::Connection, pool::Pool};
+pub(crate) use self::transaction::{RecoveryId, after_commit, step_of};
+pub(crate) use self::transaction::{Transaction, is_in_transaction};
+pub use self::{begin::Isolation, pool::Pool};
 
 /// Stands in for the connection type of a runtime with no database, or of a reservation with no steps.
 #[derive(Clone, Copy, Debug)]

@@ -4,16 +4,17 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 
-use super::Connection;
+use super::{Connection, Depth};
 use crate::base::BoxError;
 
 /// The longest that opening a connection may take.
 pub(super) const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 
-/// A diesel-async pool: `deadpool::Pool<C>` or `bb8::Pool<C>`, each behind the feature of that name.
+/// A pool of [`Connection`]s. The table there has each kind, with its feature.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a pool that onceward can use",
-    note = "use a diesel-async pool, and turn on onceward's features for the pool (`deadpool` or `bb8`) and the engine"
+    note = "for diesel-async, turn on onceward's features for the pool (`deadpool` or `bb8`) and the engine",
+    note = "for diesel's r2d2 pool, turn on `blocking-postgres` or `blocking-sqlite`; for `sqlx::PgPool`, `sqlx-postgres`"
 )]
 pub trait Pool: IntoAdapter<<Self as Pool>::Connection> {
     /// The type of the pool's connections, which is the type that handlers take.
@@ -39,6 +40,12 @@ pub trait PoolAdapter<C>: Send + Sync + 'static {
 
     /// A connection from the pool's manager, outside its size. deadpool's hooks do not see it.
     fn connect(&self) -> BoxFuture<'_, Result<C, BoxError>>;
+
+    /// Is `false` if the pool has no way to go outside its size, so that `connect` takes one of its own, ahead of
+    /// those who wait in `borrow`. That one must not be kept.
+    fn connects_outside(&self) -> bool {
+        true
+    }
 }
 
 /// A connection that goes back to its pool when it is dropped.
@@ -49,4 +56,17 @@ pub trait Pooled<C>: Send {
 
     /// Closes the connection now, which ends its transaction and frees its locks.
     fn discard(self: Box<Self>);
+}
+
+/// A connection that looks after its own return to its pool, which closes it if it is unfit.
+pub(super) struct SelfReturning<C>(pub C);
+
+impl<C: Connection> Pooled<C> for SelfReturning<C> {
+    fn connection(&mut self) -> &mut C {
+        &mut self.0
+    }
+
+    fn discard(mut self: Box<Self>) {
+        self.0.set_depth(Depth::Unfit);
+    }
 }

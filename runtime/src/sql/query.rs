@@ -7,7 +7,7 @@ use bytes::Bytes;
 #[derive(Debug)]
 pub struct Statement {
     /// Stretches of SQL, each followed by the name of a parameter, or by none at the end.
-    pub(super) pieces: Vec<(String, Option<String>)>,
+    pieces: Vec<(String, Option<String>)>,
     /// Empty if the statement is run for its count of rows.
     pub(super) columns: &'static [Column],
 }
@@ -67,7 +67,7 @@ impl Fields {
 #[derive(Clone, Debug)]
 pub struct Query {
     pub(super) statement: Arc<Statement>,
-    pub(super) values: Vec<Value>,
+    values: Vec<Value>,
 }
 
 impl Statement {
@@ -97,6 +97,16 @@ impl Statement {
     /// For a statement with no parameters.
     pub(super) fn unbound(self: &Arc<Self>) -> Query {
         self.bind(|name| unreachable!("no value for ${name}"))
+    }
+}
+
+impl Query {
+    /// Each stretch of SQL, with the values that follow it: one, a list, or none at the end.
+    pub(super) fn pieces(&self) -> impl Iterator<Item = (&str, &[Value])> {
+        self.statement.pieces.iter().enumerate().map(|(index, (sql, _))| match self.values.get(index) {
+            Some(Value::List(items)) => (&**sql, &**items),
+            single => (&**sql, single.map_or(&[][..], std::slice::from_ref)),
+        })
     }
 }
 

@@ -45,6 +45,30 @@ pub(crate) fn step_of() -> Option<RecoveryId> {
     LENT.try_with(|lent| lent.step_of).ok().flatten()
 }
 
+/// Wraps `work` so that, on another thread, it is in the transaction that this code is in. What it returns there must
+/// be unwrapped back here.
+#[cfg(feature = "_blocking")]
+pub(super) fn carry_over<A, T>(work: impl FnOnce(&mut A) -> T) -> impl FnOnce(&mut A) -> CarriedBack<T> {
+    let lent = LENT.try_with(|lent| Lent { after_commit: RefCell::default(), step_of: lent.step_of });
+    move |argument| match lent {
+        Ok(lent) => {
+            LENT.sync_scope(lent, || CarriedBack(work(argument), LENT.with(|it| it.after_commit.take())))
+        }
+        Err(_) => CarriedBack(work(argument), Vec::new()),
+    }
+}
+
+#[cfg(feature = "_blocking")]
+pub(super) struct CarriedBack<T>(T, Vec<Hook>);
+
+#[cfg(feature = "_blocking")]
+impl<T> CarriedBack<T> {
+    pub fn unwrap(self) -> T {
+        self.1.into_iter().for_each(after_commit);
+        self.0
+    }
+}
+
 /// Dropping it rolls it back.
 pub(crate) struct Transaction<C: Connection> {
     session: Session<C>,

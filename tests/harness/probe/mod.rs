@@ -68,7 +68,10 @@ impl Probe {
 
     /// Which pool to use.
     pub fn pool(self, kind: PoolKind) -> Self {
-        self.set(|settings| settings.bb8 = kind == PoolKind::Bb8)
+        self.set(|settings| {
+            [settings.bb8, settings.r2d2, settings.sqlx] =
+                [PoolKind::Bb8, PoolKind::R2d2, PoolKind::Sqlx].map(|it| it == kind);
+        })
     }
 
     /// How many connections the pool may hold.
@@ -76,8 +79,8 @@ impl Probe {
         self.set(|settings| settings.pool_size = size)
     }
 
-    /// How long bb8 tries for a connection. It takes that long to report a database that is down.
-    pub fn bb8_timeout(self, timeout: Duration) -> Self {
+    /// How long any pool but deadpool tries for a connection. It takes that long to report a database that is down.
+    pub fn checkout_timeout(self, timeout: Duration) -> Self {
         self.set(|settings| settings.bb8_timeout_millis = Some(millis(timeout)))
     }
 

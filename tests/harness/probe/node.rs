@@ -29,9 +29,9 @@ use super::{
     handlers::{Local, Remote},
     interpreter::Interpreter,
     once::AnyOnce,
-    pool::{AnyPool, Poolable},
+    pool::{AnyPool, PoolKind, Poolable},
 };
-use crate::{Call, Client, Reply, SyncPoints, sql::Work, sync_points::SyncLink, with_connection_type};
+use crate::{Call, Client, Reply, SyncPoints, sql::Work, sync_points::SyncLink, with_driver};
 
 const IDEMPOTENT: [Method; 14] = [
     crate::TRANSACT,
@@ -197,7 +197,7 @@ pub(super) async fn start(Probe { settings, points, tunings }: Probe) -> Result<
         let routes = Routes::new(RemoteServer::new(runtime.wrap(Remote(interpreter))));
         Ok(Node::serve(&settings, routes, Box::new(runtime), None))
     } else {
-        with_connection_type!(settings.database_url, C => Box::pin(on_database::<C>(builder, &settings, interpreter)).await)
+        with_driver!(PoolKind::of(&settings), settings.database_url, C => Box::pin(on_database::<C>(builder, &settings, interpreter)).await)
     }
 }
 

@@ -8,12 +8,8 @@ const SOURCE: &str = "../../runtime/src";
 
 /// Names that only these folders and files may use.
 const CONFINED: &[(&[&str], &[&str])] = &[
-    // The builder has options for PostgreSQL's connection type alone.
-    (
-        &["diesel", "diesel_async", "tokio_postgres", "deadpool", "bb8"],
-        &["sql/driver/", "runtime/builder.rs"],
-    ),
-    (&["Request", "Response"], &["grpc/", "testing/"]),
+    (&["diesel", "diesel_async", "tokio_postgres", "deadpool", "bb8", "sqlx", "sqlx_core"], &["sql/driver/"]),
+    (&["Request", "Response"], &["grpc/", "testing/", "runtime/recovery.rs"]),
 ];
 
 /// The layers that `layer` points to, directly or not, in lines such as `sql --> store & exec`.

@@ -23,7 +23,7 @@ run_on!(
     silent_connections_are_closed_by_a_pool_that_does_not_ping,
     the_sweep_outlives_a_silent_connection,
 );
-run_on!([postgres] an_outage_of_the_database_spares_the_other_stores, a_replay_that_gives_up_on_a_lock_leaves_no_backend);
+run_on!([all_postgres] an_outage_of_the_database_spares_the_other_stores, a_replay_that_gives_up_on_a_lock_leaves_no_backend);
 
 /// A server behind a proxy, with its pool's default time limits.
 async fn proxied(fx: &Fixture) -> (Probe, Proxy) {

@@ -19,7 +19,7 @@ on_every_engine!(
     the_deadline_covers_the_wait_for_a_lock
 );
 on_database_servers!(a_commit_that_was_sent_is_never_cancelled);
-run_on!([postgres] calls_are_served_while_others_leave_faster_than_the_pool_can_ping);
+run_on!([all_postgres] calls_are_served_while_others_leave_faster_than_the_pool_can_ping);
 
 const SHORT: Duration = Duration::from_millis(200);
 

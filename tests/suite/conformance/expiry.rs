@@ -12,7 +12,7 @@ on_every_engine!(
     the_sweep_spares_a_record_that_is_reclaimed_under_it,
     the_sweep_never_takes_a_record_that_callers_keep_reclaiming,
 );
-run_on!([sqlite postgres] the_background_sweep_runs_until_shutdown);
+run_on!([all_sqlite all_postgres] the_background_sweep_runs_until_shutdown);
 
 const TTL: Duration = Duration::from_millis(50);
 

@@ -7,7 +7,7 @@ reserving!(
     a_stale_owner_cannot_end_its_successors_reservation
 );
 reserving_durably!(an_owner_frozen_past_its_lease_is_taken_over);
-run_on!([postgres_reserve pgbouncer_reserve mariadb_reserve mysql_reserve] a_lease_is_renewed_during_a_long_step, an_owner_frozen_inside_a_step_is_taken_over);
+run_on!([all_postgres_reserve pgbouncer_reserve mariadb_reserve mysql_reserve] a_lease_is_renewed_during_a_long_step, an_owner_frozen_inside_a_step_is_taken_over);
 run_on!([mariadb_reserve mysql_reserve] a_takeover_waits_for_a_step_whose_commit_is_on_its_way);
 with_steps!(a_stale_owner_cannot_commit_a_step);
 run_on!([sqlite_reserve memory_reserve] an_owner_that_finds_its_key_gone_stops_its_handler);

@@ -19,7 +19,7 @@ on_every_engine!(
     bad_input_is_refused_and_writes_nothing
 );
 run_on!([sqlite_bb8_one_thread postgres_one_thread] a_run_can_be_dropped_at_any_await);
-run_on!([postgres] the_ttl_and_the_isolation_level_apply, a_lost_commit_is_redelivered_and_replayed);
+run_on!([all_postgres] the_ttl_and_the_isolation_level_apply, a_lost_commit_is_redelivered_and_replayed);
 run_on!([sqlite_bb8_one_thread] it_is_bounded_reported_and_stopped_as_a_call_is);
 
 const HOOK: OnceOptions = OnceOptions { scope: "hook", ttl: None, timeout: None, isolation: None };

@@ -8,7 +8,7 @@ run_on!(
     a_store_that_is_down_refuses_keyed_calls,
     a_store_that_is_silent_is_waited_for_until_the_deadline,
 );
-run_on!([postgres mariadb redis_reserve] records_survive_a_crash_of_the_store);
+run_on!([all_postgres mariadb redis_reserve] records_survive_a_crash_of_the_store);
 on_database_servers!(a_lost_acknowledgement_is_commit_unknown, a_cut_before_commit_commits_nothing);
 run_on!(
     [postgres_reserve pgbouncer_reserve mariadb_reserve mysql_reserve redis_reserve]

@@ -18,9 +18,9 @@ run_on!(
     a_table_in_use_can_be_partitioned,
     a_handler_has_the_lock_timeout_of_its_connection,
 );
-run_on!([postgres] an_old_snapshot_does_not_make_the_sweep_quadratic);
+run_on!([all_postgres] an_old_snapshot_does_not_make_the_sweep_quadratic);
 run_on!([pgbouncer] stopping_many_statements_leaves_the_pooler_running);
-run_on!([postgres postgres_bb8] a_commit_never_overtakes_its_completion_on_a_cold_connection);
+run_on!([all_postgres postgres_bb8] a_commit_never_overtakes_its_completion_on_a_cold_connection);
 
 /// The sessions that are running [`Fixture::slow_statement`].
 const SLEEPERS: &str = "pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";

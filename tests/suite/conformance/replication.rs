@@ -13,7 +13,7 @@ run_on!(
     a_synchronous_replay_waits_until_its_record_is_replicated,
     a_synchronous_replay_that_fails_says_that_the_call_has_run,
 );
-run_on!([postgres] synchronous_replays_whose_callers_leave_do_not_pile_up);
+run_on!([all_postgres] synchronous_replays_whose_callers_leave_do_not_pile_up);
 
 const WAITING: &str = "pg_stat_activity WHERE wait_event = 'SyncRep'";
 

@@ -14,7 +14,7 @@ run_on!([memory_reserve] remote_keys_differ_wherever_calls_do);
 with_steps!(a_chosen_store_takes_only_the_methods_without_steps);
 
 async fn no_connection_is_held_while_a_handler_runs(fx: Fixture) {
-    let node = fx.probe().pool_size(2).timeout(MAX_WAIT * 6).bb8_timeout(MAX_WAIT * 6).start().await;
+    let node = fx.probe().pool_size(2).timeout(MAX_WAIT * 6).checkout_timeout(MAX_WAIT * 6).start().await;
     let call = fx.call().doing([gate("g")]);
     let pending: Vec<_> = (0..200).map(|key| node.send(&call.clone().key(key.to_string()))).collect();
     for count in 1..=200 {

@@ -1,15 +1,28 @@
 //! The test matrix. A setup is a mode, a store, a pool and a scheduler. Each macro here names a set of
 //! setups, and makes a `#[test]` for each of them from each test that it is given.
 
-/// Runs tests on the listed setups: `run_on!([sqlite postgres] first_test, second_test)`.
+/// Runs tests on the listed setups: `run_on!([all_sqlite all_postgres] first_test, second_test)`.
 macro_rules! run_on {
     ($setups:tt $($test:ident),+ $(,)?) => { $(run_on!(@ $test $setups);)+ };
     (@ $test:ident [$($setup:ident)+]) => { mod $test { $(setup!($setup, $test);)+ } };
 }
 
-/// A setup whose name gives no mode is transactional.
+/// A setup whose name gives no mode is transactional, and one that names no driver is on diesel-async. Those that
+/// begin with `all_` stand for one on each driver.
 #[rustfmt::skip]
 macro_rules! setup {
+    (all_sqlite, $test:ident) => { setup!(sqlite, $test); setup!(blocking_sqlite, $test); };
+    (all_postgres, $test:ident) => { setup!(postgres, $test); setup!(blocking_postgres, $test); setup!(sqlx, $test); };
+    (all_sqlite_reserve, $test:ident) => { setup!(sqlite_reserve, $test); setup!(blocking_sqlite_reserve, $test); };
+    (all_postgres_reserve, $test:ident) => { setup!(postgres_reserve, $test); setup!(blocking_postgres_reserve, $test); setup!(sqlx_reserve, $test); };
+    (blocking_sqlite, $test:ident) => { setup!(blocking_sqlite, $test, Transactional, Sql(Sqlite, R2d2), One); };
+    (blocking_sqlite_reserve, $test:ident) => { setup!(blocking_sqlite_reserve, $test, Reserve, Sql(Sqlite, R2d2), Many); };
+    (blocking_postgres, $test:ident) => { setup!(blocking_postgres, $test, Transactional, Sql(Postgres, R2d2), One, "needs PostgreSQL"); };
+    (blocking_postgres_reserve, $test:ident) => { setup!(blocking_postgres_reserve, $test, Reserve, Sql(Postgres, R2d2), Many, "needs PostgreSQL"); };
+    (blocking_pgbouncer, $test:ident) => { setup!(blocking_pgbouncer, $test, Transactional, Sql(PgBouncer, R2d2), Many, "needs PostgreSQL and PgBouncer"); };
+    (sqlx, $test:ident) => { setup!(sqlx, $test, Transactional, Sql(Postgres, Sqlx), Many, "needs PostgreSQL"); };
+    (sqlx_reserve, $test:ident) => { setup!(sqlx_reserve, $test, Reserve, Sql(Postgres, Sqlx), One, "needs PostgreSQL"); };
+    (sqlx_pgbouncer, $test:ident) => { setup!(sqlx_pgbouncer, $test, Transactional, Sql(PgBouncer, Sqlx), Many, "needs PostgreSQL and PgBouncer"); };
     (sqlite, $test:ident) => { setup!(sqlite, $test, Transactional, Sql(Sqlite, Deadpool), Many); };
     (sqlite_bb8_one_thread, $test:ident) => { setup!(sqlite_bb8_one_thread, $test, Transactional, Sql(Sqlite, Bb8), One); };
     (postgres, $test:ident) => { setup!(postgres, $test, Transactional, Sql(Postgres, Deadpool), Many, "needs PostgreSQL"); };
@@ -45,8 +58,8 @@ macro_rules! setup {
 macro_rules! everywhere {
     ($($tests:tt)+) => {
         run_on!([
-            sqlite postgres pgbouncer mariadb mysql
-            sqlite_reserve postgres_reserve pgbouncer_reserve mariadb_reserve mysql_reserve
+            all_sqlite all_postgres pgbouncer mariadb mysql
+            all_sqlite_reserve all_postgres_reserve pgbouncer_reserve mariadb_reserve mysql_reserve
             redis_reserve memory_reserve best_effort
         ] $($tests)+);
     };
@@ -60,25 +73,25 @@ macro_rules! in_every_mode {
 /// Transactional mode on every engine, with both pools and both of tokio's schedulers.
 macro_rules! transactional {
     ($($tests:tt)+) => {
-        run_on!([sqlite sqlite_bb8_one_thread postgres postgres_bb8 pgbouncer mariadb mysql] $($tests)+);
+        run_on!([all_sqlite sqlite_bb8_one_thread all_postgres postgres_bb8 pgbouncer mariadb mysql] $($tests)+);
     };
 }
 
 /// Every engine, once.
 macro_rules! on_every_engine {
-    ($($tests:tt)+) => { run_on!([sqlite postgres pgbouncer mariadb mysql] $($tests)+); };
+    ($($tests:tt)+) => { run_on!([all_sqlite all_postgres pgbouncer mariadb mysql] $($tests)+); };
 }
 
 /// Transactional mode on the engines that are servers, and take more than one writer.
 macro_rules! on_database_servers {
-    ($($tests:tt)+) => { run_on!([postgres pgbouncer mariadb mysql] $($tests)+); };
+    ($($tests:tt)+) => { run_on!([all_postgres pgbouncer mariadb mysql] $($tests)+); };
 }
 
 /// Reserve mode on every store.
 macro_rules! reserving {
     ($($tests:tt)+) => {
         run_on!([
-            sqlite_reserve postgres_reserve pgbouncer_reserve mariadb_reserve mysql_reserve
+            all_sqlite_reserve all_postgres_reserve pgbouncer_reserve mariadb_reserve mysql_reserve
             redis_reserve memory_reserve
         ] $($tests)+);
     };
@@ -88,7 +101,7 @@ macro_rules! reserving {
 macro_rules! reserving_durably {
     ($($tests:tt)+) => {
         run_on!([
-            sqlite_reserve postgres_reserve pgbouncer_reserve mariadb_reserve mysql_reserve redis_reserve
+            all_sqlite_reserve all_postgres_reserve pgbouncer_reserve mariadb_reserve mysql_reserve redis_reserve
         ] $($tests)+);
     };
 }
@@ -96,6 +109,6 @@ macro_rules! reserving_durably {
 /// Reserve mode on every engine.
 macro_rules! with_steps {
     ($($tests:tt)+) => {
-        run_on!([sqlite_reserve postgres_reserve pgbouncer_reserve mariadb_reserve mysql_reserve] $($tests)+);
+        run_on!([all_sqlite_reserve all_postgres_reserve pgbouncer_reserve mariadb_reserve mysql_reserve] $($tests)+);
     };
 }

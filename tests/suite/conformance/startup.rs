@@ -10,7 +10,7 @@ on_every_engine!(
     newer_tables_fail_the_build_with_the_fix,
     replicas_can_migrate_at_once,
 );
-run_on!([postgres postgres_bb8 mariadb mysql] a_database_that_is_down_fails_the_build);
+run_on!([all_postgres postgres_bb8 mariadb mysql] a_database_that_is_down_fails_the_build);
 
 pub async fn build_error(probe: Probe) -> String {
     soon("the build ends", probe.try_start()).await.err().expect("the build should fail").to_string()

@@ -49,7 +49,8 @@ pub fn run(
         Threads::One => tokio::runtime::Builder::new_current_thread(),
         Threads::Many => tokio::runtime::Builder::new_multi_thread(),
     };
-    builder.worker_threads(2).enable_all().build().unwrap().block_on(async {
+    let runtime = builder.worker_threads(2).enable_all().build().unwrap();
+    runtime.block_on(async {
         let test = test(Fixture::new(mode, backend).await);
         let is_long = ["OUTBOX_CALLS", "ABANDONED_CALLS", "RECORDS"]
             .iter()
@@ -58,6 +59,8 @@ pub fn run(
             .await
             .expect("the test hangs");
     });
+    // A synchronous driver's thread may still be waiting for a server that the test has stopped.
+    runtime.shutdown_timeout(BRIEF);
 }
 
 /// One store, on which a test starts as many servers as it needs. They are replicas of each other.
@@ -114,6 +117,10 @@ impl Fixture {
         matches!(self.backend, Backend::Sql(ours, _) if ours == engine)
     }
 
+    pub fn is_through(&self, pool: PoolKind) -> bool {
+        matches!(self.backend, Backend::Sql(_, ours) if ours == pool)
+    }
+
     pub fn store_server(&self) -> &Server {
         self.redis.as_ref().unwrap_or_else(|| self.db().server())
     }
@@ -143,7 +150,7 @@ impl Fixture {
             return (self.probe().redis(&format!("redis://{}", proxy.address())), proxy);
         }
         let proxy = self.db().proxy().await;
-        (self.probe().url(self.db().url_through(&proxy)).bb8_timeout(BRIEF * 2), proxy)
+        (self.probe().url(self.db().url_through(&proxy)).checkout_timeout(BRIEF * 2), proxy)
     }
 
     /// A keyed call to this mode's method with the default policy.

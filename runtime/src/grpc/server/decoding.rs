@@ -3,14 +3,14 @@
 //! A decoded request can be fifty times the size of its bytes. So it is decoded once to check it and to
 //! show it to the authorize hook, and again when its handler starts. In between, a call holds only bytes.
 
-use std::{num::NonZero, panic::resume_unwind};
+use std::num::NonZero;
 
 use bytes::Bytes;
 use prost::Message;
 use tokio::sync::OwnedSemaphorePermit;
 use tonic::{Request, Status};
 
-use crate::exec::FairQueue;
+use crate::exec::{FairQueue, on_blocking_thread};
 
 /// Work on a larger request is done on a blocking thread. At this size it takes a few milliseconds at worst.
 const LARGE_REQUEST: usize = 64 << 10;
@@ -73,13 +73,4 @@ pub(super) async fn for_handler<T: Message + Default + 'static>(
     let message =
         if bytes.len() <= LARGE_REQUEST { decode(bytes) } else { on_blocking_thread(|| decode(bytes)).await };
     Ok(Request::from_parts(metadata, extensions, message?))
-}
-
-async fn on_blocking_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(output) => output,
-        Err(Ok(panic)) => resume_unwind(panic),
-        // The runtime is shutting down, and is about to drop this call too.
-        Err(Err(_)) => std::future::pending().await,
-    }
 }

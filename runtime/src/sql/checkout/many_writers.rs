@@ -9,6 +9,7 @@ use tokio::time::timeout;
 
 use crate::base::BoxError;
 use crate::exec::SafeDrop;
+use crate::sql::pool::SelfReturning;
 use crate::sql::{Borrowed, CONNECT_LIMIT, Connection, PoolAdapter, Pooled, Purpose};
 
 /// A pool that has no idle connection and gives none in this time is taken to be busy.
@@ -48,6 +49,9 @@ impl<C: Connection> ManyWriters<C> {
     }
 
     async fn spare(&self) -> Option<Borrowed<C>> {
+        if !self.pool.connects_outside() {
+            return Some(Box::new(SelfReturning(self.pool.connect().await.ok()?)));
+        }
         let mut spare = self.spare.clone().lock_owned().await;
         if spare.is_some() {
             return Some(Box::new(spare));

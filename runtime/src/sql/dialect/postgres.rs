@@ -3,9 +3,10 @@
 use std::{borrow::Cow, fmt::Write, sync::Arc, time::Duration};
 
 use super::{OutboxSql, STANDARD_OUTBOX};
-use crate::base::DbResult;
+use crate::base::{DbError, DbErrorKind, DbResult};
 use crate::sql::{
-    Begin, Capabilities, Column, Command, Dialect, Driver, Purpose, Statement, Value, migrations, run_bare,
+    Begin, Capabilities, Column, Command, Dialect, Driver, Purpose, Query, Statement, Value, migrations,
+    run_bare,
 };
 
 pub(crate) const DIALECT: Dialect = Dialect {
@@ -84,10 +85,49 @@ pub(crate) fn set_tenant(name: &str) -> Arc<Statement> {
     Statement::new(&format!("SELECT set_config('{name}', $tenant, true)"), "", &[Column::Text])
 }
 
+/// Notes in `error`, which answers `command` with this SQLSTATE, what became of the COMMIT.
+pub(crate) fn failed(command: &Command, mut error: DbError, sqlstate: Option<&str>) -> DbError {
+    if matches!((command, error.kind), (Command::Commit, DbErrorKind::Other))
+        && sqlstate.is_some_and(is_rollback)
+    {
+        error.kind = DbErrorKind::Data;
+    }
+    command.failed_with(error)
+}
+
 /// Whether a COMMIT that fails with this SQLSTATE has certainly rolled back. A deferred trigger runs within
 /// COMMIT, and can raise any code. Only the classes that tell of a failing connection or server leave it open.
-pub(crate) fn is_rollback(sqlstate: &str) -> bool {
+fn is_rollback(sqlstate: &str) -> bool {
     !["08", "40003", "53", "57", "58", "XX"].iter().any(|class| sqlstate.starts_with(class))
+}
+
+/// What a driver that cannot pipeline sends in one round trip.
+pub(crate) enum Exchange<'a> {
+    Script(String),
+    Query(&'a Query),
+}
+
+/// Joins each run of commands that have no parameters into one script. Each exchange comes with its first command, and
+/// with its last, which an error in it is taken to answer.
+pub(crate) fn exchanges<'a>(
+    commands: &'a [Command],
+    capabilities: &Capabilities,
+) -> Vec<(Exchange<'a>, &'a Command, &'a Command)> {
+    let mut exchanges = Vec::with_capacity(commands.len());
+    for command in commands {
+        let sql = script(command, capabilities).unwrap_or_default();
+        match (command, exchanges.last_mut()) {
+            (Command::Query(query) | Command::MustMatch(query), _) => {
+                exchanges.push((Exchange::Query(query), command, command));
+            }
+            (_, Some((Exchange::Script(script), _, last))) => {
+                script.extend([";", &sql]);
+                *last = command;
+            }
+            _ => exchanges.push((Exchange::Script(sql.into_owned()), command, command)),
+        }
+    }
+    exchanges
 }
 
 /// The SQL of a command that has no parameters.

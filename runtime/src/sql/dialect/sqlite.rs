@@ -1,5 +1,7 @@
 //! SQLite's SQL.
 
+use std::time::Duration;
+
 use super::{OutboxSql, STANDARD_OUTBOX};
 use crate::base::DbResult;
 use crate::sql::{Capabilities, Column, Command, Dialect, Driver, Value, migrations, run_bare};
@@ -32,6 +34,11 @@ pub(crate) const BEGIN_WRITE: &str = "BEGIN IMMEDIATE";
 
 /// SQLite rolls back by itself after an interrupt, and then ROLLBACK alone is an error.
 pub(crate) const ROLLBACK: &str = "SAVEPOINT onceward_end; ROLLBACK";
+
+/// How long to wait before trying again for a database that another process has locked.
+pub(crate) fn pause() -> Duration {
+    Duration::from_millis(fastrand::u64(1..=5))
+}
 
 /// Turns on the write-ahead log, so that readers and the writer do not wait for each other.
 pub(crate) async fn probe(connection: &mut impl Driver) -> DbResult<Capabilities> {

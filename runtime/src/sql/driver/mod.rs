@@ -1,24 +1,43 @@
 //! What onceward needs of a client library: to send commands, to stop one, and to sort its errors into kinds.
 
+#[cfg(any(feature = "deadpool", feature = "bb8", feature = "sqlx-postgres"))]
+mod async_pool;
+#[cfg(feature = "_blocking")]
+pub(super) mod blocking;
 #[cfg(feature = "_diesel")]
+mod diesel;
+#[cfg(feature = "_diesel-async")]
 mod diesel_async;
+#[cfg(feature = "sqlx-postgres")]
+mod sqlx;
 
 use super::{BatchOutput, CancelToken, Capabilities, Command, Dialect, PoolAdapter};
 use crate::base::DbResult;
 
-/// A diesel-async connection that onceward can keep its records on.
+/// A database connection that onceward can keep its records on, and that handlers take as `tx`.
 ///
-/// | Feature | Connection |
-/// |---|---|
-/// | `postgres` | `AsyncPgConnection` |
-/// | `sqlite`, `sqlite-system` | `SyncConnectionWrapper<SqliteConnection>` |
-/// | `mysql` | `AsyncMysqlConnection` |
-/// | `mariadb` | `AsyncMariadbConnection` |
+/// | Feature | Connection | Pool |
+/// |---|---|---|
+/// | `postgres` | `AsyncPgConnection` | diesel-async's, with the feature `deadpool` or `bb8` |
+/// | `sqlite`, `sqlite-system` | `SyncConnectionWrapper<SqliteConnection>` | the same |
+/// | `mysql` | `AsyncMysqlConnection` | the same |
+/// | `mariadb` | `AsyncMariadbConnection` | the same |
+/// | `blocking-postgres` | `onceward::Blocking<diesel::PgConnection>` | diesel's `r2d2::Pool` |
+/// | `blocking-sqlite`, `blocking-sqlite-system` | `onceward::Blocking<diesel::SqliteConnection>` | the same |
+/// | `sqlx-postgres` | `sqlx::PgConnection` | `sqlx::PgPool` |
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a database connection that onceward supports",
-    note = "use a diesel-async connection, and turn on its feature of onceward: `postgres`, `sqlite`, `mysql` or `mariadb`"
+    note = "for a diesel-async connection, turn on its feature of onceward: `postgres`, `sqlite`, `mysql` or `mariadb`",
+    note = "for synchronous diesel, take `&mut onceward::Blocking<_>` and turn on `blocking-postgres` or `blocking-sqlite`",
+    note = "for sqlx, take `&mut sqlx::PgConnection` and turn on `sqlx-postgres`"
 )]
 pub trait Connection: Driver {}
+
+/// A [`Connection`] to PostgreSQL, for which the runtime's builder has more settings.
+#[diagnostic::on_unimplemented(
+    message = "this setting is for PostgreSQL alone, and the runtime has `{Self}`"
+)]
+pub trait PostgresConnection: Connection {}
 
 /// The part of [`Connection`] that users cannot name, and so cannot implement.
 pub trait Driver: Sized + Send + 'static {

@@ -17,8 +17,10 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::Semaphore;
 
 pub(crate) use self::call::{CallId, Content, Leased, Postponed, StoredCall};
+#[cfg(feature = "recovery")]
 pub(super) use self::open::TABLES;
 pub(crate) use self::relay::{Listing, Queue};
+pub(crate) use self::send::UserTransaction;
 use self::statements::Statements;
 use super::{Connection, Database, SqlOptions};
 

@@ -4,11 +4,42 @@ use std::time::Duration;
 
 use super::{CallId, Content, SqlOutbox};
 use crate::base::{DbError, DbErrorKind, DbResult};
-use crate::sql::{BatchOutput, CancelToken, Command, Connection, Depth, Query, Value};
+use crate::sql::{BatchOutput, CancelToken, Capabilities, Command, Connection, Depth, Query, Value};
 
 const SAVEPOINT: Command = Command::script("SAVEPOINT onceward_send");
 const RELEASE: Command = Command::script("RELEASE SAVEPOINT onceward_send");
 const UNDO: Command = Command::script("ROLLBACK TO SAVEPOINT onceward_send");
+
+/// A user's transaction, as far as the outbox writes in it.
+pub(crate) trait UserTransaction: Send {
+    fn is_open(&mut self) -> bool;
+
+    /// Keeps it from committing.
+    fn spoil(&mut self);
+
+    fn run(
+        &mut self,
+        commands: Vec<Command>,
+        capabilities: &Capabilities,
+    ) -> impl Future<Output = DbResult<BatchOutput>> + Send;
+}
+
+impl<C: Connection> UserTransaction for C {
+    fn is_open(&mut self) -> bool {
+        self.depth() != Depth::Idle
+    }
+
+    fn spoil(&mut self) {
+        // SQLite runs a batch to its end even if its future is dropped.
+        if C::DIALECT.is_remote && self.is_open() {
+            self.set_depth(Depth::Unfit);
+        }
+    }
+
+    async fn run(&mut self, commands: Vec<Command>, capabilities: &Capabilities) -> DbResult<BatchOutput> {
+        self.run_batch(commands, capabilities, &CancelToken::default()).await
+    }
+}
 
 impl<C: Connection> SqlOutbox<C> {
     /// The largest payload that the server takes, with room for the rest of the row.
@@ -16,7 +47,12 @@ impl<C: Connection> SqlOutbox<C> {
         self.database.capabilities.packet_limit.map_or(usize::MAX, |limit| limit.saturating_sub(4096))
     }
 
-    pub async fn insert(&self, tx: &mut C, call: &Content, delay: Duration) -> DbResult<()> {
+    pub async fn insert(
+        &self,
+        tx: &mut impl UserTransaction,
+        call: &Content,
+        delay: Duration,
+    ) -> DbResult<()> {
         let writes: Vec<Command> = self.inserts(call, delay).into_iter().map(Command::Query).collect();
         if writes.len() == 1 {
             return self.run_on(tx, writes).await.map(drop);
@@ -61,7 +97,12 @@ impl<C: Connection> SqlOutbox<C> {
     }
 
     /// Whether the call had not been tried, and now never will be. With a `tenant`, it must be theirs.
-    pub async fn withdraw(&self, tx: &mut C, id: CallId, tenant: Option<&str>) -> DbResult<bool> {
+    pub async fn withdraw(
+        &self,
+        tx: &mut impl UserTransaction,
+        id: CallId,
+        tenant: Option<&str>,
+    ) -> DbResult<bool> {
         let values = [("id", Value::blob(&id)), ("empty", Value::blob(&[]))];
         // Look first, with no lock. On InnoDB an UPDATE that misses locks the gap that every new call goes in.
         let found =
@@ -72,24 +113,21 @@ impl<C: Connection> SqlOutbox<C> {
         Ok(self.run_on(tx, vec![self.statements.withdraw.with(&values).into()]).await?.count == 1)
     }
 
-    async fn run_on(&self, tx: &mut C, commands: Vec<Command>) -> DbResult<BatchOutput> {
-        if tx.depth() == Depth::Idle {
+    async fn run_on(&self, tx: &mut impl UserTransaction, commands: Vec<Command>) -> DbResult<BatchOutput> {
+        if !tx.is_open() {
             let mistake = "the outbox needs a connection that is in a transaction, so that the call commits with your \
                            writes: use the handler's `tx`, a step's, or one inside `connection.transaction(..)`";
             return Err(DbError::new(DbErrorKind::Other, mistake));
         }
-        tx.run_batch(commands, &self.database.capabilities, &CancelToken::default()).await
+        tx.run(commands, &self.database.capabilities).await
     }
 }
 
 /// Keeps a transaction from committing if a send is dropped, or fails, with only part of it written.
-struct FailOnDrop<'a, C: Connection>(&'a mut C);
+struct FailOnDrop<'a, T: UserTransaction>(&'a mut T);
 
-impl<C: Connection> Drop for FailOnDrop<'_, C> {
+impl<T: UserTransaction> Drop for FailOnDrop<'_, T> {
     fn drop(&mut self) {
-        // SQLite runs a batch to its end even if its future is dropped.
-        if C::DIALECT.is_remote && self.0.depth() != Depth::Idle {
-            self.0.set_depth(Depth::Unfit);
-        }
+        self.0.spoil();
     }
 }

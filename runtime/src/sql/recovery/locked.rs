@@ -176,13 +176,13 @@ impl Locked<'_> {
                 }
             }
             (Some(before), None) => {
-                writes.push(statements.delete_record.with(&before.values(&self.record_id)))
+                writes.push(statements.delete_record.with(&before.values(&self.record_id)));
             }
             _ => {}
         }
         match (&self.before.1, &self.row) {
             (Some(before), Some(row)) if before != row => {
-                writes.push(statements.save_call.with(&row.values()))
+                writes.push(statements.save_call.with(&row.values()));
             }
             (Some(before), None) => {
                 writes.extend(

@@ -5,7 +5,10 @@ mod migrate;
 mod row_security;
 
 pub(crate) use self::migrate::Tables;
-pub(super) use self::row_security::{TRIAL_TENANT, trial_claim};
+#[cfg(feature = "outbox")]
+pub(super) use self::row_security::TRIAL_TENANT;
+#[cfg(feature = "recovery")]
+pub(super) use self::row_security::trial_claim;
 
 use std::{sync::Arc, time::Duration};
 

@@ -7,7 +7,7 @@ on_every_engine!(
     later_tables_are_used_unless_they_say_otherwise,
     replicas_create_the_tables_at_once
 );
-run_on!([postgres pgbouncer] the_tables_follow_the_schema, row_level_security_lets_the_relay_through_or_fails_at_start);
+run_on!([all_postgres pgbouncer] the_tables_follow_the_schema, row_level_security_lets_the_relay_through_or_fails_at_start);
 run_on!([sqlite_released postgres mariadb mysql] a_released_replica_starts_beside_the_tables);
 
 async fn refusal(probe: Probe) -> String {

@@ -170,8 +170,9 @@ async fn without_recovery_the_error_is_just_its_status(fx: Fixture) {
 async fn a_test_sees_what_a_handler_has_added(fx: Fixture) {
     use diesel_async::AsyncConnection;
 
-    let reservation =
-        TestReservation::new().key("k").build_on(&sqlite_runtime(&fx, |it| it.single_tenant()).await);
+    let reservation = TestReservation::new()
+        .key("k")
+        .build_on(&sqlite_runtime(&fx, onceward::RuntimeBuilder::single_tenant).await);
     for name in ["a", "b", "fails"] {
         let step = reservation.step(name, async |tx| {
             reservation.add_compensation(tx, Outgoing::message("undo", name)).await?;

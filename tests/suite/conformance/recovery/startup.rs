@@ -5,7 +5,7 @@ use onceward_test_protos::recovering::local_methods as with_recovery;
 use super::*;
 
 on_every_engine!(only_recovery_needs_its_tables, later_tables_are_used_unless_they_say_otherwise);
-run_on!([postgres pgbouncer] the_tables_follow_the_schema, row_level_security_lets_recovery_through_or_fails_at_start);
+run_on!([all_postgres pgbouncer] the_tables_follow_the_schema, row_level_security_lets_recovery_through_or_fails_at_start);
 run_on!([sqlite] a_setting_that_defeats_recovery_is_refused);
 
 async fn refusal(probe: Probe) -> String {

@@ -16,16 +16,19 @@ use futures_util::future::{join_all, try_join};
 use tokio::{task::unconstrained, time::timeout};
 
 use super::query::send;
-use crate::base::{DbError, DbErrorKind, DbResult};
+use crate::base::DbResult;
 use crate::sql::command::Output;
 use crate::sql::dialect::postgres;
-use crate::sql::dialect::postgres::script;
+use crate::sql::dialect::postgres::{Exchange, script};
+use crate::sql::driver::diesel::errors::of_postgres as failed;
 use crate::sql::{
-    ANSWER_LIMIT, BatchOutput, Cancel, CancelToken, Capabilities, Command, Connection, Depth, Dialect,
-    Driver, Purpose, Statement, within,
+    BatchOutput, Cancel, CancelToken, Capabilities, Command, Connection, Depth, Dialect, Driver,
+    PostgresConnection, Statement, within,
 };
 
 impl Connection for AsyncPgConnection {}
+
+impl PostgresConnection for AsyncPgConnection {}
 
 impl Driver for AsyncPgConnection {
     const DIALECT: &'static Dialect = &postgres::DIALECT;
@@ -94,9 +97,7 @@ async fn pipelined(
         };
         send(&mut { connection }, &statement.unbound()).await.map(|_| Output::Nothing)
     }));
-    // BEGIN is answered by itself, and waits for nothing unless it begins a migration.
-    let begins = matches!(commands.first(), Some(Command::Begin(begin)) if begin.purpose != Purpose::Migrate);
-    let scripts = within(begins.then_some(ANSWER_LIMIT), scripts);
+    let scripts = within(commands.first().and_then(Command::answer_limit), scripts);
     // Unconstrained, because a task whose budget ran out halfway would poll them out of order.
     let answers = unconstrained(try_join(scripts, outputs.map(Ok))).await;
 
@@ -116,28 +117,16 @@ async fn pipelined(
     })
 }
 
-fn failed(error: diesel::result::Error, command: &Command) -> DbError {
-    let is_rollback = matches!(&error, diesel::result::Error::DatabaseError(_, info)
-        if info.sqlstate().is_some_and(|state| postgres::is_rollback(state.as_str())));
-    let mut error = DbError::from(error);
-    if let (Command::Commit, DbErrorKind::Other, true) = (command, error.kind, is_rollback) {
-        error.kind = DbErrorKind::Data;
-    }
-    command.failed_with(error)
-}
-
 async fn one_by_one(
     connection: &mut AsyncPgConnection,
     commands: &[Command],
     capabilities: &Capabilities,
 ) -> DbResult<BatchOutput> {
     let mut batch = BatchOutput::default();
-    for command in commands {
-        let output = match (command, script(command, capabilities)) {
-            (Command::Query(query) | Command::MustMatch(query), _) => send(connection, query).await,
-            (_, script) => {
-                connection.batch_execute(&script.unwrap_or_default()).await.map(|()| Output::Nothing)
-            }
+    for (exchange, _, command) in postgres::exchanges(commands, capabilities) {
+        let output = match exchange {
+            Exchange::Query(query) => send(connection, query).await,
+            Exchange::Script(script) => connection.batch_execute(&script).await.map(|()| Output::Nothing),
         };
         batch.add(command, output.map_err(|error| failed(error, command))?)?;
     }

@@ -1,78 +1,18 @@
-//! Sending a [`Query`] through diesel, and reading its rows.
+//! Sending a [`Query`] through diesel-async.
 
 use std::future::ready;
 
 use diesel::QueryResult;
 use diesel::backend::Backend;
 use diesel::deserialize::FromSql;
-use diesel::query_builder::{AstPass, QueryFragment, QueryId};
-use diesel::result::Error;
-use diesel::serialize::ToSql;
-use diesel::sql_types::{BigInt, Binary, Nullable, Text, Untyped};
+use diesel::query_builder::QueryFragment;
+use diesel::sql_types::{BigInt, Binary, Text};
 use diesel_async::AsyncConnectionCore;
 use futures_util::TryStreamExt;
 
+use crate::sql::Query;
 use crate::sql::command::Output;
-use crate::sql::{Column, Query, Row, Value};
-
-/// diesel prepares such a query once for each connection, and finds it again by its text.
-impl QueryId for Query {
-    type QueryId = ();
-    const HAS_STATIC_QUERY_ID: bool = false;
-}
-
-impl diesel::query_builder::Query for Query {
-    type SqlType = Untyped;
-}
-
-impl<DB: Backend> QueryFragment<DB> for Query
-where
-    i64: ToSql<BigInt, DB>,
-    str: ToSql<Text, DB>,
-    [u8]: ToSql<Binary, DB>,
-{
-    fn walk_ast<'b>(&'b self, mut out: AstPass<'_, 'b, DB>) -> QueryResult<()> {
-        let mut values = self.values.iter();
-        for (sql, _) in &self.statement.pieces {
-            out.push_sql(sql);
-            let items = match values.next() {
-                Some(Value::List(items)) => items,
-                single => single.map_or(&[][..], std::slice::from_ref),
-            };
-            for (index, item) in items.iter().enumerate() {
-                out.push_sql(if index == 0 { "" } else { "," });
-                match item {
-                    Value::Int(number) => out.push_bind_param::<BigInt, _>(number)?,
-                    Value::Text(text) => out.push_bind_param::<Text, str>(text)?,
-                    Value::Blob(bytes) => out.push_bind_param::<Binary, [u8]>(bytes)?,
-                    Value::List(_) => unreachable!("lists do not nest"),
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
-pub(super) fn decode<'a, DB: Backend>(
-    row: &impl diesel::row::Row<'a, DB>,
-    columns: &[Column],
-) -> QueryResult<Row>
-where
-    i64: FromSql<BigInt, DB>,
-    String: FromSql<Text, DB>,
-    Vec<u8>: FromSql<Binary, DB>,
-{
-    let values = columns.iter().enumerate().map(|(index, column)| {
-        Ok(match column {
-            Column::Int => row.get_value::<Nullable<BigInt>, Option<i64>, _>(index)?.map(Value::Int),
-            Column::Text => row.get_value::<Nullable<Text>, Option<String>, _>(index)?.map(Value::Text),
-            Column::Blob => row
-                .get_value::<Nullable<Binary>, Option<Vec<u8>>, _>(index)?
-                .map(|bytes| Value::Blob(bytes.into())),
-        })
-    });
-    values.collect::<Result<_, _>>().map_err(Error::DeserializationError)
-}
+use crate::sql::driver::diesel::query::decode;
 
 /// Runs one query on a connection that is async in itself.
 pub(super) async fn send<C, DB: Backend>(connection: &mut C, query: &Query) -> QueryResult<Output>

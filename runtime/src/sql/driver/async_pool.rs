@@ -1,13 +1,8 @@
-//! What the adapters for deadpool and bb8 share.
+//! What the adapters for deadpool, bb8 and sqlx's pool share.
 //!
-//! With their default settings, neither pool limits how long a ping or a connect may take, and both
+//! With their default settings, none of these pools promptly gives up on a ping or a connect, and all
 //! suffer when a caller leaves halfway through one. So each has an adapter, which runs those in a task
 //! of their own and under a time limit. Only the wait for a busy pool is left to the caller.
-
-#[cfg(feature = "bb8")]
-mod bb8;
-#[cfg(feature = "deadpool")]
-mod deadpool;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -23,13 +18,13 @@ use crate::base::BoxError;
 use crate::sql::{Borrowed, CONNECT_LIMIT, PoolAdapter};
 
 /// A connection whose ping takes longer is taken to be dead.
-const PING_LIMIT: Duration = Duration::from_secs(2);
+pub(super) const PING_LIMIT: Duration = Duration::from_secs(2);
 
 /// One try at borrowing a connection. It is `None` if a ping or a connect took too long, and should start over.
-type Try<C> = Option<Result<Borrowed<C>, BoxError>>;
+pub(super) type Try<C> = Option<Result<Borrowed<C>, BoxError>>;
 
 /// What has silenced one connection, such as a failover or a firewall, has most often silenced them all.
-fn close_after_silence<C: 'static>(pool: &impl PoolAdapter<C>) {
+pub(super) fn close_after_silence<C: 'static>(pool: &impl PoolAdapter<C>) {
     tracing::warn!("the database did not answer the pool in time, so its idle connections are closed");
     pool.close_idle();
 }
@@ -38,15 +33,15 @@ fn close_after_silence<C: 'static>(pool: &impl PoolAdapter<C>) {
 ///
 /// The others start over. So a pool fills even if connecting is slow, and connects that a network
 /// fault has swallowed do not keep their places for long once it has passed.
-struct SlowConnect(Semaphore);
+pub(super) struct SlowConnect(Semaphore);
 
 impl SlowConnect {
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self(Semaphore::new(1))
     }
 
     /// Waits for a connect that has had [`PING_LIMIT`] already. `None` means that it should start over.
-    async fn finish<T>(
+    pub async fn finish<T>(
         &self,
         connect: impl Future<Output = Result<T, BoxError>>,
     ) -> Option<Result<T, BoxError>> {
@@ -58,16 +53,16 @@ impl SlowConnect {
 
 /// Tells when a future that is queueing for a pool has been woken, which is when its turn has come.
 #[derive(Default)]
-struct Wakeup(Notify);
+pub(super) struct Wakeup(Notify);
 
 impl Wakeup {
-    fn poll<F: Future + Unpin>(self: &Arc<Self>, future: &mut F) -> Poll<F::Output> {
+    pub fn poll<F: Future + Unpin>(self: &Arc<Self>, future: &mut F) -> Poll<F::Output> {
         let waker = Waker::from(self.clone());
         // Unconstrained, or a task that is over its budget would be woken with nothing to show.
         unconstrained(Pin::new(future)).poll_unpin(&mut Context::from_waker(&waker))
     }
 
-    async fn wait(&self) {
+    pub async fn wait(&self) {
         self.0.notified().await;
     }
 }

@@ -1,6 +1,6 @@
-//! The connection pool that the probe gives its runtime, and all that differs between engines.
+//! diesel-async's two pools.
 
-use std::{ops::DerefMut, sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use diesel::{ConnectionError, connection::CacheSize};
 use diesel_async::{
@@ -16,69 +16,22 @@ use rustls::{
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tonic::service::Routes;
 
-use super::{Builder, interpreter::Interpreter, resilience};
-use crate::{Sql, SqliteConnection};
-
-/// The pools that the runtime takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub enum PoolKind {
-    Deadpool,
-    Bb8,
-}
-
-/// The pool that a probe server runs on, whatever its kind and its connection type.
-#[onceward::async_trait]
-pub trait AnyPool: Send + Sync {
-    /// Takes a connection, as the application's other code would.
-    async fn checkout(&self) -> onceward::Result<Box<dyn Pooled>>;
-    /// How many connections are checked out.
-    fn in_use(&self) -> usize;
-    /// Makes every later checkout fail. Only a deadpool can be closed.
-    fn close(&self);
-}
-
-/// A connection that goes back to its pool when it is dropped.
-pub trait Pooled: Send + 'static {
-    /// The connection itself.
-    fn sql(&mut self) -> &mut dyn Sql;
-}
-
-impl<P: DerefMut<Target: Sql + Sized> + Send + 'static> Pooled for P {
-    fn sql(&mut self) -> &mut dyn Sql {
-        &mut **self
-    }
-}
-
-pub(super) trait Poolable: onceward::Connection + AsyncConnection + Sql {
-    fn attach(builder: Builder, settings: &Settings) -> (RuntimeBuilder<Self>, Arc<dyn AnyPool>);
-
-    fn pool_config(_: &Settings) -> ManagerConfig<Self> {
-        ManagerConfig::default()
-    }
-
-    /// Applies the settings that only this engine has.
-    fn configure(builder: RuntimeBuilder<Self>, _: &Settings) -> RuntimeBuilder<Self> {
-        builder
-    }
-
-    /// Adds the services that only this engine has.
-    fn add_services(routes: Routes, _: &Runtime<Self>, _: &Interpreter) -> Routes {
-        routes
-    }
-}
+use super::{AnyPool, Poolable, Pooled, checkout_timeout, configure_postgres};
+use crate::SqliteConnection;
+use crate::probe::{Builder, interpreter::Interpreter, resilience};
 
 macro_rules! implement {
-    ($connection:ty $(, $own:item)*) => {
+    ($connection:ty, $config:expr $(, $own:item)*) => {
         impl Poolable for $connection {
             fn attach(builder: Builder, settings: &Settings) -> (RuntimeBuilder<Self>, Arc<dyn AnyPool>) {
-                let mut config = Self::pool_config(settings);
+                let configure: fn(&Settings) -> ManagerConfig<Self> = $config;
+                let mut config = configure(settings);
                 if settings.no_ping {
                     config.recycling_method = RecyclingMethod::Fast;
                 }
                 let manager = AsyncDieselConnectionManager::new_with_config(&settings.database_url, config);
                 if settings.bb8 {
-                    let timeout = Duration::from_millis(settings.bb8_timeout_millis.unwrap_or(30_000));
+                    let timeout = checkout_timeout(settings);
                     let pool = bb8::Pool::builder().max_size(settings.pool_size).connection_timeout(timeout);
                     let pool = pool.build_unchecked(manager);
                     (builder.database(pool.clone()), Arc::new(pool))
@@ -128,48 +81,43 @@ macro_rules! implement {
 
 implement!(
     SqliteConnection,
-    // The application's own transactions meet the relay's, and SQLite by default does not wait for a lock.
-    fn pool_config(settings: &Settings) -> ManagerConfig<Self> {
-        let mut config = ManagerConfig::default();
-        if settings.outbox {
-            config.custom_setup = Box::new(|url| {
-                Box::pin(async move {
-                    let mut connection = Self::establish(url).await?;
-                    let waits = connection.batch_execute("PRAGMA busy_timeout = 20000").await;
-                    waits.map(|()| connection).map_err(ConnectionError::CouldntSetupConfiguration)
-                })
-            });
-        }
-        config
-    },
+    on_sqlite,
     fn add_services(routes: Routes, runtime: &Runtime<Self>, interpreter: &Interpreter) -> Routes {
         resilience::add_services(routes, runtime, interpreter)
     }
 );
-implement!(AsyncMysqlConnection);
-implement!(AsyncMariadbConnection);
+implement!(AsyncMysqlConnection, |_| ManagerConfig::default());
+implement!(AsyncMariadbConnection, |_| ManagerConfig::default());
 implement!(
     AsyncPgConnection,
-    fn pool_config(settings: &Settings) -> ManagerConfig<Self> {
-        match &settings.tls_root {
-            Some(root) => over_tls(root),
-            None if settings.behind_pooler => behind_pooler(),
-            None => ManagerConfig::default(),
-        }
-    },
-    fn configure(mut builder: RuntimeBuilder<Self>, settings: &Settings) -> RuntimeBuilder<Self> {
-        if let Some(schema) = &settings.schema {
-            builder = builder.schema(schema);
-        }
-        if let Some(name) = &settings.tenant_setting {
-            builder = builder.tenant_setting(name);
-        }
-        if settings.synchronous_replays {
-            builder = builder.synchronous_replays();
-        }
-        builder
+    on_postgres,
+    fn configure(builder: RuntimeBuilder<Self>, settings: &Settings) -> RuntimeBuilder<Self> {
+        configure_postgres(builder, settings)
     }
 );
+
+/// The application's own transactions meet the relay's, and SQLite by default does not wait for a lock.
+fn on_sqlite(settings: &Settings) -> ManagerConfig<SqliteConnection> {
+    let mut config = ManagerConfig::default();
+    if settings.outbox {
+        config.custom_setup = Box::new(|url| {
+            Box::pin(async move {
+                let mut connection = SqliteConnection::establish(url).await?;
+                let waits = connection.batch_execute("PRAGMA busy_timeout = 20000").await;
+                waits.map(|()| connection).map_err(ConnectionError::CouldntSetupConfiguration)
+            })
+        });
+    }
+    config
+}
+
+fn on_postgres(settings: &Settings) -> ManagerConfig<AsyncPgConnection> {
+    match &settings.tls_root {
+        Some(root) => over_tls(root),
+        None if settings.behind_pooler => behind_pooler(),
+        None => ManagerConfig::default(),
+    }
+}
 
 /// diesel-async prepares a statement in one exchange and runs it in the next. Outside a transaction,
 /// a pooler may give the two to different server connections. So the pool must not ping, and the

@@ -9,13 +9,15 @@ use crate::base::{
 };
 use crate::sql::dialect::errors::{MESSAGES, of_sqlstate};
 
-/// The errors of the libraries under diesel-async, which have no code.
+/// The errors of the libraries under diesel, which have no code.
 const DRIVER_MESSAGES: &[(&str, DbErrorKind)] = &[
     // tokio-postgres
     ("error encoding message to server", Data),
     ("error serializing parameter", Data),
     ("error deserializing column", Other),
     ("expected ", Other),
+    // libpq
+    ("number of parameters must be between", Data),
     // mysql_async
     ("Driver error: `Packet too large", Data),
     ("Driver error: `MySQL supports up to", Data),
@@ -63,6 +65,14 @@ fn of_message(message: &str) -> Option<DbErrorKind> {
         .iter()
         .chain(MESSAGES)
         .find_map(|&(start, kind)| message.starts_with(start).then_some(kind))
+}
+
+/// The error with which PostgreSQL has answered `command`.
+#[cfg(any(feature = "postgres", feature = "blocking-postgres"))]
+pub(in crate::sql::driver) fn of_postgres(error: Error, command: &crate::sql::Command) -> DbError {
+    let state = if let Error::DatabaseError(_, info) = &error { info.sqlstate() } else { None };
+    let state = state.map(|state| state.as_str().to_owned());
+    crate::sql::dialect::postgres::failed(command, error.into(), state.as_deref())
 }
 
 impl From<Error> for DbError {

@@ -10,9 +10,9 @@ use diesel_async::pooled_connection::{AsyncDieselConnectionManager, PoolError, d
 use futures_util::{TryFutureExt, future::BoxFuture};
 use tokio::time::timeout;
 
-use super::{PING_LIMIT, SlowConnect, Try, Wakeup, close_after_silence};
 use crate::base::{BoxError, DbErrorKind, Error};
 use crate::exec::deadline::poll_once;
+use crate::sql::driver::async_pool::{PING_LIMIT, SlowConnect, Try, Wakeup, close_after_silence};
 use crate::sql::{Borrowed, Connection, Driver, IntoAdapter, Pool, PoolAdapter, Pooled};
 
 type Get<C> = BoxFuture<'static, Result<Borrowed<C>, dp::PoolError>>;

@@ -18,9 +18,9 @@ use futures_util::{FutureExt, future::BoxFuture};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{PING_LIMIT, SlowConnect, Try, Wakeup, close_after_silence};
 use crate::base::{BoxError, DbErrorKind, Error, Throttle, lock};
 use crate::exec::{deadline::poll_once, in_background};
+use crate::sql::driver::async_pool::{PING_LIMIT, SlowConnect, Try, Wakeup, close_after_silence};
 use crate::sql::{Borrowed, Connection, Depth, Driver, IntoAdapter, Pool, PoolAdapter, Pooled};
 
 /// How long a call waits for the pool to connect, before we do.

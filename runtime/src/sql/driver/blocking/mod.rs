@@ -1,0 +1,238 @@
+//! Synchronous diesel on its r2d2 pool. Whatever touches the database runs on one of tokio's blocking threads.
+//!
+//! Dropping a future cannot stop such a thread. So the thread shares the connection, behind a lock, and the
+//! connection goes back to its pool only when both have let go.
+
+mod pool;
+#[cfg(feature = "blocking-postgres")]
+mod postgres;
+#[cfg(feature = "blocking-sqlite-system")]
+mod sqlite;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use diesel::connection::{AnsiTransactionManager, TransactionManager, TransactionManagerStatus};
+use diesel::r2d2::{ConnectionManager, PooledConnection, R2D2Connection};
+use tokio::sync::{Mutex, OwnedSemaphorePermit};
+
+use super::diesel::{depth_of, status};
+use crate::base::DbResult;
+use crate::exec::on_blocking_thread;
+use crate::sql::transaction::carry_over;
+use crate::sql::{
+    BatchOutput, Cancel, CancelToken, Capabilities, Command, Connection, Depth, Dialect, Driver,
+};
+
+/// A synchronous diesel connection, as a handler, a step or `once` gets it. [`run`](Self::run) lends it to your code.
+///
+/// ```
+/// # #[cfg(feature = "blocking-postgres")] {
+/// use diesel::{PgConnection, QueryResult, RunQueryDsl};
+///
+/// fn open_account(connection: &mut PgConnection) -> QueryResult<usize> {
+///     diesel::sql_query("INSERT INTO accounts DEFAULT VALUES").execute(connection)
+/// }
+///
+/// async fn handler(tx: &mut onceward::Blocking<PgConnection>) -> onceward::Result<usize> {
+///     Ok(tx.run(open_account).await?)
+/// }
+/// # }
+/// ```
+pub struct Blocking<C: BlockingConnection> {
+    /// Is `None` only while it is being dropped.
+    shared: Option<Arc<Mutex<Held<C>>>>,
+    is_unfit: Arc<AtomicBool>,
+}
+
+/// A synchronous diesel connection that [`Blocking`] can hold: `PgConnection` with the feature `blocking-postgres`, or
+/// `SqliteConnection` with `blocking-sqlite`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a synchronous connection that onceward supports",
+    note = "use diesel's `PgConnection` or `SqliteConnection`, and turn on `blocking-postgres` or `blocking-sqlite`"
+)]
+pub trait BlockingConnection: Engine {}
+
+/// The part of [`BlockingConnection`] that users cannot name. Its items mean what [`Driver`]'s do.
+pub trait Engine: R2D2Connection<TransactionManager = AnsiTransactionManager> + Send + 'static {
+    const DIALECT: &'static Dialect;
+
+    fn probe(connection: &mut impl Driver) -> impl Future<Output = DbResult<Capabilities>> + Send;
+
+    /// `None` if nothing was done, because another process has the database locked.
+    fn run_batch(
+        &mut self,
+        commands: &[Command],
+        capabilities: &Capabilities,
+        token: &CancelToken,
+    ) -> Option<DbResult<BatchOutput>>;
+
+    /// `finished` is ready once no thread has the connection.
+    fn interrupt<D: Driver>(
+        finished: impl Future<Output = ()> + Send,
+        cancel: Option<Cancel<'_, D>>,
+    ) -> impl Future<Output = bool> + Send;
+}
+
+struct Held<C: BlockingConnection> {
+    source: Source<C>,
+    is_unfit: Arc<AtomicBool>,
+    /// Its place among the connections that we have from the pool.
+    _place: Option<OwnedSemaphorePermit>,
+}
+
+enum Source<C: BlockingConnection> {
+    Owned(C),
+    Pooled(PooledConnection<ConnectionManager<C>>),
+}
+
+impl<C: BlockingConnection> Blocking<C> {
+    /// Wraps a connection of your own, such as to call a handler in a test. One from a pool converts with `into()`.
+    pub fn new(connection: C) -> Self {
+        Self::holding(Source::Owned(connection), None)
+    }
+
+    fn holding(source: Source<C>, place: Option<OwnedSemaphorePermit>) -> Self {
+        let is_unfit = Arc::<AtomicBool>::default();
+        Self {
+            shared: Some(Arc::new(Held { source, is_unfit: is_unfit.clone(), _place: place }.into())),
+            is_unfit,
+        }
+    }
+
+    /// Runs `work` on a blocking thread, and gives what it returns. A panic in it is passed on.
+    ///
+    /// The connection is in the call's transaction, so a `transaction(..)` within `work` is a savepoint. If the call is
+    /// stopped, as at its timeout, `work` runs on with its statements failing, and none of its writes commits.
+    pub async fn run<T, F>(&mut self, work: F) -> T
+    where
+        T: Send + 'static,
+        F: FnOnce(&mut C) -> T + Send + 'static,
+    {
+        #[cfg(feature = "outbox")]
+        let work = {
+            let origin = crate::exec::origin::Origin::current();
+            |connection: &mut C| origin.sync_scope(|| work(connection))
+        };
+        let (span, work) = (tracing::Span::current(), carry_over(work));
+        self.on_thread(move |connection| span.in_scope(|| work(connection))).await.unwrap()
+    }
+
+    /// First waits for any thread that still has the connection.
+    async fn on_thread<T: Send + 'static>(&self, work: impl FnOnce(&mut C) -> T + Send + 'static) -> T {
+        let mut held = self.shared().clone().lock_owned().await;
+        on_blocking_thread(move || work(held.connection())).await
+    }
+
+    fn shared(&self) -> &Arc<Mutex<Held<C>>> {
+        self.shared.as_ref().expect("taken only by the destructor")
+    }
+}
+
+impl<C: BlockingConnection> From<PooledConnection<ConnectionManager<C>>> for Blocking<C> {
+    fn from(connection: PooledConnection<ConnectionManager<C>>) -> Self {
+        Self::holding(Source::Pooled(connection), None)
+    }
+}
+
+impl<C: BlockingConnection> Connection for Blocking<C> {}
+
+impl<C: BlockingConnection> Driver for Blocking<C> {
+    const DIALECT: &'static Dialect = C::DIALECT;
+
+    async fn probe_server(&mut self) -> DbResult<Capabilities> {
+        C::probe(self).await
+    }
+
+    async fn run_batch(
+        &mut self,
+        commands: Vec<Command>,
+        capabilities: &Capabilities,
+        token: &CancelToken,
+    ) -> DbResult<BatchOutput> {
+        let batch = Arc::new((commands, capabilities.clone(), token.clone()));
+        loop {
+            let batch = batch.clone();
+            match self.on_thread(move |connection| connection.run_batch(&batch.0, &batch.1, &batch.2)).await {
+                Some(result) => return result,
+                None => tokio::time::sleep(crate::sql::dialect::sqlite::pause()).await,
+            }
+        }
+    }
+
+    async fn interrupt(&mut self, cancel: Option<Cancel<'_, Self>>) -> bool {
+        C::interrupt(async { drop(self.shared().lock().await) }, cancel).await
+    }
+
+    /// It is unfit while a closure runs that nobody waits for, since that could yet write anything.
+    fn depth(&mut self) -> Depth {
+        self.shared().try_lock().map_or(Depth::Unfit, |mut held| depth_of(status_of(held.connection())))
+    }
+
+    fn set_depth(&mut self, depth: Depth) {
+        self.is_unfit.fetch_or(depth == Depth::Unfit, SeqCst);
+        if let Ok(mut held) = self.shared().try_lock() {
+            *status_of(held.connection()) = status(depth);
+        }
+    }
+}
+
+fn status_of<C: Engine>(connection: &mut C) -> &mut TransactionManagerStatus {
+    <AnsiTransactionManager as TransactionManager<C>>::transaction_manager_status_mut(connection)
+}
+
+impl<C: BlockingConnection> Held<C> {
+    fn connection(&mut self) -> &mut C {
+        match &mut self.source {
+            Source::Owned(connection) => connection,
+            Source::Pooled(connection) => connection,
+        }
+    }
+}
+
+/// r2d2 closes a connection that comes back with a broken transaction manager.
+impl<C: BlockingConnection> Drop for Held<C> {
+    fn drop(&mut self) {
+        if self.is_unfit.load(SeqCst) {
+            *status_of(self.connection()) = status(Depth::Unfit);
+        }
+    }
+}
+
+/// Closing a connection is database work too.
+impl<C: BlockingConnection> Drop for Blocking<C> {
+    fn drop(&mut self) {
+        if self.is_unfit.load(SeqCst)
+            && let (Some(shared), Ok(runtime)) = (self.shared.take(), tokio::runtime::Handle::try_current())
+        {
+            runtime.spawn_blocking(move || drop(shared));
+        }
+    }
+}
+
+impl<C: BlockingConnection> fmt::Debug for Blocking<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Blocking").finish_non_exhaustive()
+    }
+}
+
+/// The connection that [`Blocking::run`] has lent, for the outbox to write on. Its futures are always ready.
+#[cfg(feature = "outbox")]
+pub(crate) struct Lent<'a, C>(pub &'a mut C);
+
+#[cfg(feature = "outbox")]
+impl<C: BlockingConnection> crate::sql::outbox::UserTransaction for Lent<'_, C> {
+    fn is_open(&mut self) -> bool {
+        depth_of(status_of(self.0)) != Depth::Idle
+    }
+
+    fn spoil(&mut self) {
+        *status_of(self.0) = status(Depth::Unfit);
+    }
+
+    async fn run(&mut self, commands: Vec<Command>, capabilities: &Capabilities) -> DbResult<BatchOutput> {
+        let locked = || crate::base::DbError::new(crate::base::DbErrorKind::Conflict, "database is locked");
+        self.0.run_batch(&commands, capabilities, &CancelToken::default()).unwrap_or_else(|| Err(locked()))
+    }
+}
