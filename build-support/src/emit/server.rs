@@ -159,7 +159,8 @@ fn connection_checks(names: &Names) -> (Vec<TokenStream>, Vec<TokenStream>) {
             #[diagnostic::on_unimplemented(
                 message = #message,
                 label = "this runtime has another database, or none",
-                note = "build the runtime with `.database(pool)`, from a pool of the connection type that the handler takes"
+                note = "build the runtime with `.database(pool)`, from a pool of the connection type that the handler takes",
+                note = "or have the handler take the runtime's type, which for diesel's r2d2 pool is `onceward::Blocking<_>`"
             )]
             pub trait #marker<C>: __::Fits<C> {}
             #[diagnostic::do_not_recommend]

@@ -19,7 +19,7 @@ const PACKAGE: &str = "tests/codegen/";
 const CASES: &str = "tests/codegen/ui";
 
 /// The crates that a case may name.
-const CRATES: [&str; 5] = ["diesel", "diesel_async", "onceward", "onceward_codegen_tests", "tonic"];
+const CRATES: [&str; 6] = ["diesel", "diesel_async", "onceward", "onceward_codegen_tests", "sqlx", "tonic"];
 
 #[test]
 fn mistakes_do_not_compile() {
