@@ -1,5 +1,5 @@
 //! Every Rust snippet under `docs/` is a doctest of this crate, with the examples' protos to hand.
-//! `.ci/install` builds and runs the README's.
+//! `.ci/install` builds and runs the quick starts, whose blocks are marked and are not doctests.
 
 #![allow(missing_docs, clippy::pedantic)]
 
@@ -51,7 +51,10 @@ mod tests {
         let pages = fs::read_dir("../../docs").unwrap().map(|entry| entry.unwrap().path());
         for page in pages.chain([Path::new("../../README.md").into()]) {
             let text = fs::read_to_string(&page).unwrap();
-            assert!(page.ends_with("README.md") || !text.contains("rust,ignore"), "{page:?}");
+            for (above, line) in text.lines().zip(text.lines().skip(1)) {
+                let is_exempt = page.ends_with("README.md") || above.starts_with("<!-- quick-start: ");
+                assert!(is_exempt || !line.contains("rust,ignore"), "{page:?}");
+            }
             let targets = text.split("](").skip(1).map(|rest| rest.split([')', '#']).next().unwrap());
             for target in targets.filter(|target| !target.starts_with("https://")) {
                 assert!(page.parent().unwrap().join(target).exists(), "{page:?} links to {target}");
