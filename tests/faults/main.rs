@@ -5,6 +5,7 @@ mod books;
 mod checker;
 mod clients;
 mod cluster;
+mod driver;
 mod history;
 mod nemesis;
 mod overload;

@@ -43,7 +43,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let flags = Vec::from_iter(options.max_in_flight.map(|calls| format!("--max-in-flight={calls}")));
     let cluster = Cluster::start(options.engine, 1, &flags).await?;
     let clients = Clients::of(&cluster);
-    let writers = if options.engine == Engine::Sqlite { 1 } else { u32::try_from(POOL_SIZE)? };
+    let writers = if options.engine == Engine::Sqlite { 1 } else { POOL_SIZE };
     let capacity = writers * 1000 / u32::from(HOLD_MILLIS);
     println!("{:?}: the pool can serve at most {capacity} calls a second", options.engine);
 

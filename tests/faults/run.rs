@@ -16,6 +16,7 @@ use crate::{
     checker::{self, Rule},
     clients::{CONCURRENCY, Clients, tally},
     cluster::{Cluster, PATIENCE},
+    driver::Driver,
     history::{Answer, History, Operation},
     nemesis::{self, Fault, Nemesis},
     server::Flaw,
@@ -29,6 +30,9 @@ const SERVERS: usize = 3;
 pub struct Options {
     #[arg(long)]
     engine: Engine,
+    /// The database library that the servers use
+    #[arg(long, value_enum, default_value_t)]
+    driver: Driver,
     /// Decides the operations and the faults, though not how they interleave
     #[arg(long, default_value_t = 1)]
     seed: u64,
@@ -43,8 +47,9 @@ pub struct Options {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let flaw = options.flaw.and_then(|flaw| flaw.to_possible_value());
-    let flags = Vec::from_iter(flaw.map(|flaw| format!("--flaw={}", flaw.get_name())));
+    options.driver.check(options.engine)?;
+    let mut flags = vec![flag("driver", &options.driver)];
+    flags.extend(options.flaw.map(|flaw| flag("flaw", &flaw)));
     let cluster = Cluster::start(options.engine, SERVERS, &flags).await?;
     let clients = Clients::of(&cluster);
     let faults = nemesis::draw(options.seed, options.faults.into(), &cluster);
@@ -65,7 +70,13 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 
     let answers = history.operations.iter().flat_map(|it| &it.attempts).map(|it| it.answer.name());
     let kinds: Vec<_> = faults.iter().map(|fault| format!("{:?}", fault.kind)).collect();
-    println!("{:?}, seed {}, {:.0?}", options.engine, options.seed, started.elapsed());
+    println!(
+        "{:?} on {:?}, seed {}, {:.0?}",
+        options.driver,
+        options.engine,
+        options.seed,
+        started.elapsed()
+    );
     println!("{} faults: {}", faults.len(), tally(kinds.iter().map(String::as_str)));
     println!(
         "{} operations in {} attempts: {}",
@@ -74,6 +85,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         tally(answers)
     );
     judge(&history)
+}
+
+/// An option for a server's command line.
+fn flag(name: &str, value: &impl ValueEnum) -> String {
+    format!("--{name}={}", value.to_possible_value().expect("no value is skipped").get_name())
 }
 
 /// Keeps operations going until there have been enough, and the last fault has healed.
@@ -118,7 +134,8 @@ async fn retry_late(clients: &Clients, seed: u64, operations: &mut [Operation]) 
 }
 
 /// Waits for each server to serve a call and fall idle, and for the database to be at rest. The
-/// sweep goes on, so each need only be seen once. Returns what never was.
+/// sweep goes on, and sqlx takes a connection back in the background, so each need only be seen once.
+/// Returns what never was.
 async fn leftovers(cluster: &Cluster, clients: &Clients) -> Vec<String> {
     let mut leftovers = Vec::new();
     for (index, server) in cluster.servers.iter().enumerate() {

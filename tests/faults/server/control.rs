@@ -6,25 +6,27 @@ use std::{
     time::Duration,
 };
 
-use deadpool::managed::{Manager, Pool};
 use futures_util::future::join_all;
-use onceward::Runtime;
+use onceward::{Connection, Runtime};
 use onceward_test_protos::faults::{Empty, FillPoolRequest, PanicRequest, Usage, control_server::Control};
 use tokio::{runtime::Handle, time::sleep};
 use tonic::{Request, Response, Status};
 
-use super::{POOL_SIZE, teller::Teller};
+use super::{POOL_SIZE, pool::ServerPool, teller::Teller};
 
-pub struct Controls<M: Manager<Type: 'static>> {
-    pub pool: Pool<M>,
-    pub runtime: Runtime<M::Type>,
+pub struct Controls<C: Connection> {
+    pub pool: Arc<dyn ServerPool>,
+    pub runtime: Runtime<C>,
     pub teller: Arc<Teller>,
 }
 
 #[tonic::async_trait]
-impl<M: Manager + 'static> Control for Controls<M> {
+impl<C: Connection> Control for Controls<C> {
     async fn fill_pool(&self, request: Request<FillPoolRequest>) -> Result<Response<Empty>, Status> {
-        let _taken = join_all((0..POOL_SIZE).map(|_| self.pool.get())).await;
+        let checkouts = join_all((0..POOL_SIZE).map(|_| self.pool.checkout())).await;
+        // Some fail if the database is down.
+        let taken: Vec<_> = checkouts.into_iter().flatten().collect();
+        tracing::info!(taken = taken.len(), "holding the pool's connections");
         sleep(Duration::from_millis(request.get_ref().millis)).await;
         Ok(Response::new(Empty {}))
     }
@@ -35,14 +37,13 @@ impl<M: Manager + 'static> Control for Controls<M> {
     }
 
     async fn get_usage(&self, _: Request<Empty>) -> Result<Response<Usage>, Status> {
-        let pool = self.pool.status();
         Ok(Response::new(Usage {
             // Only Linux has `/proc`. The commands that judge these two refuse a zero.
             resident_kib: resident_kib().unwrap_or(0),
             descriptors: fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as u64,
             tasks: Handle::current().metrics().num_alive_tasks() as u64,
             calls_in_flight: self.runtime.in_flight() as u64,
-            connections_in_use: (pool.size - pool.available + pool.waiting) as u64,
+            connections_in_use: (self.pool.in_use() + self.pool.waiting()) as u64,
         }))
     }
 }

@@ -2,12 +2,13 @@
 
 mod bank;
 mod control;
+mod pool;
 mod teller;
 mod wrong;
 
 use std::{env, io, sync::Arc, time::Duration};
 
-use deadpool::managed::{Manager, Pool};
+use diesel::{PgConnection, SqliteConnection};
 use diesel_async::pooled_connection::AsyncDieselConnectionManager;
 use onceward::Runtime;
 use onceward_test_protos::faults::{
@@ -20,15 +21,16 @@ use onceward_tests::{Sql, probe::listen, with_connection_type};
 use tokio::time::sleep;
 use tonic::service::Routes;
 
-pub use self::wrong::Flaw;
 use self::{
     bank::RightBank,
     control::Controls,
+    pool::ServerPool,
     teller::Teller,
     wrong::{Finishing, WrongBank},
 };
+pub use self::{pool::POOL_SIZE, wrong::Flaw};
+use crate::driver::Driver;
 
-pub const POOL_SIZE: usize = 4;
 pub const SWEEP_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
@@ -36,6 +38,8 @@ pub struct Options {
     port: u16,
     database_url: String,
     provider_url: String,
+    #[arg(long, value_enum, default_value_t)]
+    driver: Driver,
     #[arg(long)]
     flaw: Option<Flaw>,
     #[arg(long, value_parser = humantime::parse_duration)]
@@ -44,22 +48,35 @@ pub struct Options {
     max_in_flight: Option<usize>,
 }
 
+impl Options {
+    fn is_on_sqlite(&self) -> bool {
+        !self.database_url.contains("://")
+    }
+}
+
 /// Serves until it is killed. With `ONCEWARD_LOG` set, it logs to standard error.
 pub async fn serve(options: Options) -> anyhow::Result<()> {
     if env::var_os("ONCEWARD_LOG").is_some() {
         tracing_subscriber::fmt().with_writer(io::stderr).init();
     }
     let url = &options.database_url;
-    with_connection_type!(url, C => serve_on(AsyncDieselConnectionManager::<C>::new(url), &options).await)
+    match options.driver {
+        Driver::DieselAsync => with_connection_type!(url, C => {
+            serve_on(pool::deadpool(AsyncDieselConnectionManager::<C>::new(url))?, &options).await
+        }),
+        Driver::Blocking if options.is_on_sqlite() => {
+            serve_on(pool::r2d2::<SqliteConnection>(url), &options).await
+        }
+        Driver::Blocking => serve_on(pool::r2d2::<PgConnection>(url), &options).await,
+        Driver::Sqlx => serve_on(pool::sqlx(url)?, &options).await,
+    }
 }
 
-async fn serve_on<M, C>(manager: M, options: &Options) -> anyhow::Result<()>
+async fn serve_on<P, C>(pool: P, options: &Options) -> anyhow::Result<()>
 where
-    M: Manager<Type = C, Error: std::error::Error + Sync> + 'static,
+    P: onceward::Pool<Connection = C> + ServerPool + Clone + 'static,
     C: onceward::Connection + Sql,
-    Pool<M>: onceward::Pool<Connection = C>,
 {
-    let pool = Pool::builder(manager).max_size(POOL_SIZE).build()?;
     // The database may be down, as part of another fault.
     let runtime = loop {
         match build(pool.clone(), options).await {
@@ -69,13 +86,13 @@ where
         sleep(Duration::from_millis(100)).await;
     };
 
-    let teller = Arc::new(Teller::new(&options.provider_url)?);
+    let (pool, teller) = (Arc::new(pool), Arc::new(Teller::new(&options.provider_url)?));
     let controls = Controls { pool: pool.clone(), runtime: runtime.clone(), teller: teller.clone() };
     let routes = Routes::new(ControlServer::new(controls));
     let routes = match options.flaw {
         None => routes.add_service(BankServer::new(runtime.wrap(RightBank::<C>::new(teller)))),
         Some(flaw) => {
-            let bank = WrongBank { flaw, on_sqlite: !options.database_url.contains("://"), pool, teller };
+            let bank = WrongBank { flaw, on_sqlite: options.is_on_sqlite(), pool, teller };
             routes.add_service(bank_plain_server::BankServer::new(Finishing(Arc::new(bank))))
         }
     };

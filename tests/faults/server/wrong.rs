@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use deadpool::managed::{Manager, Pool};
 use onceward::{Error, Result};
 use onceward_test_protos::faults::{Order, Receipt, bank_plain_server::Bank};
-use onceward_tests::Sql;
+use onceward_tests::probe::AnyPool;
 use tonic::{Request, Response, Status};
 
 use super::teller::{Job, Teller};
@@ -21,18 +20,18 @@ pub enum Flaw {
     SharedKeys,
 }
 
-pub struct WrongBank<M: Manager> {
+pub struct WrongBank {
     pub flaw: Flaw,
     pub on_sqlite: bool,
-    pub pool: Pool<M>,
+    pub pool: Arc<dyn AnyPool>,
     pub teller: Arc<Teller>,
 }
 
 /// Finishes each call, even one whose caller has gone. A dropped one would leave its transaction open
 /// in the pool, and stall every writer: a second flaw, on top of the chosen one.
-pub struct Finishing<M: Manager>(pub Arc<WrongBank<M>>);
+pub struct Finishing(pub Arc<WrongBank>);
 
-impl<M: Manager<Type: Sql, Error: std::error::Error + Sync> + 'static> Finishing<M> {
+impl Finishing {
     async fn finish(&self, job: Job) -> Result<Response<Receipt>, Status> {
         let bank = self.0.clone();
         let answer = tokio::spawn(async move { bank.answer(&job).await }).await;
@@ -41,7 +40,7 @@ impl<M: Manager<Type: Sql, Error: std::error::Error + Sync> + 'static> Finishing
 }
 
 #[tonic::async_trait]
-impl<M: Manager<Type: Sql, Error: std::error::Error + Sync> + 'static> Bank for Finishing<M> {
+impl Bank for Finishing {
     async fn transfer(&self, request: Request<Order>) -> Result<Response<Receipt>, Status> {
         self.finish(Job::read(&request, Method::Transfer)?).await
     }
@@ -59,12 +58,13 @@ impl<M: Manager<Type: Sql, Error: std::error::Error + Sync> + 'static> Bank for 
     }
 }
 
-impl<M: Manager<Type: Sql, Error: std::error::Error + Sync> + 'static> WrongBank<M> {
+impl WrongBank {
     async fn answer(&self, job: &Job) -> Result<Receipt> {
         let Key { tenant, method, number } = job.key;
         let scope = if self.flaw == Flaw::SharedKeys { 0 } else { tenant };
         let name = format!("{scope} {method} {number}");
-        let mut connection = self.pool.get().await.map_err(Error::internal)?;
+        let mut pooled = self.pool.checkout().await?;
+        let connection = pooled.sql();
         if self.on_sqlite {
             connection.execute("PRAGMA busy_timeout = 3000").await?;
         }
