@@ -21,6 +21,8 @@ use crate::{
 
 const ACCOUNTS: i64 = 10_000;
 pub const CLIENTS: usize = 16;
+pub const SQLITE_SETUP: &str =
+    "PRAGMA busy_timeout = 5000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";
 
 diesel::table! {
     accounts (id) {
@@ -77,7 +79,7 @@ pub fn new_transfer() -> TransferRequest {
 
 /// The same code for each engine, whose diesel bounds have no common name.
 macro_rules! bank {
-    ($module:ident, $connection:ty, $setup:literal) => {
+    ($module:ident, $connection:ty, $setup:expr) => {
         pub mod $module {
             #[allow(clippy::wildcard_imports)]
             use super::*;
@@ -122,11 +124,6 @@ macro_rules! bank {
                 Pool::builder(manager).max_size(CLIENTS).build().expect("the pool has no timeouts")
             }
 
-            pub async fn runtime(pool: Pool<$connection>) -> Runtime<$connection> {
-                let builder = Runtime::builder().database(pool).migrate().single_tenant().no_sweep();
-                builder.build().await.expect("the database is up")
-            }
-
             pub async fn onceward(runtime: &Runtime<$connection>) -> Served {
                 Served::new(Routes::new(bank_server::BankServer::new(runtime.wrap(Guarded)))).await
             }
@@ -148,11 +145,12 @@ macro_rules! bank {
 }
 
 bank!(postgres, AsyncPgConnection, "");
-bank!(
-    sqlite,
-    SqliteConnection,
-    "PRAGMA busy_timeout = 5000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL"
-);
+bank!(sqlite, SqliteConnection, SQLITE_SETUP);
+
+pub async fn runtime<P: onceward::Pool>(pool: P) -> Runtime<P::Connection> {
+    let builder = Runtime::builder().database(pool).migrate().single_tenant().no_sweep();
+    builder.build().await.expect("the database is up")
+}
 
 pub fn internal(error: impl std::fmt::Display) -> Status {
     Status::internal(error.to_string())
@@ -206,8 +204,8 @@ pub async fn database(engine: Engine) -> Database {
              INSERT INTO accounts SELECT id, 0 FROM ids"
         ))
         .await;
+    database.execute(&by_hand::table(engine)).await;
     if engine == Engine::Postgres {
-        database.execute(by_hand::TABLE).await;
         database.execute("ANALYZE accounts").await;
         let mut admin = database.server().connect().await;
         for setting in ["shared_buffers = '1GB'", "max_wal_size = '4GB'"] {

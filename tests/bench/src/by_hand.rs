@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use diesel::prelude::*;
 use diesel_async::{AsyncConnection, AsyncPgConnection, RunQueryDsl, pooled_connection::deadpool::Pool};
+use onceward_tests::Engine;
 use prost::Message;
 use sha2::{Digest, Sha256};
 use tonic::{Request, Response, Status};
@@ -15,14 +16,18 @@ use crate::{
 };
 
 /// The index is for the job that deletes expired keys.
-pub const TABLE: &str = "
-    CREATE TABLE idempotency_keys (
-        key TEXT PRIMARY KEY,
-        request_hash BYTEA NOT NULL,
-        response BYTEA,
-        expires_at TIMESTAMP NOT NULL
-    );
-    CREATE INDEX ON idempotency_keys (expires_at)";
+pub fn table(engine: Engine) -> String {
+    let bytes = if engine == Engine::Sqlite { "BLOB" } else { "BYTEA" };
+    format!(
+        "CREATE TABLE idempotency_keys (
+            key TEXT PRIMARY KEY,
+            request_hash {bytes} NOT NULL,
+            response {bytes},
+            expires_at TIMESTAMP NOT NULL
+        );
+        CREATE INDEX idempotency_keys_expiry ON idempotency_keys (expires_at)"
+    )
+}
 
 diesel::table! {
     idempotency_keys (key) {
@@ -53,19 +58,32 @@ async fn once(
 ) -> QueryResult<Result<TransferResponse, Status>> {
     use idempotency_keys::{expires_at, key, request_hash, response, table};
 
-    let hash = Sha256::digest(request.encode_to_vec()).to_vec();
-    let expiry = SystemTime::now() + Duration::from_secs(24 * 60 * 60);
-    let claim = (key.eq(&request.request_id), request_hash.eq(&hash), expires_at.eq(expiry));
+    let hash = hash(request);
+    let claim = (key.eq(&request.request_id), request_hash.eq(&hash), expires_at.eq(expiry()));
     let record = table.find(&request.request_id);
     if diesel::insert_into(table).values(claim).on_conflict_do_nothing().execute(tx).await? == 0 {
-        let (first_hash, stored): (Vec<u8>, Option<Vec<u8>>) =
-            record.select((request_hash, response)).get_result(tx).await?;
-        if first_hash != hash {
-            return Ok(Err(Status::invalid_argument("the key was used with another request")));
-        }
-        return Ok(TransferResponse::decode(&*stored.unwrap_or_default()).map_err(internal));
+        return Ok(replay(record.select((request_hash, response)).get_result(tx).await?, &hash));
     }
     let reply = transfer(tx, request).await?;
     Prepared(diesel::update(record).set(response.eq(reply.encode_to_vec()))).execute(tx).await?;
     Ok(Ok(reply))
+}
+
+pub fn hash(request: &TransferRequest) -> Vec<u8> {
+    Sha256::digest(request.encode_to_vec()).to_vec()
+}
+
+pub fn expiry() -> SystemTime {
+    SystemTime::now() + Duration::from_secs(24 * 60 * 60)
+}
+
+/// Answers a request whose key was already claimed, from the record's hash and response.
+pub fn replay(
+    (first_hash, stored): (Vec<u8>, Option<Vec<u8>>),
+    hash: &[u8],
+) -> Result<TransferResponse, Status> {
+    if first_hash != hash {
+        return Err(Status::invalid_argument("the key was used with another request"));
+    }
+    TransferResponse::decode(&*stored.unwrap_or_default()).map_err(internal)
 }

@@ -11,15 +11,24 @@ use crate::{
     measure::{Schedule, compare, percentiles},
 };
 
-pub async fn contenders(url: &str) -> [(&'static str, Served); 3] {
+/// Plain, by hand and onceward, in that order, each with its name.
+pub type Contenders = [(&'static str, Served); 3];
+
+/// On diesel-async and PostgreSQL.
+pub async fn contenders(url: &str) -> Contenders {
     [
         ("plain", bank::serve(Plain(postgres::pool(url))).await),
         ("by hand", bank::serve(ByHand(postgres::pool(url))).await),
-        ("onceward", postgres::onceward(&postgres::runtime(postgres::pool(url)).await).await),
+        ("onceward", postgres::onceward(&bank::runtime(postgres::pool(url)).await).await),
     ]
 }
 
-async fn first_calls(title: &str, schedule: Schedule, contenders: &[(&'static str, Served)], clients: usize) {
+pub async fn first_calls(
+    title: &str,
+    schedule: Schedule,
+    contenders: &[(&'static str, Served)],
+    clients: usize,
+) {
     let variants: Vec<_> =
         contenders.iter().map(|(name, served)| served.first_calls(name, clients)).collect();
     let plural = if clients == 1 { "" } else { "s" };
@@ -33,7 +42,7 @@ async fn delayed(database: &Database) -> Proxy {
     proxy
 }
 
-pub async fn distant(schedule: Schedule) {
+pub async fn distant(schedule: Schedule, contenders: impl AsyncFn(&str) -> Contenders) {
     let database = bank::database(Engine::Postgres).await;
     let proxy = delayed(&database).await;
     let url = database.url_through(&proxy);
@@ -52,7 +61,7 @@ pub async fn distant(schedule: Schedule) {
     first_calls(&title, schedule, &contenders, CLIENTS).await;
 }
 
-pub async fn loopback(schedule: Schedule) {
+pub async fn loopback(schedule: Schedule, contenders: impl AsyncFn(&str) -> Contenders) {
     let database = bank::database(Engine::Postgres).await;
     first_calls("PostgreSQL on loopback", schedule, &contenders(&database.url()).await, CLIENTS).await;
 }
@@ -61,7 +70,7 @@ pub async fn sqlite(schedule: Schedule) {
     let (plain, guarded) = (bank::database(Engine::Sqlite).await, bank::database(Engine::Sqlite).await);
     let contenders = [
         ("plain", bank::serve(PlainSqlite(sqlite::pool(&plain.url()), tokio::sync::Mutex::default())).await),
-        ("onceward", sqlite::onceward(&sqlite::runtime(sqlite::pool(&guarded.url())).await).await),
+        ("onceward", sqlite::onceward(&bank::runtime(sqlite::pool(&guarded.url())).await).await),
     ];
     first_calls("SQLite", schedule, &contenders, CLIENTS).await;
 }

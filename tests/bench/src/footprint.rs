@@ -13,7 +13,7 @@ const RECORDS: usize = 32_000;
 
 pub async fn run() {
     let database = bank::database(Engine::Postgres).await;
-    let runtime = postgres::runtime(postgres::pool(&database.url())).await;
+    let runtime = bank::runtime(postgres::pool(&database.url())).await;
     let mut servers: Vec<Served> = Vec::new();
     // HTTP/2 limits the calls on one connection.
     for _ in 0..WAITING / 100 {

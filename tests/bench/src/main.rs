@@ -5,9 +5,12 @@
 mod bank;
 mod by_hand;
 mod calls;
+mod drivers;
 mod fingerprint;
 mod footprint;
 mod measure;
+mod on_blocking;
+mod on_sqlx;
 mod policies;
 mod prepared;
 mod replays;
@@ -48,6 +51,7 @@ enum Part {
     Replays,
     TableSize,
     Sqlite,
+    Drivers,
     Empty,
     InProcess,
     Fingerprint,
@@ -61,11 +65,12 @@ async fn main() {
         match part {
             Part::Footprint => footprint::run().await,
             Part::RoundTrips => round_trips::run().await,
-            Part::Distant => calls::distant(schedule).await,
-            Part::Loopback => calls::loopback(schedule).await,
+            Part::Distant => calls::distant(schedule, calls::contenders).await,
+            Part::Loopback => calls::loopback(schedule, calls::contenders).await,
             Part::Replays => replays::run(schedule).await,
             Part::TableSize => table_size::run(schedule).await,
             Part::Sqlite => calls::sqlite(schedule).await,
+            Part::Drivers => drivers::run(schedule).await,
             Part::Empty => policies::over_grpc(schedule).await,
             Part::InProcess => policies::in_process(schedule).await,
             Part::Fingerprint => fingerprint::run(schedule).await,

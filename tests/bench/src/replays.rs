@@ -58,7 +58,7 @@ pub async fn run(schedule: Schedule) {
         Variant::new("onceward", |length| closed_loop(length, CLIENTS, 1, || ours.repeater(onceward))),
         Variant::new("other replica", async |mut length| {
             loop {
-                let replica = postgres::onceward(&postgres::runtime(pool.clone()).await).await;
+                let replica = postgres::onceward(&bank::runtime(pool.clone()).await).await;
                 let before = ours.repeated.load(Relaxed);
                 let turn = closed_loop(length, CLIENTS, 1, || ours.repeater(&replica)).await;
                 // A turn in which it saw a key twice does not count.

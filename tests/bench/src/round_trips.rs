@@ -8,7 +8,7 @@ use tonic::{Request, Response, Status, service::Routes, transport::Channel};
 
 use crate::{
     bank::{self, Served, new_transfer, postgres},
-    calls::contenders,
+    calls::{Contenders, contenders},
     measure::Caller,
     proto::{TransferRequest, TransferResponse, remote_client::RemoteClient, remote_server},
     replays::History,
@@ -35,43 +35,66 @@ impl Caller for RemoteClient<Channel> {
     }
 }
 
-pub async fn run() {
+/// The delay keeps an early answer from splitting a pipeline in two.
+async fn start() -> (Database, Proxy) {
     let database = bank::database(Engine::Postgres).await;
     let proxy = database.proxy().await;
     proxy.delay(Direction::ToClient, Duration::from_millis(3));
-    let url = database.url_through(&proxy);
-
     println!("\nFor each call, counted by a proxy");
+    (database, proxy)
+}
+
+pub async fn run() {
+    let (database, proxy) = start().await;
+    let url = database.url_through(&proxy);
     let contenders = contenders(&url).await;
     for (name, served) in &contenders {
-        count(&format!("first call, {name}"), &database, &proxy, served.payer()).await;
+        count(&format!("first call, {name}"), &database, &proxy, CALLS, served.payer()).await;
     }
     for (name, served) in &contenders[1..] {
         let history = History::of(served, 20).await;
-        count(&format!("replay, {name}"), &database, &proxy, history.repeater(served)).await;
+        count(&format!("replay, {name}"), &database, &proxy, CALLS, history.repeater(served)).await;
     }
-    let elsewhere = postgres::onceward(&postgres::runtime(postgres::pool(&database.url())).await).await;
+    let elsewhere = postgres::onceward(&bank::runtime(postgres::pool(&database.url())).await).await;
     let history = History::of(&elsewhere, 2 * CALLS as usize).await;
-    count("replay, other replica", &database, &proxy, history.repeater(&contenders[2].1)).await;
-    let runtime = postgres::runtime(postgres::pool(&url)).await;
+    count("replay, other replica", &database, &proxy, CALLS, history.repeater(&contenders[2].1)).await;
+    let runtime = bank::runtime(postgres::pool(&url)).await;
     let remote = Served::new(Routes::new(remote_server::RemoteServer::new(runtime.wrap(Remote)))).await;
-    count("reserve mode", &database, &proxy, RemoteClient::new(remote.channel.clone())).await;
+    count("reserve mode", &database, &proxy, CALLS, RemoteClient::new(remote.channel.clone())).await;
 }
 
-async fn count(name: &str, database: &Database, proxy: &Proxy, mut caller: impl Caller) {
+/// First calls, and replays of keys that another replica served, so that none is answered from memory.
+pub async fn of_driver(contenders: impl AsyncFn(&str) -> Contenders) {
+    const CALLS: u32 = 25;
+
+    let (database, proxy) = start().await;
+    let (counted, elsewhere) =
+        (contenders(&database.url_through(&proxy)).await, contenders(&database.url()).await);
+    // PostgreSQL logs a whole page when it is first changed, and the first variant should not pay for that.
+    History::of(&elsewhere[0].1, 300).await;
+    for (name, served) in &counted {
+        count(&format!("first call, {name}"), &database, &proxy, CALLS, served.payer()).await;
+    }
+    for ((name, served), (_, replica)) in counted.iter().zip(&elsewhere).skip(1) {
+        let history = History::of(replica, 2 * CALLS as usize).await;
+        count(&format!("replay, {name}"), &database, &proxy, CALLS, history.repeater(served)).await;
+    }
+}
+
+async fn count(name: &str, database: &Database, proxy: &Proxy, calls: u32, mut caller: impl Caller) {
     let wal = "SELECT (pg_current_wal_insert_lsn() - '0/0')::bigint AS v";
     let totals = async || [i128::from(proxy.round_trips()), database.number(wal).await.into()];
     let mut before = [0; 2];
     // The first pass prepares statements, and lets PostgreSQL tidy the pages that it reads.
     for _pass in 0..2 {
         before = totals().await;
-        for _ in 0..CALLS {
+        for _ in 0..calls {
             caller.call().await;
         }
     }
     let after = totals().await;
     let [trips, bytes] = [0, 1].map(|index| {
-        f64::from(u32::try_from(after[index] - before[index]).expect("a small count")) / f64::from(CALLS)
+        f64::from(u32::try_from(after[index] - before[index]).expect("a small count")) / f64::from(calls)
     });
     println!("  {name:<22}{trips:>5.2} round trips {bytes:>7.0} bytes of WAL");
 }

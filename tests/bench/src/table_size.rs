@@ -10,8 +10,8 @@ use crate::{
 pub async fn run(schedule: Schedule) {
     let (small, large) = (bank::database(Engine::Postgres).await, bank::database(Engine::Postgres).await);
     let (small_runtime, large_runtime) = (
-        postgres::runtime(postgres::pool(&small.url())).await,
-        postgres::runtime(postgres::pool(&large.url())).await,
+        bank::runtime(postgres::pool(&small.url())).await,
+        bank::runtime(postgres::pool(&large.url())).await,
     );
     fill(&small, 0, 200_000).await;
     fill(&large, 1_000_000, 2_000_000).await;
