@@ -42,20 +42,57 @@ async fn a_keyed_call_takes_no_extra_round_trips() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn a_driver_that_cannot_pipeline_takes_no_more_round_trips_than_a_hand_written_table() {
+    for pool in [PoolKind::R2d2, PoolKind::Sqlx] {
+        let db = Database::new(Engine::Postgres).await;
+        db.execute("CREATE TABLE keys (key TEXT PRIMARY KEY, reply TEXT)").await;
+        let proxy = db.proxy().await;
+        let node = Probe::on(&db).url(db.url_through(&proxy)).pool(pool).pool_size(1).no_ping().start().await;
+        // sqlx pings each connection that it takes back.
+        let ping = u64::from(pool == PoolKind::Sqlx);
+        for key in ["prepares the statements", "counted"] {
+            let writes = [write("a"), write("b"), write("c")];
+            let claim = sql(format!("INSERT INTO keys VALUES ('{key}') ON CONFLICT DO NOTHING"));
+            let (store, read) = (sql("UPDATE keys SET reply = ''"), query("SELECT reply AS v FROM keys"));
+            let by_hand = |script: &[&[Action]]| Call::to(READ).doing([savepoint(script.concat())]);
+            let keyed = Call::to(TRANSACT).key(key).doing(writes.clone());
+            for (name, call, expected) in [
+                ("first call", keyed.clone(), 3 + 4),
+                ("first call, by hand", by_hand(&[std::slice::from_ref(&claim), &writes, &[store]]), 3 + 4),
+                ("replay", keyed, 4),
+                ("replay, by hand", by_hand(&[&[claim, read]]), 4),
+                ("unkeyed", Call::to(TRANSACT).doing(writes.clone()), 3 + 2),
+                ("unkeyed, by hand", by_hand(&[&writes]), 3 + 2),
+            ] {
+                let before = proxy.round_trips();
+                node.send(&call).await.unwrap();
+                eventually("the pool has its connection back", async || node.pool().in_use() == 0).await;
+                if key == "counted" {
+                    assert_eq!(proxy.round_trips() - before, expected + ping, "{name}, on {pool:?}");
+                }
+            }
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn recovery_adds_no_round_trip_to_a_reserve_call() {
     let db = Database::new(Engine::Postgres).await;
     let proxy = db.proxy().await;
-    let node = Probe::on(&db).url(db.url_through(&proxy)).pool_size(1).recovery().start().await;
-    node.send(&Call::to(STEPS).key("prepares the statements")).await.unwrap();
-    proxy.delay(Direction::ToClient, Duration::from_millis(5));
-    // Recovery's polls go the same way, so the count is that of a call which met none.
-    let mut counts = Vec::new();
-    for key in 0..60 {
-        let before = proxy.round_trips();
-        node.send(&Call::to(STEPS).key(key.to_string())).await.unwrap();
-        counts.push(proxy.round_trips() - before);
-    }
-    assert_eq!(counts.iter().min(), Some(&(2 * PING + 2)));
+    let node = Probe::on(&db).url(db.url_through(&proxy)).pool_size(8).no_ping().recovery().start().await;
+    let send = || node.send(&Call::to(STEPS).key(fastrand::u64(..).to_string()));
+    assert!(join_all((0..64).map(|_| send())).await.iter().all(Result::is_ok), "they prepare the statements");
+
+    // Recovery's polls would be counted too, so it is the call's time that tells.
+    let round_trip = Duration::from_millis(400);
+    proxy.delay(Direction::ToClient, round_trip);
+    eventually("a call takes two round trips", async || {
+        let started = std::time::Instant::now();
+        send().await.unwrap();
+        started.elapsed().as_millis() / round_trip.as_millis() == 2
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -17,8 +17,6 @@ pub enum Command {
     Query(Query),
     /// A write that fails unless it finds its row.
     MustMatch(Query),
-    /// Follows a claim that was not allowed to wait, on an engine with no named lock for keys.
-    RestoreLockTimeout,
     Commit,
     Rollback,
 }

@@ -41,8 +41,8 @@ pub trait PoolAdapter<C>: Send + Sync + 'static {
     /// A connection from the pool's manager, outside its size. deadpool's hooks do not see it.
     fn connect(&self) -> BoxFuture<'_, Result<C, BoxError>>;
 
-    /// Is `false` if the pool has no way to go outside its size, so that `connect` takes one of its own, ahead of
-    /// those who wait in `borrow`. That one must not be kept.
+    /// Is `false` if the pool has no way to go outside its size, so that `connect` lends one that the adapter has set
+    /// aside. That one must not be kept.
     fn connects_outside(&self) -> bool {
         true
     }

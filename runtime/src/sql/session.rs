@@ -197,7 +197,10 @@ impl<C: Connection> Session<C> {
             let database = self.database.clone();
             let may_cancel = state != State::Committing && !database.capabilities.cancel_is_unsafe;
             let cancel = may_cancel.then_some(Cancel { pool: &*database.health.pool, token: &token });
-            if timeout(CLEAN_UP_LIMIT, self.connection().interrupt(cancel)).await != Ok(true) {
+            // A statement may hold locks that others wait for. A COMMIT is about to free them, and only needs time.
+            let patience =
+                if state == State::Committing { CLEAN_UP_LIMIT / 2 } else { Duration::from_millis(25) };
+            if timeout(CLEAN_UP_LIMIT, self.connection().interrupt(patience, cancel)).await != Ok(true) {
                 if state == State::Committing {
                     database.health.until_no_commit_waits().await;
                 }

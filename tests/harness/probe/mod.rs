@@ -84,6 +84,11 @@ impl Probe {
         self.set(|settings| settings.bb8_timeout_millis = Some(millis(timeout)))
     }
 
+    /// Has sqlx's pool run `sql` on each new connection.
+    pub fn on_connect(self, sql: &str) -> Self {
+        self.set(|settings| settings.on_connect = Some(sql.to_owned()))
+    }
+
     /// Has the pool lend a connection without trying it first.
     pub fn no_ping(self) -> Self {
         self.set(|settings| settings.no_ping = true)

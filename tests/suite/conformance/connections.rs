@@ -7,18 +7,19 @@ use crate::support::{capture::Log, prelude::*};
 transactional!(a_connection_that_has_turned_read_only_is_closed);
 on_database_servers!(a_read_only_connection_is_closed_though_the_handler_hides_the_error);
 run_on!(
-    [postgres postgres_bb8]
+    [all_postgres postgres_bb8]
     a_connection_that_cannot_run_our_statements_is_closed,
     a_connection_whose_prepared_statements_are_stale_is_closed,
     a_handlers_ordinary_errors_cost_no_connection,
     the_pool_refills_though_callers_wait_less_than_a_connect_takes,
     the_pool_refills_though_a_connect_takes_longer_than_a_ping_may,
-    connects_that_were_black_holed_do_not_keep_their_places,
     a_long_outage_is_not_followed_by_a_long_wait,
     a_busy_pool_is_not_taken_for_a_silent_one,
 );
+// Synchronous diesel is left out: only libpq's own timeouts can free a thread that waits on a silent connection.
+run_on!([postgres postgres_bb8 sqlx] connects_that_were_black_holed_do_not_keep_their_places);
 run_on!(
-    [postgres_one_thread postgres_bb8_one_thread mariadb_one_thread mysql_one_thread]
+    [sqlx_one_thread postgres_one_thread postgres_bb8_one_thread mariadb_one_thread mysql_one_thread]
     silent_connections_are_closed_and_logged,
     silent_connections_are_closed_by_a_pool_that_does_not_ping,
     the_sweep_outlives_a_silent_connection,
@@ -40,6 +41,11 @@ async fn on_each_connection(fx: &Fixture, node: &Node, count: usize, statement: 
     for holder in holders {
         holder.await.executed();
     }
+}
+
+/// How many connections the runtime opens at once beside those that it lends.
+fn spare(fx: &Fixture) -> u64 {
+    fx.is_through(PoolKind::R2d2).into()
 }
 
 fn read_only(fx: &Fixture) -> &'static str {
@@ -105,7 +111,7 @@ async fn a_handlers_ordinary_errors_cost_no_connection(fx: Fixture) {
         node.send(&fx.call().doing([failure])).await.unwrap_err();
     }
     node.send(&fx.call()).await.executed();
-    assert_eq!(proxy.connects(), 1);
+    assert_eq!(proxy.connects(), 1 + spare(&fx));
 }
 
 async fn silent_connections_are_closed_and_logged(fx: Fixture) {
@@ -113,6 +119,7 @@ async fn silent_connections_are_closed_and_logged(fx: Fixture) {
     let (probe, proxy) = proxied(&fx).await;
     let node = probe.pool_size(12).start().await;
     fill_pool(&fx, &node, 12).await;
+    pool_is_idle(&node).await;
 
     proxy.black_hole();
     recovers(&node, &fx.call().deadline(BRIEF / 2)).await;
@@ -125,6 +132,7 @@ async fn silent_connections_are_closed_by_a_pool_that_does_not_ping(fx: Fixture)
     let (probe, proxy) = proxied(&fx).await;
     let node = probe.pool_size(12).no_ping().start().await;
     fill_pool(&fx, &node, 12).await;
+    pool_is_idle(&node).await;
 
     proxy.black_hole();
     recovers(&node, &fx.call()).await;
@@ -174,8 +182,10 @@ async fn connects_that_were_black_holed_do_not_keep_their_places(fx: Fixture) {
 }
 
 /// bb8 tries to connect after 0.4 s, and doubles that pause: its try after 12.4 s is followed by one at 25.2 s.
+/// So does r2d2, up to half of its timeout, and only a shorter timeout can hurry it.
 async fn a_long_outage_is_not_followed_by_a_long_wait(fx: Fixture) {
     let (probe, proxy) = proxied(&fx).await;
+    let probe = if fx.is_through(PoolKind::R2d2) { probe.checkout_timeout(BRIEF * 5) } else { probe };
     let node = probe.pool_size(1).start().await;
     proxy.go_down();
     node.send(&fx.call().deadline(BRIEF)).await.unwrap_err();
@@ -195,16 +205,20 @@ async fn a_busy_pool_is_not_taken_for_a_silent_one(fx: Fixture) {
     fx.points.open("hog");
     waiting.await.executed();
     hog.await.executed();
-    assert_eq!(proxy.connects(), 1);
+    assert_eq!(proxy.connects(), 1 + spare(&fx));
 }
 
-/// Such a read is outside any transaction, where no timeout of ours is set.
+/// On diesel-async such a read is outside any transaction, where no timeout of ours is set.
 async fn a_replay_that_gives_up_on_a_lock_leaves_no_backend(fx: Fixture) {
     let node = fx.start().await;
     node.send(&fx.call()).await.executed();
     let mut maintenance = fx.db().connect().await;
     maintenance.execute("BEGIN; LOCK onceward_records").await.unwrap();
-    node.send(&fx.call()).await.refused(Reason::StoreUnavailable);
+    if fx.is_through(PoolKind::Deadpool) {
+        node.send(&fx.call()).await.refused(Reason::StoreUnavailable);
+    } else {
+        node.send(&fx.call().deadline(BRIEF)).await.missed_its_deadline();
+    }
     let waiting = "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
     eventually("the read is cancelled", async || fx.db().count(waiting).await == 0).await;
 }

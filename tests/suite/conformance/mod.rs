@@ -12,6 +12,7 @@ mod database_errors;
 mod deadlines;
 mod deploys;
 mod direct;
+mod drivers;
 mod duplicates;
 mod errors;
 mod expiry;

@@ -96,7 +96,7 @@ async fn a_run_can_be_dropped_at_any_await(fx: Fixture) {
         }
     }
     assert_eq!(log.lines_with("ERROR"), [""; 0]);
-    eventually("every connection is back", async || node.pool().in_use() == 0).await;
+    pool_is_idle(&node).await;
 }
 
 async fn a_run_that_times_out_behind_its_duplicate_is_in_flight(fx: Fixture) {

@@ -21,6 +21,7 @@ macro_rules! setup {
     (blocking_postgres_reserve, $test:ident) => { setup!(blocking_postgres_reserve, $test, Reserve, Sql(Postgres, R2d2), Many, "needs PostgreSQL"); };
     (blocking_pgbouncer, $test:ident) => { setup!(blocking_pgbouncer, $test, Transactional, Sql(PgBouncer, R2d2), Many, "needs PostgreSQL and PgBouncer"); };
     (sqlx, $test:ident) => { setup!(sqlx, $test, Transactional, Sql(Postgres, Sqlx), Many, "needs PostgreSQL"); };
+    (sqlx_one_thread, $test:ident) => { setup!(sqlx_one_thread, $test, Transactional, Sql(Postgres, Sqlx), One, "needs PostgreSQL"); };
     (sqlx_reserve, $test:ident) => { setup!(sqlx_reserve, $test, Reserve, Sql(Postgres, Sqlx), One, "needs PostgreSQL"); };
     (sqlx_pgbouncer, $test:ident) => { setup!(sqlx_pgbouncer, $test, Transactional, Sql(PgBouncer, Sqlx), Many, "needs PostgreSQL and PgBouncer"); };
     (sqlite, $test:ident) => { setup!(sqlite, $test, Transactional, Sql(Sqlite, Deadpool), Many); };
@@ -73,7 +74,7 @@ macro_rules! in_every_mode {
 /// Transactional mode on every engine, with both pools and both of tokio's schedulers.
 macro_rules! transactional {
     ($($tests:tt)+) => {
-        run_on!([all_sqlite sqlite_bb8_one_thread all_postgres postgres_bb8 pgbouncer mariadb mysql] $($tests)+);
+        run_on!([all_sqlite sqlite_bb8_one_thread all_postgres postgres_bb8 pgbouncer blocking_pgbouncer sqlx_pgbouncer mariadb mysql] $($tests)+);
     };
 }
 

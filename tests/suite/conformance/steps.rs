@@ -56,8 +56,9 @@ async fn a_handler_can_ask_whether_a_step_has_committed(fx: Fixture) {
 
 async fn a_step_that_fails_leaves_nothing(fx: Fixture) {
     let node = fx.probe().pool_size(1).start().await;
-    let mut failures =
-        vec![outage(), panic("oops"), sql("SELECT 1 FROM nowhere"), sql("ROLLBACK"), abandon([])];
+    let mut failures = vec![outage(), panic("oops"), sql("SELECT 1 FROM nowhere"), sql("ROLLBACK")];
+    // sqlx rolls an abandoned savepoint back, and the step goes on.
+    failures.extend((!fx.is_through(PoolKind::Sqlx)).then(|| abandon([])));
     failures.extend(fx.engine().is_postgres().then(|| swallow([sql("SELECT 1 FROM nowhere")])));
     for call in [call(), call().key("")] {
         for failure in &failures {

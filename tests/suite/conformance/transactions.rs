@@ -7,7 +7,7 @@ transactional!(
     an_error_or_a_panic_undoes_the_writes,
     a_timeout_undoes_the_writes,
     a_swallowed_failure_never_yields_ok_without_the_writes,
-    an_abandoned_savepoint_fails_the_call,
+    an_abandoned_savepoint_commits_none_of_its_writes,
     an_error_recorded_over_an_abandoned_savepoint_commits_no_write,
     a_raw_rollback_fails_the_call,
     a_raw_commit_never_lets_the_handler_run_again,
@@ -16,8 +16,8 @@ transactional!(
     the_writes_and_the_record_appear_together,
     a_caller_that_leaves_mid_statement_leaves_a_clean_connection,
 );
-run_on!([sqlite sqlite_bb8_one_thread] writes_after_a_swallowed_rollback_do_not_commit_alone);
-run_on!([sqlite] many_writers_in_two_processes_all_get_their_turn);
+run_on!([all_sqlite sqlite_bb8_one_thread] writes_after_a_swallowed_rollback_do_not_commit_alone);
+run_on!([all_sqlite] many_writers_in_two_processes_all_get_their_turn);
 run_on!([sqlite sqlite_bb8_one_thread] a_plain_handler_can_be_stopped_mid_statement);
 on_database_servers!(the_connection_goes_back_with_its_settings_as_they_were);
 
@@ -89,8 +89,16 @@ async fn writes_after_a_swallowed_rollback_do_not_commit_alone(fx: Fixture) {
     survive(&fx, fx.probe(), &script, refused(Reason::HandlerFailed)).await;
 }
 
-async fn an_abandoned_savepoint_fails_the_call(fx: Fixture) {
-    survive(&fx, fx.probe(), &[write("a"), abandon([write("b")])], refused(Reason::HandlerFailed)).await;
+/// sqlx rolls it back as it is dropped. diesel leaves it open, so the call fails.
+async fn an_abandoned_savepoint_commits_none_of_its_writes(fx: Fixture) {
+    survive(&fx, fx.probe(), &[write("a"), abandon([write("b")])], |answer| {
+        if !fx.is_through(PoolKind::Sqlx) {
+            return refused(Reason::HandlerFailed)(answer);
+        }
+        answer.executed();
+        &["a"]
+    })
+    .await;
 }
 
 async fn a_raw_rollback_fails_the_call(fx: Fixture) {

@@ -315,6 +315,11 @@ pub async fn fill_pool(fx: &Fixture, client: &Client, count: usize) {
     }
 }
 
+/// Waits until `node`'s pool has every connection back. sqlx's takes them back in the background.
+pub async fn pool_is_idle(node: &Node) {
+    eventually("every connection is back", async || node.pool().in_use() == 0).await;
+}
+
 /// How long a server may take to serve again once a fault has passed, on a busy machine.
 pub const RECOVERY: Duration = Duration::from_secs(10);
 

@@ -20,6 +20,8 @@ pub struct Dialect {
     pub(super) key_lock: Option<NamedLockSql>,
     /// The time of this statement in Unix milliseconds.
     pub(super) now: &'static str,
+    /// Ends a claim that BEGIN has kept from waiting, to give the handler the connection's own `{limit}` again.
+    pub(super) restore_lock_timeout: &'static str,
     /// What goes around an INSERT's table and values for it to skip a key that is taken.
     pub(super) insert_or_skip: (&'static str, &'static str),
     /// `$id`, once every step that holds [`step_lock`](Self::step_lock) on that record has ended.
@@ -86,6 +88,8 @@ pub struct Capabilities {
     pub(super) caches_statements: bool,
     /// Whether cancelling a statement could harm others, so that an abandoned one is left to run.
     pub(super) cancel_is_unsafe: bool,
+    /// Whether the driver can stop only a statement that is within one of our transactions.
+    pub(super) cancels_only_in_transaction: bool,
     /// Whether MySQL's `GET_LOCK` is unavailable.
     pub(super) lacks_named_locks: bool,
     /// Whether the server can look for a vanished client in the middle of a statement.

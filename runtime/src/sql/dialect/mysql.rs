@@ -31,6 +31,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     }),
     now: "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000)",
     // ON DUPLICATE KEY UPDATE counts one row for a new key and an old one alike.
+    restore_lock_timeout: "",
     insert_or_skip: ("INSERT IGNORE INTO", ""),
     id_after_steps: "$id",
     step_lock: "LOCK IN SHARE MODE",
@@ -76,7 +77,7 @@ pub(crate) fn script<'a>(
         Command::Script(script) => script.as_ref().into(),
         Command::Commit => format!("COMMIT; {RESTORE}").into(),
         Command::Rollback => format!("ROLLBACK; {RESTORE}").into(),
-        Command::RestoreLockTimeout | Command::Query(_) | Command::MustMatch(_) => return None,
+        Command::Query(_) | Command::MustMatch(_) => return None,
     })
 }
 

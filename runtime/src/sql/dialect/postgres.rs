@@ -16,6 +16,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     is_remote: true,
     key_lock: None,
     now: "(date_part('epoch', statement_timestamp()) * 1000)::bigint",
+    restore_lock_timeout: "RETURNING set_config('lock_timeout', '{limit}', true)",
     insert_or_skip: ("INSERT INTO", "ON CONFLICT DO NOTHING"),
     // FOR KEY SHARE lets the lease be renewed during a step. Only FOR UPDATE waits for it.
     id_after_steps: "(SELECT id FROM {records} WHERE id = $id FOR UPDATE)",
@@ -135,10 +136,6 @@ pub(crate) fn script<'a>(command: &'a Command, capabilities: &Capabilities) -> O
     Some(match command {
         Command::Begin(begin) => begin_script(begin, capabilities).into(),
         Command::Script(script) => script.as_ref().into(),
-        Command::RestoreLockTimeout => {
-            format!("SET LOCAL lock_timeout={}", capabilities.lock_limit.unwrap_or_default().as_millis())
-                .into()
-        }
         Command::Commit => "COMMIT".into(),
         Command::Rollback => "ROLLBACK".into(),
         Command::Query(_) | Command::MustMatch(_) => return None,

@@ -14,6 +14,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     key_lock: None,
     // `unixepoch('subsec')` would be NULL before 3.42, and a system's SQLite may be older.
     now: "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)",
+    restore_lock_timeout: "",
     insert_or_skip: ("INSERT INTO", "ON CONFLICT DO NOTHING"),
     id_after_steps: "$id",
     step_lock: "",

@@ -11,6 +11,8 @@ mod diesel_async;
 #[cfg(feature = "sqlx-postgres")]
 mod sqlx;
 
+use std::time::Duration;
+
 use super::{BatchOutput, CancelToken, Capabilities, Command, Dialect, PoolAdapter};
 use crate::base::DbResult;
 
@@ -57,7 +59,14 @@ pub trait Driver: Sized + Send + 'static {
 
     /// Deals with a statement that nobody waits for any more, and tells whether the connection can
     /// still be rolled back and used. Without `cancel`, the statement is left to run.
-    fn interrupt(&mut self, cancel: Option<Cancel<'_, Self>>) -> impl Future<Output = bool> + Send;
+    ///
+    /// Most often none is running, or it is about to end. A driver that would lose the connection by cancelling first
+    /// waits for `patience`.
+    fn interrupt(
+        &mut self,
+        patience: Duration,
+        cancel: Option<Cancel<'_, Self>>,
+    ) -> impl Future<Output = bool> + Send;
 
     /// How deep in transactions the library takes the connection to be.
     fn depth(&mut self) -> Depth;

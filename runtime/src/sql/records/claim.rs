@@ -51,13 +51,22 @@ impl<C: Connection> SqlStore<C> {
     }
 
     /// The write that makes the record `claim`'s, in `state`. It counts one row if the claim wins.
-    pub(super) fn write_claim(&self, claim: &Claim, replacing: Option<Owner>, state: &str) -> Query {
-        let state = ("state", Value::text(state));
+    pub(super) fn write_claim(
+        &self,
+        claim: &Claim,
+        replacing: Option<Owner>,
+        state: &str,
+        may_wait: bool,
+    ) -> Query {
+        let (state, statements) = (("state", Value::text(state)), &self.statements);
+        let [insert, take_over] = if may_wait {
+            [&statements.insert, &statements.take_over]
+        } else {
+            statements.without_waiting.each_ref()
+        };
         match replacing {
-            None => self.statements.insert.of(claim, &[state]),
-            Some(owner) => {
-                self.statements.take_over.of(claim, &[state, ("replacing", Value::blob(owner.as_bytes()))])
-            }
+            None => insert.of(claim, &[state]),
+            Some(owner) => take_over.of(claim, &[state, ("replacing", Value::blob(owner.as_bytes()))]),
         }
     }
 

@@ -67,9 +67,12 @@ impl<C: Connection> SqlStore<C> {
             #[cfg(feature = "outbox")]
             outbox: Arc::new(super::outbox::SqlOutbox::new(&database, &schema.prefix, &options)),
             lock_waits: LockWaits::new(pool.max_size()),
-            // Outside a transaction no tenant can be set, and a pooler could prepare a query on one server
-            // connection and run it on another.
-            recent_keys: (capabilities.caches_statements && !sets_tenant).then(RecentKeys::new),
+            // Outside a transaction no tenant can be set, a pooler could prepare a query on one server connection
+            // and run it on another, and some drivers could not stop a query that waits for a lock.
+            recent_keys: (capabilities.caches_statements
+                && !sets_tenant
+                && !capabilities.cancels_only_in_transaction)
+                .then(RecentKeys::new),
             options,
             database: database.clone(),
         })

@@ -58,7 +58,7 @@ impl<C: Connection> AnySqlStore for SqlStore<C> {
                 return Ok(Claimed::Lost(Found::Live(record)));
             }
             report(Phase::Writing);
-            session.begin(begin.clone()).queue(self.write_claim(claim, replacing, "reserved"));
+            session.begin(begin.clone()).queue(self.write_claim(claim, replacing, "reserved", true));
             if let Some(write) = if_won {
                 session.queue(write.clone());
             }

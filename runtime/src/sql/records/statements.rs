@@ -29,6 +29,8 @@ pub(in crate::sql) struct Statements {
     pub(in crate::sql) insert: Arc<Statement>,
     /// Of the calls that saw the same vacant record, the first changes its owner and the others miss.
     pub(super) take_over: Arc<Statement>,
+    /// The same two, for a transaction that began with the shortest wait for locks.
+    pub(super) without_waiting: [Arc<Statement>; 2],
     /// Releases a vacant record, once any step of its owner's that is committing has done so. After
     /// that, none can commit.
     pub(super) evict: Arc<Statement>,
@@ -103,16 +105,21 @@ impl Statements {
                 "CASE WHEN EXISTS (SELECT 1 FROM {steps} WHERE record_id = $id) THEN {then} ELSE {otherwise} END"
             )
         };
-        Self {
-            insert: write(&format!(
-                "{insert} {records} (id, tenant, method, idempotency_key, state, fingerprint, owner, \
+        let insert = format!(
+            "{insert} {records} (id, tenant, method, idempotency_key, state, fingerprint, owner, \
                  created_at, lease_until, expires_at, sweep_at) \
                  SELECT $id, $tenant, $method, $key, $state, $fingerprint, $owner, \
                  t, t + $lease, t + $lease + $retention, t + $ttl FROM (SELECT {now} AS t) AS clock WHERE {has_key} {or_skip}"
-            )),
-            take_over: write(&format!(
-                "UPDATE {records} SET state = $state, owner = $owner, {lease}, sweep_at = {now} + $ttl WHERE {vacant}"
-            )),
+        );
+        let take_over = format!(
+            "UPDATE {records} SET state = $state, owner = $owner, {lease}, sweep_at = {now} + $ttl WHERE {vacant}"
+        );
+        let lock_limit = capabilities.lock_limit.unwrap_or_default().as_millis().to_string();
+        let restore = dialect.restore_lock_timeout.replace("{limit}", &lock_limit);
+        Self {
+            insert: write(&insert),
+            take_over: write(&take_over),
+            without_waiting: [insert, take_over].map(|claim| write(&format!("{claim} {restore}"))),
             evict: write(&format!("UPDATE {records} SET {released} WHERE {vacant}")),
             delete_expired: write(&format!("DELETE FROM {records} WHERE id = $id AND expires_at <= {now}")),
             read: read(

@@ -105,12 +105,10 @@ impl<C: Connection> ClaimTries<'_, C> {
         let mut begin = self.begin.clone();
         begin.claim = Some(KeyClaim { id: *self.claim.key().id(), may_wait });
         session.begin(begin);
-        let write = self.store.write_claim(self.claim, replacing, "spent");
-        match (&C::DIALECT.key_lock, may_wait) {
-            (Some(lock), true) => session.queue(Command::script(lock.wait)).queue(write),
-            (None, false) => session.queue(write).queue(Command::RestoreLockTimeout),
-            _ => session.queue(write),
-        };
+        if let Some(lock) = C::DIALECT.key_lock.as_ref().filter(|_| may_wait) {
+            session.queue(Command::script(lock.wait));
+        }
+        session.queue(self.store.write_claim(self.claim, replacing, "spent", may_wait));
         if self.options.undoable {
             session.queue(SAVEPOINT);
         }

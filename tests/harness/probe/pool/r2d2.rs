@@ -13,8 +13,7 @@ use crate::{Sql, probe::Builder};
 
 impl Poolable for Blocking<PgConnection> {
     fn attach(builder: Builder, settings: &Settings) -> (RuntimeBuilder<Self>, Arc<dyn AnyPool>) {
-        // The runtime leaves one free, so with one more, as many handlers can run as on the other pools.
-        let pool = pool(settings, settings.pool_size + 1, SetUp(settings.behind_pooler));
+        let pool = pool(settings, SetUp(settings.behind_pooler));
         (builder.database(pool.clone()), Arc::new(pool))
     }
 
@@ -25,17 +24,18 @@ impl Poolable for Blocking<PgConnection> {
 
 impl Poolable for Blocking<SqliteConnection> {
     fn attach(builder: Builder, settings: &Settings) -> (RuntimeBuilder<Self>, Arc<dyn AnyPool>) {
-        let pool = pool(settings, settings.pool_size, SetUp(settings.outbox));
+        let pool = pool(settings, SetUp(settings.outbox));
         (builder.database(pool.clone()), Arc::new(pool))
     }
 }
 
-fn pool<C: BlockingConnection>(settings: &Settings, size: u32, set_up: SetUp) -> Pool<ConnectionManager<C>>
+fn pool<C: BlockingConnection>(settings: &Settings, set_up: SetUp) -> Pool<ConnectionManager<C>>
 where
     SetUp: CustomizeConnection<C, Error>,
 {
     Pool::builder()
-        .max_size(size)
+        // The runtime keeps one as its spare, so with one more, tests have as many as on the other pools.
+        .max_size(settings.pool_size + 1)
         .min_idle(Some(0))
         .test_on_check_out(!settings.no_ping)
         .connection_timeout(checkout_timeout(settings))
@@ -79,7 +79,7 @@ where
 
     fn in_use(&self) -> usize {
         let state = self.state();
-        (state.connections - state.idle_connections) as usize
+        (state.connections - state.idle_connections).saturating_sub(1) as usize
     }
 
     fn close(&self) {

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 use onceward::RuntimeBuilder;
 use onceward_test_protos::probe::Settings;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use sqlx::{ConnectOptions, PgConnection, PgPool};
+use sqlx::{AssertSqlSafe, ConnectOptions, Executor, PgConnection, PgPool};
 
 use super::{AnyPool, Poolable, Pooled, checkout_timeout, configure_postgres};
 use crate::probe::Builder;
@@ -17,7 +17,13 @@ impl Poolable for PgConnection {
         if settings.behind_pooler {
             options = options.statement_cache_capacity(0).extra_float_digits(None);
         }
-        let pool = PgPoolOptions::new()
+        let mut pool = PgPoolOptions::new();
+        if let Some(sql) = settings.on_connect.clone() {
+            pool = pool.after_connect(move |connection, _| {
+                Box::pin(connection.execute(AssertSqlSafe(sql.clone())).map_ok(drop))
+            });
+        }
+        let pool = pool
             .max_connections(settings.pool_size)
             .test_before_acquire(!settings.no_ping)
             .acquire_timeout(checkout_timeout(settings))

@@ -74,8 +74,14 @@ async fn an_idle_relay_makes_one_query_a_second(fx: Fixture) {
     eventually("it is idle", async || fx.db().count("onceward_outbox").await == 100).await;
 
     let (before, started) = (proxy.round_trips(), Instant::now());
-    eventually("it has polled", async || proxy.round_trips() >= before + 6).await;
-    let (queries, seconds) = (proxy.round_trips() - before, started.elapsed().as_secs());
+    // Without pipelining, BEGIN and COMMIT are round trips too, and sqlx pings the connection afterwards.
+    let each = match fx.backend {
+        Backend::Sql(_, PoolKind::R2d2) => 3,
+        Backend::Sql(_, PoolKind::Sqlx) => 4,
+        _ => 1,
+    };
+    eventually("it has polled", async || proxy.round_trips() >= before + 6 * each).await;
+    let (queries, seconds) = ((proxy.round_trips() - before) / each, started.elapsed().as_secs());
     assert!(queries <= seconds + 3, "{queries} queries in {seconds} s");
 }
 

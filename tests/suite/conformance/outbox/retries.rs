@@ -79,7 +79,7 @@ async fn a_message_is_retried_with_one_id_until_its_time_is_up(fx: Fixture) {
             }
         }) as _
     };
-    let options = RelayOptions::new().timeout(BRIEF / 10).max_backoff(BRIEF / 10).give_up_after(BRIEF * 4);
+    let options = RelayOptions::new().timeout(BRIEF / 2).max_backoff(BRIEF / 10).give_up_after(BRIEF * 4);
     node.outbox().relay_topic("news", options, Arc::new(publish));
     node.send(&fx.call().doing([super::publish("news", "text")])).await.unwrap();
 

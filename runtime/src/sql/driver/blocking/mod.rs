@@ -12,6 +12,7 @@ mod sqlite;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 use diesel::connection::{AnsiTransactionManager, TransactionManager, TransactionManagerStatus};
 use diesel::r2d2::{ConnectionManager, PooledConnection, R2D2Connection};
@@ -71,6 +72,7 @@ pub trait Engine: R2D2Connection<TransactionManager = AnsiTransactionManager> + 
     /// `finished` is ready once no thread has the connection.
     fn interrupt<D: Driver>(
         finished: impl Future<Output = ()> + Send,
+        patience: Duration,
         cancel: Option<Cancel<'_, D>>,
     ) -> impl Future<Output = bool> + Send;
 }
@@ -85,6 +87,7 @@ struct Held<C: BlockingConnection> {
 enum Source<C: BlockingConnection> {
     Owned(C),
     Pooled(PooledConnection<ConnectionManager<C>>),
+    Spare(pool::Spare<C>),
 }
 
 impl<C: BlockingConnection> Blocking<C> {
@@ -104,7 +107,7 @@ impl<C: BlockingConnection> Blocking<C> {
     /// Runs `work` on a blocking thread, and gives what it returns. A panic in it is passed on.
     ///
     /// The connection is in the call's transaction, so a `transaction(..)` within `work` is a savepoint. If the call is
-    /// stopped, as at its timeout, `work` runs on with its statements failing, and none of its writes commits.
+    /// stopped, as at its timeout, `work` runs on, its statements may fail, and none of its writes commits.
     pub async fn run<T, F>(&mut self, work: F) -> T
     where
         T: Send + 'static,
@@ -161,8 +164,8 @@ impl<C: BlockingConnection> Driver for Blocking<C> {
         }
     }
 
-    async fn interrupt(&mut self, cancel: Option<Cancel<'_, Self>>) -> bool {
-        C::interrupt(async { drop(self.shared().lock().await) }, cancel).await
+    async fn interrupt(&mut self, patience: Duration, cancel: Option<Cancel<'_, Self>>) -> bool {
+        C::interrupt(async { drop(self.shared().lock().await) }, patience, cancel).await
     }
 
     /// It is unfit while a closure runs that nobody waits for, since that could yet write anything.
@@ -187,6 +190,7 @@ impl<C: BlockingConnection> Held<C> {
         match &mut self.source {
             Source::Owned(connection) => connection,
             Source::Pooled(connection) => connection,
+            Source::Spare(spare) => spare.as_mut().expect("the spare is lent only once it is there"),
         }
     }
 }
@@ -196,6 +200,9 @@ impl<C: BlockingConnection> Drop for Held<C> {
     fn drop(&mut self) {
         if self.is_unfit.load(SeqCst) {
             *status_of(self.connection()) = status(Depth::Unfit);
+        }
+        if let Source::Spare(spare) = &mut self.source {
+            spare.take_if(|connection| connection.is_broken());
         }
     }
 }

@@ -1,13 +1,15 @@
 //! The adapter for r2d2, whose checkout waits, pings and blocks its thread all the while.
 //!
-//! Calls therefore queue here, so that only as many threads wait as the pool has connections. r2d2 cannot open a
-//! connection outside its size, so on a server our calls leave one free: for renewing leases, and for stopping statements.
+//! Calls therefore queue here, so that only as many threads wait as the pool has connections.
+//!
+//! Renewing a lease and stopping a statement need a connection when the pool has none free. r2d2 cannot open one outside
+//! its size, so we keep one of its own as a spare, unless it has only one.
 
 use std::sync::Arc;
 
-use diesel::r2d2::{self, ConnectionManager};
+use diesel::r2d2::{self, ConnectionManager, PooledConnection};
 use futures_util::future::BoxFuture;
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore};
 
 use super::{Blocking, BlockingConnection, Source};
 use crate::base::{BoxError, DbErrorKind, Error};
@@ -16,12 +18,16 @@ use crate::sql::pool::SelfReturning;
 use crate::sql::{Borrowed, Depth, Driver, IntoAdapter, Pool, PoolAdapter};
 
 type R2d2<C> = r2d2::Pool<ConnectionManager<C>>;
+type CheckedOut<C> = PooledConnection<ConnectionManager<C>>;
+
+/// The right to use the spare, which is `None` until it has been taken from the pool.
+pub(super) type Spare<C> = OwnedMutexGuard<Option<CheckedOut<C>>>;
 
 struct Adapter<C: BlockingConnection> {
     pool: R2d2<C>,
-    size: usize,
-    ordinary: Arc<Semaphore>,
-    urgent: Arc<Semaphore>,
+    /// A place for each connection but the spare.
+    places: Arc<Semaphore>,
+    spare: Option<Arc<Mutex<Option<CheckedOut<C>>>>>,
 }
 
 impl<C: BlockingConnection> Pool for R2d2<C> {
@@ -30,14 +36,14 @@ impl<C: BlockingConnection> Pool for R2d2<C> {
 
 impl<C: BlockingConnection> IntoAdapter<Blocking<C>> for R2d2<C> {
     fn into_adapter(self) -> Arc<dyn PoolAdapter<Blocking<C>>> {
-        let size = (self.max_size() as usize).saturating_sub(C::DIALECT.is_remote.into()).max(1);
-        Arc::new(Adapter {
-            pool: self,
-            size,
-            ordinary: Semaphore::new(size).into(),
-            urgent: Semaphore::new(1).into(),
-        })
+        let (places, spare) =
+            (Semaphore::new(size_less_spare(&self)).into(), (self.max_size() > 1).then(Arc::default));
+        Arc::new(Adapter { pool: self, places, spare })
     }
+}
+
+fn size_less_spare<C: BlockingConnection>(pool: &R2d2<C>) -> usize {
+    (pool.max_size() as usize - 1).max(1)
 }
 
 impl From<r2d2::PoolError> for Error {
@@ -47,8 +53,8 @@ impl From<r2d2::PoolError> for Error {
 }
 
 impl<C: BlockingConnection> Adapter<C> {
-    async fn get(&self, queue: &Arc<Semaphore>) -> Result<Blocking<C>, BoxError> {
-        let (place, pool) = (queue.clone().acquire_owned().await?, self.pool.clone());
+    async fn get(&self) -> Result<Blocking<C>, BoxError> {
+        let (place, pool) = (self.places.clone().acquire_owned().await?, self.pool.clone());
         // With no ping, taking a connection that is idle is no work for the database.
         let idle = if pool.test_on_check_out() { None } else { pool.try_get() };
         let hold = |connection| Blocking::holding(Source::Pooled(connection), Some(place));
@@ -57,26 +63,40 @@ impl<C: BlockingConnection> Adapter<C> {
             None => Ok(on_blocking_thread(move || pool.get().map(hold)).await?),
         }
     }
+
+    fn unused_spare(&self) -> Option<Spare<C>> {
+        self.spare.as_ref()?.clone().try_lock_owned().ok()
+    }
 }
 
 impl<C: BlockingConnection> PoolAdapter<Blocking<C>> for Adapter<C> {
     fn borrow(self: Arc<Self>) -> BoxFuture<'static, Result<Borrowed<Blocking<C>>, BoxError>> {
-        Box::pin(async move { Ok(Box::new(SelfReturning(self.get(&self.ordinary).await?)) as Borrowed<_>) })
+        Box::pin(async move {
+            // By the time that the spare is needed, it would be too late to ask for it.
+            if let Some(mut spare) = self.unused_spare().filter(|spare| spare.is_none()) {
+                let pool = self.pool.clone();
+                tokio::task::spawn_blocking(move || *spare = pool.get().ok());
+            }
+            Ok(Box::new(SelfReturning(self.get().await?)) as Borrowed<_>)
+        })
     }
 
     fn max_size(&self) -> usize {
-        self.size
+        size_less_spare(&self.pool)
     }
 
     fn has_idle(&self) -> bool {
-        self.ordinary.available_permits() > 0 && self.pool.state().idle_connections > 0
+        self.pool.state().idle_connections > 0
     }
 
     fn close_idle(&self) {
-        let (pool, idle) = (self.pool.clone(), self.pool.state().idle_connections);
+        let (pool, idle, spare) =
+            (self.pool.clone(), self.pool.state().idle_connections, self.unused_spare());
+        let spare = spare.and_then(|mut spare| spare.take());
         tokio::task::spawn_blocking(move || {
             // All are taken first, or the pool would give us the ones that it has opened in their place.
-            let stale: Vec<_> = (0..idle).map_while(|_| pool.try_get()).map(Blocking::from).collect();
+            let stale: Vec<_> =
+                (0..idle).map_while(|_| pool.try_get()).chain(spare).map(Blocking::from).collect();
             for mut connection in stale {
                 connection.set_depth(Depth::Unfit);
             }
@@ -84,7 +104,19 @@ impl<C: BlockingConnection> PoolAdapter<Blocking<C>> for Adapter<C> {
     }
 
     fn connect(&self) -> BoxFuture<'_, Result<Blocking<C>, BoxError>> {
-        Box::pin(self.get(&self.urgent))
+        Box::pin(async {
+            let Some(spare) = self.spare.clone() else { return self.get().await };
+            let (mut spare, pool) = (spare.lock_owned().await, self.pool.clone());
+            on_blocking_thread(move || {
+                // It may have lain unused for days. If it does not answer, it goes back to be found broken.
+                spare.take_if(|connection| connection.ping().is_err());
+                if spare.is_none() {
+                    *spare = Some(pool.get()?);
+                }
+                Ok(Blocking::holding(Source::Spare(spare), None))
+            })
+            .await
+        })
     }
 
     fn connects_outside(&self) -> bool {

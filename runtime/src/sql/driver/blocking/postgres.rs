@@ -26,7 +26,11 @@ impl Engine for PgConnection {
     const DIALECT: &'static Dialect = &postgres::DIALECT;
 
     async fn probe(connection: &mut impl Driver) -> DbResult<Capabilities> {
-        Ok(Capabilities { cancel_is_unsafe: false, ..postgres::probe(connection).await? })
+        Ok(Capabilities {
+            cancel_is_unsafe: false,
+            cancels_only_in_transaction: true,
+            ..postgres::probe(connection).await?
+        })
     }
 
     fn run_batch(
@@ -56,10 +60,10 @@ impl Engine for PgConnection {
 
     async fn interrupt<D: Driver>(
         finished: impl Future<Output = ()> + Send,
+        patience: Duration,
         cancel: Option<Cancel<'_, D>>,
     ) -> bool {
-        // Most often no thread has the connection, or only for a moment, and it need not be lost.
-        if tokio::time::timeout(Duration::from_millis(25), finished).await.is_ok() {
+        if tokio::time::timeout(patience, finished).await.is_ok() {
             return true;
         }
         if let Some(cancel) = cancel

@@ -1,5 +1,7 @@
 //! SQLite, whose statements stop when they see that their session's token is cancelled.
 
+use std::time::Duration;
+
 use diesel::SqliteConnection;
 
 use super::{BlockingConnection, Engine};
@@ -28,6 +30,7 @@ impl Engine for SqliteConnection {
 
     async fn interrupt<D: Driver>(
         finished: impl Future<Output = ()> + Send,
+        _: Duration,
         _: Option<Cancel<'_, D>>,
     ) -> bool {
         finished.await;

@@ -56,7 +56,6 @@ fn execute(connection: &mut SqliteConnection, command: &Command, token: &CancelT
         }
         Command::Script(script) => connection.batch_execute(script)?,
         Command::Query(query) | Command::MustMatch(query) => return super::query::run(connection, query),
-        Command::RestoreLockTimeout => {}
         Command::Commit => {
             connection.remove_progress_handler();
             connection.batch_execute("COMMIT")?;

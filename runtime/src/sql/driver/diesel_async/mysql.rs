@@ -1,6 +1,7 @@
 //! MySQL and MariaDB, one command at a time.
 
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use diesel_async::SimpleAsyncConnection;
 
@@ -62,7 +63,7 @@ macro_rules! driver {
                 Ok(batch)
             }
 
-            async fn interrupt(&mut self, cancel: Option<Cancel<'_, Self>>) -> bool {
+            async fn interrupt(&mut self, _: Duration, cancel: Option<Cancel<'_, Self>>) -> bool {
                 if let Some(cancel) = cancel
                     && let Err(error) = kill_query(cancel).await
                 {

@@ -52,9 +52,8 @@ impl Driver for AsyncPgConnection {
         }
     }
 
-    async fn interrupt(&mut self, cancel: Option<Cancel<'_, Self>>) -> bool {
-        // Most often no statement was running, and the connection need not be lost.
-        if let Ok(answer) = timeout(Duration::from_millis(25), self.batch_execute("")).await {
+    async fn interrupt(&mut self, patience: Duration, cancel: Option<Cancel<'_, Self>>) -> bool {
+        if let Ok(answer) = timeout(patience, self.batch_execute("")).await {
             return answer.is_ok();
         }
         // This fails where TLS is required. The server then notices that the connection has closed.

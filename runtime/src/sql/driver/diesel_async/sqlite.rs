@@ -1,7 +1,7 @@
 //! SQLite, with all the commands of a batch in one visit to a blocking thread.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use diesel::SqliteConnection;
 use diesel_async::sync_connection_wrapper::SyncConnectionWrapper;
@@ -45,7 +45,7 @@ impl Driver for SyncConnectionWrapper<SqliteConnection> {
     }
 
     /// The progress handler has stopped the statement already.
-    async fn interrupt(&mut self, _: Option<Cancel<'_, Self>>) -> bool {
+    async fn interrupt(&mut self, _: Duration, _: Option<Cancel<'_, Self>>) -> bool {
         true
     }
 

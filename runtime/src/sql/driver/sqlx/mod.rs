@@ -29,7 +29,7 @@ impl Driver for PgConnection {
     const DIALECT: &'static Dialect = &postgres::DIALECT;
 
     async fn probe_server(&mut self) -> DbResult<Capabilities> {
-        postgres::probe(self).await
+        Ok(Capabilities { cancels_only_in_transaction: true, ..postgres::probe(self).await? })
     }
 
     async fn run_batch(
@@ -54,9 +54,8 @@ impl Driver for PgConnection {
     }
 
     /// sqlx cannot cancel a statement. The server stops it when it notices that the connection has closed.
-    async fn interrupt(&mut self, _: Option<Cancel<'_, Self>>) -> bool {
-        // Most often no statement was running, and the connection need not be lost.
-        matches!(tokio::time::timeout(Duration::from_millis(25), self.ping()).await, Ok(Ok(())))
+    async fn interrupt(&mut self, patience: Duration, _: Option<Cancel<'_, Self>>) -> bool {
+        matches!(tokio::time::timeout(patience, self.ping()).await, Ok(Ok(())))
     }
 
     fn depth(&mut self) -> Depth {

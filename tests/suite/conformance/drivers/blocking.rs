@@ -1,0 +1,161 @@
+//! Synchronous diesel, written as its users write it.
+
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread;
+
+use diesel::connection::{InstrumentationEvent, SimpleConnection};
+use diesel::r2d2::{self, ConnectionManager, CustomizeConnection, Pool};
+use diesel::{Connection, PgConnection, QueryResult};
+use onceward::{Blocking, BlockingConnection, Outgoing, Runtime};
+use tokio::sync::oneshot;
+
+use super::*;
+
+/// Makes a test of each function that is generic over the connection.
+macro_rules! on_both_engines {
+    ($($test:ident = $generic:ident),+ $(,)?) => {$(
+        run_on!([blocking_sqlite blocking_postgres blocking_pgbouncer] $test);
+
+        async fn $test(fx: Fixture) {
+            if fx.is_on(Engine::Sqlite) { $generic::<diesel::SqliteConnection>(fx).await } else { $generic::<PgConnection>(fx).await }
+        }
+    )+};
+}
+
+on_both_engines!(
+    existing_code_runs_unchanged_and_never_on_an_async_thread = existing_code,
+    at_a_timeout_the_statement_stops_and_the_thread_keeps_its_connection = timeout,
+    a_closure_sends_with_its_calls_tenant_and_transaction = sending,
+);
+
+/// Notes the thread of every statement.
+#[derive(Clone, Debug, Default)]
+struct Threads {
+    seen: Arc<Mutex<Vec<thread::ThreadId>>>,
+    is_behind_pooler: bool,
+}
+
+impl<C: Connection> CustomizeConnection<C, r2d2::Error> for Threads {
+    fn on_acquire(&self, connection: &mut C) -> Result<(), r2d2::Error> {
+        if self.is_behind_pooler {
+            connection.set_prepared_statement_cache_size(diesel::connection::CacheSize::Disabled);
+        }
+        let seen = self.seen.clone();
+        connection.set_instrumentation(move |_: InstrumentationEvent<'_>| {
+            seen.lock().unwrap().push(thread::current().id());
+        });
+        Ok(())
+    }
+}
+
+/// A runtime whose calls share one connection, the other being its spare.
+async fn start<C: BlockingConnection>(
+    fx: &Fixture,
+) -> (Runtime<Blocking<C>>, Pool<ConnectionManager<C>>, Threads) {
+    let threads = Threads { is_behind_pooler: fx.is_on(Engine::PgBouncer), ..Threads::default() };
+    let pool = Pool::builder()
+        .max_size(2)
+        .connection_customizer(Box::new(threads.clone()))
+        .build_unchecked(ConnectionManager::new(fx.db().url()));
+    let builder = Runtime::builder().database(pool.clone()).migrate().tenant(|_| None::<String>);
+    (builder.no_sweep().build().await.unwrap(), pool, threads)
+}
+
+fn insert(connection: &mut impl SimpleConnection, label: &str) -> QueryResult<()> {
+    connection.batch_execute(&format!("INSERT INTO effects VALUES ('{label}')"))
+}
+
+/// It knows nothing of onceward, and has transactions of its own.
+fn open_account<C: Connection>(connection: &mut C) -> QueryResult<u64> {
+    connection.transaction(|connection| {
+        insert(connection, "kept")?;
+        let undone = connection.transaction(|connection| {
+            insert(connection, "undone")?;
+            connection.batch_execute("INSERT INTO counters VALUES (1, 0)")
+        });
+        Ok(u64::from(undone.is_err()))
+    })
+}
+
+async fn existing_code<C: BlockingConnection>(fx: Fixture) {
+    let (runtime, _, threads) = start::<C>(&fx).await;
+    let once = || runtime.once("open", "key").tenant(TENANT);
+    let failed = once().run(async |tx| {
+        tx.run(open_account).await?;
+        tx.run(|connection| connection.transaction::<(), onceward::Error, _>(|_| panic!("on purpose"))).await
+    });
+    assert_eq!(failed.await.unwrap_err().reason(), Some(Reason::HandlerFailed));
+    for is_replay in [false, true] {
+        let done = once().run(async |tx| Ok(tx.run(open_account).await?)).await.unwrap();
+        assert_eq!((done.is_replay(), done.into_inner()), (is_replay, 1));
+    }
+    assert_eq!(fx.db().effects().await, ["kept"]);
+    // `once` runs in this very future, which is polled on this thread.
+    let seen = threads.seen.lock().unwrap();
+    assert!(seen.len() > 20 && !seen.contains(&thread::current().id()));
+}
+
+async fn timeout<C: BlockingConnection>(fx: Fixture) {
+    let (runtime, pool, _) = start::<C>(&fx).await;
+    let slow = if fx.is_on(Engine::Sqlite) {
+        "INSERT INTO effects WITH RECURSIVE c(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM c WHERE x < 500000000) \
+         SELECT count(*) FROM c"
+    } else {
+        // So that it is onceward that stops it.
+        "SET LOCAL statement_timeout = 0; SELECT pg_sleep(30)"
+    };
+    let ((stopped, was_stopped), (release, released), (wrote, has_written)) =
+        (oneshot::channel(), mpsc::channel::<()>(), oneshot::channel());
+    let stubborn = move |connection: &mut C| {
+        insert(connection, "before")?;
+        _ = stopped.send(connection.batch_execute(slow).is_err());
+        _ = released.recv();
+        _ = wrote.send(insert(connection, "after").is_ok());
+        QueryResult::Ok(())
+    };
+    let once = |key| runtime.once("slow", key).tenant(TENANT);
+    let answer = once("first").timeout(BRIEF).run(async |tx| Ok(tx.run(stubborn).await?));
+    assert_eq!(within(BRIEF, answer).await.unwrap_err().reason(), Some(Reason::Timeout));
+    assert!(soon("the statement is stopped", was_stopped).await.unwrap());
+
+    let next = once("next").timeout(BRIEF * 3).run(async |_| Ok(())).await;
+    assert_eq!(next.unwrap_err().reason(), Some(Reason::Timeout), "the one connection is still the thread's");
+    assert_eq!(pool.state().connections - pool.state().idle_connections, 2, "it and the spare");
+
+    drop(release);
+    assert!(!has_written.await.unwrap(), "the closure's later statements fail");
+    once("first")
+        .run(async |tx| Ok(tx.run(|connection| insert(connection, "retried")).await?))
+        .await
+        .unwrap();
+    assert_eq!(fx.db().effects().await, ["retried"]);
+}
+
+async fn sending<C: BlockingConnection>(fx: Fixture) {
+    let (runtime, pool, _) = start::<C>(&fx).await;
+    let outbox = runtime.outbox().await.unwrap();
+    let held = onceward::testing::TestOutbox::new(&outbox).await;
+    let (sender, news) = (outbox.clone(), |text: &'static str| Outgoing::message("news", text));
+    let send = move |connection: &mut C| {
+        sender.send_blocking(connection, news("kept").ordered_by("k"))?;
+        let cancelled = sender.send_blocking(connection, news("cancelled"))?;
+        _ = connection.transaction(|connection| {
+            sender.send_blocking(connection, news("undone").ordered_by("k"))?;
+            Err::<(), _>(onceward::Error::internal("on purpose"))
+        });
+        sender.cancel_blocking(connection, cancelled)
+    };
+    let done = runtime.once("send", "key").tenant("other").run(async |tx| tx.run(send).await).await;
+    assert!(done.unwrap().into_inner());
+
+    let own = tokio::task::spawn_blocking(move || {
+        let connection = &mut *pool.get()?;
+        let outside = outbox.send_blocking(connection, news("outside").tenant(TENANT)).unwrap_err();
+        assert!(outside.to_string().contains("in a transaction"), "{outside}");
+        connection.transaction(|connection| outbox.send_blocking(connection, news("own").tenant(TENANT)))
+    });
+    own.await.unwrap().unwrap();
+    let queued = held.sent().await.unwrap();
+    let queued: Vec<_> = queued.iter().map(|call| (call.payload(), call.tenant().unwrap())).collect();
+    assert_eq!(queued, [(&b"kept"[..], "other"), (b"own", TENANT)]);
+}
