@@ -8,7 +8,7 @@ use tonic::{Code, Status};
 use super::{Admin, AdminError, CallId, find};
 use crate::dedup::Outcome;
 use crate::recovery::{self, transitions};
-use crate::sql::recovery::{Locked, RecoveryState, Target, Who, limited};
+use crate::sql::recovery::{Locked, RecoveryRow, RecoveryState, Target, Who, limited};
 use crate::store::Owner;
 
 const NO_ROW: &str = "recovery does not have this call: it has succeeded, or its method has no `recovery`";
@@ -85,9 +85,17 @@ impl Admin {
     }
 }
 
-async fn resume(locked: &mut Locked<'_>, past_ttl: bool) -> Result<(), AdminError> {
+/// The call's row. If the call turns out to have succeeded, the row is deleted, and that is an error.
+async fn reconciled(locked: &mut Locked<'_>) -> Result<RecoveryRow, AdminError> {
     transitions::reconcile(locked);
-    let row = locked.row.as_ref().ok_or(AdminError::Refused(NO_ROW))?;
+    if locked.row.is_none() {
+        locked.commit().await?;
+    }
+    locked.row.clone().ok_or(AdminError::Refused(NO_ROW))
+}
+
+async fn resume(locked: &mut Locked<'_>, past_ttl: bool) -> Result<(), AdminError> {
+    let row = reconciled(locked).await?;
     match row.state {
         RecoveryState::Orphaned => {
             Err(AdminError::Refused("the call is orphaned, so its steps could run twice"))
@@ -107,8 +115,7 @@ async fn compensate(locked: &mut Locked<'_>, status: &Status, force: bool) -> Re
     if status.code() == Code::Ok {
         return Err(AdminError::Refused("a call cannot be compensated with the code OK"));
     }
-    transitions::reconcile(locked);
-    let row = locked.row.as_ref().ok_or(AdminError::Refused(NO_ROW))?;
+    let row = reconciled(locked).await?;
     if matches!(row.state, RecoveryState::Compensating | RecoveryState::Compensated) {
         return Ok(locked.commit().await?);
     }

@@ -45,7 +45,7 @@ states! {
     Failed = "failed",
     /// It had its effect and left no outcome, so retries get `OUTCOME_LOST`.
     Spent = "spent",
-    /// Recovery should have resumed it over a minute ago: no replica serves its method, or they are behind.
+    /// Recovery should have resumed or parked it over a minute ago: no replica serves its method, or they are behind.
     Overdue = "overdue",
     /// It waits for an operator to resume or compensate it.
     Parked = "parked",

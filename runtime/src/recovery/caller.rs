@@ -6,7 +6,7 @@ use super::Recovery;
 use super::ending::{Ending, Reservations};
 use super::run::{Running, parked};
 use super::transitions::{self, FOREVER, NotBegun, Starter, Turn};
-use crate::base::{DbResult, Effect, Failure, Reason, Refusal, timed_out};
+use crate::base::{DbResult, Effect, Failure, Refusal, timed_out};
 use crate::dedup::acquire::{Acquired, acquire};
 use crate::dedup::lease::Lease;
 use crate::dedup::renewer::Written;
@@ -133,7 +133,6 @@ impl Caller<'_> {
     /// What the caller hears if it does not get the key. Recovery may yet run any call that has been reserved.
     fn refused(&self, refusal: Refusal) -> Refusal {
         let may_run = refusal.effect() == Effect::Earlier || self.attempt.progress.is(Stage::Running);
-        let is_final = refusal.is_final() || refusal.reason() == Reason::KeyUnverifiable;
-        if may_run && !is_final { refusal.with_effect(Effect::Unknown) } else { refusal }
+        if may_run && !refusal.is_final() { refusal.with_effect(Effect::Unknown) } else { refusal }
     }
 }

@@ -33,7 +33,10 @@ pub(super) async fn run(recovery: Arc<Recovery>) {
 async fn tend(Recovery { tables, relay, .. }: &Recovery, call: &RecoveryRow) -> DbResult<()> {
     let locked =
         &mut tables.lock(Who::Worker { tenant: &call.tenant }, call.record_id, Target::Row(call.id)).await?;
-    transitions::reconcile(locked);
+    // An orphan is due only if its state is one of a later release's, which is not ours to change.
+    if locked.row.as_ref().is_some_and(|row| row.state != RecoveryState::Orphaned) {
+        transitions::reconcile(locked);
+    }
     let mut due = Vec::new();
     match locked.row.as_ref().map(|row| (row.state, row.changed_at + row.retention)) {
         Some((RecoveryState::Compensating, _)) => due = compensation::advance(locked).await?,

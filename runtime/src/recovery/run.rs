@@ -9,6 +9,7 @@ use tonic::{Code, Status};
 
 use super::ending::{Ending, Reservations};
 use super::transitions::Turn;
+use crate::base::refusal::handler_failed;
 use crate::base::telemetry::code_name;
 use crate::base::{DbResult, Effect, Failure, Mark, Reason, Refusal};
 use crate::dedup::lease::{self, Lease};
@@ -126,6 +127,8 @@ pub(super) fn parked() -> Refusal {
 /// What a caller hears of an attempt that has failed, when the call will be resumed.
 fn not_final(failure: Failure) -> Refusal {
     match failure {
+        // Such as a step's result that this release cannot read, and another may.
+        Failure::Refused(refusal) if refusal.is_final() => handler_failed().with_code(Code::Unavailable),
         Failure::Refused(refusal) => refusal.with_effect(Effect::Unknown),
         Failure::Status(status) => {
             let sounds_final = is_client_fault(&Status::new(status.code(), ""));

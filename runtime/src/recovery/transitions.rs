@@ -126,20 +126,19 @@ pub(crate) fn resume(locked: &mut Locked) {
 /// Brings the row of a call with no outcome into line with what has been done to its record by a replica that knows
 /// nothing of recovery. Such a replica may have ended the call, deleted its record or given that an expiry.
 pub(crate) fn reconcile(locked: &mut Locked) {
-    if !locked
-        .row
-        .as_ref()
-        .is_some_and(|row| matches!(row.state, RecoveryState::Pending | RecoveryState::Parked))
-    {
+    use RecoveryState::{Orphaned, Parked, Pending};
+
+    // An orphan too, since such a replica can complete a record that has expired.
+    if !locked.row.as_ref().is_some_and(|row| matches!(row.state, Pending | Parked | Orphaned)) {
         return;
     }
     match &mut locked.record {
-        None => enter(locked, RecoveryState::Orphaned),
+        None => enter(locked, Orphaned),
         Some(record) if !record.has_ended() => record.expires_at = locked.now + FOREVER,
         Some(record) if code_of(&record.state) == Some(Code::Ok) => locked.row = None,
         Some(_) => {
             locked.erase_request();
-            enter(locked, RecoveryState::Orphaned);
+            enter(locked, Orphaned);
         }
     }
 }
@@ -160,7 +159,10 @@ pub(super) fn enter(locked: &mut Locked, state: RecoveryState) {
     let unchanged = now.since(row.changed_at);
     row.due_at = match state {
         RecoveryState::Pending => Some(now),
-        RecoveryState::Parked => Some(now + unchanged.clamp(Duration::from_secs(5), HOUR)),
+        // Within its TTL, or an outcome that a replica without recovery gives it could expire unseen.
+        RecoveryState::Parked => {
+            Some(now + unchanged.min(HOUR).min(row.park_after / 2).max(Duration::from_secs(5)))
+        }
         RecoveryState::Compensating => {
             Some(now + (unchanged / 4).clamp(Duration::from_millis(100), HOUR / 60))
         }

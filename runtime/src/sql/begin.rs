@@ -27,6 +27,8 @@ pub struct Begin {
     pub(super) queue_timeout: Option<Duration>,
     /// Present if the transaction is to claim a key, and hold it while a handler runs.
     pub(super) claim: Option<KeyClaim>,
+    /// Whether row-level security is to show it the outbox as it does the relay, whatever its purpose.
+    pub(super) sees_outbox: bool,
     timeout: Option<Instant>,
     idle: Duration,
 }
@@ -66,7 +68,16 @@ pub(super) struct KeyClaim {
 impl Begin {
     pub(crate) fn for_handler(tenant: Arc<str>, isolation: Option<Isolation>, timeout: Instant) -> Self {
         let (purpose, timeout) = (Purpose::Handler, Some(timeout));
-        Self { purpose, tenant, isolation, queue_timeout: None, claim: None, timeout, idle: Duration::MAX }
+        Self {
+            purpose,
+            tenant,
+            isolation,
+            queue_timeout: None,
+            claim: None,
+            sees_outbox: false,
+            timeout,
+            idle: Duration::MAX,
+        }
     }
 
     /// A transaction of our own. Each of its statements must see the latest commit.
@@ -78,6 +89,7 @@ impl Begin {
             isolation,
             queue_timeout: None,
             claim: None,
+            sees_outbox: false,
             timeout: None,
             idle,
         }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{ANSWER_LIMIT, Column, Command, Connection, PoolAdapter, run_bare};
+use super::{ANSWER_LIMIT, Column, Command, Connection, Depth, PoolAdapter, run_bare};
 use crate::base::{BoxError, DbError, DbErrorKind, Throttle};
 
 /// How often the database is asked whether commits are still waiting.
@@ -104,6 +104,9 @@ impl<C: Connection> Health<C> {
         // In a transaction, so that a pooler prepares and runs the query on one server connection.
         let commands =
             vec![Command::script("BEGIN"), Command::select(sql, &[Column::Int]), Command::script("ROLLBACK")];
-        Ok(run_bare(&mut self.pool.connect().await?, commands).await?.number())
+        let mut connection = self.pool.connect().await?;
+        let output = run_bare(&mut connection, commands).await;
+        // It may be one that goes back to a pool, and is still in the transaction.
+        Ok(output.inspect_err(|_| connection.set_depth(Depth::Unfit))?.number())
     }
 }

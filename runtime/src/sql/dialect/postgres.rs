@@ -160,6 +160,9 @@ fn begin_script(begin: &Begin, capabilities: &Capabilities) -> String {
     if capabilities.checks_client {
         limit("client_connection_check_interval", Duration::from_millis(250), None);
     }
+    if begin.sees_outbox {
+        script += ";SET LOCAL onceward.relay='on'";
+    }
     // A plan that was made while the table was tiny is kept, and would scan it once it is large.
     script += match begin.purpose {
         Purpose::Handler => "",

@@ -1,7 +1,10 @@
 //! A call's record and row, locked in a transaction, for Rust code to decide what becomes of them.
 //!
-//! Locks are always taken in one order: the record, the row, and then the outbox's calls. The lock on the record is
-//! the one that a takeover takes, so it waits for a step that is committing, and holds up any that is about to.
+//! Locks are taken in one order: the record, the row, and then the outbox's calls. The lock on the record is the one
+//! that a takeover takes, so it waits for a step that is committing, and holds up any that is about to.
+//!
+//! A step writes to the outbox before it locks the record. So on InnoDB, forgetting a call by force in the middle of a
+//! step can deadlock with it, and one of the two then fails.
 
 use std::{mem, time::Duration};
 
@@ -35,12 +38,15 @@ impl Who<'_> {
         let of_attempt = |purpose, claim: &Claim| {
             Begin::own(purpose, claim.key().tenant()).idle_at_most(claim.lease().max(Duration::from_secs(1)))
         };
-        match self {
+        let mut begin = match self {
             Self::Claimant(claim, limit) => of_attempt(Purpose::Write, claim).with_queue_timeout(limit),
             Self::Owner(claim) => of_attempt(Purpose::LeaseUpdate, claim),
             Self::Worker { tenant } => Begin::own(Purpose::Write, tenant).idle_at_most(IDLE_LIMIT),
             Self::Operator { tenant } => Begin::own(Purpose::AdminWrite, tenant).idle_at_most(IDLE_LIMIT),
-        }
+        };
+        // A compensation that the tenant's own policy hid would be taken for delivered.
+        begin.sees_outbox = true;
+        begin
     }
 }
 

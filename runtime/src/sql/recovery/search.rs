@@ -85,7 +85,8 @@ fn state(present: Present) -> String {
             "WHEN v.state NOT IN ('pending', 'parked') THEN v.state WHEN r.id IS NULL THEN 'orphaned'".into()
         ),
         if_recovery(format!(
-            "WHEN v.state = 'parked' THEN 'parked' WHEN v.due_at < {{now}} - {OVERDUE_MS} THEN 'overdue' \
+            "WHEN v.state = 'parked' THEN 'parked' \
+             WHEN v.due_at < {{now}} - {OVERDUE_MS} OR v.park_at < {{now}} - {OVERDUE_MS} THEN 'overdue' \
              WHEN v.state = 'pending' THEN 'unfinished'"
         )),
     )

@@ -26,7 +26,9 @@ on_both_engines!(
     existing_code_runs_unchanged_and_never_on_an_async_thread = existing_code,
     at_a_timeout_the_statement_stops_and_the_thread_keeps_its_connection = timeout,
     a_closure_sends_with_its_calls_tenant_and_transaction = sending,
+    a_closure_that_its_handler_stops_waiting_for_fails_the_call = abandoning,
 );
+run_on!([blocking_sqlite] a_send_that_fails_after_a_rollback_lets_no_write_commit_alone);
 
 /// Notes the thread of every statement.
 #[derive(Clone, Debug, Default)]
@@ -150,7 +152,8 @@ async fn sending<C: BlockingConnection>(fx: Fixture) {
 
     let own = tokio::task::spawn_blocking(move || {
         let connection = &mut *pool.get()?;
-        let outside = outbox.send_blocking(connection, news("outside").tenant(TENANT)).unwrap_err();
+        let outside =
+            outbox.send_blocking(connection, news("outside").tenant(TENANT).ordered_by("k")).unwrap_err();
         assert!(outside.to_string().contains("in a transaction"), "{outside}");
         connection.transaction(|connection| outbox.send_blocking(connection, news("own").tenant(TENANT)))
     });
@@ -158,4 +161,42 @@ async fn sending<C: BlockingConnection>(fx: Fixture) {
     let queued = held.sent().await.unwrap();
     let queued: Vec<_> = queued.iter().map(|call| (call.payload(), call.tenant().unwrap())).collect();
     assert_eq!(queued, [(&b"kept"[..], "other"), (b"own", TENANT)]);
+}
+
+/// Nobody has seen how the closure ended, so it may have done half of its work.
+async fn abandoning<C: BlockingConnection>(fx: Fixture) {
+    let (runtime, ..) = start::<C>(&fx).await;
+    let ((began, has_begun), (release, released)) = (oneshot::channel(), mpsc::channel::<()>());
+    let half = move |connection: &mut C| {
+        _ = began.send(insert(connection, "half"));
+        _ = released.recv();
+    };
+    let answer = runtime.once("abandon", "key").tenant(TENANT).run(async |tx| {
+        tokio::select! {
+            () = tx.run(half) => unreachable!("it is held"),
+            written = has_begun => written.unwrap()?,
+        }
+        drop(release);
+        Ok(tx.run(|connection| insert(connection, "rest")).await?)
+    });
+    assert_eq!(answer.await.unwrap_err().reason(), Some(Reason::HandlerFailed));
+    assert_eq!(fx.db().count("effects").await, 0);
+}
+
+/// Once SQLite has ended a transaction by itself, only diesel's note of that keeps later statements from committing.
+async fn a_send_that_fails_after_a_rollback_lets_no_write_commit_alone(fx: Fixture) {
+    let (runtime, ..) = start::<diesel::SqliteConnection>(&fx).await;
+    let outbox = runtime.outbox().await.unwrap();
+    let careless = move |connection: &mut diesel::SqliteConnection| {
+        connection.batch_execute("INSERT OR ROLLBACK INTO counters VALUES (1, 0)").unwrap_err();
+        outbox.send_blocking(connection, Outgoing::message("news", "").ordered_by("k")).unwrap_err();
+        insert(connection, "alone")
+    };
+    runtime
+        .once("careless", "key")
+        .tenant(TENANT)
+        .run(async |tx| Ok(tx.run(careless).await?))
+        .await
+        .unwrap_err();
+    assert_eq!(fx.db().count("effects").await, 0);
 }

@@ -33,6 +33,13 @@ async fn a_nested_transaction_is_a_savepoint(fx: Fixture) {
     });
     assert_eq!(left_open.await.unwrap_err().reason(), Some(Reason::HandlerFailed));
 
+    // sqlx answers a nested `begin` that fails by rolling back the transaction around it too.
+    let swallowed = runtime.once("nest", "swallowed").run(async |tx| {
+        insert(tx, "rolled back").await?;
+        Ok(tx.begin_with("BEGIN").await.is_err())
+    });
+    assert_eq!(swallowed.await.unwrap_err().reason(), Some(Reason::HandlerFailed));
+
     // The pool's next user has a connection that is in no transaction.
     insert(&mut pool.acquire().await.unwrap(), "next").await.unwrap();
     assert_eq!(fx.db().effects().await, ["committed", "next"]);

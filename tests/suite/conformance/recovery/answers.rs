@@ -16,6 +16,7 @@ run_on!([sqlite]
     another_error_keeps_its_code_and_message_unless_they_sound_final,
     a_duplicate_hears_that_the_effect_is_unknown,
     an_oversized_context_writes_nothing,
+    a_step_that_cannot_be_read_is_no_final_answer,
 );
 
 async fn a_client_fault_is_final_only_if_nothing_has_happened(fx: Fixture) {
@@ -144,4 +145,15 @@ async fn an_oversized_context_writes_nothing(fx: Fixture) {
     let refusal = node.send(&call(STEPS, []).header("x-more", "1")).await.refused(Reason::HandlerFailed);
     assert_eq!((refusal.effect(), fx.db().count("onceward_records").await), (Effect::None, 0));
     node.send(&call(STEPS, [])).await.executed();
+}
+
+/// After a rollback, the stored request's handler reads it again, and finishes the call.
+async fn a_step_that_cannot_be_read_is_no_final_answer(fx: Fixture) {
+    let (node, call) = (recovering(&fx).await, call(STEPS_STRICT, [step("a", []), fails_at_first()]));
+    not_final(node.send(&call).await);
+    let changed = node.send(&call.doing([unit_step("a", [])])).await;
+    let status = changed.as_ref().unwrap_err();
+    assert_eq!((status.code(), status.metadata().get(PUSHBACK)), (Code::Unavailable, None));
+    assert_eq!(not_final(changed), Reason::HandlerFailed);
+    node.send(&call).await.executed();
 }

@@ -6,6 +6,8 @@ run_on!([sqlite_released postgres mariadb mysql]
     its_sweep_spares_a_call_that_recovery_has,
     a_call_whose_record_it_sweeps_is_orphaned_and_never_run,
     a_call_that_it_completes_is_cleaned_up,
+    an_orphan_that_it_completes_after_all_is_never_compensated,
+    a_parked_call_is_looked_at_before_an_outcome_of_its_could_expire,
     a_call_that_it_ends_with_an_error_is_shown_and_can_be_compensated,
 );
 
@@ -93,4 +95,32 @@ async fn a_call_that_it_ends_with_an_error_is_shown_and_can_be_compensated(fx: F
     node.admin().compensate(id(&call), None).await.unwrap();
     assert_eq!(undo.next().await.payload(), b"a");
     released.send(&call).await.replayed_error(Code::NotFound);
+}
+
+async fn an_orphan_that_it_completes_after_all_is_never_compensated(fx: Fixture) {
+    let (released, node) = (fx.probe().spawn_released().await, recovering(&fx).await);
+    let call = abandoned(&node).await;
+    let late = released.send(&call.doing([gate("stalled")]));
+    fx.points.reached("stalled").await;
+    fx.db().execute("UPDATE onceward_records SET expires_at = 1").await;
+    make_due(&fx).await;
+    eventually("it is orphaned", async || {
+        fx.db().count("onceward_recovery WHERE state = 'orphaned'").await == 1
+    })
+    .await;
+    fx.points.open("stalled");
+    late.await.executed();
+
+    assert!(matches!(node.admin().force_compensate(id(&call)).await, Err(AdminError::Refused(_))));
+    assert_eq!([fx.db().count("onceward_recovery").await, fx.db().count("onceward_outbox").await], [0, 0]);
+}
+
+async fn a_parked_call_is_looked_at_before_an_outcome_of_its_could_expire(fx: Fixture) {
+    let ttl = Duration::from_secs(600);
+    let node = fx.probe().recovery().ttl(ttl).start().await;
+    node.send(&call(STEPS, [undoable("a"), fail_with(Code::NotFound)])).await.refused(Reason::Parked);
+    fx.db().execute("UPDATE onceward_recovery SET changed_at = 1, due_at = 1").await;
+    let wait = async || fx.db().number("SELECT due_at - created_at AS v FROM onceward_recovery").await;
+    eventually("it is looked at", async || wait().await > 60_000).await;
+    assert!(u128::from(wait().await.unsigned_abs()) < ttl.as_millis());
 }

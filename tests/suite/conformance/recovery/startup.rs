@@ -88,6 +88,10 @@ async fn row_level_security_lets_recovery_through_or_fails_at_start(fx: Fixture)
         secure(table).await;
     }
     follow(refusal(probe()).await).await;
+    // A tenant need not be able to read what it has sent.
+    let only_inserts = "DROP POLICY own ON onceward_outbox; CREATE POLICY own ON onceward_outbox FOR INSERT \
+                        WITH CHECK (tenant = current_setting('app.tenant', true))";
+    fx.db().execute(only_inserts).await;
 
     let node = probe().recovery().start().await;
     for tenant in ["a", "b"] {

@@ -45,6 +45,8 @@ pub struct Blocking<C: BlockingConnection> {
     /// Is `None` only while it is being dropped.
     shared: Option<Arc<Mutex<Held<C>>>>,
     is_unfit: Arc<AtomicBool>,
+    /// How many closures have begun in this transaction, and have not been seen to return.
+    unfinished: usize,
 }
 
 /// A synchronous diesel connection that [`Blocking`] can hold: `PgConnection` with the feature `blocking-postgres`, or
@@ -101,13 +103,15 @@ impl<C: BlockingConnection> Blocking<C> {
         Self {
             shared: Some(Arc::new(Held { source, is_unfit: is_unfit.clone(), _place: place }.into())),
             is_unfit,
+            unfinished: 0,
         }
     }
 
     /// Runs `work` on a blocking thread, and gives what it returns. A panic in it is passed on.
     ///
     /// The connection is in the call's transaction, so a `transaction(..)` within `work` is a savepoint. If the call is
-    /// stopped, as at its timeout, `work` runs on, its statements may fail, and none of its writes commits.
+    /// stopped, as at its timeout, `work` runs on, its statements may fail, and none of its writes commits. If
+    /// you drop this future yourself, the transaction cannot commit either.
     pub async fn run<T, F>(&mut self, work: F) -> T
     where
         T: Send + 'static,
@@ -119,7 +123,10 @@ impl<C: BlockingConnection> Blocking<C> {
             |connection: &mut C| origin.sync_scope(|| work(connection))
         };
         let (span, work) = (tracing::Span::current(), carry_over(work));
-        self.on_thread(move |connection| span.in_scope(|| work(connection))).await.unwrap()
+        self.unfinished += 1;
+        let output = self.on_thread(move |connection| span.in_scope(|| work(connection))).await;
+        self.unfinished -= 1;
+        output.unwrap()
     }
 
     /// First waits for any thread that still has the connection.
@@ -168,12 +175,16 @@ impl<C: BlockingConnection> Driver for Blocking<C> {
         C::interrupt(async { drop(self.shared().lock().await) }, patience, cancel).await
     }
 
-    /// It is unfit while a closure runs that nobody waits for, since that could yet write anything.
+    /// It is unfit after a closure that nobody waited for, which may have done any part of its work.
     fn depth(&mut self) -> Depth {
+        if self.unfinished > 0 {
+            return Depth::Unfit;
+        }
         self.shared().try_lock().map_or(Depth::Unfit, |mut held| depth_of(status_of(held.connection())))
     }
 
     fn set_depth(&mut self, depth: Depth) {
+        self.unfinished = 0;
         self.is_unfit.fetch_or(depth == Depth::Unfit, SeqCst);
         if let Ok(mut held) = self.shared().try_lock() {
             *status_of(held.connection()) = status(depth);
@@ -235,7 +246,10 @@ impl<C: BlockingConnection> crate::sql::outbox::UserTransaction for Lent<'_, C> 
     }
 
     fn spoil(&mut self) {
-        *status_of(self.0) = status(Depth::Unfit);
+        // On SQLite this would erase diesel's note that the transaction has ended, and later writes would commit alone.
+        if C::DIALECT.is_remote && self.is_open() {
+            *status_of(self.0) = status(Depth::Unfit);
+        }
     }
 
     async fn run(&mut self, commands: Vec<Command>, capabilities: &Capabilities) -> DbResult<BatchOutput> {

@@ -11,7 +11,7 @@ use diesel::r2d2::{self, ConnectionManager, PooledConnection};
 use futures_util::future::BoxFuture;
 use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore};
 
-use super::{Blocking, BlockingConnection, Source};
+use super::{Blocking, BlockingConnection, Source, status, status_of};
 use crate::base::{BoxError, DbErrorKind, Error};
 use crate::exec::on_blocking_thread;
 use crate::sql::pool::SelfReturning;
@@ -36,6 +36,11 @@ impl<C: BlockingConnection> Pool for R2d2<C> {
 
 impl<C: BlockingConnection> IntoAdapter<Blocking<C>> for R2d2<C> {
     fn into_adapter(self) -> Arc<dyn PoolAdapter<Blocking<C>>> {
+        if self.max_size() == 1 && C::DIALECT.is_remote {
+            tracing::warn!(
+                "a pool of one has no spare with which to stop a statement or renew a lease: give it more"
+            );
+        }
         let (places, spare) =
             (Semaphore::new(size_less_spare(&self)).into(), (self.max_size() > 1).then(Arc::default));
         Arc::new(Adapter { pool: self, places, spare })
@@ -108,8 +113,10 @@ impl<C: BlockingConnection> PoolAdapter<Blocking<C>> for Adapter<C> {
             let Some(spare) = self.spare.clone() else { return self.get().await };
             let (mut spare, pool) = (spare.lock_owned().await, self.pool.clone());
             on_blocking_thread(move || {
-                // It may have lain unused for days. If it does not answer, it goes back to be found broken.
-                spare.take_if(|connection| connection.ping().is_err());
+                // It may have lain unused for days.
+                if let Some(mut silent) = spare.take_if(|connection| connection.ping().is_err()) {
+                    *status_of(&mut *silent) = status(Depth::Unfit);
+                }
                 if spare.is_none() {
                     *spare = Some(pool.get()?);
                 }

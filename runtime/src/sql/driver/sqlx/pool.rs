@@ -112,14 +112,12 @@ impl Pooled<PgConnection> for Lent {
 /// sqlx would do the same with no time limit, and a silent connection would keep its place for good.
 impl Drop for Lent {
     fn drop(&mut self) {
-        match self.0.take() {
-            // Dropped where there is no runtime, a pooled connection panics.
-            Some(connection) if tokio::runtime::Handle::try_current().is_err() => drop(connection.leak()),
-            Some(mut connection) => {
-                let returning = connection.return_to_pool();
-                in_background(async { _ = timeout(PING_LIMIT, returning).await });
-            }
-            None => {}
+        let Some(mut connection) = self.0.take() else { return };
+        let returning = connection.return_to_pool();
+        in_background(async { _ = timeout(PING_LIMIT, returning).await });
+        // Its destructor may spawn a task, which with no runtime would panic.
+        if tokio::runtime::Handle::try_current().is_err() {
+            std::mem::forget(connection);
         }
     }
 }
