@@ -36,9 +36,16 @@ async fn each_call_has_a_span_with_its_outcome_and_no_payload_is_logged() {
         ("unkeyed", "NOT_FOUND", 1),
         ("HANDLER_FAILED", "INTERNAL", 2),
     ] {
-        let span =
-            format!(r#"onceward.call{{method="probe.v1.Local.Transact" outcome="{outcome}" code="{code}"}}"#);
-        assert_eq!(log.lines_with(&span).len(), count, "{span} in {:#?}", log.lines_with(""));
+        let spans = log.lines_with(&format!(r#" outcome="{outcome}" code="{code}"}}"#));
+        assert_eq!(spans.len(), count, "{outcome} {code} in {:#?}", log.lines_with(""));
+        for span in spans {
+            assert!(span.contains(r#"onceward.call{method="probe.v1.Local.Transact" "#), "{span}");
+            assert_eq!(
+                span.contains(" record_id="),
+                !["unkeyed", "HANDLER_FAILED"].contains(&outcome),
+                "{span}"
+            );
+        }
     }
     assert_eq!(log.lines_with("no such table: nowhere").len(), 1, "the database's words go to the log");
     assert_eq!(log.lines_with("secret"), [""; 0]);

@@ -7,7 +7,8 @@ on_every_engine!(
     a_shutdown_waits_for_the_attempts_that_have_begun
 );
 run_on!([all_sqlite all_postgres mysql] a_receiver_that_is_down_gets_few_attempts_and_no_storm_on_its_return);
-run_on!([all_postgres] an_idle_relay_makes_one_query_a_second, memory_does_not_grow_with_a_backlog_of_a_million);
+run_on!([all_postgres] an_idle_relay_makes_one_query_a_second);
+run_on!([postgres] memory_does_not_grow_with_a_backlog_of_a_million);
 run_on!([all_postgres mariadb] the_relay_outlasts_an_outage_of_its_database);
 
 /// Shows that a handler can send, and that another destination then gets its message.

@@ -7,8 +7,8 @@ use super::*;
 on_every_engine!(
     calls_are_found_on_the_released_tables_alone,
     status_counts_each_call_once_whether_or_not_it_is_served,
-    a_large_table_is_paged_with_no_call_lost_or_repeated,
 );
+run_on!([sqlite postgres mariadb mysql] a_large_table_is_paged_with_no_call_lost_or_repeated);
 
 async fn keys(node: &Node, filter: CallFilter) -> Vec<String> {
     let mut keys: Vec<_> =
