@@ -28,11 +28,13 @@
 //! | `metrics` | counters and a histogram, through the `metrics` crate |
 //! | `outbox` | `Outbox`: calls to other services that commit with your writes |
 //! | `recovery` | the `recovery` option, compensations, and `Runtime::admin` for operators. It turns `outbox` on |
+//! | `crash-test` | `testing::CrashTest`, for `[dev-dependencies]`. It turns `recovery` on |
 //! | `serde` | `Json`, which makes any serde type the result of a step or of `once` |
 
 #[cfg(feature = "recovery")]
 pub mod admin;
 mod base;
+mod crash_points;
 mod dedup;
 mod exec;
 mod grpc;

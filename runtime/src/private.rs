@@ -98,4 +98,13 @@ pub mod parsers {
     pub use crate::dedup::Outcome;
     pub use crate::grpc::fingerprint::{Fingerprinter, Rules, Schema, canonical, sorted};
     pub use crate::grpc::header::parse_timeout;
+
+    pub fn stored_result<T: crate::Storable>(stored: Vec<u8>) -> Option<T> {
+        crate::dedup::storable::decode(&stored.into()).ok()
+    }
+
+    #[cfg(feature = "outbox")]
+    pub fn trace_context(parent: &str, state: &str) -> Option<(String, String)> {
+        crate::outbox::Trace::parse(parent, state).map(|trace| (trace.parent, trace.state))
+    }
 }

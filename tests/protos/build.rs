@@ -10,7 +10,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     onceward_build::configure().outbox_calls().compile_protos(&probe, &["proto"])?;
     onceward_build::configure()
         .plain_servers()
+        .outbox_calls()
         .compile_protos(&["proto/faults/v1/faults.proto"], &["proto"])?;
+
+    onceward_build::configure()
+        .outbox_calls()
+        .compile_protos(&["proto/gallery/v1/gallery.proto"], &["proto"])?;
 
     let out = PathBuf::from(env::var("OUT_DIR")?);
     onceward_build::configure()

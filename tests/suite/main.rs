@@ -3,6 +3,7 @@
 mod breakers;
 mod client;
 mod conformance;
+mod crash_test;
 mod faults;
 mod fingerprints;
 mod formats;

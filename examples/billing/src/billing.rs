@@ -67,18 +67,23 @@ impl Billing {
     }
 }
 
-/// Prints its address, and serves. With no `notifier`, notices stay in the outbox for another process to relay.
+/// Prints its address, and serves.
 pub async fn serve(file: &Path, notifier: Option<&str>) -> anyhow::Result<()> {
+    let routes = start(file, notifier).await?;
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    println!("{}", listener.local_addr()?);
+    Ok(axum::serve(listener, routes).await?)
+}
+
+/// Starts all of billing but its port. With no `notifier`, notices stay in the outbox for another process to relay.
+pub async fn start(file: &Path, notifier: Option<&str>) -> anyhow::Result<Router> {
     let pool = database::open(file, TABLES).await?;
     let runtime = Runtime::builder().database(pool).migrate().single_tenant().build().await?;
     let outbox = runtime.outbox().await?;
     if let Some(url) = notifier {
         outbox.relay(NotifierServiceClient::new(Endpoint::new(url.to_owned())?.connect_lazy()));
     }
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
-    println!("{}", listener.local_addr()?);
-    let routes = Router::new().route("/invoices", post(post_invoice)).with_state(Billing { runtime, outbox });
-    Ok(axum::serve(listener, routes).await?)
+    Ok(Router::new().route("/invoices", post(post_invoice)).with_state(Billing { runtime, outbox }))
 }
 
 pub const TABLES: &str = "CREATE TABLE IF NOT EXISTS invoices (id TEXT PRIMARY KEY, customer TEXT NOT NULL, cents BIGINT NOT NULL)";

@@ -1,8 +1,11 @@
 //! An HTTP endpoint that makes one invoice for a key, and sends one notice of it, through crashes.
 //!
 //! Read `billing.rs` for `once` and the outbox, and `notifier.rs` for the service that gets the notice.
+//! `crash_test.rs` tests the two together.
 
 mod billing;
+#[cfg(test)]
+mod crash_test;
 mod database;
 mod demo;
 mod notifier;

@@ -19,7 +19,7 @@ use crate::{
     },
 };
 
-struct Notifier;
+pub struct Notifier;
 
 #[onceward::service]
 impl NotifierService for Notifier {

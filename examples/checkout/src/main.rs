@@ -1,8 +1,11 @@
 //! An order with a remote payment in the middle, which is finished or undone without its caller.
 //!
 //! Read `proto/shop/v1/shop.proto` for the policy, `shop/checkout.rs` for the handler and `shop/mod.rs` for
-//! how it is served. `provider.rs` shows what the receiver of a compensation must do.
+//! how it is served. `provider.rs` shows what the receiver of a compensation must do, and `crash_test.rs`
+//! how the handler is tested.
 
+#[cfg(test)]
+mod crash_test;
 mod database;
 mod demo;
 mod provider;

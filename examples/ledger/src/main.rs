@@ -1,7 +1,7 @@
 //! Money transfers that happen once, however often they are sent.
 //!
 //! Read `proto/ledger/v1/ledger.proto` for the policy, `bank.rs` for the handlers and `server.rs`
-//! for the set-up.
+//! for the set-up. `crash_test.rs` tests a transfer.
 
 mod auth;
 mod demo;

@@ -13,7 +13,10 @@ use tokio::{
     sync::oneshot,
     time::timeout,
 };
-use tonic::transport::{Server, server::TcpIncoming};
+use tonic::{
+    service::Routes,
+    transport::{Server, server::TcpIncoming},
+};
 
 use super::{Connection, SET_UP, bank::Bank};
 use crate::{
@@ -24,7 +27,8 @@ use crate::{
 /// As long as the longest method's timeout.
 const GRACE: Duration = Duration::from_secs(10);
 
-pub async fn serve(listen: SocketAddr, database_url: &str) -> anyhow::Result<()> {
+/// Starts all of the ledger but its port.
+pub async fn start(database_url: &str) -> anyhow::Result<(Runtime<Connection>, Routes)> {
     let pool = Pool::builder(AsyncDieselConnectionManager::<Connection>::new(database_url)).build()?;
     pool.get().await.context("cannot open the database")?.batch_execute(SET_UP).await?;
 
@@ -35,7 +39,11 @@ pub async fn serve(listen: SocketAddr, database_url: &str) -> anyhow::Result<()>
         .build()
         .await?;
     let ledger = LedgerServiceServer::with_interceptor(runtime.wrap(Bank { pool }), auth::authenticate);
+    Ok((runtime, Routes::new(ledger)))
+}
 
+pub async fn serve(listen: SocketAddr, database_url: &str) -> anyhow::Result<()> {
+    let (runtime, ledger) = start(database_url).await?;
     let (_, health) = tonic_health::server::health_reporter();
     let reflection = tonic_reflection::server::Builder::configure()
         .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -48,7 +56,7 @@ pub async fn serve(listen: SocketAddr, database_url: &str) -> anyhow::Result<()>
     let (stop, stopped) = oneshot::channel::<()>();
     let mut server = tokio::spawn(
         Server::builder()
-            .add_service(ledger)
+            .add_routes(ledger)
             .add_service(health)
             .add_service(reflection)
             .serve_with_incoming_shutdown(incoming.with_nodelay(Some(true)), async { _ = stopped.await }),

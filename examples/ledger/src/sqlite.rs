@@ -4,6 +4,9 @@
 
 #[path = "bank.rs"]
 mod bank;
+#[cfg(test)]
+#[path = "crash_test.rs"]
+mod crash_test;
 #[path = "server.rs"]
 mod server;
 

@@ -10,6 +10,7 @@ use tonic::{Code, Status};
 use super::outcome::{is_client_fault, not_stored};
 use super::{Fingerprint, Operation, Outcome, Reply};
 use crate::base::{DbError, Failure, HandlerWrites, Refusal, Result, telemetry, timed_out};
+use crate::crash_points::{self, Event};
 use crate::exec::handler::{self, OnEnd};
 use crate::exec::{Deadline, Permit, Progress, SafeDrop, Stage, supervise};
 use crate::sql::{Begin, Phase};
@@ -76,12 +77,25 @@ impl Attempt {
 
     /// Polls `handler` only while there is time, so a process that wakes from a freeze does not
     /// carry on. It sets no timer: the supervisor polls the call when the time is up.
-    pub(super) async fn in_time<F: Future>(&self, handler: F) -> Option<F::Output> {
+    pub(super) async fn in_time(
+        &self,
+        handler: impl Future<Output = Result<Reply, Failure>>,
+    ) -> Option<Result<Reply, Failure>> {
+        crash_points::note(|| Event::HandlerBegan(self.for_crash_test()));
         let mut handler = pin!(handler);
-        poll_fn(
-            |cx| if self.is_out_of_time() { Poll::Ready(None) } else { handler.as_mut().poll(cx).map(Some) },
-        )
-        .await
+        let result = poll_fn(|cx| {
+            if self.is_out_of_time() { Poll::Ready(None) } else { handler.as_mut().poll(cx).map(Some) }
+        })
+        .await;
+        let is_ok = matches!(result, Some(Ok(_)));
+        crash_points::note(|| Event::HandlerEnded { handler: self.for_crash_test(), is_ok });
+        result
+    }
+
+    fn for_crash_test(&self) -> crash_points::Handler {
+        let operation = self.operation.name;
+        let key = self.key.as_ref().map(|key| RecordKey::new(self.tenant.clone(), operation, key));
+        crash_points::Handler { operation, key, validate_only: self.validate_only }
     }
 
     /// Runs a handler whose work no transaction of ours encloses. `None` means that the time ran out.

@@ -14,6 +14,7 @@ use super::renewer::{EndRequest, Keeper, Renewer, Written};
 use super::{Attempt, Reply};
 use crate::base::telemetry::Event;
 use crate::base::{DbError, DbErrorKind, DbResult, Failure, Reason, Refusal, telemetry, timed_out};
+use crate::crash_points::{self, Action};
 use crate::exec::handler::OnEnd;
 use crate::exec::{GRACE, Progress, Stage, in_background};
 use crate::sql::Phase;
@@ -39,7 +40,7 @@ impl<K: Keeper> Lease<K> {
         let mut undo = UndoOnDrop { undo: Some((renewer.clone(), unused)), progress: &attempt.progress };
         attempt.enter_phase(Phase::Writing);
         let mut asked = Instant::now();
-        let won = match reserve.await? {
+        let won = match crash_points::around(Action::Reserve(claim), reserve).await? {
             Claimed::Won(won) => won,
             Claimed::Lost(found) => {
                 attempt.enter_phase(Phase::Waiting);

@@ -12,6 +12,7 @@ use tonic::Code;
 use super::{Outcome, outcome::not_stored, stores::limited};
 use crate::base::telemetry;
 use crate::base::telemetry::Event;
+use crate::crash_points::{self, Action};
 use crate::exec::Permit;
 use crate::store::{Claim, StoreError};
 
@@ -135,7 +136,12 @@ impl<K: Keeper> Renewer<K> {
     /// Ends the reservation, or renews it if there is no ending.
     pub async fn write(&self, ending: Option<K::Ending>) -> Written {
         let (keeper, claim) = (self.keeper.clone(), self.claim.clone());
-        let write = async move { keeper.write(&claim, ending).await };
+        let write = async move {
+            if ending.is_none() {
+                return keeper.write(&claim, None).await;
+            }
+            crash_points::around(Action::EndReservation(&claim), keeper.write(&claim, ending)).await
+        };
         // Short enough that a stalled connection leaves time to try another.
         let limit = (self.claim.lease() / 3).clamp(Duration::from_secs(1), Duration::from_secs(10));
         match limited(limit, write).await {

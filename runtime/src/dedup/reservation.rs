@@ -6,6 +6,7 @@ use uuid::Uuid;
 
 use super::{Attempt, Steps, Storable};
 use crate::base::{Error, Result, SendFnOnce};
+use crate::crash_points;
 use crate::sql::{Connection, NoDatabase, SqlStore};
 use crate::store::hash_parts;
 
@@ -53,6 +54,7 @@ impl<C> Reservation<C> {
     /// assert_ne!(first.key_for("payments"), first.key_for("email"));
     /// ```
     pub fn key_for(&self, label: &str) -> String {
+        crash_points::at_key_for(label);
         let hash = hash_parts("onceward.key_for.v1", &[&self.seed, label.as_bytes()]);
         // Marked as version 4, the only one that some services accept.
         uuid::Builder::from_random_bytes(std::array::from_fn(|index| hash[index])).into_uuid().to_string()

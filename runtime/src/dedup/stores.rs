@@ -65,7 +65,7 @@ impl Stores {
     }
 
     /// Where an operation in `mode` may keep records. Only a reserve handler's type says whether it has steps.
-    fn of(&self, mode: Mode) -> Vec<Arc<dyn Store>> {
+    pub fn of(&self, mode: Mode) -> Vec<Arc<dyn Store>> {
         let database = self.database.iter().map(|store| store.clone() as Arc<dyn Store>);
         let memory: Arc<dyn Store> = self.memory.clone();
         match mode {

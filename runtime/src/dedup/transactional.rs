@@ -14,6 +14,7 @@ use super::existing::{MAX_WAIT, in_flight};
 use super::key_locks::KeyLock;
 use super::{Answer, Attempt, Deduplicator, Reply};
 use crate::base::{DbError, Error, Failure, HandlerWrites, Result, SendFnOnce, timed_out};
+use crate::crash_points::{self, Action};
 use crate::exec::{Stage, handler, wait};
 use crate::sql::{ClaimOptions, Connection, SqlStore, Transaction};
 use crate::store::Claim;
@@ -138,7 +139,8 @@ async fn run_handler<C: Connection, T>(
 
 async fn commit<C: Connection>(attempt: &Attempt, tx: Transaction<C>) -> Result<(), Failure> {
     attempt.progress.enter(Stage::Finishing);
-    tx.commit().await.map_err(|error| failed(attempt, error))
+    let committing = crash_points::around(Action::Commit(attempt.operation.name), tx.commit());
+    committing.await.map_err(|error| failed(attempt, error))
 }
 
 fn failed(attempt: &Attempt, error: DbError) -> Failure {

@@ -2,6 +2,7 @@
 //! fingerprint come from, and the server and the client that generated code calls.
 
 pub(crate) mod client;
+mod crash_test;
 pub(crate) mod fingerprint;
 pub(crate) mod header;
 mod key;

@@ -14,6 +14,7 @@ use tracing::Instrument;
 use super::relay::Route;
 use super::{Delivery, Origin, Trace};
 use crate::base::{stored_error, telemetry};
+use crate::crash_points::{self, Action, ActionError, LOST_ACKNOWLEDGEMENT};
 use crate::exec::SafeDrop;
 use crate::policy::retry::Advice;
 use crate::sql::outbox::{CallId, Leased, Postponed};
@@ -48,6 +49,16 @@ impl Failed {
     /// A failure of which we know only the text.
     pub fn unknown(error: &dyn Display) -> Self {
         Self { error: error.to_string(), may_have_run: true, advice: Advice::BackOff, blame: Blame::Receiver }
+    }
+}
+
+impl ActionError for Failed {
+    fn lost_acknowledgement() -> Self {
+        Self::unknown(&LOST_ACKNOWLEDGEMENT)
+    }
+
+    fn describe(&self) -> String {
+        self.error.clone()
     }
 }
 
@@ -108,7 +119,9 @@ pub(super) async fn attempt(route: &Route, leased: Leased) -> Outcome {
         );
     }
     let deadline = last_moment.min(taken_at + options.timeout.unwrap_or(content.timeout));
-    let Err(failed) = send(transport, delivery, deadline).instrument(span.clone()).await else {
+    let action = Action::Deliver { destination: &content.destination, method: &content.method };
+    let sending = crash_points::around(action, send(transport, delivery, deadline));
+    let Err(failed) = sending.instrument(span.clone()).await else {
         telemetry::outbox::delivered(&content.destination, call.eligible_for + read_at.elapsed());
         return Outcome::Done { id, order, sent: true };
     };

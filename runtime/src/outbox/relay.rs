@@ -14,6 +14,7 @@ use super::attempt::{Outcome, attempt};
 use super::worker::Worker;
 use super::{RelayOptions, Transport};
 use crate::base::{DbError, DbResult, MAX_DURATION, Throttle, lock, telemetry};
+use crate::crash_points;
 use crate::sql::outbox::{DONE, Leased, Queue};
 
 const POLL_EVERY: Duration = Duration::from_secs(1);
@@ -57,7 +58,11 @@ impl Relay {
             state: Mutex::default(),
             error_log,
         });
-        tokio::spawn(poll(Arc::downgrade(&relay)));
+        if crash_points::hand_over(&relay) {
+            lock(&relay.state).is_stopped = true;
+        } else {
+            tokio::spawn(poll(Arc::downgrade(&relay)));
+        }
         relay
     }
 

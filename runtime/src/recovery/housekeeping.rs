@@ -30,7 +30,7 @@ pub(super) async fn run(recovery: Arc<Recovery>) {
     }
 }
 
-async fn tend(Recovery { tables, relay, .. }: &Recovery, call: &RecoveryRow) -> DbResult<()> {
+pub(super) async fn tend(Recovery { tables, relay, .. }: &Recovery, call: &RecoveryRow) -> DbResult<()> {
     let locked =
         &mut tables.lock(Who::Worker { tenant: &call.tenant }, call.record_id, Target::Row(call.id)).await?;
     // An orphan is due only if its state is one of a later release's, which is not ours to change.

@@ -10,6 +10,8 @@ mod caller;
 mod compensation;
 mod ending;
 mod housekeeping;
+#[cfg(feature = "crash-test")]
+mod on_demand;
 mod run;
 pub(crate) mod transitions;
 mod worker;
@@ -25,8 +27,9 @@ pub use self::backlog::{Backlog, Tally};
 pub(crate) use self::caller::serve;
 pub(crate) use self::compensation::compensate;
 pub(crate) use self::run::describe;
-pub(crate) use self::worker::Resumable;
+pub(crate) use self::worker::{Resumable, Worker};
 use crate::base::{DbError, Throttle, lock, telemetry};
+use crate::crash_points;
 use crate::dedup::Deduplicator;
 use crate::exec::SafeDrop;
 use crate::outbox::Relay;
@@ -63,6 +66,9 @@ impl Recovery {
             tasks: Some(HashMap::new()).into(),
             error_log: Throttle::new(Duration::from_secs(5)),
         });
+        if crash_points::hand_over(&recovery) {
+            return recovery;
+        }
         recovery.spawn("housekeeping", housekeeping::run(recovery.clone()));
         #[cfg(feature = "metrics")]
         recovery.spawn("gauges", backlog::keep_gauges_current(recovery.clone()));
@@ -71,7 +77,10 @@ impl Recovery {
 
     /// Starts resuming the calls of a method, in place of any worker that it had.
     pub fn resume(self: &Arc<Self>, method: Resumable) {
-        self.spawn(method.operation.name, worker::run(self.clone(), method));
+        let (name, worker) = (method.operation.name, Worker::new(self.clone(), method));
+        if !crash_points::hand_over(&worker) {
+            self.spawn(name, worker.run());
+        }
     }
 
     /// Takes no more work. The attempts that have begun are among the calls in flight, and go on.

@@ -39,35 +39,39 @@ pub(crate) struct Resumable {
     pub restore: Restore,
 }
 
-struct Worker {
+pub(crate) struct Worker {
     reservations: Reservations,
     method: Resumable,
     /// Until when it takes no calls, because the method's breaker is open or the server is full.
     paused_until: Mutex<Instant>,
 }
 
-pub(super) async fn run(recovery: Arc<Recovery>, method: Resumable) {
-    let (name, after) = (method.operation.name, method.operation.options.resume_after);
-    let reservations = Reservations { recovery: recovery.clone(), operation: method.operation.clone() };
-    let worker = Arc::new(Worker { reservations, method, paused_until: Instant::now().into() });
-    loop {
-        recovery.wait_until_due(Some(name), after.min(POLL_EVERY)).await;
+impl Worker {
+    pub(super) fn new(recovery: Arc<Recovery>, method: Resumable) -> Arc<Self> {
+        let reservations = Reservations { recovery, operation: method.operation.clone() };
+        Arc::new(Self { reservations, method, paused_until: Instant::now().into() })
+    }
+
+    pub(super) async fn run(self: Arc<Self>) {
+        let (recovery, Operation { name, options, .. }) =
+            (&self.reservations.recovery, &*self.method.operation);
         loop {
-            match worker.take_due().await {
-                Ok(true) => {}
-                Ok(false) => break,
-                Err(error) => {
-                    recovery.database_failed(&error);
-                    break worker.pause(None);
+            recovery.wait_until_due(Some(name), options.resume_after.min(POLL_EVERY)).await;
+            loop {
+                match self.take_due().await {
+                    Ok(true) => {}
+                    Ok(false) => break,
+                    Err(error) => {
+                        recovery.database_failed(&error);
+                        break self.pause(None);
+                    }
                 }
             }
         }
     }
-}
 
-impl Worker {
     /// Waits for room, and starts an attempt at as many due calls as there is room for. Returns whether more may be due.
-    async fn take_due(self: &Arc<Self>) -> DbResult<bool> {
+    pub async fn take_due(self: &Arc<Self>) -> DbResult<bool> {
         let (Recovery { tables, resumes, .. }, operation) =
             (&*self.reservations.recovery, &self.method.operation);
         let paused_until = *lock(&self.paused_until);

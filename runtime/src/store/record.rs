@@ -50,6 +50,12 @@ impl Claim {
         Self { retention: None, ..self.clone() }
     }
 
+    /// The same claim, whose renewal has the lease lapse at once.
+    #[cfg(feature = "crash-test")]
+    pub(crate) fn lapsing(&self) -> Self {
+        Self { lease: Duration::ZERO, ..self.clone() }
+    }
+
     /// What the record is filed under.
     pub fn key(&self) -> &RecordKey {
         &self.key

@@ -1,7 +1,10 @@
-//! For calling handlers directly in your own tests.
+//! For your own tests.
 //!
-//! A transactional handler needs nothing from here: pass it any connection.
+//! `CrashTest`, behind the feature `crash-test`, crashes a call at every point where that could matter. The rest is for
+//! calling handlers directly. A transactional handler needs none of it: pass it any connection.
 
+#[cfg(feature = "crash-test")]
+mod crash;
 #[cfg(feature = "outbox")]
 mod outbox;
 #[cfg(feature = "recovery")]
@@ -12,6 +15,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tonic::Request;
 
+#[cfg(feature = "crash-test")]
+pub use self::crash::{CrashFailure, CrashReport, CrashTest, ReplyLost, remote_call};
 #[cfg(feature = "outbox")]
 pub use self::outbox::{TestOutbox, as_tenant};
 #[cfg(feature = "recovery")]

@@ -48,7 +48,7 @@ impl TestOutbox {
 
     /// Ends every delay and backoff, so that those calls are due.
     pub async fn skip_waits(&self) -> Result<(), StoreError> {
-        Ok(self.0.queue.make_due().await?)
+        Ok(self.0.queue.make_due(0).await?)
     }
 }
 

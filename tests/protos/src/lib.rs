@@ -12,6 +12,10 @@ pub mod fingerprint {
     pub const DESCRIPTOR_SET: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/fingerprint.binpb"));
 }
 
+pub mod gallery {
+    tonic::include_proto!("gallery.v1");
+}
+
 pub mod probe {
     tonic::include_proto!("probe.v1");
 

@@ -7,7 +7,10 @@ pub mod tables;
 use std::path::Path;
 
 use onceward::{Client, Retry, Runtime};
-use tonic::transport::{Channel, Server, server::TcpIncoming};
+use tonic::{
+    service::Routes,
+    transport::{Channel, Server, server::TcpIncoming},
+};
 
 use self::{checkout::Checkout, stock::Stock};
 use crate::{
@@ -23,6 +26,14 @@ use crate::{
 
 /// Serves on a free port, and prints its URL.
 pub async fn serve(file: &Path, provider_url: &str) -> anyhow::Result<()> {
+    let routes = start(file, provider_url).await?;
+    let incoming = TcpIncoming::bind("127.0.0.1:0".parse()?)?;
+    println!("http://{}", incoming.local_addr()?);
+    Ok(Server::builder().add_routes(routes).serve_with_incoming(incoming).await?)
+}
+
+/// Starts all of the shop but its port.
+pub async fn start(file: &Path, provider_url: &str) -> anyhow::Result<Routes> {
     let pool = database::open(file, tables::SQL).await?;
     let runtime = Runtime::builder().database(pool).migrate().single_tenant().build().await?;
     let provider = Channel::from_shared(provider_url.to_owned())?.connect_lazy();
@@ -38,11 +49,5 @@ pub async fn serve(file: &Path, provider_url: &str) -> anyhow::Result<()> {
 
     // From here on, this process resumes the orders that it or another has left without an outcome.
     let checkout = checkout_service_server::recover(runtime.wrap(Checkout { payments })).await?;
-
-    let incoming = TcpIncoming::bind("127.0.0.1:0".parse()?)?;
-    println!("http://{}", incoming.local_addr()?);
-    Ok(Server::builder()
-        .add_service(CheckoutServiceServer::new(checkout))
-        .serve_with_incoming(incoming)
-        .await?)
+    Ok(Routes::new(CheckoutServiceServer::new(checkout)))
 }

@@ -19,6 +19,7 @@ pub(crate) use self::compensations::Compensations;
 use self::names::StepNames;
 use super::{Attempt, Storable, lease, outcome, storable};
 use crate::base::{Commit, DbError, DbErrorKind, Error, Result, SendFnOnce, lock};
+use crate::crash_points::{self, Action, Event, Step};
 use crate::sql::{Begin, Connection, SqlStore, Transaction};
 use crate::store::{Claim, Store};
 
@@ -123,9 +124,11 @@ impl Steps {
 
     async fn stored_result<C: Connection>(&self, store: &SqlStore<C>, name: &str) -> Result<Option<Bytes>> {
         let known = lock(&self.results).get(name).cloned();
-        match &self.claim {
+        match self.claim.as_deref() {
             Some(claim) if known.is_none() && self.unknown.load(SeqCst) > 0 => {
-                store.find_step(claim, name).await.map_err(|error| self.failed(error))
+                let found = store.find_step(claim, name).await.map_err(|error| self.failed(error))?;
+                Ok(found
+                    .inspect(|_| crash_points::note(|| Event::StepFound(Step { claim: Some(claim), name }))))
             }
             _ => Ok(known),
         }
@@ -175,10 +178,13 @@ impl Steps {
         } else {
             // With no key, a second try could not find out whether this COMMIT took effect.
             guard.keep = self.claim.is_none();
-            tx.commit()
-                .await
-                .inspect_err(|error| guard.keep &= error.commit == Commit::Unknown)
-                .map_err(failed)?;
+            crash_points::around(
+                Action::CommitStep(Step { claim: self.claim.as_deref(), name }),
+                tx.commit(),
+            )
+            .await
+            .inspect_err(|error| guard.keep &= error.commit == Commit::Unknown)
+            .map_err(failed)?;
         }
         guard.keep = true;
         lock(&self.results).insert(name.to_owned(), result);

@@ -8,6 +8,7 @@ use tonic::{Code, Request, Response, Status, metadata::MetadataMap};
 
 use super::{CallError, Client, builder};
 use crate::base::{Effect, MAX_DURATION, Reason, Refusal};
+use crate::crash_points::{self, Action};
 use crate::dedup::Mode;
 use crate::grpc::header;
 use crate::grpc::spec::Method;
@@ -80,12 +81,13 @@ impl<'a> Attempts<'a> {
         let cut_short = self.attempt_timeout.filter(|limit| time_left.is_none_or(|left| *limit < left));
         let limit = cut_short.or(time_left);
         let started = Instant::now();
+        if let Some(limit) = limit {
+            request.set_timeout(limit);
+        }
+        let sending = crash_points::around(Action::Call(self.method.name()), send(request));
         let result = match limit {
-            Some(limit) => {
-                request.set_timeout(limit);
-                timeout(limit, send(request)).await.ok()
-            }
-            None => Some(send(request).await),
+            Some(limit) => timeout(limit, sending).await.ok(),
+            None => Some(sending.await),
         };
 
         let failure = match result {

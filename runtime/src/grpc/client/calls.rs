@@ -6,6 +6,8 @@ use prost::Message;
 use tonic::{Request, Response, Status};
 
 use super::{CallError, Client, attempts::Attempts, key};
+use crate::crash_points;
+use crate::grpc::crash_test::{idempotent_call, plain_call};
 use crate::grpc::spec::Method;
 
 /// A unary call to a method that keeps no keys.
@@ -15,6 +17,7 @@ pub async fn call<Req: Clone, Res, Fut: Future<Output = Result<Response<Res>, St
     request: Request<Req>,
     send: impl FnMut(Request<Req>) -> Fut,
 ) -> Result<Response<Res>, CallError> {
+    crash_points::note(|| plain_call(method));
     repeat(client, method, false, request, send).await
 }
 
@@ -33,6 +36,7 @@ pub async fn call_idempotent<
         Some(dedup) => key::provide(&mut request, dedup.key_field, client.0.settings.mint_keys),
         None => Ok(false),
     };
+    crash_points::note(|| idempotent_call(method, request.metadata(), &request.get_ref().encode_to_vec()));
     repeat(client, method, keyed.map_err(CallError::unsent)?, request, send).await
 }
 
@@ -43,6 +47,7 @@ pub async fn call_stream<Req, Res, Fut: Future<Output = Result<Response<Res>, St
     request: Request<Req>,
     send: impl FnOnce(Request<Req>) -> Fut,
 ) -> Result<Response<Res>, CallError> {
+    crash_points::note(|| plain_call(method));
     Attempts::single(client, method, request.metadata()).make(request, send).await
 }
 

@@ -19,6 +19,7 @@ use crate::base::{Failure, Result};
 use crate::dedup;
 use crate::dedup::{Attempt, Deduplicator, Mode, Reply, Reservation};
 use crate::exec::{Deadline, Permit, Progress};
+use crate::grpc::crash_test::dry_run_if_asked;
 use crate::grpc::fingerprint::{Fingerprinter, Rules, Schema};
 use crate::grpc::header;
 use crate::grpc::key::KeyFields;
@@ -136,6 +137,7 @@ pub(super) async fn serve<
     let (started, is_retry) = (Instant::now(), header::is_retry(request.metadata()));
     let answer = async {
         let (mut call, Wire(bytes)) = Call::new(method, request);
+        let bytes = dry_run_if_asked(method, bytes);
         let deadline = server.hooks.admit(server.plans.of(method), &mut call, started).await?;
         let _job = job_permit(&call, &deadline).await?;
         let (attempt, call) =

@@ -22,6 +22,7 @@ pub use self::call::{Call, RequestExt, Tenant};
 use self::decoding::Decoding;
 pub(crate) use self::{call::Context, hooks::Hooks};
 use super::plan::{Plans, Settings};
+use crate::crash_points;
 use crate::dedup::Deduplicator;
 use crate::sql::{DatabaseOf, NoDatabase};
 
@@ -42,8 +43,10 @@ pub(crate) struct Server {
 
 impl Server {
     pub fn new(dedup: Deduplicator, hooks: Hooks, settings: Settings, sets_tenant: bool) -> Self {
+        let dedup = Arc::new(dedup);
+        crash_points::hand_over(&dedup);
         Self {
-            dedup: dedup.into(),
+            dedup,
             hooks,
             plans: Plans::new(settings),
             decoding: Decoding::default(),

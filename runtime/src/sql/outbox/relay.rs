@@ -64,8 +64,8 @@ pub(crate) trait Queue: Send + Sync {
     /// Returns whether it found the call, with no relay at work on it.
     async fn discard(&self, id: CallId) -> DbResult<bool>;
 
-    /// Ends every delay, backoff and lease.
-    async fn make_due(&self) -> DbResult<()>;
+    /// Ends the delay, backoff or lease of every call that has had at least this many attempts.
+    async fn make_due(&self, attempts: usize) -> DbResult<()>;
 }
 
 #[async_trait]
@@ -192,8 +192,9 @@ impl<C: Connection> Queue for SqlOutbox<C> {
         Ok(self.run(Purpose::Relay, discard).await?.count == 1)
     }
 
-    async fn make_due(&self) -> DbResult<()> {
-        self.run(Purpose::Relay, self.statements.make_due.unbound()).await.map(drop)
+    async fn make_due(&self, attempts: usize) -> DbResult<()> {
+        let make_due = self.statements.make_due.with(&[("attempts", Value::count(attempts))]);
+        self.run(Purpose::Relay, make_due).await.map(drop)
     }
 }
 

@@ -156,7 +156,9 @@ impl Statements {
                 "UPDATE {calls} SET {done}, due_at = CASE WHEN after_id IS NULL THEN {now} END WHERE id = $id \
                  AND (state = 'dead' OR state = 'pending' AND (owner IS NULL OR due_at <= {now}))"
             )),
-            make_due: write(&format!("UPDATE {calls} SET due_at = {now} WHERE due_at > {now}")),
+            make_due: write(&format!(
+                "UPDATE {calls} SET due_at = {now} WHERE due_at > {now} AND attempts >= $attempts"
+            )),
             touch: [calls, orders]
                 .map(|table| write(&format!("UPDATE {table} SET tenant = tenant WHERE id = $id"))),
         }

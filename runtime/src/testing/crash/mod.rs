@@ -1,0 +1,157 @@
+//! The crash test: one call, run again and again with a fault at each of its points.
+//!
+//! This file plans the [`trial`]s. Each runs the user's service in a [`process`], whose [`recorder`] injects the
+//! [`fault`], writes the history and applies the [`rules`]. [`background`] does the work of relays and recovery.
+
+mod background;
+mod fault;
+mod process;
+mod recorder;
+mod remote;
+mod report;
+mod rules;
+mod trial;
+
+use std::fmt::{self, Debug};
+
+use tokio::runtime::Handle;
+
+use self::fault::{FollowUp, Plan};
+pub use self::remote::{ReplyLost, remote_call};
+pub use self::report::{CrashFailure, CrashReport};
+use self::trial::Trial;
+
+/// Crashes one call at every point where that could matter, and checks your books after each.
+///
+/// It runs the call once to find the points: before and after each commit, step, remote call and delivery from the
+/// outbox, and the lost acknowledgement of each. Then, for each point, it:
+///
+/// 1. makes a fresh *fixture*, which is all that outlasts a crash: databases and other services;
+/// 2. starts your *service* on it, and makes the call until the fault;
+/// 3. after a crash, starts the service again;
+/// 4. retries the call, or has recovery finish it, and delivers the outbox;
+/// 5. runs your check.
+///
+/// ```no_run
+/// # struct Fixture; struct Shop;
+/// # impl Fixture { async fn new() -> Self { Self } async fn orders(&self) -> Vec<u32> { Vec::new() } }
+/// # impl Shop { async fn start(_: &Fixture) -> Self { Self } async fn order(&self, _: &str) -> Result<u32, tonic::Status> { Ok(1) } }
+/// onceward::testing::CrashTest::new(Fixture::new, Shop::start).run(
+///     async |shop| shop.order("the same key each time").await,
+///     async |fixture, answer| assert_eq!(fixture.orders().await, [answer.unwrap()]),
+/// );
+/// ```
+///
+/// It makes its own tokio runtimes, so use it in a plain `#[test]`. The manual's page on testing has a whole example.
+#[must_use = "nothing is tested until `run` is called"]
+pub struct CrashTest<'a, Fixture, Service> {
+    set_up: Box<dyn Fn(&Handle) -> Fixture + 'a>,
+    start: Hook<'a, Fixture, Service>,
+    between_attempts: Option<Hook<'a, Fixture>>,
+    check_compensated: Option<Hook<'a, Fixture>>,
+}
+
+/// A user's async function, run to its end on a given runtime.
+type Hook<'a, Fixture, T = ()> = Box<dyn Fn(&Handle, &Fixture) -> T + 'a>;
+
+fn hook<'a, Fixture, T>(work: impl AsyncFn(&Fixture) -> T + 'a) -> Hook<'a, Fixture, T> {
+    Box::new(move |runtime, fixture| runtime.block_on(work(fixture)))
+}
+
+impl<'a, Fixture, Service> CrashTest<'a, Fixture, Service> {
+    /// `set_up` makes a fixture. Give each an empty database or schema of its own.
+    ///
+    /// `start` does what your `main` does: it opens the pool, builds the [`Runtime`](crate::Runtime), adds relays and
+    /// starts recovery. It returns whatever the call needs, such as a client. A crash drops that, and every task that the
+    /// service has spawned.
+    pub fn new(
+        set_up: impl AsyncFn() -> Fixture + 'a,
+        start: impl AsyncFn(&Fixture) -> Service + 'a,
+    ) -> Self {
+        let set_up = Box::new(move |runtime: &Handle| runtime.block_on(set_up()));
+        Self { set_up, start: hook(start), between_attempts: None, check_compensated: None }
+    }
+
+    /// Runs `change` after the fault and before the call goes on. Have it change what the handler reads, such as a price,
+    /// to find a handler whose second attempt decides otherwise than its first.
+    pub fn between_attempts(self, change: impl AsyncFn(&Fixture) + 'a) -> Self {
+        Self { between_attempts: Some(hook(change)), ..self }
+    }
+
+    /// Adds a run for each fault that leaves the call to recovery. In it an operator compensates the call, and `check` must
+    /// find all of it undone. This finds a compensation that is missing, or is added too late.
+    pub fn check_compensated(self, check: impl AsyncFn(&Fixture) + 'a) -> Self {
+        Self { check_compensated: Some(hook(check)), ..self }
+    }
+
+    /// Runs the test. `call` must send the same request and key each time. `check` gets the answer to its last retry, and
+    /// panics if the books are wrong.
+    ///
+    /// # Panics
+    ///
+    /// At the first run that fails, with its fault and its history. And if it is called from async code.
+    #[track_caller]
+    pub fn run<Answer: Debug>(
+        self,
+        call: impl AsyncFn(&Service) -> Answer,
+        check: impl AsyncFn(&Fixture, Answer),
+    ) -> CrashReport {
+        match self.try_run(call, check) {
+            Ok(report) => report,
+            Err(failure) => panic!("{failure}"),
+        }
+    }
+
+    /// The same as [`run`](Self::run), for a test that expects to fail.
+    ///
+    /// # Errors
+    ///
+    /// At the first run that fails.
+    ///
+    /// # Panics
+    ///
+    /// If it is called from async code.
+    #[track_caller]
+    #[expect(clippy::needless_pass_by_value, reason = "closures are written in place")]
+    pub fn try_run<Answer: Debug>(
+        self,
+        call: impl AsyncFn(&Service) -> Answer,
+        check: impl AsyncFn(&Fixture, Answer),
+    ) -> Result<CrashReport, CrashFailure> {
+        assert!(
+            Handle::try_current().is_err(),
+            "a crash test makes its own tokio runtimes: use `#[test]`, and not `#[tokio::test]`"
+        );
+        let mut runs = Vec::new();
+        let mut run = |plan: Plan| {
+            runs.push(plan.to_string());
+            Trial::new(&self, plan).run(&call, &check)
+        };
+
+        let found = run(Plan::NoFault)?;
+        if let Some(operation) = found.dry_runnable {
+            run(Plan::DryRun(operation))?;
+        }
+        let mut has_compensated = false;
+        for fault in found.faults {
+            if run(Plan::Fault(fault.clone(), FollowUp::Retry))?.was_left_to_recovery {
+                run(Plan::Fault(fault.clone(), FollowUp::Recover))?;
+                if self.check_compensated.is_some() {
+                    run(Plan::Fault(fault, FollowUp::Compensate))?;
+                    has_compensated = true;
+                }
+            }
+        }
+        if self.check_compensated.is_some() && !has_compensated {
+            let problem = "`check_compensated` never ran: it needs a method with the option `recovery`";
+            return Err(CrashFailure::new(&Plan::NoFault, problem.to_owned(), Vec::new()));
+        }
+        Ok(CrashReport { runs })
+    }
+}
+
+impl<Fixture, Service> Debug for CrashTest<'_, Fixture, Service> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CrashTest").finish_non_exhaustive()
+    }
+}

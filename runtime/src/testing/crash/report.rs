@@ -1,0 +1,64 @@
+//! What a crash test tells its user.
+
+use std::fmt;
+
+use super::Plan;
+
+/// How many lines are printed at each end of a long history.
+const HISTORY_ENDS: usize = 20;
+
+/// The runs of a [`CrashTest`](super::CrashTest) that has passed.
+#[derive(Clone, Debug)]
+pub struct CrashReport {
+    pub(super) runs: Vec<String>,
+}
+
+impl CrashReport {
+    /// A line for each run, such as `a crash after the call of Charge, then recovery`. The wording may change.
+    pub fn runs(&self) -> &[String] {
+        &self.runs
+    }
+}
+
+/// The run at which a [`CrashTest`](super::CrashTest) failed. It prints as its fault, what went wrong, and its history.
+#[derive(Clone, thiserror::Error)]
+pub struct CrashFailure {
+    run: String,
+    problem: String,
+    history: Vec<String>,
+}
+
+impl CrashFailure {
+    pub(super) fn new(plan: &Plan, problem: String, mut history: Vec<String>) -> Self {
+        if let Some(left_out @ 2..) = history.len().checked_sub(2 * HISTORY_ENDS) {
+            history.splice(HISTORY_ENDS..HISTORY_ENDS + left_out, [format!("({left_out} more lines)")]);
+        }
+        Self { run: plan.to_string(), problem, history }
+    }
+
+    /// Which run failed, in the words of [`CrashReport::runs`].
+    pub fn run(&self) -> &str {
+        &self.run
+    }
+
+    /// What went wrong, such as the message with which the check panicked.
+    pub fn problem(&self) -> &str {
+        &self.problem
+    }
+}
+
+impl fmt::Display for CrashFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "the crash test failed with {}:\n{}", self.run, self.problem)?;
+        if !self.history.is_empty() {
+            writeln!(f, "\nWhat happened:")?;
+        }
+        self.history.iter().try_for_each(|line| writeln!(f, "  {line}"))
+    }
+}
+
+impl fmt::Debug for CrashFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,193 @@
+//! One run: a fresh fixture, the call with its fault, what follows the fault, and the check.
+
+use std::fmt::Debug;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex};
+
+use tokio::runtime::Handle;
+
+use super::fault::{Fault, FollowUp, Plan, short_name};
+use super::process::{Process, State, Stopped, runtime_builder};
+use super::recorder::Recorder;
+use super::{CrashFailure, CrashTest};
+use crate::base::lock;
+use crate::crash_points::Handler;
+
+pub(super) struct Trial<'a, Fixture, Service> {
+    test: &'a CrashTest<'a, Fixture, Service>,
+    plan: Plan,
+    recorder: Arc<Mutex<Recorder>>,
+}
+
+/// What a run that has passed says about the runs to come.
+pub(super) struct Findings {
+    pub faults: Vec<Fault>,
+    /// The operation that was called, if it has a `validate_only` field.
+    pub dry_runnable: Option<&'static str>,
+    pub was_left_to_recovery: bool,
+}
+
+impl<'a, Fixture, Service> Trial<'a, Fixture, Service> {
+    pub fn new(test: &'a CrashTest<'a, Fixture, Service>, plan: Plan) -> Self {
+        Self { test, recorder: Arc::new(Recorder::new(plan.clone()).into()), plan }
+    }
+
+    pub fn run<Answer: Debug>(
+        self,
+        call: &impl AsyncFn(&Service) -> Answer,
+        check: &impl AsyncFn(&Fixture, Answer),
+    ) -> Result<Findings, CrashFailure> {
+        // The fixture's tasks, such as another service's server, run here and are not part of any crash.
+        let runtime = runtime_builder().build().expect("tokio can start a runtime");
+        let result = catching("the set-up", || (self.test.set_up)(runtime.handle())).and_then(|fixture| {
+            let result = self.run_on(runtime.handle(), &fixture, call, check);
+            let _context = runtime.enter();
+            drop(fixture);
+            result
+        });
+        let mut recorder = lock(&self.recorder);
+        // A broken rule is the likely cause of whatever else has gone wrong.
+        match recorder.mistake.take().map_or(result, Err) {
+            Ok(was_left_to_recovery) => {
+                let handler = recorder.first_handler.as_ref().filter(|handler| !handler.validate_only);
+                let dry_runnable =
+                    handler.map(|it| it.operation).filter(|it| recorder.dry_runnable.contains(it));
+                Ok(Findings { faults: recorder.faults.clone(), dry_runnable, was_left_to_recovery })
+            }
+            Err(problem) => Err(CrashFailure::new(&self.plan, problem, recorder.history.clone())),
+        }
+    }
+
+    /// Returns whether the fault left the call to recovery.
+    fn run_on<Answer: Debug>(
+        &self,
+        runtime: &Handle,
+        fixture: &Fixture,
+        call: &impl AsyncFn(&Service) -> Answer,
+        check: &impl AsyncFn(&Fixture, Answer),
+    ) -> Result<bool, String> {
+        let mut process = self.start(fixture)?;
+        let has_crashed = self.first_try(&process, call)?;
+        if has_crashed {
+            drop(process);
+            self.log("the service starts again");
+            process = self.start(fixture)?;
+            finish(&process, async |_, state| state.expire_leases().await)?;
+        }
+        if let Some(change) =
+            self.test.between_attempts.as_ref().filter(|_| matches!(self.plan, Plan::Fault(..)))
+        {
+            catching("`between_attempts`", || change(runtime, fixture))?;
+            self.log("`between_attempts` runs");
+        }
+
+        let follow_up = if let Plan::Fault(_, follow_up) = self.plan { follow_up } else { FollowUp::Retry };
+        let (was_left_to_recovery, answer) = finish(&process, async |service, state| {
+            let is_pending = !state.pending_calls().await?.is_empty();
+            self.follow_up(follow_up, state).await?;
+            let answer = self.call("the caller tries again", service, call).await;
+            state.finish_background_work().await.map(|()| (is_pending, answer))
+        })?;
+        drop(process);
+
+        match self.test.check_compensated.as_ref().filter(|_| follow_up == FollowUp::Compensate) {
+            Some(check) => catching("`check_compensated`", || check(runtime, fixture)),
+            None => catching("the check", || runtime.block_on(check(fixture, answer))),
+        }
+        .map(|()| was_left_to_recovery)
+    }
+
+    fn start(&self, fixture: &Fixture) -> Result<Process<Service>, String> {
+        let start = |runtime: &Handle| (self.test.start)(runtime, fixture);
+        let process = catching("starting the service", || Process::start(self.recorder.clone(), start))?;
+        if !finish(&process, async |_, state| Ok(state.has_runtime()))? {
+            return Err(
+                "the service built no `Runtime`. Build it in `start`, so that a crash ends it".to_owned()
+            );
+        }
+        Ok(process)
+    }
+
+    /// Makes the call and does the work that it leaves, up to the fault. Returns whether the process has crashed.
+    fn first_try<Answer: Debug>(
+        &self,
+        process: &Process<Service>,
+        call: &impl AsyncFn(&Service) -> Answer,
+    ) -> Result<bool, String> {
+        lock(&self.recorder).is_armed = true;
+        let result = catching("the call", || {
+            process.run(async |service, state| {
+                self.call("the caller calls", service, call).await;
+                state.wait_until_idle().await;
+                let has_fired = lock(&self.recorder).has_fired;
+                if has_fired { Ok(()) } else { state.finish_background_work().await }
+            })
+        })?;
+        let mut recorder = lock(&self.recorder);
+        recorder.is_armed = false;
+        match (result, &self.plan, &recorder.first_handler) {
+            (Err(Stopped::Crashed), ..) => Ok(true),
+            (Err(Stopped::Failed(problem)), ..) => Err(problem),
+            (Ok(()), Plan::Fault(..), _) if recorder.has_fired => Ok(false),
+            (Ok(()), Plan::Fault(..), _) => Err("the call never came to that point, though it did in the first run. \
+                 It must take the same path each time: look for a name or a choice that depends on chance or the \
+                 clock, and for state that one fixture leaves to the next"
+                .to_owned()),
+            (Ok(()), _, None) => Err("the call ran no idempotent handler and no `once`. If the history does not say \
+                 why, check that it goes through `runtime.wrap(..)`"
+                .to_owned()),
+            (Ok(()), _, Some(Handler { operation, key: None, validate_only: false })) => {
+                Err(format!("the call of {} has no idempotency key", short_name(operation)))
+            }
+            (Ok(()), ..) => Ok(false),
+        }
+    }
+
+    async fn follow_up(&self, follow_up: FollowUp, state: &State) -> Result<(), String> {
+        match follow_up {
+            FollowUp::Retry => return Ok(()),
+            FollowUp::Recover => self.log("recovery resumes the call"),
+            FollowUp::Compensate => {
+                self.log("an operator compensates the call");
+                state.compensate_pending_calls().await?;
+            }
+        }
+        state.finish_background_work().await
+    }
+
+    async fn call<Answer: Debug>(
+        &self,
+        line: &str,
+        service: &Service,
+        call: &impl AsyncFn(&Service) -> Answer,
+    ) -> Answer {
+        self.log(line);
+        let answer = call(service).await;
+        self.log(&format!("the caller hears {answer:?}"));
+        answer
+    }
+
+    fn log(&self, line: &str) {
+        lock(&self.recorder).log(line);
+    }
+}
+
+/// Runs `work` in a process that no fault is left to crash.
+fn finish<Service, T>(
+    process: &Process<Service>,
+    work: impl AsyncFnOnce(&Service, &State) -> Result<T, String>,
+) -> Result<T, String> {
+    catching("the call", || process.run(work))?.map_err(|stopped| match stopped {
+        Stopped::Failed(problem) => problem,
+        Stopped::Crashed => unreachable!("the recorder is not armed"),
+    })
+}
+
+/// Turns a panic in the user's code into a problem to report. Nothing that it has touched is used again.
+fn catching<T>(what: &str, work: impl FnOnce() -> T) -> Result<T, String> {
+    catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
+        let text =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        format!("{what} panicked: {}", text.unwrap_or("with no message"))
+    })
+}
