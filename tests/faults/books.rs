@@ -1,83 +1,88 @@
-//! The bank's tables, and what the database says about itself, read past every proxy.
+//! The two services' own tables, read past every proxy.
 
 use onceward_tests::{Database, Engine};
 
-use crate::history::{ACCOUNTS_PER_TENANT, Entry, Key, OPENING_BALANCE, TENANTS};
+use crate::history::{
+    ACCOUNTS_PER_TENANT, Books, Entry, Key, Notice, OPENING_BALANCE, ORDER_KEYS, Reversal, TENANTS,
+};
 
+/// The last release's server writes to `accounts` and `journal`, so their columns must stay as they are.
 /// `replies` is for the wrong service that keeps records of its own.
-const TABLES: &str = "
+const BANK_TABLES: &str = "
     CREATE TABLE accounts (id BIGINT PRIMARY KEY, balance BIGINT NOT NULL);
     CREATE TABLE journal (
         id BIGINT PRIMARY KEY, tenant BIGINT NOT NULL, method BIGINT NOT NULL, number BIGINT NOT NULL,
         attempt BIGINT NOT NULL, account BIGINT NOT NULL, amount BIGINT NOT NULL
     );
+    CREATE TABLE reversals (
+        tenant BIGINT NOT NULL, method BIGINT NOT NULL, number BIGINT NOT NULL,
+        ordinal BIGINT NOT NULL, account BIGINT NOT NULL, amount BIGINT NOT NULL
+    );
+    CREATE INDEX journal_by_number ON journal (number);
+    CREATE INDEX reversals_by_number ON reversals (number);
     CREATE TABLE replies (name VARCHAR(64) PRIMARY KEY, reply TEXT NOT NULL)";
 
-pub async fn create(database: &Database) {
-    database.execute(TABLES).await;
+/// Both services have these. `ordinals` counts the notices of each order key.
+const NOTICE_TABLES: &str = "
+    CREATE TABLE notices (
+        tenant BIGINT NOT NULL, method BIGINT NOT NULL, number BIGINT NOT NULL,
+        debit BIGINT NOT NULL, order_key BIGINT NOT NULL, ordinal BIGINT NOT NULL
+    );
+    CREATE TABLE ordinals (
+        tenant BIGINT NOT NULL, order_key BIGINT NOT NULL, ordinal BIGINT NOT NULL,
+        PRIMARY KEY (tenant, order_key)
+    )";
+
+pub async fn create(bank: &Database, clearing: &Database) {
     let accounts: Vec<_> =
         (0..TENANTS * ACCOUNTS_PER_TENANT).map(|id| format!("({id}, {OPENING_BALANCE})")).collect();
-    database.execute(&format!("INSERT INTO accounts VALUES {}", accounts.join(", "))).await;
-    if database.engine() == Engine::Sqlite {
-        database.execute("PRAGMA journal_mode = WAL").await;
+    bank.execute(&format!("{BANK_TABLES}; INSERT INTO accounts VALUES {}", accounts.join(", "))).await;
+
+    let of_tenant = |tenant| (1..=ORDER_KEYS).map(move |key| format!("({tenant}, {key}, 0)"));
+    let ordinals = (0..TENANTS).flat_map(of_tenant).collect::<Vec<_>>().join(", ");
+    for database in [bank, clearing] {
+        database.execute(&format!("{NOTICE_TABLES}; INSERT INTO ordinals VALUES {ordinals}")).await;
+        if database.engine() == Engine::Sqlite {
+            database.execute("PRAGMA journal_mode = WAL").await;
+        }
     }
 }
 
-pub async fn balances(database: &Database) -> Vec<i64> {
-    let query = "SELECT balance AS v FROM accounts ORDER BY id";
-    database.connect().await.numbers(query).await.expect("the accounts can be read")
+pub async fn read(bank: &Database, clearing: &Database) -> Books {
+    let balances = "SELECT balance AS v FROM accounts ORDER BY id";
+    Books {
+        balances: bank.connect().await.numbers(balances).await.expect("the accounts can be read"),
+        journal: (rows(bank, "journal", ["id", "attempt", "account", "amount"]).await)
+            .map(|(key, [id, attempt, account, change])| Entry { id, key, attempt, account, change })
+            .collect(),
+        reversals: (rows(bank, "reversals", ["ordinal", "account", "amount"]).await)
+            .map(|(key, [ordinal, account, change])| Reversal { key, ordinal, account, change })
+            .collect(),
+        sent: notices(bank).await,
+        cleared: notices(clearing).await,
+    }
 }
 
-pub async fn journal(database: &Database) -> Vec<Entry> {
-    let columns = ["id", "tenant", "method", "number", "attempt", "account", "amount"];
+async fn notices(database: &Database) -> Vec<Notice> {
+    let rows = rows(database, "notices", ["debit", "order_key", "ordinal"]).await;
+    rows.map(|(key, [debit, order_key, ordinal])| Notice { key, debit, order_key, ordinal }).collect()
+}
+
+/// Each row's key, with its `columns`.
+async fn rows<const N: usize>(
+    database: &Database,
+    table: &str,
+    columns: [&str; N],
+) -> impl Iterator<Item = (Key, [i64; N])> {
+    let columns = [&["tenant", "method", "number"][..], &columns].concat();
     let row = if database.engine().is_mysql() {
         format!("CONCAT_WS(' ', {})", columns.join(", "))
     } else {
         columns.join(" || ' ' || ")
     };
-    let rows = database.texts(&format!("SELECT {row} AS v FROM journal")).await;
-    let parse = |row: &String| {
+    database.texts(&format!("SELECT {row} AS v FROM {table}")).await.into_iter().map(|row| {
         let mut numbers = row.split(' ').map(|number| number.parse().expect("the columns are integers"));
-        let [id, tenant, method, number, attempt, account, change] =
-            columns.map(|_| numbers.next().expect("the row has every column"));
-        Entry { id, key: Key { tenant, method, number }, attempt, account, change }
-    };
-    rows.iter().map(parse).collect()
-}
-
-/// Describes each open transaction. Every lock that a server takes belongs to one.
-pub async fn open_transactions(database: &Database) -> Vec<String> {
-    let query = match database.engine() {
-        Engine::Sqlite => {
-            // Only an open transaction, reading or writing, keeps the log from being emptied.
-            database.execute("PRAGMA busy_timeout = 1000; PRAGMA wal_checkpoint(TRUNCATE)").await;
-            let log = std::fs::metadata(format!("{}-wal", database.url())).map_or(0, |log| log.len());
-            return Vec::from_iter((log > 0).then(|| "a transaction holds the write-ahead log".to_owned()));
-        }
-        Engine::Postgres | Engine::PgBouncer => {
-            "SELECT state || ': ' || query AS v FROM pg_stat_activity \
-             WHERE usename = current_user AND pid <> pg_backend_pid() \
-             AND (xact_start IS NOT NULL OR pid IN (SELECT pid FROM pg_locks))"
-        }
-        Engine::Mariadb | Engine::Mysql => {
-            "SELECT CONCAT('a transaction since ', trx_started) AS v FROM information_schema.innodb_trx"
-        }
-    };
-    database.texts(query).await
-}
-
-/// The space that onceward's tables and their indexes take.
-pub async fn record_bytes(database: &Database) -> i64 {
-    let query = match database.engine() {
-        Engine::Sqlite => "SELECT SUM(pgsize) AS v FROM dbstat WHERE name LIKE '%onceward%'",
-        Engine::Postgres | Engine::PgBouncer => {
-            "SELECT pg_total_relation_size('onceward_records') + pg_total_relation_size('onceward_steps') AS v"
-        }
-        Engine::Mariadb | Engine::Mysql => {
-            database.execute("ANALYZE TABLE onceward_records, onceward_steps").await;
-            "SELECT CAST(SUM(data_length + index_length) AS SIGNED) AS v FROM information_schema.tables \
-             WHERE table_schema = DATABASE() AND table_name LIKE 'onceward%'"
-        }
-    };
-    database.number(query).await
+        let mut next = || numbers.next().expect("the row has every column");
+        (Key { tenant: next(), method: next(), number: next() }, [(); N].map(|()| next()))
+    })
 }

@@ -1,5 +1,5 @@
-//! Clients that go to any server and retry until they are answered, noting every attempt. They use
-//! tonic's plain client, so that no attempt is hidden from the checker.
+//! Clients that go to any of the bank's servers, and note every attempt. Most retry until they are answered.
+//! They use tonic's plain client, so that no attempt is hidden from the checker.
 
 use std::{
     collections::BTreeMap,
@@ -14,12 +14,15 @@ use std::{
 use fastrand::Rng;
 use futures_util::future::join_all;
 use onceward::{Effect, Reason, Refusal};
-use onceward_test_protos::faults::{Order, bank_client::BankClient};
+use onceward_test_protos::faults::{
+    Order, bank_client::BankClient, payments_client::PaymentsClient, webhooks_client::WebhooksClient,
+};
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Request, Status, transport::Channel};
 
 use crate::{
     cluster::{Cluster, PATIENCE, channel},
+    databases::Service,
     history::{Answer, Attempt, Method, Operation},
     workload::Plan,
 };
@@ -28,15 +31,23 @@ use crate::{
 pub const CONCURRENCY: usize = 32;
 
 pub struct Clients {
-    servers: Vec<BankClient<Channel>>,
+    /// A released replica comes last.
+    banks: Vec<Channel>,
+    /// How many of them know every method.
+    current: usize,
     attempts: AtomicI64,
     last_fault: Mutex<Instant>,
 }
 
 impl Clients {
     pub fn of(cluster: &Cluster) -> Self {
-        let servers = cluster.servers.iter().map(|server| BankClient::new(channel(server.front.address())));
-        Self { servers: servers.collect(), attempts: 0.into(), last_fault: Instant::now().into() }
+        let banks = || cluster.servers.iter().filter(|server| server.service == Service::Bank);
+        Self {
+            banks: banks().map(|server| channel(&format!("http://{}", server.front.address()))).collect(),
+            current: banks().filter(|server| !server.is_released).count(),
+            attempts: 0.into(),
+            last_fault: Instant::now().into(),
+        }
     }
 
     /// Renews every client's patience.
@@ -46,7 +57,13 @@ impl Clients {
 
     pub async fn perform(&self, mut plan: Plan) -> Operation {
         let Order { from, to, .. } = plan.order;
-        let mut operation = Operation { key: plan.key, from, to, attempts: Vec::new(), gave_up: false };
+        let (key, retries) = (plan.key, plan.retries);
+        let mut operation = Operation { key, from, to, attempts: Vec::new(), retries, gave_up: false };
+        if !retries {
+            let rng = &mut plan.rng.fork();
+            operation.attempts.push(self.attempt(&plan, plan.order.amount, rng).await);
+            return operation;
+        }
         let started = Instant::now();
         // Rivals can all be refused, in favour of an abandoned attempt that then fails.
         while !operation.gave_up && !operation.attempts.iter().any(|attempt| attempt.answer.is_outcome()) {
@@ -66,13 +83,7 @@ impl Clients {
     async fn insist(&self, plan: &Plan, amount: i64, mut rng: Rng) -> Vec<Attempt> {
         let (mut attempts, started) = (Vec::new(), Instant::now());
         while !self.has_waited_enough(started) {
-            let deadline = Duration::from_millis(match rng.u8(..10) {
-                0 => rng.u64(1..30),
-                1..7 => rng.u64(200..1000),
-                _ => 4000, // past the method's timeout
-            });
-            let (server, order) = (rng.usize(..self.servers.len()), Order { amount, ..plan.order.clone() });
-            let attempt = self.send(server, plan.method, plan.key.tenant, order, Some(deadline)).await;
+            let attempt = self.attempt(plan, amount, &mut rng).await;
             let done = is_final(&attempt.answer);
             attempts.push(attempt);
             if done {
@@ -81,6 +92,17 @@ impl Clients {
             sleep(Duration::from_millis(rng.u64(..=5 << attempts.len().min(6)))).await;
         }
         attempts
+    }
+
+    async fn attempt(&self, plan: &Plan, amount: i64, rng: &mut Rng) -> Attempt {
+        let deadline = Duration::from_millis(match rng.u8(..10) {
+            0 => rng.u64(1..30),
+            1..7 => rng.u64(200..1000),
+            _ => 4000, // past the method's timeout
+        });
+        let server = rng.usize(..if plan.method.is_released() { self.banks.len() } else { self.current });
+        let order = Order { amount, ..plan.order.clone() };
+        self.send(server, plan.method, plan.key.tenant, order, Some(deadline)).await
     }
 
     fn has_waited_enough(&self, since: Instant) -> bool {
@@ -109,13 +131,16 @@ impl Clients {
         if let Some(deadline) = deadline {
             request.set_timeout(deadline);
         }
-        let mut server = self.servers[server].clone();
+        let channel = self.banks[server].clone();
         let call = async {
             match method {
-                Method::Transfer => server.transfer(request).await,
-                Method::Pay => server.pay(request).await,
-                Method::PayOrWait => server.pay_or_wait(request).await,
-                Method::Linger => server.linger(request).await,
+                Method::Transfer => BankClient::new(channel).transfer(request).await,
+                Method::Pay => BankClient::new(channel).pay(request).await,
+                Method::PayOrWait => BankClient::new(channel).pay_or_wait(request).await,
+                Method::Linger => BankClient::new(channel).linger(request).await,
+                Method::Webhook => WebhooksClient::new(channel).receive(request).await,
+                Method::Remit => PaymentsClient::new(channel).remit(request).await,
+                Method::Purchase => PaymentsClient::new(channel).purchase(request).await,
             }
         };
         let answer = match timeout(deadline.unwrap_or(PATIENCE), call).await {

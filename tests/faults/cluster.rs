@@ -1,8 +1,9 @@
-//! Server processes on one database, with a proxy on each side of each.
+//! The server processes of both services, with a proxy on each side of each.
 
 use std::{
     env,
     net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
     process::Command,
     sync::Mutex,
     time::Duration,
@@ -10,69 +11,150 @@ use std::{
 
 use nix::sys::signal::Signal;
 use onceward_test_protos::faults::{
-    Empty, Usage, control_client::ControlClient, provider_server::ProviderServer,
+    Empty, Usage, control_client::ControlClient, provider_plain_server::ProviderServer,
 };
-use onceward_tests::{Database, Engine, Fsync, Process, Proxy, free_port, probe::listen};
+use onceward_tests::{Engine, Fsync, Process, Proxy, free_port, probe::listen};
 use tokio::{
     net::TcpStream,
     task::JoinSet,
     time::{sleep, timeout},
 };
-use tonic::{service::Routes, transport::Channel};
+use tonic::{
+    service::Routes,
+    transport::{Channel, Endpoint},
+};
 
-use crate::{books, provider::Provider};
+use crate::{
+    databases::{Databases, Service},
+    provider::Provider,
+    stalls::Excuses,
+};
 
 /// How long anything may take once faults have stopped: many leases and timeouts.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
+/// What a cluster is made of.
+pub struct Layout {
+    pub engine: Engine,
+    pub fsync: Fsync,
+    pub standby: bool,
+    pub banks: usize,
+    /// With none, the banks serve only the methods that need nothing but dedup.
+    pub clearings: usize,
+    /// The last release's `faults` program, to run as one more bank.
+    pub released: Option<PathBuf>,
+    /// For the command line of each server but the released one.
+    pub flags: Vec<String>,
+}
+
+impl Layout {
+    /// Banks alone, on one database server.
+    pub fn banks(engine: Engine, banks: usize, flags: Vec<String>) -> Self {
+        Self { engine, fsync: Fsync::Off, standby: false, banks, clearings: 0, released: None, flags }
+    }
+}
+
 pub struct Cluster {
+    /// The banks come first.
     pub servers: Vec<Server>,
-    pub database: Database,
+    pub databases: Databases,
     pub provider: Provider,
+    /// The way to each service's database for the operator, whom only a fault of the database itself affects.
+    pub operator_links: [Link; 2],
     _provider_task: JoinSet<()>,
 }
 
 pub struct Server {
-    /// Between the clients and this server.
+    pub service: Service,
+    pub is_released: bool,
+    /// Between its callers and this server.
     pub front: Proxy,
-    /// Between this server and the database, unless that is a file.
-    pub back: Option<Proxy>,
+    pub back: Link,
+    pub excuses: Excuses,
     address: SocketAddr,
+    program: PathBuf,
     arguments: Vec<String>,
     process: Mutex<Option<Process>>,
 }
 
+/// One user's way to a database.
+pub struct Link {
+    pub url: String,
+    /// SQLite has none.
+    pub proxy: Option<Proxy>,
+}
+
 impl Cluster {
-    /// `flags` go to each server's command line.
-    pub async fn start(engine: Engine, servers: usize, flags: &[String]) -> anyhow::Result<Self> {
+    pub async fn start(layout: Layout) -> anyhow::Result<Self> {
+        let Layout { engine, fsync, standby, banks, clearings, released, mut flags } = layout;
         anyhow::ensure!(engine != Engine::PgBouncer, "the fault test connects to its database directly");
-        let database = Database::private(engine, Fsync::Off).await;
-        books::create(&database).await;
+        anyhow::ensure!(!standby || engine == Engine::Postgres, "`--standby` needs `--engine postgres`");
+        let databases = Databases::start(engine, fsync).await;
+        if standby {
+            databases.add_standby().await;
+            flags.push("--synchronous-replays".into());
+        }
         let provider = Provider::default();
         let (provider_address, task) = listen(0, Routes::new(ProviderServer::new(provider.clone())));
 
-        let mut cluster = Self { servers: Vec::new(), database, provider, _provider_task: task };
-        for _ in 0..servers {
-            let (database, address) =
-                (&cluster.database, SocketAddr::from((Ipv4Addr::LOCALHOST, free_port())));
-            let back = if engine == Engine::Sqlite { None } else { Some(database.proxy().await) };
-            let url = back.as_ref().map_or_else(|| database.url(), |proxy| database.url_through(proxy));
-            let arguments =
-                [&[address.port().to_string(), url, format!("http://{provider_address}")], flags].concat();
-            let server =
-                Server { front: Proxy::start(address).await, back, address, arguments, process: None.into() };
-            server.start().await;
-            cluster.servers.push(server);
+        let mut servers = Vec::new();
+        for service in [vec![Service::Bank; banks], vec![Service::Clearing; clearings]].concat() {
+            let mut server = Server::new(service, &databases, provider_address, env::current_exe()?).await;
+            server.arguments.extend_from_slice(&flags);
+            servers.push(server);
         }
-        Ok(cluster)
+        let (banks, clearings) = servers.split_at_mut(banks);
+        introduce(banks, clearings, "--clearing-url");
+        introduce(clearings, banks, "--bank-url");
+        if let Some(program) = released {
+            let server = Server::new(Service::Bank, &databases, provider_address, program).await;
+            servers.push(Server { is_released: true, ..server });
+        }
+        for server in &servers {
+            server.start().await;
+        }
+        let operator_links =
+            [Link::to(&databases, Service::Bank).await, Link::to(&databases, Service::Clearing).await];
+        Ok(Self { servers, databases, provider, operator_links, _provider_task: task })
+    }
+
+    /// Sends every new connection to `primary`, as a changed DNS name does. Open ones stay where they are.
+    pub fn redirect(&self, primary: SocketAddr) {
+        let links = self.servers.iter().map(|server| &server.back).chain(&self.operator_links);
+        links.flat_map(|link| &link.proxy).for_each(|proxy| proxy.retarget(primary));
+    }
+}
+
+/// Gives each of `senders` one of `receivers` to relay to.
+fn introduce(senders: &mut [Server], receivers: &[Server], flag: &str) {
+    for (sender, receiver) in senders.iter_mut().zip(receivers.iter().cycle()) {
+        sender.arguments.push(format!("{flag}=http://{}", receiver.front.address()));
+    }
+}
+
+impl Link {
+    async fn to(databases: &Databases, service: Service) -> Self {
+        let database = databases.of(service);
+        let proxy = if database.engine() == Engine::Sqlite { None } else { Some(database.proxy().await) };
+        Self {
+            url: proxy.as_ref().map_or_else(|| database.url(), |proxy| database.url_through(proxy)),
+            proxy,
+        }
     }
 }
 
 impl Server {
+    async fn new(service: Service, databases: &Databases, provider: SocketAddr, program: PathBuf) -> Self {
+        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, free_port()));
+        let (front, back) = (Proxy::start(address).await, Link::to(databases, service).await);
+        let arguments = vec![address.port().to_string(), back.url.clone(), format!("http://{provider}")];
+        let (excuses, process) = Default::default();
+        Self { service, is_released: false, front, back, excuses, address, program, arguments, process }
+    }
+
     /// Starts the process, and waits until it listens.
     pub async fn start(&self) {
-        let program = env::current_exe().expect("this program has a path");
-        let process = Process::spawn(Command::new(program).arg("serve").args(&self.arguments));
+        let process = Process::spawn(Command::new(&self.program).arg("serve").args(&self.arguments));
         *self.process.lock().unwrap() = Some(process);
         let listening = async {
             while TcpStream::connect(self.address).await.is_err() {
@@ -94,9 +176,13 @@ impl Server {
         self.process.lock().unwrap().as_ref().expect("the server was started").signal(signal);
     }
 
-    /// On a connection of its own, past the proxy.
+    /// A connection of its own, past the proxy.
+    pub fn direct_channel(&self) -> Channel {
+        Endpoint::from_shared(format!("http://{}", self.address)).expect("the URL is valid").connect_lazy()
+    }
+
     pub fn control(&self) -> ControlClient<Channel> {
-        ControlClient::new(channel(self.address))
+        ControlClient::new(self.direct_channel())
     }
 
     pub async fn usage(&self) -> anyhow::Result<Usage> {
@@ -104,6 +190,11 @@ impl Server {
     }
 }
 
-pub fn channel(address: SocketAddr) -> Channel {
-    Channel::from_shared(format!("http://{address}")).expect("the URL is valid").connect_lazy()
+/// A channel that gives up on a connection that has gone silent, and makes another.
+pub fn channel(url: &str) -> Channel {
+    let endpoint = Endpoint::from_shared(url.to_owned()).expect("the URL is valid");
+    endpoint
+        .http2_keep_alive_interval(Duration::from_secs(1))
+        .keep_alive_timeout(Duration::from_secs(4))
+        .connect_lazy()
 }

@@ -1,18 +1,36 @@
-//! All that the checker gets to see: what the clients heard, and what the application's own tables
-//! and the provider hold. Nothing here comes from onceward's tables or its logs.
+//! All that the checker gets to see: what the clients heard, what the operator did, and what the
+//! application's own tables and the provider hold. Nothing here comes from onceward's tables or its logs.
 
 use onceward_test_protos::faults::Receipt;
 
 pub const TENANTS: i64 = 3;
 pub const ACCOUNTS_PER_TENANT: i64 = 100;
 pub const OPENING_BALANCE: i64 = 1_000_000;
+/// How many order keys each tenant has. They count from 1.
+pub const ORDER_KEYS: i64 = 3;
 
+/// The tables hold a method as its number, as the last release's server does for those that it knows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Method {
     Transfer,
     Pay,
     PayOrWait,
     Linger,
+    Webhook,
+    Remit,
+    Purchase,
+}
+
+impl Method {
+    /// Those that move money with nothing but dedup.
+    pub const DEDUP_ONLY: &[Self] = &[Self::Transfer, Self::Pay, Self::PayOrWait];
+    /// All that move money.
+    pub const ALL: &[Self] =
+        &[Self::Transfer, Self::Pay, Self::PayOrWait, Self::Webhook, Self::Remit, Self::Purchase];
+
+    pub fn is_released(self) -> bool {
+        matches!(self, Self::Transfer | Self::Pay | Self::PayOrWait | Self::Linger)
+    }
 }
 
 /// An idempotency key in its scope.
@@ -24,6 +42,39 @@ pub struct Key {
     pub number: i64,
 }
 
+impl Key {
+    pub fn is_for(self, method: Method) -> bool {
+        self.method == method as i64
+    }
+}
+
+/// How a purchase's handler is to behave. It follows from the key, so the checker knows how a purchase
+/// should have ended even if no caller heard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scenario {
+    Succeeds,
+    FailsOnce,
+    FailsUntilParked,
+    DeclinesAfterCharge,
+    DeclinesAfterCredit,
+}
+
+impl Scenario {
+    pub fn of(key: Key) -> Self {
+        match key.number % 10 {
+            1 | 6 => Self::FailsOnce,
+            2 => Self::DeclinesAfterCharge,
+            3 => Self::FailsUntilParked,
+            4 => Self::DeclinesAfterCredit,
+            _ => Self::Succeeds,
+        }
+    }
+
+    pub fn declines(self) -> bool {
+        matches!(self, Self::DeclinesAfterCharge | Self::DeclinesAfterCredit)
+    }
+}
+
 /// Every attempt that was made under one key.
 #[derive(Debug)]
 pub struct Operation {
@@ -31,6 +82,8 @@ pub struct Operation {
     pub from: i64,
     pub to: i64,
     pub attempts: Vec<Attempt>,
+    /// Whether its caller goes on until it is answered. If not, it makes one attempt.
+    pub retries: bool,
     /// Whether a client was still unanswered long after the last fault.
     pub gave_up: bool,
 }
@@ -47,7 +100,7 @@ pub struct Attempt {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
     Ok(Receipt),
-    /// The handler's error, which is recorded. Every run words it differently.
+    /// The handler's error or the operator's, which is recorded. Every run words it differently.
     Declined(String),
     KeyReused,
     /// A refusal which says that this attempt had no effect, by its reason.
@@ -85,20 +138,72 @@ pub struct Entry {
     pub change: i64,
 }
 
+/// The undoing of an [`Entry`].
+#[derive(Clone, Debug)]
+pub struct Reversal {
+    pub key: Key,
+    /// How many of its key's reversals came before it.
+    pub ordinal: i64,
+    pub account: i64,
+    pub change: i64,
+}
+
 #[derive(Clone, Debug)]
 pub struct Charge {
     pub id: i64,
     pub key: Key,
+    pub voided: bool,
+}
+
+/// A remittance, as the bank noted it on sending it, or the clearing service on receiving it.
+#[derive(Clone, Debug)]
+pub struct Notice {
+    pub key: Key,
+    /// The id of its debit's [`Entry`].
+    pub debit: i64,
+    /// 0 if it is not ordered.
+    pub order_key: i64,
+    /// Its place in that service's commit order, among the tenant's remittances with its order key.
+    pub ordinal: i64,
+}
+
+/// A request of the operator's that changes what a key should end with. Refused ones are left out.
+#[derive(Clone, Debug)]
+pub struct Intervention {
+    pub key: Key,
+    pub action: Action,
+    /// If not, the database failed meanwhile, and it may or may not have been carried out.
+    pub confirmed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Ends a purchase with an error.
+    Compensate,
+    /// Drops a remittance on its way to the clearing service.
+    Discard,
+}
+
+/// What the two services' own tables hold.
+#[derive(Debug, Default)]
+pub struct Books {
+    /// By account, from 0.
+    pub balances: Vec<i64>,
+    pub journal: Vec<Entry>,
+    pub reversals: Vec<Reversal>,
+    pub sent: Vec<Notice>,
+    pub cleared: Vec<Notice>,
 }
 
 /// A finished run.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct History {
     pub operations: Vec<Operation>,
-    pub journal: Vec<Entry>,
+    pub interventions: Vec<Intervention>,
+    pub books: Books,
     pub charges: Vec<Charge>,
-    /// By account, from 0.
-    pub balances: Vec<i64>,
+    /// Each time that a server did not serve, with no fault to explain it.
+    pub stalls: Vec<String>,
     /// What was still held or broken, long after the last fault and the last call.
     pub leftovers: Vec<String>,
 }

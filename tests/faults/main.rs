@@ -1,18 +1,23 @@
 //! The fault test: real server processes on a real database, broken on purpose, and a checker that
 //! knows nothing of onceward's insides. `docs/guarantees.md` describes it.
 
+mod activity;
 mod books;
 mod checker;
 mod clients;
 mod cluster;
+mod databases;
 mod driver;
+mod flaw;
 mod history;
 mod nemesis;
+mod operator;
 mod overload;
 mod provider;
 mod run;
 mod server;
 mod soak;
+mod stalls;
 mod workload;
 
 use clap::Parser;

@@ -11,7 +11,7 @@ use tokio::time::sleep_until;
 
 use crate::{
     clients::{Clients, tally},
-    cluster::Cluster,
+    cluster::{Cluster, Layout},
     history::Answer,
     server::POOL_SIZE,
     verdict,
@@ -41,7 +41,7 @@ struct Phase {
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let flags = Vec::from_iter(options.max_in_flight.map(|calls| format!("--max-in-flight={calls}")));
-    let cluster = Cluster::start(options.engine, 1, &flags).await?;
+    let cluster = Cluster::start(Layout::banks(options.engine, 1, flags)).await?;
     let clients = Clients::of(&cluster);
     let writers = if options.engine == Engine::Sqlite { 1 } else { POOL_SIZE };
     let capacity = writers * 1000 / u32::from(HOLD_MILLIS);

@@ -3,28 +3,31 @@
 use std::{
     cell::Cell,
     future::ready,
+    path::PathBuf,
+    sync::Mutex,
     time::{Duration, Instant},
 };
 
 use clap::ValueEnum;
 use futures_util::{StreamExt, stream};
-use onceward_tests::Engine;
+use onceward_tests::{Engine, Fsync};
 use tokio::{sync::watch, time::sleep};
 
 use crate::{
-    books,
+    activity, books,
     checker::{self, Rule},
     clients::{CONCURRENCY, Clients, tally},
-    cluster::{Cluster, PATIENCE},
+    cluster::{Cluster, Layout, PATIENCE},
+    databases::Service,
     driver::Driver,
-    history::{Answer, History, Operation},
+    flaw::Flaw,
+    history::{History, Method, Operation},
     nemesis::{self, Fault, Nemesis},
-    server::Flaw,
+    operator::Operator,
+    stalls::{self, Findings},
     verdict,
-    workload::Plan,
+    workload::Workload,
 };
-
-const SERVERS: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -41,50 +44,36 @@ pub struct Options {
     operations: u64,
     #[arg(long, default_value_t = 34)]
     faults: u16,
-    /// Serves a deliberately wrong bank, for the checker to catch
+    /// Gives PostgreSQL a synchronous standby, and adds failovers to the faults
+    #[arg(long)]
+    standby: bool,
+    /// Has the database server wait for the disk at each commit
+    #[arg(long)]
+    fsync: bool,
+    /// The last release's `faults` program, to serve the methods that it knows as one more replica
+    #[arg(long, value_name = "PROGRAM")]
+    released: Option<PathBuf>,
+    /// Has the servers make a mistake on purpose, for the checker to catch
     #[arg(long)]
     flaw: Option<Flaw>,
 }
 
-pub async fn run(options: Options) -> anyhow::Result<()> {
-    options.driver.check(options.engine)?;
-    let mut flags = vec![flag("driver", &options.driver)];
-    flags.extend(options.flaw.map(|flaw| flag("flaw", &flaw)));
-    let cluster = Cluster::start(options.engine, SERVERS, &flags).await?;
-    let clients = Clients::of(&cluster);
-    let faults = nemesis::draw(options.seed, options.faults.into(), &cluster);
+impl Options {
+    fn layout(&self) -> Layout {
+        let mut flags = vec![flag("driver", &self.driver)];
+        flags.extend(self.flaw.map(|flaw| flag("flaw", &flaw)));
+        Layout {
+            fsync: if self.fsync { Fsync::On } else { Fsync::Off },
+            standby: self.standby,
+            clearings: 2,
+            released: self.released.clone(),
+            ..Layout::banks(self.engine, 3, flags)
+        }
+    }
 
-    let started = Instant::now();
-    let mut operations = tokio::select! {
-        operations = storm(&cluster, &clients, &faults, &options) => operations,
-        never = feed_the_sweep(&clients) => never,
-    };
-    retry_late(&clients, options.seed, &mut operations).await;
-    let history = History {
-        leftovers: leftovers(&cluster, &clients).await,
-        operations,
-        journal: books::journal(&cluster.database).await,
-        charges: cluster.provider.charges(),
-        balances: books::balances(&cluster.database).await,
-    };
-
-    let answers = history.operations.iter().flat_map(|it| &it.attempts).map(|it| it.answer.name());
-    let kinds: Vec<_> = faults.iter().map(|fault| format!("{:?}", fault.kind)).collect();
-    println!(
-        "{:?} on {:?}, seed {}, {:.0?}",
-        options.driver,
-        options.engine,
-        options.seed,
-        started.elapsed()
-    );
-    println!("{} faults: {}", faults.len(), tally(kinds.iter().map(String::as_str)));
-    println!(
-        "{} operations in {} attempts: {}",
-        history.operations.len(),
-        answers.clone().count(),
-        tally(answers)
-    );
-    judge(&history)
+    fn workload(&self) -> Workload<'static> {
+        Workload { seed: self.seed, methods: self.flaw.map_or(Method::ALL, Flaw::methods) }
+    }
 }
 
 /// An option for a server's command line.
@@ -92,60 +81,106 @@ fn flag(name: &str, value: &impl ValueEnum) -> String {
     format!("--{name}={}", value.to_possible_value().expect("no value is skipped").get_name())
 }
 
-/// Keeps operations going until there have been enough, and the last fault has healed.
-async fn storm(cluster: &Cluster, clients: &Clients, faults: &[Fault], options: &Options) -> Vec<Operation> {
-    let (started, calm, stuck) = (watch::Sender::new(0), Cell::new(false), Cell::new(false));
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    options.driver.check(options.engine)?;
+    let cluster = Cluster::start(options.layout()).await?;
+    let (clients, operator) = (Clients::of(&cluster), Operator::of(&cluster).await?);
+    let faults = nemesis::draw(options.seed, options.faults.into(), &cluster);
+
+    let (clock, started, findings) = (Instant::now(), watch::Sender::new(0), Mutex::default());
+    let calls = async {
+        let mut operations = send_through_faults(&cluster, &clients, &faults, &options, &started).await;
+        retry_late(&clients, options.workload(), &mut operations).await;
+        (operations, leftovers(&cluster, &operator).await)
+    };
+    let (operations, leftovers) = tokio::select! {
+        result = calls => result,
+        never = stalls::watch(&cluster, &findings) => match never {},
+        never = operator.work(options.workload(), &started) => match never {},
+    };
+    let (log, Findings { stalls, longest_gap, longest_pause }) =
+        (operator.into_log(), findings.into_inner()?);
+    let history = History {
+        operations,
+        interventions: log.interventions,
+        books: books::read(&cluster.databases.bank(), &cluster.databases.of(Service::Clearing)).await,
+        charges: cluster.provider.charges(),
+        stalls,
+        leftovers,
+    };
+
+    let kinds: Vec<_> = faults.iter().map(|fault| format!("{:?}", fault.kind)).collect();
+    println!("{:?} on {:?}, seed {}, {:.0?}", options.driver, options.engine, options.seed, clock.elapsed());
+    println!("{} faults: {}", faults.len(), tally(kinds.iter().map(String::as_str)));
+    summarize(&history);
+    println!("the operator's actions: {}", tally(log.actions));
+    println!(
+        "the longest that a server did not serve: {longest_gap:.1?}; that this process was paused: {longest_pause:.1?}"
+    );
+    judge(&history)
+}
+
+/// Keeps operations going until there have been enough, and the last fault has healed. `started` counts them.
+async fn send_through_faults(
+    cluster: &Cluster,
+    clients: &Clients,
+    faults: &[Fault],
+    options: &Options,
+    started: &watch::Sender<u64>,
+) -> Vec<Operation> {
+    let (calm, stuck) = (Cell::new(false), Cell::new(false));
     let load = async {
         let mut operations: Vec<(u64, Operation)> = stream::iter(0..)
             .take_while(|&n| ready(!stuck.get() && (n < options.operations || !calm.get())))
             .inspect(|&n| _ = started.send_replace(n))
-            .map(async |n| (n, clients.perform(Plan::new(options.seed, n)).await))
+            .map(async |n| (n, clients.perform(options.workload().plan(n)).await))
             .buffer_unordered(CONCURRENCY)
             .inspect(|(_, operation)| stuck.set(stuck.get() || operation.gave_up))
             .collect()
             .await;
-        started.send_replace(u64::MAX);
+        // If the load has stopped early, the faults that are left fall due.
+        started.send_modify(|started| *started = options.operations.max(*started));
         operations.sort_unstable_by_key(|(n, _)| *n);
         operations.into_iter().map(|(_, operation)| operation).collect()
     };
     let nemesis = async {
-        Nemesis::new(cluster, clients).inflict_all(faults, options.operations, &started).await;
+        Nemesis::new(cluster, clients, options.driver).inflict_all(faults, options.operations, started).await;
         calm.set(true);
     };
     tokio::join!(load, nemesis).0
 }
 
-/// Writes records that expire at once, so that the sweep deletes rows from among the live ones.
-async fn feed_the_sweep(clients: &Clients) -> ! {
-    loop {
-        clients.linger(fastrand::usize(..SERVERS), 0).await;
-        sleep(Duration::from_millis(50)).await;
-    }
-}
-
-/// Sends every seventh operation again, now that all the crashes and sweeps are behind it.
-async fn retry_late(clients: &Clients, seed: u64, operations: &mut [Operation]) {
+/// Sends every seventh operation again, now that all the crashes and sweeps are behind it. Those whose callers never
+/// retry are left out.
+async fn retry_late(clients: &Clients, workload: Workload<'_>, operations: &mut [Operation]) {
     let retry = async |(n, operation): (u64, &mut Operation)| {
-        let again = clients.perform(Plan::new(seed, n)).await;
+        let again = clients.perform(workload.plan(n)).await;
         operation.attempts.extend(again.attempts);
         operation.gave_up |= again.gave_up;
     };
-    stream::iter((0..).zip(operations).step_by(7)).for_each_concurrent(CONCURRENCY, retry).await;
+    let chosen = (0..).zip(operations).step_by(7).filter(|(_, operation)| operation.retries);
+    stream::iter(chosen).for_each_concurrent(CONCURRENCY, retry).await;
 }
 
-/// Waits for each server to serve a call and fall idle, and for the database to be at rest. The
-/// sweep goes on, and sqlx takes a connection back in the background, so each need only be seen once.
-/// Returns what never was.
-async fn leftovers(cluster: &Cluster, clients: &Clients) -> Vec<String> {
-    let mut leftovers = Vec::new();
+/// Waits for the services to finish their work, for each server to serve a call and fall idle, and for the databases to
+/// be at rest. Sweeps and polls go on, so each need only be seen once. Returns what never was.
+async fn leftovers(cluster: &Cluster, operator: &Operator) -> Vec<String> {
+    let mut leftovers = until_empty(async || operator.backlog().await).await;
     for (index, server) in cluster.servers.iter().enumerate() {
-        let complaint = async || match (clients.linger(index, 0).await, server.usage().await) {
-            (Answer::Ok(_), Ok(usage)) if usage.calls_in_flight + usage.connections_in_use == 0 => Vec::new(),
+        let answer = || stalls::ping(server.service, server.direct_channel());
+        let complaint = async || match (answer().await, server.usage().await) {
+            (Ok(()), Ok(usage)) if usage.calls_in_flight + usage.connections_in_use == 0 => Vec::new(),
             (answer, usage) => vec![format!("server {index} answers {answer:?}, with {usage:?}")],
         };
         leftovers.extend(until_empty(complaint).await);
     }
-    leftovers.extend(until_empty(async || books::open_transactions(&cluster.database).await).await);
+    // A call that moved from one place to another while they were read in turn shows now.
+    if leftovers.is_empty() {
+        leftovers = until_empty(async || operator.backlog().await).await;
+    }
+    for database in [Service::Bank, Service::Clearing].map(|service| cluster.databases.of(service)) {
+        leftovers.extend(until_empty(async || activity::open_transactions(&database).await).await);
+    }
     leftovers
 }
 
@@ -159,6 +194,19 @@ async fn until_empty(complaints: impl AsyncFn() -> Vec<String>) -> Vec<String> {
         // InnoDB refreshes its list of transactions only when it has not been read for 100 ms.
         sleep(Duration::from_millis(fastrand::u64(150..400))).await;
     }
+}
+
+/// Prints how much there was to judge.
+fn summarize(History { operations, books, charges, .. }: &History) {
+    let answers = operations.iter().flat_map(|it| &it.attempts).map(|it| it.answer.name());
+    println!("{} operations in {} attempts: {}", operations.len(), answers.clone().count(), tally(answers));
+    println!(
+        "{} remittances cleared, {} of them ordered; {} callers never retried; {} charges voided",
+        books.cleared.len(),
+        books.cleared.iter().filter(|notice| notice.order_key != 0).count(),
+        operations.iter().filter(|operation| !operation.retries).count(),
+        charges.iter().filter(|charge| charge.voided).count(),
+    );
 }
 
 fn judge(history: &History) -> anyhow::Result<()> {

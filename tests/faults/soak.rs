@@ -10,11 +10,12 @@ use onceward_tests::Engine;
 use tokio::time::sleep_until;
 
 use crate::{
-    books,
+    activity,
     clients::{CONCURRENCY, Clients},
-    cluster::Cluster,
+    cluster::{Cluster, Layout},
+    history::Method,
     verdict,
-    workload::Plan,
+    workload::Workload,
 };
 
 const SAMPLES: u32 = 60;
@@ -38,11 +39,13 @@ pub struct Options {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let cluster = Cluster::start(options.engine, 3, &[format!("--ttl={}", options.ttl)]).await?;
+    let cluster =
+        Cluster::start(Layout::banks(options.engine, 3, vec![format!("--ttl={}", options.ttl)])).await?;
+    let workload = Workload { seed: options.seed, methods: Method::DEDUP_ONLY };
     let clients = Clients::of(&cluster);
     let (finished, stuck) = (Cell::new(0_u32), Cell::new(0));
     let load = stream::iter(0..)
-        .map(|n| clients.perform(Plan::new(options.seed, n)))
+        .map(|n| clients.perform(workload.plan(n)))
         .buffer_unordered(CONCURRENCY)
         .for_each(|operation| {
             if operation.gave_up { &stuck } else { &finished }.update(|count| count + 1);
@@ -95,7 +98,8 @@ async fn sample(cluster: &Cluster) -> anyhow::Result<[f64; 5]> {
         tasks += usage.tasks;
         descriptors += usage.descriptors;
     }
-    let records = cluster.database.count("onceward_records").await;
-    let table = books::record_bytes(&cluster.database).await / 1024;
+    let database = cluster.databases.bank();
+    let records = database.count("onceward_records").await;
+    let table = activity::record_bytes(&database).await / 1024;
     Ok([memory as f64, tasks as f64, descriptors as f64, records as f64, table as f64])
 }

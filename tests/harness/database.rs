@@ -7,8 +7,10 @@ use std::{
         Arc,
         atomic::{AtomicU32, Ordering},
     },
+    thread,
 };
 
+use diesel::{Connection, ConnectionResult, PgConnection, connection::SimpleConnection};
 use tokio::sync::OnceCell;
 
 use crate::{Act, Direction, Fsync, Proxy, Server, Sql, Trap, process::Folder, sql};
@@ -50,6 +52,8 @@ pub struct Database {
     engine: Engine,
     name: String,
     location: Location,
+    /// Whether its server outlives it.
+    is_shared: bool,
 }
 
 enum Location {
@@ -71,7 +75,9 @@ impl Database {
             let start = async || Arc::new(Server::pgbouncer(&server).await);
             pooler = Some(SERVERS[engine as usize].get_or_init(start).await.clone());
         }
-        Self::create(engine, Location::Server { pooler, server }).await
+        let mut database = Self::create(engine, Location::Server { pooler, server }).await;
+        database.is_shared = true;
+        database
     }
 
     /// On a [server](Self::server) of its own, to crash or to measure. SQLite syncs as its
@@ -91,6 +97,23 @@ impl Database {
         Self::create(engine, Location::Server { pooler: None, server: server.into() }).await
     }
 
+    /// Another empty database on the same server, or in another file.
+    pub async fn sibling(&self) -> Self {
+        let location = match &self.location {
+            Location::File(_) => Location::File(Folder::new()),
+            Location::Server { pooler, server } => {
+                Location::Server { pooler: pooler.clone(), server: server.clone() }
+            }
+        };
+        Self::create(self.engine, location).await
+    }
+
+    /// Its copy on `standby`, which replicates its server.
+    pub fn replica_on(&self, standby: Arc<Server>) -> Self {
+        let location = Location::Server { pooler: None, server: standby };
+        Self { engine: self.engine, name: self.name.clone(), location, is_shared: false }
+    }
+
     async fn create(engine: Engine, location: Location) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let name = format!("test{}", COUNT.fetch_add(1, Ordering::Relaxed));
@@ -100,7 +123,7 @@ impl Database {
             let create = format!("CREATE DATABASE {name} {owner}");
             server.connect().await.execute(&create).await.expect("the database is created");
         }
-        let database = Self { engine, name, location };
+        let database = Self { engine, name, location, is_shared: false };
         database.execute(TABLES).await;
         if engine.is_postgres() && env::var_os("ONCEWARD_PARTITIONED").is_some() {
             database.partition().await;
@@ -173,11 +196,16 @@ impl Database {
 
     /// A new connection, past any pooler.
     pub async fn connect(&self) -> Box<dyn Sql> {
-        let mut connection = sql::connect(&self.direct_url()).await.expect("the database takes connections");
+        self.try_connect().await.expect("the database takes connections")
+    }
+
+    /// The same as [`connect`](Self::connect), for a database that may be down.
+    pub async fn try_connect(&self) -> ConnectionResult<Box<dyn Sql>> {
+        let mut connection = sql::connect(&self.direct_url()).await?;
         if self.engine == Engine::Sqlite {
             connection.execute("PRAGMA busy_timeout = 20000").await.expect("the pragma is valid");
         }
-        connection
+        Ok(connection)
     }
 
     /// Runs statements on a connection of their own.
@@ -222,6 +250,17 @@ impl Database {
             Engine::Mysql => format!("mysql://root@{address}/{name}?prefer_socket=false"),
             Engine::Postgres | Engine::PgBouncer => format!("postgres://app@{address}/{name}"),
             Engine::Sqlite => panic!("SQLite has no address"),
+        }
+    }
+}
+
+/// Each of PostgreSQL's databases takes 8 MB and a visit from autovacuum every minute, and the suite makes a thousand.
+impl Drop for Database {
+    fn drop(&mut self) {
+        if self.is_shared && self.engine.is_postgres() {
+            let (url, sql) =
+                (self.server().url().to_owned(), format!("DROP DATABASE {} WITH (FORCE)", self.name));
+            thread::spawn(move || PgConnection::establish(&url).map(|mut admin| admin.batch_execute(&sql)));
         }
     }
 }

@@ -175,7 +175,12 @@ impl Proxy {
 impl Trap {
     /// Waits until the pattern has shown.
     pub async fn sprung(self) {
-        soon("the proxy sees its pattern", self.0).await.expect("the proxy is running");
+        soon("the proxy sees its pattern", self.wait()).await;
+    }
+
+    /// The same as [`sprung`](Self::sprung), with no time limit.
+    pub async fn wait(self) {
+        self.0.await.expect("the proxy is still watching");
     }
 }
 

@@ -10,17 +10,19 @@ fn run(arguments: &[&str]) -> (bool, String) {
     (output.status.success(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
 }
 
-fn assert_caught(flaw: &str, broken: &[&str]) {
+/// Returns the report.
+fn assert_caught(flaw: &str, broken: &[&str]) -> String {
     let (passed, report) = run(&["--faults=0", "--flaw", flaw]);
     assert!(!passed, "{report}");
     for claim in broken {
         assert!(report.contains(&format!("FAILED {claim}")), "{report}");
     }
+    report
 }
 
 #[test]
 fn onceward_passes() {
-    let (passed, report) = run(&["--faults=9"]);
+    let (passed, report) = run(&["--faults=11"]);
     assert!(passed, "{report}");
 }
 
@@ -37,4 +39,38 @@ fn a_service_that_stores_its_record_after_the_commit_is_caught() {
 #[test]
 fn a_service_whose_tenants_share_their_keys_is_caught() {
     assert_caught("shared-keys", &["no tenant sees another's reply", "every OK has exactly the effect"]);
+}
+
+#[test]
+fn a_service_that_calls_another_before_its_commit_is_caught() {
+    assert_caught("direct-call", &["a call reaches each service once"]);
+}
+
+#[test]
+fn a_service_that_leaves_out_its_order_keys_is_caught() {
+    assert_caught("unordered", &["ordered calls arrive in commit order"]);
+}
+
+#[test]
+fn a_service_that_does_not_finish_a_resumed_call_is_caught() {
+    assert_caught("stops-after-first-step", &["a call with recovery is never left half done"]);
+}
+
+#[test]
+fn a_service_that_lacks_a_compensation_is_caught() {
+    assert_caught("missing-compensation", &["a compensated call is wholly undone"]);
+}
+
+#[test]
+fn a_service_that_compensates_for_a_passing_failure_is_caught() {
+    assert_caught("compensates-too-soon", &["nothing is undone unless"]);
+}
+
+#[test]
+fn a_server_that_stalls_is_caught_and_says_what_it_waits_for() {
+    let report = assert_caught("holds-the-pool", &["every server serves soon"]);
+    assert!(
+        report.contains("4 of 4 connections in use") && report.contains("s: holding the pool"),
+        "{report}"
+    );
 }

@@ -1,13 +1,16 @@
-//! Judges a [`History`]. It reads no clock, so a slow machine cannot change its verdict.
+//! Judges a [`History`]. It reads no clock, so a slow machine cannot change its verdict on one.
 
+mod answers;
+mod outbox;
+mod recovery;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, HashMap};
 
-use onceward_test_protos::faults::Receipt;
-
-use crate::history::{Answer, Attempt, Charge, Entry, History, Key, Method, OPENING_BALANCE, Operation};
+use crate::history::{
+    Action, Books, Charge, Entry, History, Intervention, Key, Method, Notice, OPENING_BALANCE, Reversal,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rule {
@@ -17,21 +20,33 @@ pub enum Rule {
     OneOutcome,
     RefusalsAreTrue,
     TenantsAreApart,
+    SentCallsArrive,
+    OrderIsKept,
+    BegunCallsEnd,
+    FailedCallsAreUndone,
+    OnlyFailedCallsAreUndone,
     MoneyIsConserved,
     EveryKeyFinishes,
+    ServersKeepServing,
     NothingIsLeftOpen,
 }
 
 impl Rule {
-    pub const ALL: [(Self, &str); 9] = [
+    pub const ALL: [(Self, &str); 15] = [
         (Self::AtMostOneEffect, "every key has at most one effect"),
         (Self::OkHasItsEffect, "every OK has exactly the effect that it names"),
         (Self::NoEffectWithoutOk, "a declined or unsent request has no effect"),
         (Self::OneOutcome, "all OK and recorded answers to a key are identical"),
         (Self::RefusalsAreTrue, "every refusal is true, and explained by a fault"),
         (Self::TenantsAreApart, "no tenant sees another's reply"),
+        (Self::SentCallsArrive, "a call reaches each service once if it was committed, and otherwise never"),
+        (Self::OrderIsKept, "ordered calls arrive in commit order"),
+        (Self::BegunCallsEnd, "a call with recovery is never left half done"),
+        (Self::FailedCallsAreUndone, "a compensated call is wholly undone, once and newest first"),
+        (Self::OnlyFailedCallsAreUndone, "nothing is undone unless the handler or the operator asked for it"),
         (Self::MoneyIsConserved, "money is conserved"),
         (Self::EveryKeyFinishes, "every key finishes"),
+        (Self::ServersKeepServing, "every server serves soon after its faults have passed"),
         (Self::NothingIsLeftOpen, "no transaction, lock or call is left open"),
     ];
 }
@@ -54,87 +69,86 @@ struct Effects<'a> {
     debits: Vec<&'a Entry>,
     credits: Vec<&'a Entry>,
     charges: Vec<&'a Charge>,
+    reversals: Vec<&'a Reversal>,
+    cleared: Vec<&'a Notice>,
+    interventions: Vec<&'a Intervention>,
+}
+
+impl<'a> Effects<'a> {
+    fn by_key(history: &'a History) -> HashMap<Key, Self> {
+        let mut effects = HashMap::<Key, Self>::new();
+        for entry in &history.books.journal {
+            let Self { debits, credits, .. } = effects.entry(entry.key).or_default();
+            if entry.change < 0 { debits } else { credits }.push(entry);
+        }
+        for charge in &history.charges {
+            effects.entry(charge.key).or_default().charges.push(charge);
+        }
+        for reversal in &history.books.reversals {
+            effects.entry(reversal.key).or_default().reversals.push(reversal);
+        }
+        for notice in &history.books.cleared {
+            effects.entry(notice.key).or_default().cleared.push(notice);
+        }
+        for intervention in &history.interventions {
+            effects.entry(intervention.key).or_default().interventions.push(intervention);
+        }
+        effects
+    }
+
+    /// How often its most repeated effect happened.
+    fn most(&self) -> usize {
+        self.debits.len().max(self.credits.len()).max(self.charges.len()).max(self.cleared.len())
+    }
+
+    /// Whether the operator did this, or may have.
+    fn may_have_had(&self, action: Action) -> bool {
+        self.interventions.iter().any(|it| it.action == action)
+    }
+
+    /// Money that left an account with a remittance which the operator then discarded.
+    fn written_off(&self) -> i64 {
+        let is_lost = self.may_have_had(Action::Discard) && self.cleared.is_empty();
+        if is_lost { self.debits.iter().map(|debit| -debit.change).sum() } else { 0 }
+    }
 }
 
 pub fn check(history: &History) -> Violations {
-    let mut effects = HashMap::<Key, Effects>::new();
-    for entry in &history.journal {
-        let Effects { debits, credits, .. } = effects.entry(entry.key).or_default();
-        if entry.change < 0 { debits } else { credits }.push(entry);
-    }
-    for charge in &history.charges {
-        effects.entry(charge.key).or_default().charges.push(charge);
-    }
+    let (mut effects, mut violations) = (Effects::by_key(history), Violations::default());
+    check_balances(&history.books, effects.values().map(Effects::written_off).sum(), &mut violations);
+    outbox::check_order(&history.books, &effects, &mut violations);
 
-    let mut violations = Violations::default();
     for operation in &history.operations {
-        check_key(operation, &effects.remove(&operation.key).unwrap_or_default(), &mut violations);
+        let effects = effects.remove(&operation.key).unwrap_or_default();
+        let mut require =
+            |rule, holds| violations.require(rule, holds, || format!("{operation:?} with {effects:?}"));
+        answers::check(operation, &effects, &mut require);
+        if operation.key.is_for(Method::Remit) {
+            require(Rule::SentCallsArrive, outbox::has_arrived(operation, &effects));
+        } else if operation.key.is_for(Method::Purchase) {
+            recovery::check(operation, &effects, &mut require);
+        }
     }
     violations.require(Rule::NoEffectWithoutOk, effects.is_empty(), || format!("never sent: {effects:?}"));
-    check_balances(history, &mut violations);
-    for leftover in &history.leftovers {
-        violations.require(Rule::NothingIsLeftOpen, false, || leftover.clone());
+
+    for (rule, findings) in
+        [(Rule::ServersKeepServing, &history.stalls), (Rule::NothingIsLeftOpen, &history.leftovers)]
+    {
+        for finding in findings {
+            violations.require(rule, false, || finding.clone());
+        }
     }
     violations
 }
 
-fn check_key(operation: &Operation, effects: &Effects, violations: &mut Violations) {
-    let mut require =
-        |rule, holds| violations.require(rule, holds, || format!("{operation:?} with {effects:?}"));
-    let attempts = &operation.attempts;
-    let most = effects.debits.len().max(effects.credits.len()).max(effects.charges.len());
-    require(Rule::AtMostOneEffect, most <= 1);
-    require(Rule::RefusalsAreTrue, attempts.iter().all(|attempt| is_true(attempt, operation, effects)));
-
-    let outcomes: Vec<_> = attempts.iter().filter(|attempt| attempt.answer.is_outcome()).collect();
-    require(Rule::EveryKeyFinishes, !outcomes.is_empty() && !operation.gave_up);
-    let same = |a: &Attempt, b: &Attempt| (a.amount, &a.answer) == (b.amount, &b.answer);
-    require(Rule::OneOutcome, outcomes.windows(2).all(|pair| same(pair[0], pair[1])));
-
-    let receipts = || {
-        outcomes.iter().filter_map(|attempt| match &attempt.answer {
-            Answer::Ok(receipt) => Some((receipt, attempt.amount)),
-            _ => None,
-        })
-    };
-    require(Rule::TenantsAreApart, receipts().all(|(receipt, _)| receipt.tenant == operation.key.tenant));
-    require(
-        Rule::OkHasItsEffect,
-        receipts().all(|(receipt, amount)| is_backed(receipt, amount, operation, effects)),
-    );
-    require(Rule::NoEffectWithoutOk, most == 0 || receipts().count() == outcomes.len());
-}
-
-/// Whether the tables and the provider hold what the receipt names, and that is what was asked for.
-fn is_backed(receipt: &Receipt, amount: i64, operation: &Operation, effects: &Effects) -> bool {
-    let has = |entries: &[&Entry], wanted| entries.iter().any(|it| (it.id, it.account, it.change) == wanted);
-    let charged = if operation.key.method == Method::Transfer as i64 {
-        effects.charges.is_empty()
-    } else {
-        effects.charges.iter().any(|charge| charge.id == receipt.charge)
-    };
-    charged
-        && has(&effects.debits, (receipt.debit, operation.from, -amount))
-        && has(&effects.credits, (receipt.credit, operation.to, amount))
-}
-
-fn is_true(attempt: &Attempt, operation: &Operation, effects: &Effects) -> bool {
-    let wrote = effects.debits.iter().chain(&effects.credits).any(|entry| entry.attempt == attempt.id);
-    match attempt.answer {
-        Answer::KeyReused => !wrote && operation.attempts.iter().any(|other| other.amount != attempt.amount),
-        Answer::DidNotRun(_) => !wrote,
-        Answer::Unexpected(_) => false,
-        Answer::Ok(_) | Answer::Declined(_) | Answer::Unknown(_) => true,
-    }
-}
-
-fn check_balances(history: &History, violations: &mut Violations) {
+fn check_balances(books: &Books, written_off: i64, violations: &mut Violations) {
     let mut expected = HashMap::<i64, i64>::new();
-    for entry in &history.journal {
-        *expected.entry(entry.account).or_default() += entry.change;
+    let entries = books.journal.iter().map(|entry| (entry.account, entry.change));
+    for (account, change) in entries.chain(books.reversals.iter().map(|it| (it.account, it.change))) {
+        *expected.entry(account).or_default() += change;
     }
-    let mut gained = 0;
-    for (account, balance) in (0..).zip(&history.balances) {
+    let mut gained = written_off;
+    for (account, balance) in (0..).zip(&books.balances) {
         let (moved, journal) = (balance - OPENING_BALANCE, expected.get(&account).copied().unwrap_or(0));
         violations.require(Rule::MoneyIsConserved, moved == journal, || {
             format!("account {account} moved by {moved}, and its journal by {journal}")

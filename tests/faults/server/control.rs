@@ -6,28 +6,31 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::join_all;
 use onceward::{Connection, Runtime};
-use onceward_test_protos::faults::{Empty, FillPoolRequest, PanicRequest, Usage, control_server::Control};
-use tokio::{runtime::Handle, time::sleep};
+use onceward_test_protos::faults::{
+    Dump, Empty, FillPoolRequest, PanicRequest, Usage, control_server::Control,
+};
+use tokio::runtime::Handle;
 use tonic::{Request, Response, Status};
 
-use super::{POOL_SIZE, pool::ServerPool, teller::Teller};
+use super::{
+    POOL_SIZE,
+    pool::{self, ServerPool},
+    spans::OpenSpans,
+    teller::Teller,
+};
 
 pub struct Controls<C: Connection> {
     pub pool: Arc<dyn ServerPool>,
     pub runtime: Runtime<C>,
     pub teller: Arc<Teller>,
+    pub spans: OpenSpans,
 }
 
 #[tonic::async_trait]
 impl<C: Connection> Control for Controls<C> {
     async fn fill_pool(&self, request: Request<FillPoolRequest>) -> Result<Response<Empty>, Status> {
-        let checkouts = join_all((0..POOL_SIZE).map(|_| self.pool.checkout())).await;
-        // Some fail if the database is down.
-        let taken: Vec<_> = checkouts.into_iter().flatten().collect();
-        tracing::info!(taken = taken.len(), "holding the pool's connections");
-        sleep(Duration::from_millis(request.get_ref().millis)).await;
+        pool::hold(&*self.pool, Duration::from_millis(request.get_ref().millis)).await;
         Ok(Response::new(Empty {}))
     }
 
@@ -45,6 +48,17 @@ impl<C: Connection> Control for Controls<C> {
             calls_in_flight: self.runtime.in_flight() as u64,
             connections_in_use: (self.pool.in_use() + self.pool.waiting()) as u64,
         }))
+    }
+
+    async fn get_dump(&self, _: Request<Empty>) -> Result<Response<Dump>, Status> {
+        let totals = format!(
+            "{} calls in flight, {} tasks; {} of {POOL_SIZE} connections in use, and {} queued in the pool",
+            self.runtime.in_flight(),
+            Handle::current().metrics().num_alive_tasks(),
+            self.pool.in_use(),
+            self.pool.waiting(),
+        );
+        Ok(Response::new(Dump { lines: [vec![totals], self.spans.describe()].concat() }))
     }
 }
 

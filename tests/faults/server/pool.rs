@@ -1,10 +1,15 @@
 //! Each driver's connection pool, with the library's defaults but for its size.
 
+use std::time::Duration;
+
 use deadpool::managed;
 use diesel::r2d2::{self, ConnectionManager};
+use futures_util::future::join_all;
 use onceward::BlockingConnection;
 use onceward_tests::probe::AnyPool;
 use sqlx::{PgPool, postgres::PgPoolOptions};
+use tokio::time::{sleep, timeout};
+use tracing::{Instrument, info_span};
 
 /// How many calls can have a connection at once.
 pub const POOL_SIZE: u32 = 4;
@@ -15,6 +20,16 @@ pub trait ServerPool: AnyPool {
     fn waiting(&self) -> usize {
         0
     }
+}
+
+/// Takes every connection for a while, as an application's other code might.
+pub async fn hold(pool: &dyn ServerPool, length: Duration) {
+    // Some fail if the database is down, and a ping on a silent connection never ends.
+    let taken = join_all((0..POOL_SIZE).map(|_| timeout(Duration::from_secs(3), pool.checkout()))).await;
+    sleep(length).instrument(info_span!("holding the pool")).await;
+    drop(taken);
+    // sqlx pings each one as it comes back, with no time limit. The next fault must not silence those pings.
+    sleep(Duration::from_millis(100)).await;
 }
 
 pub fn deadpool<M: managed::Manager>(manager: M) -> anyhow::Result<managed::Pool<M>> {

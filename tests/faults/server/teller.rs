@@ -1,4 +1,4 @@
-//! The bank's work, which the right service and the wrong ones share. None of it is idempotent.
+//! The writes and remote calls that the right services and the wrong ones share. None of it is idempotent.
 
 use std::{
     panic::resume_unwind,
@@ -6,11 +6,17 @@ use std::{
 };
 
 use onceward::Result;
-use onceward_test_protos::faults::{ChargeRequest, Order, Receipt, provider_client::ProviderClient};
+use onceward_test_protos::faults::{
+    ChargeRequest, Order, Posting, Receipt, Remittance, provider_client::ProviderClient,
+};
 use onceward_tests::Sql;
 use tonic::{Request, Status, transport::Channel};
+use tracing::{Instrument, info_span};
 
-use crate::history::{Key, Method};
+use crate::{
+    cluster::channel,
+    history::{Key, Method},
+};
 
 /// A request, read. It is all numbers, so SQL can quote it.
 pub struct Job {
@@ -30,17 +36,30 @@ impl Job {
         let key = Key { tenant: header("tenant")?, method: method as i64, number: number(request_id)? };
         Ok(Self { key, amount: *amount, attempt: header("attempt")?, from: *from, to: *to })
     }
+
+    pub fn debit(&self) -> Posting {
+        Posting { account: self.from, change: -self.amount, ..self.credit() }
+    }
+
+    pub fn credit(&self) -> Posting {
+        let Key { tenant, method, number } = self.key;
+        Posting { tenant, method, number, attempt: self.attempt, account: self.to, change: self.amount }
+    }
+}
+
+/// The operation that a posting belongs to.
+pub fn key_of(&Posting { tenant, method, number, .. }: &Posting) -> Key {
+    Key { tenant, method, number }
 }
 
 pub struct Teller {
-    provider: ProviderClient<Channel>,
+    pub provider: ProviderClient<Channel>,
     pub panics_due: AtomicU32,
 }
 
 impl Teller {
-    pub fn new(provider_url: &str) -> anyhow::Result<Self> {
-        let channel = Channel::from_shared(provider_url.to_owned())?.connect_lazy();
-        Ok(Self { provider: ProviderClient::new(channel), panics_due: 0.into() })
+    pub fn new(provider_url: &str) -> Self {
+        Self { provider: ProviderClient::new(channel(provider_url)), panics_due: 0.into() }
     }
 
     /// Debits and credits. Opposite transfers may deadlock, which is one more fault to survive.
@@ -50,30 +69,66 @@ impl Teller {
     }
 
     pub async fn debit(&self, tx: &mut dyn Sql, job: &Job) -> Result<i64> {
-        self.post(tx, job, job.from, -job.amount).await
+        self.post(tx, job.debit()).await
     }
 
     pub async fn credit(&self, tx: &mut dyn Sql, job: &Job) -> Result<i64> {
-        self.post(tx, job, job.to, job.amount).await
+        self.post(tx, job.credit()).await
     }
 
     pub async fn charge(&self, job: &Job, idempotency_key: String) -> Result<i64> {
         let Key { tenant, method, number: key } = job.key;
-        let reply =
-            self.provider.clone().charge(ChargeRequest { idempotency_key, tenant, method, key }).await;
+        let request = ChargeRequest { idempotency_key, tenant, method, key };
+        let reply = self.provider.clone().charge(request).instrument(info_span!("the provider")).await;
         self.stumble()?;
         Ok(reply.map_err(|_| Status::unavailable("the provider did not answer"))?.into_inner().charge)
     }
 
-    async fn post(&self, tx: &mut dyn Sql, job: &Job, account: i64, change: i64) -> Result<i64> {
-        let (id, attempt, Key { tenant, method, number }) = (fastrand::i64(1..), job.attempt, job.key);
-        tx.execute(&format!(
+    /// Returns the id of its journal entry.
+    pub async fn post(&self, tx: &mut dyn Sql, posting: Posting) -> Result<i64> {
+        let (id, Posting { tenant, method, number, attempt, account, change }) =
+            (fastrand::i64(1..), posting);
+        let sql = format!(
             "UPDATE accounts SET balance = balance + {change} WHERE id = {account}; \
              INSERT INTO journal VALUES ({id}, {tenant}, {method}, {number}, {attempt}, {account}, {change})"
-        ))
-        .await?;
-        self.stumble()?;
-        Ok(id)
+        );
+        self.write(tx, &sql).await.map(|()| id)
+    }
+
+    /// Undoes a posting, or does nothing if it has not been made. So one that arrives after its reversal stays, and shows.
+    pub async fn reverse(&self, tx: &mut dyn Sql, posting: Posting) -> Result<()> {
+        let Posting { tenant, method, number, account, change, .. } = posting;
+        let of_key = format!("tenant = {tenant} AND method = {method} AND number = {number}");
+        let made = format!("SELECT COUNT(*) AS v FROM journal WHERE {of_key} AND account = {account}");
+        if tx.numbers(&made).await? == [0] {
+            return Ok(());
+        }
+        let (ordinal, change) =
+            (tx.numbers(&format!("SELECT COUNT(*) AS v FROM reversals WHERE {of_key}")).await?[0], -change);
+        let sql = format!(
+            "UPDATE accounts SET balance = balance + {change} WHERE id = {account}; \
+             INSERT INTO reversals VALUES ({tenant}, {method}, {number}, {ordinal}, {account}, {change})"
+        );
+        self.write(tx, &sql).await
+    }
+
+    /// Notes a remittance, with its place among those of its order key. The counter stays locked until the transaction
+    /// ends, so that is its place in commit order.
+    pub async fn note(&self, tx: &mut dyn Sql, remittance: &Remittance) -> Result<()> {
+        let Remittance { debit, order_key, credit, .. } = remittance;
+        let Key { tenant, method, number } = key_of(&credit.unwrap_or_default());
+        let counter = format!("tenant = {tenant} AND order_key = {order_key}");
+        let sql = format!(
+            "UPDATE ordinals SET ordinal = ordinal + 1 WHERE {counter}; \
+             INSERT INTO notices VALUES ({tenant}, {method}, {number}, {debit}, {order_key}, \
+                 COALESCE((SELECT ordinal FROM ordinals WHERE {counter}), 0))"
+        );
+        self.write(tx, &sql).await
+    }
+
+    async fn write(&self, tx: &mut dyn Sql, sql: &str) -> Result<()> {
+        tx.execute(sql).instrument(info_span!("the handler's SQL")).await?;
+        Ok(self.stumble()?)
     }
 
     /// Follows every effect. It fails one time in 200, and panics when told to.

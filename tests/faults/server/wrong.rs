@@ -8,17 +8,10 @@ use onceward_tests::probe::AnyPool;
 use tonic::{Request, Response, Status};
 
 use super::teller::{Job, Teller};
-use crate::history::{Key, Method};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Flaw {
-    /// Runs every call
-    NoDedup,
-    /// Looks for a record, commits the effect, and only then stores the record
-    RecordAfterCommit,
-    /// Like record-after-commit, and leaves the tenant out of the record's name
-    SharedKeys,
-}
+use crate::{
+    flaw::Flaw,
+    history::{Key, Method},
+};
 
 pub struct WrongBank {
     pub flaw: Flaw,

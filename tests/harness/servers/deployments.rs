@@ -1,6 +1,6 @@
 //! Servers as they are deployed in earnest: replicated, clustered, encrypted or older.
 
-use std::{env, fs, path::PathBuf};
+use std::{env, fs, net::SocketAddr, path::PathBuf};
 
 use super::{Fsync, Server, recipes};
 use crate::free_port;
@@ -8,7 +8,19 @@ use crate::free_port;
 impl Server {
     /// A streaming standby of `primary`.
     pub async fn postgres_standby(primary: &Self) -> Self {
-        Self::start(|folder, port| recipes::postgres_standby(folder, port, primary.port)).await
+        Self::postgres_standby_of(primary.address(), Fsync::Off).await
+    }
+
+    /// The same, for the primary at an address, which may be a proxy's.
+    pub async fn postgres_standby_of(primary: SocketAddr, fsync: Fsync) -> Self {
+        Self::start(|folder, port| recipes::postgres_standby(folder, port, primary.port(), fsync)).await
+    }
+
+    /// Restarts PostgreSQL as a standby that follows no primary: it answers reads from the data that it has.
+    pub async fn restart_read_only(&self) {
+        self.crash();
+        fs::write(self.folder.path().join("data/standby.signal"), "").expect("the folder is writable");
+        self.restart().await;
     }
 
     /// PostgreSQL that takes the user `app` only over TLS, with its own [certificate](Self::certificate).

@@ -31,7 +31,7 @@ const START_UP: Duration = Duration::from_secs(120);
 pub enum Fsync {
     /// For tests.
     Off,
-    /// For benchmarks.
+    /// For benchmarks, and for a fault test that asks for it.
     On,
 }
 

@@ -63,11 +63,11 @@ pub(super) fn postgres(folder: &str, port: u16, fsync: Fsync) -> Recipe {
     }
 }
 
-pub(super) fn postgres_standby(folder: &str, port: u16, primary: u16) -> Recipe {
+pub(super) fn postgres_standby(folder: &str, port: u16, primary: u16, fsync: Fsync) -> Recipe {
     let flags =
         format!("-h 127.0.0.1 -p {primary} -U postgres --write-recovery-conf --checkpoint=fast --no-sync");
     let copy = words("pg_basebackup", &["-D".to_owned(), format!("{folder}/data")], &flags);
-    Recipe { install: vec![copy], ..postgres(folder, port, Fsync::Off) }
+    Recipe { install: vec![copy], ..postgres(folder, port, fsync) }
 }
 
 pub(super) fn pgbouncer(folder: &str, port: u16, postgres: u16) -> Recipe {

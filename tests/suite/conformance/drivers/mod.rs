@@ -26,11 +26,11 @@ fn pairs() -> impl Iterator<Item = (usize, usize, String)> {
 async fn dropped_at_any_await_a_call_commits_whole_or_not_at_all(fx: Fixture) {
     let node = fx.probe().pool_size(1).outbox().start().await;
     let options = OnceOptions { scope: "hook", ttl: None, timeout: None, isolation: None };
-    let (mut awaits, mut finished_in_a_row) = (0, 0);
-    // A quick answer can spare it an await, so one run that finishes does not show that all have been met.
-    while finished_in_a_row < 3 {
-        awaits += 1;
-        let label = awaits.to_string();
+    let (mut runs, mut awaits, mut finished_in_a_row) = (0, 1, 0);
+    // A quick answer can spare it an await, so one run that finishes does not show that all have been met. It has three at least.
+    while finished_in_a_row < 5 || awaits <= 3 {
+        runs += 1;
+        let label = runs.to_string();
         let call = fx.call().key(&label).doing([write(&label), savepoint([bump(1)]), publish("news", "")]);
         let (mut running, mut polls) = (Box::pin(node.once(&call, options)), 0);
         let finished = poll_fn(|cx| {
@@ -40,17 +40,17 @@ async fn dropped_at_any_await_a_call_commits_whole_or_not_at_all(fx: Fixture) {
                 polled => Poll::Ready(polled.map(Result::unwrap).is_ready()),
             }
         });
-        finished_in_a_row = if finished.await { finished_in_a_row + 1 } else { 0 };
+        (awaits, finished_in_a_row) =
+            if finished.await { (awaits, finished_in_a_row + 1) } else { (awaits + 1, 0) };
         drop(running);
 
         soon("its key and the pool's one connection are free", node.once(&call, options)).await.unwrap();
         let counted = fx.db().number("SELECT n AS v FROM counters WHERE id = 1").await;
         assert_eq!(
             [fx.db().count("effects").await, counted, fx.db().count("onceward_outbox").await],
-            [awaits; 3]
+            [runs; 3]
         );
     }
-    assert!(awaits > 5, "it was dropped at only {awaits} points");
 }
 
 async fn replicas_on_every_driver_replay_each_others_keys(fx: Fixture) {

@@ -93,9 +93,9 @@ async fn memory_does_not_grow_with_a_backlog_of_a_million(fx: Fixture) {
     for backlog in [2_000, 1_000_000] {
         let fill = format!(
             "TRUNCATE onceward_outbox; INSERT INTO onceward_outbox (id, destination, method, tenant, state, due_at, created_at, \
-             eligible_at, timeout_ms, ttl_ms, order_key, metadata_key, traceparent, tracestate, payload) \
+             eligible_at, timeout_ms, ttl_ms, order_key, metadata_key, traceparent, tracestate, payload, undo_order) \
              SELECT int8send({backlog}) || int8send(n), 'probe.v1.Remote', 'Reserve', 'acme', 'pending', t, t, t, 30000, 86400000, \
-             '', '{backlog} ' || n, '', '', '' \
+             '', '{backlog} ' || n, '', '', '', 0 \
              FROM generate_series(1, {backlog}) n, (SELECT (date_part('epoch', now()) * 1000)::bigint AS t) clock"
         );
         fx.db().execute(&fill).await;

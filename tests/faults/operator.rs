@@ -1,0 +1,158 @@
+//! An operator who acts at random, through `Runtime::admin`, while the calls and the faults go on.
+//!
+//! It never forgets a key or overrides a refusal: those are the actions that say they can run a call twice.
+
+use std::{convert::Infallible, sync::Mutex, time::Duration};
+
+use diesel_async::pooled_connection::AsyncDieselConnectionManager;
+use onceward::{
+    OutgoingId, Runtime,
+    admin::{Admin, AdminError, CallFilter, CallId, CallState, OutboxFilter},
+};
+use onceward_test_protos::faults::{Remittance, payments_methods::PURCHASE};
+use onceward_tests::with_connection_type;
+use tokio::{sync::watch, time::sleep};
+use tonic::Status;
+
+use crate::{
+    clients::CONCURRENCY,
+    cluster::Cluster,
+    history::{Action, Intervention, Key, Method},
+    server::{deadpool, key_of},
+    workload::Workload,
+};
+
+const PAUSE: Duration = Duration::from_millis(200);
+
+pub struct Operator {
+    bank: Admin,
+    clearing: Admin,
+    log: Mutex<Log>,
+}
+
+#[derive(Default)]
+pub struct Log {
+    /// The name of each action that was carried out.
+    pub actions: Vec<&'static str>,
+    pub interventions: Vec<Intervention>,
+}
+
+impl Operator {
+    pub async fn of(cluster: &Cluster) -> anyhow::Result<Self> {
+        let [bank, clearing] = &cluster.operator_links;
+        Ok(Self {
+            bank: admin(&bank.url).await?,
+            clearing: admin(&clearing.url).await?,
+            log: Mutex::default(),
+        })
+    }
+
+    pub fn into_log(self) -> Log {
+        self.log.into_inner().unwrap()
+    }
+
+    /// Deals with parked calls and dead letters, and meddles with calls that needed no help. `started` counts operations.
+    pub async fn work(&self, workload: Workload<'_>, started: &watch::Sender<u64>) -> Infallible {
+        loop {
+            let recent = started.borrow().saturating_sub(fastrand::u64(..2 * CONCURRENCY as u64));
+            // A failure is the database's, and the next round finds what this one left.
+            _ = tokio::join!(self.unpark(), self.tend_outbox(), self.meddle(workload, recent));
+            sleep(PAUSE).await;
+        }
+    }
+
+    /// Describes the work that the services still have before them.
+    pub async fn backlog(&self) -> Vec<String> {
+        let mut backlog = Vec::new();
+        for admin in [&self.bank, &self.clearing] {
+            match admin.outbox_calls(&OutboxFilter::new().limit(3)).await {
+                Ok(calls) => backlog.extend(calls.iter().map(|call| format!("in an outbox: {call:?}"))),
+                Err(error) => backlog.push(error.to_string()),
+            }
+        }
+        // Only purchases: without recovery, a call whose reply could not be stored stays unfinished.
+        let ended = [CallState::Completed, CallState::Failed, CallState::Compensated];
+        for &state in CallState::ALL.iter().filter(|state| !ended.contains(state)) {
+            match self.bank.calls(&CallFilter::new().method(PURCHASE).state(state).limit(3)).await {
+                Ok(page) => backlog.extend(page.calls.iter().map(|call| format!("{call:?}"))),
+                Err(error) => backlog.push(error.to_string()),
+            }
+        }
+        backlog
+    }
+
+    async fn unpark(&self) -> Result<(), AdminError> {
+        for call in self.bank.calls(&CallFilter::new().state(CallState::Parked)).await?.calls {
+            let [tenant, number] =
+                [&call.tenant.unwrap_or_default(), &call.key].map(|it| it.parse().expect("it is a number"));
+            self.resume_or_compensate(Key { tenant, method: Method::Purchase as i64, number }).await;
+        }
+        Ok(())
+    }
+
+    /// Acts on the latest purchase up to operation `n`, which may be running, finished or yet to arrive.
+    async fn meddle(&self, workload: Workload<'_>, n: u64) {
+        let mut keys = (0..=n).rev().take(CONCURRENCY).map(|n| workload.plan(n).key);
+        if let Some(key) = keys.find(|key| key.is_for(Method::Purchase)) {
+            self.resume_or_compensate(key).await;
+        }
+    }
+
+    async fn resume_or_compensate(&self, key: Key) {
+        let id = CallId::new(&key.tenant.to_string(), PURCHASE, key.number.to_string());
+        if fastrand::u8(..3) == 0 {
+            let status = Status::failed_precondition(format!("cancelled, ticket {}", fastrand::u32(..)));
+            self.intervene(key, Action::Compensate, self.bank.compensate(id, Some(status))).await;
+        } else if self.bank.resume(id).await.is_ok() {
+            self.log.lock().unwrap().actions.push("resume");
+        }
+    }
+
+    /// Retries or discards each dead remittance, and now and then one that is on its way.
+    async fn tend_outbox(&self) -> Result<(), AdminError> {
+        let remittances = || OutboxFilter::new().service("faults.v1.Clearing");
+        let mut calls = self.bank.outbox_calls(&remittances().dead()).await?;
+        if fastrand::u8(..4) == 0 {
+            calls.extend(fastrand::choice(self.bank.outbox_calls(&remittances().limit(10)).await?));
+        }
+        for call in calls {
+            let remittance: Remittance = call.decode().expect("the clearing service is sent only these");
+            self.retry_or_discard(call.id(), key_of(&remittance.credit.unwrap_or_default())).await;
+        }
+        Ok(())
+    }
+
+    async fn retry_or_discard(&self, id: OutgoingId, key: Key) {
+        if fastrand::u8(..4) == 0 {
+            self.intervene(key, Action::Discard, self.bank.discard(id)).await;
+        } else if self.bank.retry(id).await.is_ok() {
+            self.log.lock().unwrap().actions.push("retry");
+        }
+    }
+
+    async fn intervene(
+        &self,
+        key: Key,
+        action: Action,
+        request: impl Future<Output = Result<(), AdminError>>,
+    ) {
+        let confirmed = match request.await {
+            Ok(()) => true,
+            Err(AdminError::Database(_)) => false,
+            Err(_) => return,
+        };
+        let mut log = self.log.lock().unwrap();
+        log.interventions.push(Intervention { key, action, confirmed });
+        log.actions.extend(confirmed.then_some(match action {
+            Action::Compensate => "compensate",
+            Action::Discard => "discard",
+        }));
+    }
+}
+
+async fn admin(url: &str) -> anyhow::Result<Admin> {
+    with_connection_type!(url, C => {
+        let pool = deadpool(AsyncDieselConnectionManager::<C>::new(url))?;
+        Ok(Runtime::builder().database(pool).tenant(|_| None::<String>).no_sweep().build().await?.admin())
+    })
+}
