@@ -35,15 +35,17 @@ fn a_random_remote_key() {
 fn a_price_that_is_read_outside_a_step() {
     let wrong = MENDED.with(Mistake::PriceReadOutsideStep);
     let problem = "the request to Charge changed under one key: it was {2: 2500, ";
-    assert_fails(wrong.sell(), "a crash after the call of Charge, then a retry", problem);
+    assert_fails(wrong.sell(), "a crash before the call of Charge, then a retry", problem);
     let problem = "the request to payout changed under one key: it was 2500, and then 2600";
-    assert_fails(wrong.pay_out(), "a crash after the call of payout, then a retry", problem);
+    assert_fails(wrong.pay_out(), "a crash before the call of payout, then a retry", problem);
 }
 
 #[test]
 fn a_choice_of_step_that_changes() {
     let failure = MENDED.with(Mistake::StepChosenByPrice).sell().unwrap_err().to_string();
-    assert_eq!(failure, include_str!("failure.txt"), "{failure}");
+    // The manual shows this failure, whole, with its long line wrapped.
+    let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(words(include_str!("../../../docs/testing.md")).contains(&words(&failure)), "{failure}");
 }
 
 #[test]

@@ -98,7 +98,10 @@ impl Recorder {
                 self.log(&format!("  the step {:?} gives its stored result", step.name));
             }
             Event::Calling(RemoteCall { method, keyed: Some((key, request)), .. }) => {
-                self.log(&format!("  {} is sent, with the key {key}: {request}", short_name(method)));
+                self.log(&format!(
+                    "  the request to {} is {request}, with the key {key}",
+                    short_name(method)
+                ));
             }
             Event::HandlerEnded { .. } | Event::Calling(_) => {}
         }
