@@ -28,6 +28,10 @@ impl FairQueue {
         let _first = queue.lock().await;
         self.permits.clone().acquire_many_owned(count).await.expect("the semaphore is never closed")
     }
+
+    pub fn has_waiters(&self) -> bool {
+        !self.tenants.is_empty()
+    }
 }
 
 #[cfg(test)]

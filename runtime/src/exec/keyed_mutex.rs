@@ -24,6 +24,10 @@ impl<K: Hash + Eq + Clone, V: Default> KeyedMutex<K, V> {
         let mutex = table.entry(key.clone()).or_default();
         Entry { table: self, key, is_contended: Arc::strong_count(mutex) > 1, mutex: Some(mutex.clone()) }
     }
+
+    pub fn is_empty(&self) -> bool {
+        lock(&self.0).is_empty()
+    }
 }
 
 impl<K: Hash + Eq, V> Entry<'_, K, V> {

@@ -209,18 +209,18 @@ async fn a_crowd_is_refused_while_there_is_time_to_serve_the_rest(fx: Fixture) {
 
 /// A call that left in the middle of the pool's ping would take the connection with it.
 async fn calls_are_served_while_others_leave_faster_than_the_pool_can_ping(fx: Fixture) {
-    let (timeout, gap) = (Duration::from_secs(2), Duration::from_millis(10));
+    let (timeout, gap) = (Duration::from_secs(4), Duration::from_millis(10));
     let (probe, proxy) = fx.proxied().await;
     let node = probe.pool_size(1).timeout(timeout).start().await;
     proxy.delay(Direction::ToClient, gap * 3);
 
     let (mut ticks, mut calls) = (tokio::time::interval(gap), Vec::new());
-    for key in 0..600 {
+    for key in 0..1200 {
         ticks.tick().await;
         calls.push(node.send(&fx.call().key(key.to_string())));
     }
     // The middle third come to a full queue, and their time ends before the load does.
     let answers = futures_util::future::join_all(calls).await;
-    assert!(answers[200..400].iter().any(Result::is_ok));
-    assert!(answers[200..400].iter().any(Result::is_err));
+    assert!(answers[400..800].iter().any(Result::is_ok));
+    assert!(answers[400..800].iter().any(Result::is_err));
 }
