@@ -142,6 +142,26 @@ impl Database {
         }
     }
 
+    /// Makes a PostgreSQL database anew, in another encoding than UTF-8.
+    pub async fn recreate_in(&self, encoding: &str) {
+        let mut admin = self.server().connect().await;
+        let name = &self.name;
+        for statement in [
+            format!("DROP DATABASE {name} WITH (FORCE)"),
+            format!("CREATE DATABASE {name} OWNER app ENCODING {encoding} TEMPLATE template0"),
+        ] {
+            admin.execute(&statement).await.expect("the database is made anew");
+        }
+        self.execute(TABLES).await;
+    }
+
+    /// Runs statements in it as its server's administrator.
+    pub async fn execute_as_admin(&self, sql: &str) {
+        let url = self.direct_url().replacen("//app@", "//postgres@", 1);
+        let mut admin = sql::connect(&url).await.expect("the database takes connections");
+        admin.execute(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"));
+    }
+
     /// Its engine.
     pub fn engine(&self) -> Engine {
         self.engine

@@ -33,6 +33,11 @@ pub fn query(query: impl Into<String>) -> Action {
     action(Kind::Query(query.into()))
 }
 
+/// Runs a statement that the driver keeps prepared on its connection, as it does those of diesel's query builder.
+pub fn prepared(statement: &str) -> Action {
+    action(Kind::Prepared(statement.into()))
+}
+
 /// Runs a query with `count` bound values.
 pub fn bind(count: u32) -> Action {
     action(Kind::Bind(count))

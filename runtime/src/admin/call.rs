@@ -24,7 +24,7 @@ macro_rules! states {
             /// Every state.
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
-            /// Its name in lower case, which `parse` reads.
+            /// Its name in lower case, which `parse` reads in any case.
             pub const fn as_str(self) -> &'static str {
                 match self {
                     $(Self::$variant => $name,)*
@@ -77,7 +77,7 @@ impl FromStr for CallState {
         Self::ALL
             .iter()
             .copied()
-            .find(|state| state.as_str() == name)
+            .find(|state| state.as_str().eq_ignore_ascii_case(name))
             .ok_or(ParseError("no call has such a state"))
     }
 }

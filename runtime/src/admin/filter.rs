@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use super::id::once_method;
 use super::{CallState, Cursor};
 use crate::outbox::{OutgoingId, TOPIC};
-use crate::sql::outbox::Listing;
+use crate::sql::outbox::{Listing, States};
 use crate::sql::recovery::Search;
 
 const DEFAULT_PAGE: usize = 50;
@@ -75,19 +75,24 @@ impl Default for CallFilter {
 pub struct OutboxFilter(pub(super) Listing);
 
 impl OutboxFilter {
-    /// The first 50 of all pending calls and dead letters.
+    /// The first 50 of all pending calls, dead letters and stranded compensations.
     pub fn new() -> Self {
         Self(Listing { limit: DEFAULT_PAGE, ..Listing::default() })
     }
 
     /// Only dead letters.
     pub fn dead(self) -> Self {
-        Self(Listing { only_dead: true, ..self.0 })
+        Self(Listing { states: States::Dead, ..self.0 })
+    }
+
+    /// Only [stranded](crate::QueuedCall::is_stranded) compensations, in place of dead letters.
+    pub fn stranded(self) -> Self {
+        Self(Listing { states: States::Stranded, ..self.0 })
     }
 
     /// To the service with this full name, such as `notifier.v1.Notifier`.
     pub fn service(self, name: impl Into<String>) -> Self {
-        Self(Listing { destination: name.into(), ..self.0 })
+        Self(Listing { destination: Some(name.into()), ..self.0 })
     }
 
     /// To this topic, in place of a service.
@@ -97,7 +102,7 @@ impl OutboxFilter {
 
     /// Of this tenant.
     pub fn tenant(self, name: impl Into<String>) -> Self {
-        Self(Listing { tenant: name.into(), ..self.0 })
+        Self(Listing { tenant: Some(name.into()), ..self.0 })
     }
 
     /// The page that follows the one with this [`next`](super::OutboxPage::next).
@@ -105,7 +110,8 @@ impl OutboxFilter {
         Self(Listing { after: last.0, ..self.0 })
     }
 
-    /// The size of a page, which is kept between 1 and 1,000. The calls come with their payloads.
+    /// The size of a page, which is kept between 1 and 1,000. The calls come with their payloads, [unless you leave those
+    /// out](super::Admin::without_outbox_payloads).
     pub fn limit(self, calls: usize) -> Self {
         Self(Listing { limit: calls.clamp(1, LARGEST_PAGE), ..self.0 })
     }

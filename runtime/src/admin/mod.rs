@@ -35,6 +35,7 @@ use crate::base::DbError;
 use crate::exec::SafeDrop;
 pub use crate::recovery::{Backlog, Tally};
 use crate::sql::SetupError;
+use crate::sql::outbox::Payloads;
 use crate::sql::recovery::{Listed, Present, Search, SqlRecovery};
 use crate::store::StoreError;
 
@@ -44,6 +45,7 @@ pub struct Admin {
     tables: Arc<SqlRecovery>,
     /// Is set once the database has every table. Until then a deploy may add some, so each operation looks.
     checked: Arc<OnceLock<Present>>,
+    listed_payloads: Payloads,
 }
 
 /// Why an operator's request was not carried out.
@@ -87,7 +89,14 @@ impl From<SetupError> for AdminError {
 
 impl Admin {
     pub(crate) fn new(tables: SqlRecovery) -> Self {
-        Self { tables: Arc::new(tables), checked: Arc::default() }
+        Self { tables: Arc::new(tables), checked: Arc::default(), listed_payloads: Payloads::Load }
+    }
+
+    /// Has [`outbox_calls`](Self::outbox_calls) and [`call`](Self::call) leave the payloads of the outbox's calls in the
+    /// database, so that those read as empty. Each may be 4 MiB. [`outbox_call`](Self::outbox_call) still gives one whole.
+    #[must_use]
+    pub fn without_outbox_payloads(self) -> Self {
+        Self { listed_payloads: Payloads::Skip, ..self }
     }
 
     /// Counts the calls that have not reached their end. It reads every record, and sets the backlog's gauges.
@@ -111,9 +120,10 @@ impl Admin {
 
     /// All that is stored of one call. If a key's record is gone, it is the last call that the key left orphaned.
     pub async fn call(&self, id: CallId) -> Result<CallDetails, AdminError> {
+        let payloads = self.listed_payloads;
         self.with_tables(async move |tables, present| {
             let listed = find(&tables, present, id).await?;
-            Ok(CallDetails::of(&listed, tables.show(&listed).await?))
+            Ok(CallDetails::of(&listed, tables.show(&listed, payloads).await?))
         })
         .await
     }
@@ -132,7 +142,7 @@ impl Admin {
     where
         F: Future<Output = Result<T, AdminError>> + Send,
     {
-        let Self { tables, checked } = self.clone();
+        let Self { tables, checked, .. } = self.clone();
         SafeDrop::new(async move {
             let present = match checked.get() {
                 Some(present) => *present,

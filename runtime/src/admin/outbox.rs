@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use super::{Admin, AdminError, OutboxFilter};
 use crate::outbox::{OutgoingId, QueuedCall};
-use crate::sql::outbox::{Queue, StoredCall};
+use crate::sql::outbox::{Listing, Queue, StoredCall};
 use crate::store::{StoreError, StoreErrorKind};
 
 const DORMANT: &str = "it is a dormant compensation, which is released only when its call is compensated";
+const STRANDED: &str =
+    "it is a stranded compensation, whose call may have succeeded: release it or discard it";
 
 /// Part of a list of the outbox's calls.
 #[derive(Clone, Debug)]
@@ -20,13 +22,12 @@ pub struct OutboxPage {
 }
 
 impl Admin {
-    /// A page of the outbox's pending calls and dead letters, oldest first. A dormant compensation is shown only with
-    /// [its call](Self::call).
+    /// A page of the outbox's pending calls, dead letters and stranded compensations, oldest first. A dormant compensation is
+    /// shown only with [its call](Self::call).
     pub async fn outbox_calls(&self, filter: &OutboxFilter) -> Result<OutboxPage, AdminError> {
-        let listing = filter.0.clone();
+        let listing = Listing { payloads: self.listed_payloads, ..filter.0.clone() };
         self.with_outbox(async move |queue| {
-            // A name that no text column can hold is in none.
-            if listing.destination.contains('\0') || listing.tenant.contains('\0') {
+            if !listing.may_match() {
                 return Ok(OutboxPage { calls: Vec::new(), next: None });
             }
             let calls: Vec<_> = queue.list(&listing).await?.into_iter().map(QueuedCall).collect();
@@ -42,7 +43,7 @@ impl Admin {
     }
 
     /// Has a relay try a dead letter again with the key that it had, unless that could run it twice. For a call that is
-    /// backing off, it ends the wait.
+    /// backing off, it ends the wait. A call that a relay has just now is [`Busy`](AdminError::Busy).
     pub async fn outbox_retry(&self, id: OutgoingId) -> Result<(), AdminError> {
         self.make_due(id, false).await
     }
@@ -53,7 +54,17 @@ impl Admin {
         self.make_due(id, true).await
     }
 
-    /// Drops a dead letter or a pending call, which lets the calls and compensations that wait behind it go. If it is a
+    /// Has a relay deliver a [stranded](QueuedCall::is_stranded) compensation. **First make sure that its call has failed**: if
+    /// that succeeded, this undoes part of it.
+    pub async fn outbox_release(&self, id: OutgoingId) -> Result<(), AdminError> {
+        if self.with_outbox(async move |queue| Ok(queue.release(id.0).await?)).await? {
+            return Ok(());
+        }
+        self.outbox_call(id).await?;
+        Err(AdminError::Refused("it is not a stranded compensation".into()))
+    }
+
+    /// Drops a dead letter, a stranded compensation or a pending call, which lets the calls and compensations that wait behind it go. If it is a
     /// compensation, its call's [`last_error`](super::CallSummary::last_error) then says that it was discarded.
     pub async fn outbox_discard(&self, id: OutgoingId) -> Result<(), AdminError> {
         let call = self.outbox_call(id).await?;
@@ -79,6 +90,8 @@ impl Admin {
         self.with_outbox(async move |queue| match undelivered(queue.retry(id.0, past_ttl).await?)? {
             call if call.is_dead() => Err(AdminError::PastTtl),
             call if call.is_dormant() => Err(AdminError::Refused(DORMANT.into())),
+            call if call.is_stranded() => Err(AdminError::Refused(STRANDED.into())),
+            call if call.0.is_leased => Err(AdminError::Busy),
             call if call.due_in().is_none() => {
                 Err(AdminError::Refused("it is ordered behind another call".into()))
             }

@@ -30,6 +30,10 @@ pub(crate) enum DbErrorKind {
     NoRow,
     /// The connection is gone, or the server cannot take work.
     Unavailable,
+    /// A statement that the connection has prepared no longer fits the tables. A new connection would run it.
+    Stale,
+    /// The transaction's role lacks a privilege, or row-level security refused a row.
+    Denied,
     /// More calls are waiting for a connection than the database can serve in time.
     PoolBusy,
     Other,
@@ -64,7 +68,7 @@ impl DbError {
     pub(crate) fn report_as_store_failure(mut self, operation: &'static str) -> Refusal {
         if self.kind != DbErrorKind::PoolBusy {
             telemetry::count(Event::StoreError, operation);
-            tracing::error!(error = %self, "the store failed");
+            tracing::error!(error = self.to_string(), "the store failed");
             self.kind = DbErrorKind::Unavailable;
         }
         self.refusal(HandlerWrites::RolledBack)
@@ -83,7 +87,7 @@ impl DbError {
                 Refusal::new(Reason::TransactionConflict, "the transaction lost to a concurrent one")
                     .with_wait(Duration::from_millis(fastrand::u64(5..=50)))
             }
-            (DbErrorKind::Unavailable, _) if effects == HandlerWrites::RolledBack => {
+            (DbErrorKind::Unavailable | DbErrorKind::Stale, _) if effects == HandlerWrites::RolledBack => {
                 Refusal::new(Reason::StoreUnavailable, "the server cannot use its database or store")
             }
             (DbErrorKind::Data, Commit::Rejected) => handler_failed().with_effect(Effect::None),

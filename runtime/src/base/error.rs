@@ -121,7 +121,7 @@ impl Error {
         if let Kind::Status(status) = &*self.0 { Some(status) } else { None }
     }
 
-    fn database_kind(&self) -> Option<DbErrorKind> {
+    pub(crate) fn database_kind(&self) -> Option<DbErrorKind> {
         if let Kind::Internal(error) = &*self.0 { Some(error.kind) } else { None }
     }
 
@@ -159,12 +159,19 @@ impl Error {
 
 fn log(error: &DbError) {
     match (error.kind, error.commit) {
-        (DbErrorKind::Conflict, _) => tracing::debug!(%error, "the handler's transaction met a conflict"),
-        (DbErrorKind::Data, Commit::Rejected) => {
-            tracing::error!(%error, "a deferred constraint or trigger rolled the handler's transaction back");
+        (DbErrorKind::Conflict, _) => {
+            tracing::debug!(error = error.to_string(), "the handler's transaction met a conflict")
         }
-        (DbErrorKind::Broken, _) => tracing::error!(%error, "the handler's transaction had failed or ended"),
-        _ => tracing::error!(%error, "the handler failed"),
+        (DbErrorKind::Data, Commit::Rejected) => {
+            tracing::error!(
+                error = error.to_string(),
+                "a deferred constraint or trigger rolled the handler's transaction back"
+            );
+        }
+        (DbErrorKind::Broken, _) => {
+            tracing::error!(error = error.to_string(), "the handler's transaction had failed or ended")
+        }
+        _ => tracing::error!(error = error.to_string(), "the handler failed"),
     }
 }
 

@@ -32,6 +32,9 @@ pub(crate) use self::transport::TransportError;
 
 onceward_macros::defaults!();
 
+/// Why a runtime with a single tenant has refused one. If it ignored the name, one customer could get another's result.
+pub(crate) const NO_TENANTS: &str = "this runtime is `.single_tenant()`, and was given a tenant: build it with `.tenant(..)` or `.multi_tenant()`, or give none";
+
 /// Locks a mutex even if it is poisoned. No user's code runs under ours, and each update leaves them valid.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

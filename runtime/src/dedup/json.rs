@@ -3,7 +3,7 @@
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::storable::{Codec, Kind, Storable};
-use crate::base::{Error, Result};
+use crate::base::{BoxError, Error, Result};
 
 /// Any serde type, as the result of a [step](crate::Reservation::step) or of [`once`](crate::Runtime::once).
 ///
@@ -29,16 +29,11 @@ impl<T: Serialize + DeserializeOwned> Codec for Json<T> {
     }
 
     fn with_proto<R>(&self, then: impl FnOnce(&Vec<u8>) -> R) -> Result<R> {
-        let name = std::any::type_name::<T>();
-        let unfit =
-            |error| Error::internal(format!("a retry could not read this `{name}` back from JSON: {error}"));
-        let text = serde_json::to_vec(&self.0).map_err(unfit)?;
-        serde_json::from_slice::<T>(&text).map_err(unfit)?;
-        Ok(then(&text))
+        Ok(then(&serde_json::to_vec(&self.0).map_err(Error::internal)?))
     }
 
-    fn from_proto(text: Vec<u8>) -> Option<Self> {
-        serde_json::from_slice(&text).ok().map(Self)
+    fn from_proto(text: Vec<u8>) -> Result<Self, BoxError> {
+        Ok(Self(serde_json::from_slice(&text)?))
     }
 }
 
@@ -50,15 +45,20 @@ mod tests {
 
     #[test]
     fn its_form_is_pinned_and_is_no_other_kind() {
-        let stored = encode(&Json((7, true))).unwrap();
+        let (stored, _) = encode(&Json((7, true))).unwrap();
         assert_eq!(unseal(&stored).unwrap(), b"\xc0\xa3\x09\x0c\x0a\x08[7,true]"[..]);
         assert_eq!(decode(&stored), Ok(Json((7, true))));
         assert!(decode::<String>(&stored).is_err() && decode::<Json<String>>(&stored).is_err());
-        assert!(decode::<Json<u8>>(&encode(&"7".to_owned()).unwrap()).is_err());
+        assert!(decode::<Json<u8>>(&encode(&"7".to_owned()).unwrap().0).is_err());
     }
 
     #[test]
     fn a_value_that_would_not_read_back_is_refused() {
-        assert!(encode(&Json(f64::NAN)).unwrap_err().to_string().contains("could not read this `f64` back"));
+        assert!(encode(&Json(f64::NAN)).unwrap_err().to_string().contains("<f64>` back"));
+    }
+
+    #[test]
+    fn the_first_attempt_gets_the_value_that_retries_will() {
+        assert_eq!(encode(&Json(Some(None::<u8>))).unwrap().1, Json(None));
     }
 }

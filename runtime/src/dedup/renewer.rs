@@ -2,11 +2,11 @@
 //!
 //! It is a task of its own, so that neither a busy handler nor a dropped call can leave a key blocked.
 
-use std::{sync::Arc, time::Duration};
+use std::{future::pending, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use tokio::sync::{oneshot, watch};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tonic::Code;
 
 use super::{Outcome, outcome::not_stored, stores::limited};
@@ -14,10 +14,13 @@ use crate::base::telemetry;
 use crate::base::telemetry::Event;
 use crate::crash_points::{self, Action};
 use crate::exec::Permit;
-use crate::store::{Claim, StoreError};
+use crate::store::{Claim, StoreError, StoreErrorKind};
 
 /// No store is taken to have a limit below this many bytes, unless it says so.
 const LARGE_OUTCOME: usize = 32 << 10;
+
+/// How long a large outcome is offered to a store that takes renewals, and neither takes it nor says that it is too large.
+const LARGE_OUTCOME_LIMIT: Duration = Duration::from_secs(10 * 60);
 
 /// Writes to reservations, wherever they are kept.
 pub(crate) trait Keeper: Clone + Send + Sync + 'static {
@@ -85,56 +88,90 @@ impl<K: Keeper> Renewer<K> {
                 Written::Unconfirmed => Instant::now() + self.pause(),
             };
         };
-        let EndRequest { ending, first_try } =
+        let EndRequest { mut ending, first_try } =
             request.unwrap_or(EndRequest { ending: K::Ending::default(), first_try: None });
-        let written = self.write(Some(ending.clone())).await;
-        first_try.map(|sender| sender.send(written));
-        if written == Written::Unconfirmed {
-            let valid_until = *valid_until.borrow();
-            self.retry(ending, valid_until).await;
+        let is_large = K::outcome(&mut ending).is_some_and(|outcome| outcome.len() > LARGE_OUTCOME);
+        // A large outcome may only need more time than a renewal does, so the lease is kept while it is written.
+        tokio::select! {
+            () = self.end(ending, first_try, &valid_until) => {}
+            () = self.keep_renewing(&valid_until), if is_large => {}
         }
     }
 
-    /// Goes on trying to end the reservation for as long as the lease lasts.
-    async fn retry(&self, mut ending: K::Ending, mut valid_until: Instant) {
-        let method = self.claim.key().method();
-        let completing = K::outcome(&mut ending).is_some();
-        if completing {
-            telemetry::count(Event::CompletionFailed, method);
+    /// Ends the reservation. If the first try fails, it goes on for as long as the lease lasts.
+    async fn end(
+        &self,
+        mut ending: K::Ending,
+        first_try: Option<oneshot::Sender<Written>>,
+        valid_until: &watch::Sender<Instant>,
+    ) {
+        let written = self.write(Some(ending.clone())).await;
+        first_try.map(|sender| sender.send(written));
+        if written != Written::Unconfirmed {
+            return;
         }
-        // A store may have a limit on size that it has not stated. If it takes a renewal and then fails
-        // on a large outcome, and does so twice, it is not down: it will never take that outcome.
-        let mut renewals = 0;
-        while Instant::now() < valid_until {
-            sleep(self.pause()).await;
-            let asked = Instant::now();
-            let is_large = K::outcome(&mut ending).is_some_and(|outcome| outcome.len() > LARGE_OUTCOME);
-            if is_large && self.write(None).await == Written::Applied {
-                valid_until = asked + self.claim.lease();
-                renewals += 1;
-            }
-            if let Some(outcome) = K::outcome(&mut ending)
-                && is_large
-                && renewals > 2
-            {
-                let code = Outcome::decode(outcome).map_or(Code::Ok, |outcome| outcome.code());
-                *outcome = not_stored(method, code, outcome.len());
-            }
-            match self.write(Some(ending.clone())).await {
-                Written::Applied => return,
-                Written::NotOwner => break,
-                Written::Unconfirmed => {}
-            }
+        let has_outcome = K::outcome(&mut ending).is_some();
+        if has_outcome {
+            telemetry::count(Event::CompletionFailed, self.claim.key().method());
         }
-        if completing {
+        if !self.retry(ending, valid_until).await && has_outcome {
             tracing::error!(
                 "the call's outcome was never stored, so its handler will run again if it is retried or resumed"
             );
         }
     }
 
+    /// Never returns. A renewal that misses is no news, since the outcome may have just been stored.
+    async fn keep_renewing(&self, valid_until: &watch::Sender<Instant>) {
+        let (lease, started) = (self.claim.lease(), Instant::now());
+        // Twice the limit, to leave time for the write that takes the outcome's place.
+        while started.elapsed() < LARGE_OUTCOME_LIMIT * 2 {
+            let due = *valid_until.borrow() - lease + lease / 3;
+            sleep_until(due).await;
+            let asked = Instant::now();
+            match self.write(None).await {
+                Written::Applied => _ = valid_until.send_replace(asked + lease),
+                Written::NotOwner => break,
+                Written::Unconfirmed => sleep(self.pause()).await,
+            }
+        }
+        pending::<()>().await;
+    }
+
+    /// Returns whether `ending` was written. An outcome that the store cannot take is recorded as not stored, which keeps
+    /// its handler from running again.
+    async fn retry(&self, mut ending: K::Ending, valid_until: &watch::Sender<Instant>) -> bool {
+        let (started, mut limit) = (Instant::now(), self.write_limit());
+        loop {
+            sleep(self.pause()).await;
+            let error = match self.try_write(Some(ending.clone()), limit).await {
+                Ok(is_ours) => return is_ours,
+                Err(error) => error,
+            };
+            if let Some(outcome) = K::outcome(&mut ending).filter(|outcome| outcome.len() > LARGE_OUTCOME) {
+                limit = (limit * 2).min(LARGE_OUTCOME_LIMIT / 4);
+                if error.kind() == StoreErrorKind::TooLarge || started.elapsed() > LARGE_OUTCOME_LIMIT {
+                    let code = Outcome::decode(outcome).map_or(Code::Ok, |outcome| outcome.code());
+                    *outcome = not_stored(self.claim.key().method(), code, outcome.len());
+                    continue;
+                }
+            }
+            if Instant::now() >= *valid_until.borrow() {
+                return false;
+            }
+        }
+    }
+
     /// Ends the reservation, or renews it if there is no ending.
     pub async fn write(&self, ending: Option<K::Ending>) -> Written {
+        match self.try_write(ending, self.write_limit()).await {
+            Ok(true) => Written::Applied,
+            Ok(false) => Written::NotOwner,
+            Err(_) => Written::Unconfirmed,
+        }
+    }
+
+    async fn try_write(&self, ending: Option<K::Ending>, limit: Duration) -> Result<bool, StoreError> {
         let (keeper, claim) = (self.keeper.clone(), self.claim.clone());
         let write = async move {
             if ending.is_none() {
@@ -142,17 +179,15 @@ impl<K: Keeper> Renewer<K> {
             }
             crash_points::around(Action::EndReservation(&claim), keeper.write(&claim, ending)).await
         };
-        // Short enough that a stalled connection leaves time to try another.
-        let limit = (self.claim.lease() / 3).clamp(Duration::from_secs(1), Duration::from_secs(10));
-        match limited(limit, write).await {
-            Ok(true) => Written::Applied,
-            Ok(false) => Written::NotOwner,
-            Err(error) => {
-                telemetry::count(Event::StoreError, self.claim.key().method());
-                tracing::warn!(%error, "the store failed to update a reservation");
-                Written::Unconfirmed
-            }
-        }
+        limited(limit, write).await.inspect_err(|error| {
+            telemetry::count(Event::StoreError, self.claim.key().method());
+            tracing::warn!(error = error.to_string(), "the store failed to update a reservation");
+        })
+    }
+
+    /// Short enough that a stalled connection leaves time to try another.
+    fn write_limit(&self) -> Duration {
+        (self.claim.lease() / 3).clamp(Duration::from_secs(1), Duration::from_secs(10))
     }
 
     fn pause(&self) -> Duration {

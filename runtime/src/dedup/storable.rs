@@ -11,7 +11,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::outcome::{seal, unseal};
-use crate::base::Result;
+use crate::base::{BoxError, DbErrorKind, Error, Result};
 
 /// What a step or [`once`](crate::Runtime::once) can give, and store for retries: any prost message, `()`,
 /// `bool`, a number of 32 or 64 bits, `String` or bytes. With the feature `serde`, also `Json` of any serde type.
@@ -30,7 +30,7 @@ pub trait Codec: Sized {
 
     fn with_proto<R>(&self, then: impl FnOnce(&Self::Proto) -> R) -> Result<R>;
 
-    fn from_proto(proto: Self::Proto) -> Option<Self>;
+    fn from_proto(proto: Self::Proto) -> Result<Self, BoxError>;
 }
 
 #[diagnostic::do_not_recommend]
@@ -47,8 +47,8 @@ impl<T: Message + Default> Codec for T {
         Ok(then(self))
     }
 
-    fn from_proto(proto: T) -> Option<T> {
-        Some(proto)
+    fn from_proto(proto: T) -> Result<T, BoxError> {
+        Ok(proto)
     }
 }
 
@@ -104,8 +104,20 @@ pub(crate) enum Unreadable {
     OtherType(&'static str),
 }
 
-pub(crate) fn encode<T: Storable>(value: &T) -> Result<Bytes> {
-    value.with_proto(|proto| seal(&[&KIND_TAG[..], &[T::kind() as u8]].concat(), proto))
+/// Gives the bytes to store, and the value as every retry will read it from those.
+///
+/// It fails for a value that does not read back, such as a message that is nested deeper than prost will decode.
+pub(crate) fn encode<T: Storable>(value: &T) -> Result<(Bytes, T)> {
+    let (stored, length) = value.with_proto(|proto| {
+        (seal(&[&KIND_TAG[..], &[T::kind() as u8]].concat(), proto), proto.encoded_len())
+    })?;
+    // A caller may have chosen the value, so like one that the database turns down it must not open a breaker.
+    let unfit = |error| {
+        let why = format!("a retry could not read this `{}` back: {error}", type_name::<T>());
+        Error::database(DbErrorKind::Data, why)
+    };
+    let value = read(stored.slice(stored.len() - length..)).map_err(unfit)?;
+    Ok((stored, value))
 }
 
 pub(crate) fn decode<T: Storable>(stored: &Bytes) -> Result<T, Unreadable> {
@@ -116,14 +128,18 @@ pub(crate) fn decode<T: Storable>(stored: &Bytes) -> Result<T, Unreadable> {
         Some([kind, value @ ..]) if *kind == T::kind() as u8 => payload.slice_ref(value),
         Some(_) => return Err(other_type),
     };
-    T::Proto::decode(value).ok().and_then(T::from_proto).ok_or(other_type)
+    read(value).map_err(|_| other_type)
+}
+
+fn read<T: Storable>(value: Bytes) -> Result<T, BoxError> {
+    T::from_proto(T::Proto::decode(value)?)
 }
 
 /// Like [`decode`], but `()` reads a result of any kind: it only asks whether there is one.
 pub(super) fn peek<T: Storable>(stored: &Bytes) -> Result<T, Unreadable> {
     match decode(stored) {
         Err(error @ Unreadable::OtherType(_)) if matches!(T::kind(), Kind::Unit) => {
-            T::from_proto(T::Proto::default()).ok_or(error)
+            T::from_proto(T::Proto::default()).map_err(|_| error)
         }
         decoded => decoded,
     }
@@ -143,11 +159,11 @@ mod tests {
 
     /// 0.1.0 stores the bare value, and decodes the whole payload.
     fn check<T: Message + Default + PartialEq + Debug>(value: &T, kind: u8) {
-        let payload = unseal(&encode(value).unwrap()).unwrap();
+        let payload = unseal(&encode(value).unwrap().0).unwrap();
         assert_eq!(payload, [&[0xc0, 0xa3, 0x09, kind], &*value.encode_to_vec()].concat());
         assert_eq!(&T::decode(payload).unwrap(), value);
         assert_eq!(&decode::<T>(&seal(&[], value)).unwrap(), value);
-        assert_eq!(&decode::<T>(&encode(value).unwrap()).unwrap(), value);
+        assert_eq!(&decode::<T>(&encode(value).unwrap().0).unwrap(), value);
     }
 
     #[test]
@@ -168,7 +184,7 @@ mod tests {
     #[test]
     fn a_number_is_not_a_message_that_begins_with_one() {
         assert_eq!(
-            decode::<Hold>(&encode(&500_i64).unwrap()),
+            decode::<Hold>(&encode(&500_i64).unwrap().0),
             Err(Unreadable::OtherType(type_name::<Hold>()))
         );
     }

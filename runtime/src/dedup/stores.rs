@@ -137,7 +137,9 @@ impl Sweeper {
             loop {
                 match sweep(store.clone()).await {
                     Ok(count) => tracing::debug!(count, "swept expired records"),
-                    Err(error) => tracing::warn!(%error, "the sweep failed, and will run again"),
+                    Err(error) => {
+                        tracing::warn!(error = error.to_string(), "the sweep failed, and will run again")
+                    }
                 }
                 sleep(every).await;
             }

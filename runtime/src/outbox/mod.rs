@@ -13,6 +13,7 @@ mod options;
 mod outgoing;
 mod queued;
 mod relay;
+mod settlement;
 mod window;
 mod worker;
 
@@ -25,7 +26,7 @@ pub(crate) use self::outgoing::KeyPlace;
 pub use self::outgoing::Outgoing;
 pub(crate) use self::outgoing::TOPIC;
 pub use self::queued::QueuedCall;
-pub(crate) use self::relay::Relay;
+pub(crate) use self::relay::{Relay, RelayHandle};
 use crate::base::{BoxError, Error, InvalidSetting, Result, SendFnOnce, send_fn};
 pub(crate) use crate::exec::origin::{Origin, Trace};
 use crate::sql::outbox::{DONE, SqlOutbox, UserTransaction};
@@ -34,7 +35,7 @@ use crate::store::is_name;
 
 /// Sends calls that commit with your writes, from [`Runtime::outbox`](crate::Runtime::outbox). It is cheap to clone.
 ///
-/// Relays run until [`Runtime::shutdown`](crate::Runtime::shutdown), whether or not this is dropped.
+/// Relays run until [`Runtime::shutdown`](crate::Runtime::shutdown), or until the runtime and every clone of this are dropped.
 ///
 /// ```
 /// # use onceward::{Connection, Outbox, Outgoing, Result};
@@ -46,11 +47,12 @@ use crate::store::is_name;
 pub struct Outbox<C> {
     tables: Arc<SqlOutbox<C>>,
     pub(crate) relay: Arc<Relay>,
+    handle: Arc<RelayHandle>,
 }
 
 impl<C: Connection> Outbox<C> {
-    pub(crate) fn new(tables: Arc<SqlOutbox<C>>, relay: Arc<Relay>) -> Self {
-        Self { tables, relay }
+    pub(crate) fn new(tables: Arc<SqlOutbox<C>>, handle: Arc<RelayHandle>) -> Self {
+        Self { tables, relay: handle.0.clone(), handle }
     }
 
     /// Writes `call` on `tx`. It is delivered if that transaction commits, and otherwise never.
@@ -63,6 +65,7 @@ impl<C: Connection> Outbox<C> {
     ///
     /// - `tx` is not in a transaction;
     /// - the runtime has tenants, and neither the call nor what encloses it names one;
+    /// - the runtime has a single tenant, and the call names one;
     /// - the request is over 4 MiB, or its key over 255 bytes;
     /// - a topic, a tenant or an order key is empty, over 255 bytes, or holds a NUL;
     /// - it has both a delay and an order key.
@@ -153,7 +156,7 @@ impl<C> Outbox<C> {
 
 impl<C> Clone for Outbox<C> {
     fn clone(&self) -> Self {
-        Self { tables: self.tables.clone(), relay: self.relay.clone() }
+        Self { tables: self.tables.clone(), relay: self.relay.clone(), handle: self.handle.clone() }
     }
 }
 

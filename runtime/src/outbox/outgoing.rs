@@ -6,7 +6,7 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 use super::{Origin, Trace};
-use crate::base::{DbErrorKind, Error, MAX_DURATION, Result, defaults, wire};
+use crate::base::{DbErrorKind, Error, MAX_DURATION, NO_TENANTS, Result, defaults, wire};
 use crate::sql::outbox::{Content, SqlOutbox};
 use crate::sql::{Connection, step_of};
 use crate::store::{MAX_KEY_BYTES, is_name};
@@ -64,7 +64,7 @@ impl Outgoing {
         Self { order_key: Some(key.to_string()), ..self }
     }
 
-    /// Whose call it is, in place of the enclosing call's tenant. A single-tenant runtime ignores this.
+    /// Whose call it is, in place of the enclosing call's tenant. A single-tenant runtime refuses to send such a call.
     pub fn tenant(self, name: impl Into<Arc<str>>) -> Self {
         Self { tenant: Some(name.into()), ..self }
     }
@@ -98,6 +98,8 @@ impl Outgoing {
             let fix =
                 "this runtime has tenants, and no enclosing call names one: give the call a `.tenant(..)`";
             content.tenant = tenant.or(origin.tenant).ok_or_else(|| Error::internal(fix))?.to_string();
+        } else if tenant.is_some() {
+            return Err(Error::internal(NO_TENANTS));
         }
         let names = [
             ("tenant", has_tenants.then_some(&*content.tenant)),

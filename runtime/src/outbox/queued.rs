@@ -78,9 +78,15 @@ impl QueuedCall {
         self.0.content.undo_order > 0
     }
 
-    /// Whether it is a compensation that has not been released.
+    /// Whether it is a compensation that waits for its call to release it.
     pub fn is_dormant(&self) -> bool {
         self.0.state == "dormant"
+    }
+
+    /// Whether it is a compensation that has lost its link to its call, so that only an operator can release it. Release
+    /// 0.1.1 could write such a row on MySQL.
+    pub fn is_stranded(&self) -> bool {
+        self.0.state == "stranded"
     }
 
     /// The time since it was written.

@@ -22,6 +22,18 @@ const POLL_EVERY: Duration = Duration::from_secs(1);
 /// A process that relays nothing polls this seldom, only to warn of calls that have been overdue for as long.
 const NEGLECTED_AFTER: Duration = Duration::from_secs(60);
 
+/// The least time between two looks for orders that have lost their first call.
+const MEND_EVERY: Duration = Duration::from_secs(5);
+
+/// Keeps a relay running. The runtime and each of its outboxes share one, and the relay's own tasks have none.
+pub(crate) struct RelayHandle(pub Arc<Relay>);
+
+impl Drop for RelayHandle {
+    fn drop(&mut self) {
+        self.0.take_no_more();
+    }
+}
+
 pub(crate) struct Relay {
     pub queue: Arc<dyn Queue>,
     /// The calls that are leased, and whose results are not yet written.
@@ -62,6 +74,7 @@ impl Relay {
             lock(&relay.state).is_stopped = true;
         } else {
             tokio::spawn(poll(Arc::downgrade(&relay)));
+            tokio::spawn(keep_mending(Arc::downgrade(&relay)));
         }
         relay
     }
@@ -104,16 +117,14 @@ impl Relay {
 
     /// Stops taking calls, and waits until the results of those in flight are written.
     pub async fn stop(&self) {
-        let stops: Vec<_> = {
-            let mut state = lock(&self.state);
-            state.is_stopped = true;
-            state.stops.iter().map(|(_, stop)| stop.clone()).collect()
-        };
-        join_all(stops.iter().map(|stop| {
-            stop.send_replace(true);
-            stop.closed()
-        }))
-        .await;
+        join_all(self.take_no_more().iter().map(watch::Sender::closed)).await;
+    }
+
+    /// Tells every worker to stop. Each of the senders that it returns is closed once its worker has.
+    fn take_no_more(&self) -> Vec<watch::Sender<bool>> {
+        let mut state = lock(&self.state);
+        state.is_stopped = true;
+        state.stops.iter().map(|(_, stop)| stop.clone()).inspect(|stop| _ = stop.send_replace(true)).collect()
     }
 
     /// Lets go of the transports. That of a local job holds its handlers, and they the outbox.
@@ -128,6 +139,7 @@ impl Relay {
         // Failures stay leased until the end, so that none is tried twice.
         let (mut delivered, mut postponed, mut is_idle) = (0, Vec::new(), false);
         while !std::mem::replace(&mut is_idle, true) {
+            self.mend_orders().await?;
             for route @ Route { destination, options, .. } in routes.iter().map(Arc::as_ref) {
                 let limit = options.concurrency.min(BATCH);
                 let leased =
@@ -146,14 +158,47 @@ impl Relay {
                 self.queue.settle(destination, &done, &[]).await?;
             }
         }
-        self.queue.settle("", &[], &postponed).await.map(|_| delivered)
+        self.queue.settle("", &[], &postponed.iter().collect::<Vec<_>>()).await.map(|_| delivered)
+    }
+
+    async fn mend_orders(&self) -> DbResult<()> {
+        let due = self.queue.mend_orders().await?;
+        if !due.is_empty() {
+            tracing::warn!(
+                orders = due.len(),
+                "ordered calls were deleted from the outbox, so those behind them go on"
+            );
+        }
+        for destination in due {
+            self.wake(&destination, Duration::ZERO);
+        }
+        Ok(())
     }
 
     pub(super) fn database_failed(&self, error: &DbError) {
         telemetry::outbox::database_failed();
         if self.error_log.allows() {
-            tracing::warn!(%error, "the outbox's relay cannot use the database, and will try again");
+            tracing::warn!(
+                error = error.to_string(),
+                "the outbox's relay cannot use the database, and will try again"
+            );
         }
+    }
+}
+
+/// Finds the orders whose first call someone has deleted with SQL. That reads every call that waits in an order, so it is
+/// given at most a hundredth of the time.
+async fn keep_mending(relay: Weak<Relay>) {
+    let mut wait = POLL_EVERY;
+    loop {
+        sleep(wait).await;
+        let Some(relay) = relay.upgrade().filter(|relay| !lock(&relay.state).is_stopped) else { return };
+        if lock(&relay.state).routes.is_empty() {
+            continue;
+        }
+        let started = Instant::now();
+        _ = relay.mend_orders().await.inspect_err(|error| relay.database_failed(error));
+        wait = MEND_EVERY.max(started.elapsed() * 100);
     }
 }
 

@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::{JoinError, JoinSet};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::Blame;
 use super::attempt::{Outcome, attempt};
 use super::cursor::Cursor;
 use super::relay::{Relay, Route};
+use super::settlement::{self, pause};
 use super::window::Window;
 use crate::base::{DbResult, Throttle};
 use crate::sql::outbox::{Leased, Position};
@@ -22,8 +23,8 @@ use crate::sql::outbox::{Leased, Position};
 /// The most calls that one transaction leases or settles.
 pub(super) const BATCH: usize = 4096;
 
-/// How often results are offered to a failing database before their leases are left to lapse.
-const SETTLE_TRIES: u32 = 5;
+/// With this many results that could not be written, it takes no more calls.
+const MAX_RETRYING: usize = 256;
 
 pub(super) struct Worker {
     relay: Arc<Relay>,
@@ -36,8 +37,12 @@ pub(super) struct Worker {
     attempts: JoinSet<Outcome>,
     /// The results that wait for the settlement under way to end.
     ended: Vec<Outcome>,
-    /// At most one, which gives the number of results that it has written.
-    settlement: JoinSet<usize>,
+    /// At most one. It gives how many results it took, and those that it could not write.
+    settlement: JoinSet<(usize, Vec<Outcome>)>,
+    /// The further tries at those, apart from later results. Each gives how many it took.
+    retries: JoinSet<usize>,
+    /// How many results those hold.
+    retrying: usize,
     outage_log: Throttle,
 }
 
@@ -61,6 +66,8 @@ impl Worker {
             attempts: JoinSet::new(),
             ended: Vec::new(),
             settlement: JoinSet::new(),
+            retries: JoinSet::new(),
+            retrying: 0,
             outage_log: Throttle::new(Duration::from_secs(30)),
         }
     }
@@ -69,8 +76,7 @@ impl Worker {
     pub async fn run(mut self, mut stop: watch::Receiver<bool>) {
         loop {
             if self.settlement.is_empty() && !self.ended.is_empty() {
-                let outcomes = self.ended.drain(..self.ended.len().min(BATCH)).collect();
-                self.settlement.spawn(settle(self.relay.clone(), self.route.clone(), outcomes));
+                self.settle();
             }
             let (is_stopping, (room, not_before)) = (*stop.borrow(), self.room());
             tokio::select! {
@@ -81,8 +87,13 @@ impl Worker {
                         self.end_attempt(next);
                     }
                 }
-                Some(Ok(written)) = self.settlement.join_next() => {
-                    self.relay.in_flight.fetch_sub(written, Relaxed);
+                Some(Ok((taken, unwritten))) = self.settlement.join_next() => {
+                    self.relay.in_flight.fetch_sub(taken - unwritten.len(), Relaxed);
+                    self.retry(unwritten);
+                }
+                Some(Ok(taken)) = self.retries.join_next() => {
+                    self.relay.in_flight.fetch_sub(taken, Relaxed);
+                    self.retrying -= taken;
                 }
                 () = self.route.alarm.wait(not_before), if room > 0 && !is_stopping => self.lease(room),
                 Ok(()) = stop.changed(), if !is_stopping => {}
@@ -96,7 +107,7 @@ impl Worker {
         let (room, not_before) = self.window.room(self.asked + self.attempts.len());
         // A lease that is not full waits for the one under way, so that it gathers the room that is freed meanwhile.
         let gathers = room < BATCH && !self.leases.is_empty();
-        let is_behind = self.ended.len() >= self.route.options.concurrency;
+        let is_behind = self.ended.len() >= self.route.options.concurrency || self.retrying >= MAX_RETRYING;
         (if gathers || is_behind { 0 } else { room.min(BATCH) }, not_before)
     }
 
@@ -156,33 +167,25 @@ impl Worker {
         }
         self.ended.push(outcome);
     }
-}
 
-/// Writes `outcomes`, or gives up on them. Returns their number.
-async fn settle(relay: Arc<Relay>, route: Arc<Route>, outcomes: Vec<Outcome>) -> usize {
-    let (count, mut done, mut postponed) = (outcomes.len(), Vec::new(), Vec::new());
-    for outcome in outcomes {
-        match outcome {
-            Outcome::Done { id, order, .. } => done.push((id, order)),
-            Outcome::Postponed(call, _) => postponed.push(call),
-        }
+    fn settle(&mut self) {
+        let (relay, route) = (self.relay.clone(), self.route.clone());
+        let outcomes: Vec<_> = self.ended.drain(..self.ended.len().min(BATCH)).collect();
+        self.settlement.spawn(async move {
+            (outcomes.len(), settlement::settle(&relay, &route.destination, outcomes).await)
+        });
     }
-    for _ in 0..SETTLE_TRIES {
-        match relay.queue.settle(&route.destination, &done, &postponed).await {
-            Ok(due) => {
-                for (destination, wait) in due {
-                    relay.wake(&destination, wait);
-                }
-                break;
-            }
-            Err(error) => relay.database_failed(&error),
-        }
-        sleep(pause()).await;
-    }
-    count
-}
 
-/// How long to leave a failing database alone.
-fn pause() -> Duration {
-    Duration::from_millis(fastrand::u64(100..=1000))
+    fn retry(&mut self, unwritten: Vec<Outcome>) {
+        let taken = unwritten.len();
+        if taken == 0 {
+            return;
+        }
+        self.retrying += taken;
+        let (relay, route) = (self.relay.clone(), self.route.clone());
+        self.retries.spawn(async move {
+            settlement::retry(&relay, &route.destination, unwritten).await;
+            taken
+        });
+    }
 }

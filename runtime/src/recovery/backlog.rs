@@ -23,6 +23,8 @@ pub struct Backlog {
     pub undelivered: Tally,
     /// The outbox's dead letters.
     pub dead: Tally,
+    /// [Stranded](crate::QueuedCall::is_stranded) compensations, which wait for an operator to release or discard them.
+    pub stranded: Tally,
 }
 
 /// How many calls are in a state.
@@ -41,8 +43,8 @@ impl Backlog {
         self.fields().map(|(name, tally)| (name, *tally)).into_iter()
     }
 
-    fn fields(&mut self) -> [(&'static str, &mut Tally); 7] {
-        let Self { unfinished, overdue, parked, orphaned, compensating, undelivered, dead } = self;
+    fn fields(&mut self) -> [(&'static str, &mut Tally); 8] {
+        let Self { unfinished, overdue, parked, orphaned, compensating, undelivered, dead, stranded } = self;
         [
             ("unfinished", unfinished),
             ("overdue", overdue),
@@ -51,6 +53,7 @@ impl Backlog {
             ("compensating", compensating),
             ("undelivered", undelivered),
             ("dead", dead),
+            ("stranded", stranded),
         ]
     }
 
@@ -78,7 +81,7 @@ pub(super) async fn keep_gauges_current(recovery: std::sync::Arc<super::Recovery
         match SetupError::limit(read).await {
             Ok(_) => {}
             Err(SetupError::Database(error)) => recovery.database_failed(&error),
-            Err(error) => tracing::warn!(%error, "the backlog's gauges cannot be updated"),
+            Err(error) => tracing::warn!(error = error.to_string(), "the backlog's gauges cannot be updated"),
         }
         let [least, most] = [60, 60 * 60].map(Duration::from_secs);
         tokio::time::sleep((started.elapsed() * 100).clamp(least, most)).await;

@@ -44,6 +44,9 @@ impl Keeper for Reservations {
     async fn write(&self, claim: &Claim, ending: Option<Ending>) -> Result<bool, StoreError> {
         match ending {
             None => self.recovery.tables.records().renew(claim).await,
+            Some(ending @ (Ending::Complete(..) | Ending::Compensate(..))) => {
+                self.end(claim, ending).await.map_err(StoreError::of_outcome)
+            }
             Some(ending) => Ok(self.end(claim, ending).await?),
         }
     }

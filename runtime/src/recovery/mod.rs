@@ -112,7 +112,7 @@ impl Recovery {
     fn database_failed(&self, error: &DbError) {
         telemetry::recovery::database_failed();
         if self.error_log.allows() {
-            tracing::warn!(%error, "recovery cannot use the database, and will try again");
+            tracing::warn!(error = error.to_string(), "recovery cannot use the database, and will try again");
         }
     }
 }

@@ -58,7 +58,9 @@ impl BuildError {
             StoreErrorKind::TablesMissing => BuildErrorKind::TablesMissing,
             StoreErrorKind::TablesTooNew => BuildErrorKind::TablesTooNew,
             StoreErrorKind::RowLevelSecurity => BuildErrorKind::RowLevelSecurity,
-            StoreErrorKind::HeldByRecovery | StoreErrorKind::Other => BuildErrorKind::Other,
+            StoreErrorKind::HeldByRecovery | StoreErrorKind::TooLarge | StoreErrorKind::Other => {
+                BuildErrorKind::Other
+            }
         }
     }
 

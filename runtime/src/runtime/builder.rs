@@ -18,8 +18,8 @@ use crate::sql::{
 };
 use crate::store::{MemoryStore, Store};
 
-/// Builds a [`Runtime`]. It must be told about tenants, through [`tenant`](Self::tenant) or
-/// [`single_tenant`](Self::single_tenant); all else has a default.
+/// Builds a [`Runtime`]. It must be told about tenants, once, through [`tenant`](Self::tenant),
+/// [`multi_tenant`](Self::multi_tenant) or [`single_tenant`](Self::single_tenant); all else has a default.
 ///
 /// A setting for one method wins over the proto. A `default_` one yields to it.
 #[must_use]
@@ -40,7 +40,8 @@ pub(super) struct Parts {
     dedup: DedupConfig,
     pub settings: Settings,
     pub hooks: Hooks,
-    knows_tenants: bool,
+    /// How often it has been told about tenants.
+    tenancies: usize,
 }
 
 impl RuntimeBuilder {
@@ -107,14 +108,20 @@ impl<C: 'static> RuntimeBuilder<C> {
         name: impl Fn(&Call) -> Option<N> + Send + Sync + 'static,
     ) -> Self {
         self.parts.hooks.tenant = Some(Box::new(move |call| name(call).map(Into::into)));
-        self.parts.knows_tenants = true;
+        self.parts.tenancies += 1;
         self
     }
 
-    /// Says that all callers share their keys: any of them can replay another's reply, given its key.
+    /// Says that there are tenants, and that your code names each one: to [`once`](Runtime::once), to what it sends, or in a
+    /// request's [`Tenant`](crate::Tenant). It is for a runtime that serves no callers over the network.
+    pub fn multi_tenant(self) -> Self {
+        self.tenant(|_| None::<&str>)
+    }
+
+    /// Says that all callers share their keys: any of them can replay another's reply, given its key. Whatever is then given
+    /// a tenant refuses it.
     pub fn single_tenant(mut self) -> Self {
-        self.parts.hooks.tenant = None;
-        self.parts.knows_tenants = true;
+        self.parts.tenancies += 1;
         self
     }
 
@@ -130,32 +137,8 @@ impl<C: 'static> RuntimeBuilder<C> {
     /// });
     /// ```
     ///
-    /// It replaces any earlier hook, with a warning in the log. To keep that one, use [`also_authorize`](Self::also_authorize).
+    /// Each call of this adds a hook. A call must pass them all, in that order, and the first error is its answer.
     pub fn authorize<F>(mut self, hook: F) -> Self
-    where
-        F: for<'a> AsyncFnOnce(&'a Call) -> Result<(), Status>
-            + for<'a> SendFnOnce<&'a Call, Result<(), Status>>,
-        F: Clone + Send + Sync + 'static,
-    {
-        if self.parts.hooks.authorize.take().is_some() {
-            tracing::warn!(
-                "`.authorize(..)` has replaced an earlier hook: to keep both, use `.also_authorize(..)`"
-            );
-        }
-        self.also_authorize(hook)
-    }
-
-    /// Adds an [`authorize`](Self::authorize) hook behind any earlier ones. A call must pass them all, in that order, and
-    /// the first error is its answer.
-    ///
-    /// ```
-    /// # async fn is_signed_in(_: &onceward::Call) -> Result<(), tonic::Status> { Ok(()) }
-    /// # async fn owns_the_account(_: &onceward::Call) -> Result<(), tonic::Status> { Ok(()) }
-    /// let builder = onceward::Runtime::builder()
-    ///     .authorize(async |call| is_signed_in(call).await)
-    ///     .also_authorize(async |call| owns_the_account(call).await);
-    /// ```
-    pub fn also_authorize<F>(mut self, hook: F) -> Self
     where
         F: for<'a> AsyncFnOnce(&'a Call) -> Result<(), Status>
             + for<'a> SendFnOnce<&'a Call, Result<(), Status>>,
@@ -325,12 +308,15 @@ impl Parts {
     }
 
     fn check(&self) -> Result<(), InvalidSetting> {
-        if !self.knows_tenants {
-            let fix = "say whose keys are whose: call `.tenant(..)` on the builder, or `.single_tenant()`";
+        if self.tenancies == 0 {
+            let fix = "say whose keys are whose: call `.tenant(..)` on the builder, `.multi_tenant()` or `.single_tenant()`";
+            return Err(InvalidSetting(fix.to_owned()));
+        } else if self.tenancies > 1 && self.hooks.tenant.is_some() {
+            let fix = "tenants are named twice: call only one of `.tenant(..)`, `.multi_tenant()` and `.single_tenant()`, once";
             return Err(InvalidSetting(fix.to_owned()));
         }
         let has_tenants = self.sql.tenant_setting.is_none() || self.hooks.tenant.is_some();
-        InvalidSetting::unless(has_tenants, "tenant_setting", "go with `.tenant(..)`")?;
+        InvalidSetting::unless(has_tenants, "tenant_setting", "go with `.tenant(..)` or `.multi_tenant()`")?;
         let DedupConfig { max_in_flight, sweep_every, retention, .. } = self.dedup;
         InvalidSetting::unless(max_in_flight.calls > 0, "max_in_flight", "be at least 1")?;
         InvalidSetting::unless(max_in_flight.bytes > 0, "max_in_flight_bytes", "be at least 1")?;

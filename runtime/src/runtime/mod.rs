@@ -17,6 +17,7 @@ pub use self::build_error::{BuildError, BuildErrorKind};
 pub use self::builder::RuntimeBuilder;
 pub use self::once::{Done, Once};
 pub use self::once_error::OnceError;
+use crate::base::NO_TENANTS;
 use crate::grpc::server::{Server, Wrapped};
 use crate::grpc::spec::Method;
 use crate::sql::{Connection, DatabaseOf, NoDatabase, SqlStore};
@@ -25,6 +26,9 @@ use crate::store::{Record, RecordKey, StoreError};
 /// Applies the protos' policies. One serves any number of services, and clones share everything.
 ///
 /// `C` is the type of the database's connections, which transactional handlers and steps take.
+///
+/// Its background work goes on until [`shutdown`](Self::shutdown), or until it is dropped with all its clones and all the
+/// servers that it has wrapped.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
@@ -78,7 +82,7 @@ impl<C> Runtime<C> {
     }
 
     /// Stops the sweep, recovery and the outbox's relay, refuses new idempotent calls, and waits up to `grace` for the
-    /// calls and deliveries that have begun to end. Returns how many have not.
+    /// calls and deliveries that have begun to end. Then it closes its spare connection. Returns how many have not ended.
     ///
     /// Call it once tonic's server has returned: tonic does not wait for a call whose caller has left.
     pub async fn shutdown(&self, grace: Duration) -> usize {
@@ -89,23 +93,26 @@ impl<C> Runtime<C> {
         };
         #[cfg(feature = "outbox")]
         let calls = self.and_stop_relay(calls, grace);
-        calls.await
+        let left = calls.await;
+        self.server.dedup.stores.database.iter().for_each(|database| database.close_spares());
+        left
     }
 
     /// The record of a key, unless it has none or that has expired. A transactional call has none
-    /// until it commits. A single-tenant runtime ignores `tenant`.
+    /// until it commits. In a single-tenant runtime, `tenant` is empty.
     ///
     /// # Errors
     ///
-    /// If no store has the record, and one of them fails or takes more than 30 s.
+    /// If no store has the record, and one of them fails or takes more than 30 s. Or if a single-tenant runtime is given a tenant.
     pub async fn lookup(
         &self,
         tenant: &str,
         method: Method,
         key: impl AsRef<[u8]>,
     ) -> Result<Option<Record>, StoreError> {
+        let key = self.record_key(tenant, method, key.as_ref())?;
         let Some(mode) = method.mode() else { return Ok(None) };
-        self.server.dedup.stores.lookup(mode, self.record_key(tenant, method, key.as_ref())).await
+        self.server.dedup.stores.lookup(mode, key).await
     }
 
     /// Deletes the record of a key, and its steps, so that **the next call with it runs again**.
@@ -115,16 +122,16 @@ impl<C> Runtime<C> {
     ///
     /// If the database or the store fails, or takes more than 30 s. The other forgets the key all the same.
     ///
-    /// And, with nothing deleted, if recovery has the call's request or has compensations to deliver. An operator's
-    /// `force_forget` deletes such a call.
+    /// And, with nothing deleted, if a single-tenant runtime is given a `tenant` that is not empty, or if recovery has the
+    /// call's request or has compensations to deliver. An operator's `force_forget` deletes such a call.
     pub async fn forget(
         &self,
         tenant: &str,
         method: Method,
         key: impl AsRef<[u8]>,
     ) -> Result<bool, StoreError> {
+        let key = self.record_key(tenant, method, key.as_ref())?;
         let Some(mode) = method.mode() else { return Ok(false) };
-        let key = self.record_key(tenant, method, key.as_ref());
         #[cfg(feature = "recovery")]
         if method.spec().dedup.as_ref().is_some_and(|dedup| dedup.options.recovery)
             && let Some(was_there) = self.forget_recovering(&key).await?
@@ -143,8 +150,11 @@ impl<C> Runtime<C> {
         self.server.dedup.stores.sweep().await
     }
 
-    fn record_key(&self, tenant: &str, method: Method, key: &[u8]) -> RecordKey {
-        RecordKey::new(if self.server.hooks.tenant.is_some() { tenant } else { "" }, method.name(), key)
+    fn record_key(&self, tenant: &str, method: Method, key: &[u8]) -> Result<RecordKey, StoreError> {
+        if self.server.hooks.tenant.is_none() && !tenant.is_empty() {
+            return Err(StoreError::new(NO_TENANTS));
+        }
+        Ok(RecordKey::new(tenant, method.name(), key))
     }
 }
 

@@ -11,7 +11,8 @@ use tracing::Instrument;
 
 use super::{OnceError, Runtime};
 use crate::base::{
-    Effect, Failure, InvalidSetting, Reason, Refusal, Result, SendFnOnce, lock, telemetry::CallReport,
+    Effect, Failure, InvalidSetting, NO_TENANTS, Reason, Refusal, Result, SendFnOnce, lock,
+    telemetry::CallReport,
 };
 use crate::dedup::{
     Answer, Attempt, Comparison, Fingerprint, Mode, Operation, Options, Reply, Storable, outcome, storable,
@@ -57,7 +58,7 @@ pub struct Once<'a, C> {
 }
 
 impl<C: Connection> Once<'_, C> {
-    /// Whose key it is. A runtime with tenants requires this, and a single-tenant one ignores it.
+    /// Whose key it is. A runtime with tenants requires this, and a single-tenant one refuses it.
     pub fn tenant(self, name: impl Into<Arc<str>>) -> Self {
         Self { tenant: Some(name.into()), ..self }
     }
@@ -99,7 +100,7 @@ impl<C: Connection> Once<'_, C> {
         let mut report = CallReport::new(name, started);
         let done = async {
             let attempt = self.into_attempt(name, started)?;
-            let encode = |value| Ok(Reply { body: storable::encode(&value)?, ..Reply::default() });
+            let encode = |value: T| Ok(Reply { body: storable::encode(&value)?.0, ..Reply::default() });
             let running = transactional::run_in_place(
                 &runtime.server.dedup,
                 runtime.sql_store(),
@@ -155,6 +156,9 @@ impl<C: Connection> Once<'_, C> {
         let rule =
             "not run inside a transaction of onceward's, where it could deadlock: use that transaction";
         InvalidSetting::unless(!is_in_transaction(), "once", rule)?;
+        if self.tenant.is_some() && self.runtime.server.hooks.tenant.is_none() {
+            return Err(InvalidSetting(NO_TENANTS.to_owned()));
+        }
         InvalidSetting::unless(is_name(self.scope), "scope", "be 1 to 255 bytes with no NUL")?;
         InvalidSetting::check_duration("ttl", self.options.ttl)?;
         InvalidSetting::check_duration("timeout", self.timeout)

@@ -1,12 +1,12 @@
 //! The runtime's one outbox: opening it, and stopping its relay.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::timeout;
 
 use super::builder::set_up;
 use super::{BuildError, Runtime};
-use crate::outbox::{Outbox, Relay};
+use crate::outbox::{Outbox, Relay, RelayHandle};
 use crate::sql::Connection;
 use crate::sql::outbox::SqlOutbox;
 
@@ -24,7 +24,8 @@ impl<C: Connection> Runtime<C> {
         let store = self.sql_store();
         let start = async || {
             Box::pin(set_up(store.open_outbox())).await?;
-            Ok::<_, BuildError>(Relay::start(store.outbox.clone(), SqlOutbox::share_of_pool(&store.database)))
+            let relay = Relay::start(store.outbox.clone(), SqlOutbox::share_of_pool(&store.database));
+            Ok::<_, BuildError>(Arc::new(RelayHandle(relay)))
         };
         Ok(Outbox::new(store.outbox.clone(), self.server.relay.get_or_try_init(start).await?.clone()))
     }
@@ -33,7 +34,7 @@ impl<C: Connection> Runtime<C> {
 impl<C> Runtime<C> {
     /// Stops the relay while `calls` end, and adds the deliveries that outlast `grace` to their count.
     pub(super) async fn and_stop_relay(&self, calls: impl Future<Output = usize>, grace: Duration) -> usize {
-        let Some(relay) = self.server.relay.get() else { return calls.await };
+        let Some(RelayHandle(relay)) = self.server.relay.get().map(Arc::as_ref) else { return calls.await };
         let (_, calls) = tokio::join!(timeout(grace, relay.stop()), calls);
         relay.clear();
         calls + relay.in_flight()

@@ -30,6 +30,8 @@ pub struct Begin {
     pub(super) claim: Option<KeyClaim>,
     /// Whether row-level security is to show it the outbox as it does the relay, whatever its purpose.
     pub(super) sees_outbox: bool,
+    /// How long a statement may wait for a lock, if that is less than it may run.
+    pub(super) lock_limit: Option<Duration>,
     timeout: Option<Instant>,
     idle: Duration,
 }
@@ -76,6 +78,7 @@ impl Begin {
             queue_timeout: None,
             claim: None,
             sees_outbox: false,
+            lock_limit: None,
             timeout,
             idle: Duration::MAX,
         }
@@ -91,6 +94,7 @@ impl Begin {
             queue_timeout: None,
             claim: None,
             sees_outbox: false,
+            lock_limit: None,
             timeout: None,
             idle,
         }
@@ -118,6 +122,12 @@ impl Begin {
     /// How long the transaction may go without a statement: how long a frozen process keeps its locks.
     pub(super) fn idle_limit(&self) -> Duration {
         self.statement_limit().map_or(self.idle, |limit| limit.min(self.idle))
+    }
+
+    /// How long the server may be blocked writing to a process that has stopped reading. No other limit applies meanwhile.
+    /// It leaves TCP the time to send a lost packet again.
+    pub(super) fn write_limit(&self) -> Duration {
+        self.idle_limit().max(Duration::from_secs(1))
     }
 
     pub(super) fn isolation_level(&self) -> Option<&'static str> {

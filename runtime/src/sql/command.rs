@@ -20,6 +20,9 @@ pub enum Command {
     Query(Query),
     /// A write that fails unless it finds its row.
     MustMatch(Query),
+    /// Gives the server the payload of a [required write](super::dialect::required_write). It is first in its batch, and
+    /// the rest of the batch has no parameters.
+    Payload(Query),
     Commit,
     Rollback,
 }
@@ -92,7 +95,7 @@ impl<'a> Exchange<'a> {
             let (sql, alone) =
                 (sql(command).unwrap_or_default(), |message| Self { message, first: command, last: command });
             match (command, exchanges.last_mut()) {
-                (Command::Query(query) | Command::MustMatch(query), _) => {
+                (Command::Query(query) | Command::MustMatch(query) | Command::Payload(query), _) => {
                     exchanges.push(alone(Message::Query(query)));
                 }
                 (_, Some(Self { message: Message::Script(script), last, .. })) => {

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use super::checkout::Checkout;
 use super::dialect::postgres;
 use super::health::Health;
+use super::own_role::OwnRole;
 use super::{
     BatchOutput, Begin, Capabilities, Connection, PoolAdapter, Purpose, Query, Session, Statement, within,
 };
@@ -19,6 +20,8 @@ pub(crate) struct Database<C> {
     pub(super) capabilities: Capabilities,
     /// Puts `$tenant` where row-level security looks for it.
     pub(super) set_tenant: Option<Arc<Statement>>,
+    /// Present on PostgreSQL.
+    pub(super) own_role: Option<OwnRole>,
 }
 
 impl<C: Connection> Database<C> {
@@ -27,17 +30,27 @@ impl<C: Connection> Database<C> {
         pool: &Arc<dyn PoolAdapter<C>>,
         tenant_setting: Option<&str>,
     ) -> DbResult<Arc<Self>> {
-        let with = |capabilities| {
+        let with = |capabilities: Capabilities| {
             let (checkout, health) = (Checkout::new(pool.clone()), Health::new(pool.clone()));
             Arc::new(Self {
                 checkout,
                 health,
+                own_role: capabilities
+                    .role
+                    .clone()
+                    .map(|name| OwnRole::new(C::DIALECT, name, tenant_setting)),
                 capabilities,
                 set_tenant: tenant_setting.map(postgres::set_tenant),
             })
         };
         let mut session = with(Capabilities::default()).check_out(&Begin::own(Purpose::Read, "")).await?;
         session.probe_server().await.map(with)
+    }
+
+    /// Lets go of the connections that we keep for ourselves. Later work that needs one opens it, and closes it again.
+    pub(super) fn close_spares(&self) {
+        self.checkout.close_spare();
+        self.health.pool.close_spares();
     }
 
     /// Waits for a connection for the transaction that `begin` describes, and does not begin it.

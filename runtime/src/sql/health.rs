@@ -21,6 +21,8 @@ pub(super) struct Health<C> {
     pub pool: Arc<dyn PoolAdapter<C>>,
     closing_idle: Throttle,
     closing_suspects: Throttle,
+    closing_stale: Throttle,
+    looking_behind_statuses: Throttle,
     last_poll: Mutex<Option<CommitPoll>>,
 }
 
@@ -39,6 +41,8 @@ impl<C: Connection> Health<C> {
             pool,
             closing_idle: Throttle::new(Duration::from_secs(1)),
             closing_suspects: Throttle::new(Duration::from_millis(100)),
+            closing_stale: Throttle::new(Duration::from_secs(1)),
+            looking_behind_statuses: Throttle::new(Duration::from_secs(1)),
             last_poll: Mutex::default(),
         }
     }
@@ -46,12 +50,33 @@ impl<C: Connection> Health<C> {
     /// Reports a connection that is being closed after `error`. If it was cut, silent or read-only,
     /// the idle ones to the same server are likely so too, and each would fail a call to show it.
     pub fn connection_failed(&self, error: &DbError) {
-        if error.kind == DbErrorKind::Unavailable && self.closing_idle.allows() {
-            tracing::warn!(%error, "a connection has failed, so it is closed with the pool's idle ones");
+        if error.kind == DbErrorKind::Stale {
+            self.statement_is_stale();
+        } else if error.kind == DbErrorKind::Unavailable && self.closing_idle.allows() {
+            tracing::warn!(
+                error = error.to_string(),
+                "a connection has failed, so it is closed with the pool's idle ones"
+            );
             self.pool.close_idle();
         } else {
-            tracing::debug!(%error, "a connection has failed, so it is closed");
+            tracing::debug!(error = error.to_string(), "a connection has failed, so it is closed");
         }
+    }
+
+    /// Reports a connection whose prepared statement no longer fits the tables. The idle ones have likely prepared it too.
+    pub fn statement_is_stale(&self) {
+        if self.closing_stale.allows() {
+            tracing::warn!(
+                "a prepared statement is stale, so its connection is closed with the pool's idle ones"
+            );
+            self.pool.close_idle();
+        }
+    }
+
+    /// Whether to ask if a handler's own status hides a failed statement, which may have been a stale one. Most such
+    /// statuses are ordinary, as `ALREADY_EXISTS` for a duplicate row is, so we ask once a second at most.
+    pub fn may_look_behind_status(&self) -> bool {
+        C::DIALECT.keeps_stale_statements && self.looking_behind_statuses.allows()
     }
 
     /// Whether to close a connection after an error that may or may not be the connection's doing.

@@ -30,6 +30,7 @@ mod health;
 pub mod migrations;
 #[cfg(feature = "outbox")]
 pub(crate) mod outbox;
+mod own_role;
 mod pool;
 mod query;
 mod records;
@@ -37,6 +38,7 @@ mod records;
 pub(crate) mod recovery;
 mod schema;
 mod session;
+mod spare;
 mod transaction;
 
 use std::sync::Arc;
@@ -55,9 +57,7 @@ use self::driver::{Cancel, Depth, Driver, run_bare};
 pub use self::driver::{Connection, PostgresConnection};
 pub(crate) use self::pool::IntoAdapter;
 use self::pool::{Borrowed, CONNECT_LIMIT, PoolAdapter, Pooled};
-#[cfg(feature = "outbox")]
-use self::query::Fields;
-use self::query::{Column, Query, Row, Statement, Value};
+use self::query::{Column, Fields, Query, Row, Statement, Value};
 pub(crate) use self::records::{AnySqlStore, ClaimOptions, Phase, SqlStore};
 pub(crate) use self::schema::{SetupError, SqlOptions};
 use self::session::Session;

@@ -46,6 +46,9 @@ pub trait PoolAdapter<C>: Send + Sync + 'static {
     fn connects_outside(&self) -> bool {
         true
     }
+
+    /// Lets go of any connection that the adapter keeps from the pool or beside it, and keeps none from now on.
+    fn close_spares(&self) {}
 }
 
 /// A connection that goes back to its pool when it is dropped.

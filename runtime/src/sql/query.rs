@@ -24,6 +24,9 @@ pub enum Value {
     Int(i64),
     Text(String),
     Blob(Bytes),
+    /// The NULL of a blob column. SQL cannot be left to make it out of an empty blob: MySQL may compare two parameters
+    /// as text, in which bytes that are not UTF-8 can equal `''`.
+    NoBlob,
     /// The items of an `IN (..)`. There is at least one.
     List(Vec<Value>),
 }
@@ -101,6 +104,16 @@ impl Statement {
 }
 
 impl Query {
+    /// The value of the parameter called `name`.
+    pub(super) fn value(&self, name: &str) -> Option<&Value> {
+        self.names().zip(&self.values).find_map(|(other, value)| (other == Some(name)).then_some(value))
+    }
+
+    /// The name of the parameter that follows each of [`pieces`](Self::pieces).
+    pub(super) fn names(&self) -> impl Iterator<Item = Option<&str>> {
+        self.statement.pieces.iter().map(|(_, name)| name.as_deref())
+    }
+
     /// Each stretch of SQL, with the values that follow it: one, a list, or none at the end.
     pub(super) fn pieces(&self) -> impl Iterator<Item = (&str, &[Value])> {
         self.statement.pieces.iter().enumerate().map(|(index, (sql, _))| match self.values.get(index) {

@@ -80,10 +80,13 @@ impl<C: Connection> Session<C> {
         self
     }
 
-    /// `write` as a script that fails unless it matches a row, if the engine has such scripts and it is small enough.
-    pub fn as_script(&self, write: &Query) -> Option<Command> {
-        let script = C::DIALECT.required_write.as_ref()?.script(write, &self.database.capabilities)?;
-        Some(Command::Script(script.into()))
+    pub fn queue_all(&mut self, commands: impl IntoIterator<Item = Command>) -> &mut Self {
+        self.queued.extend(commands);
+        self
+    }
+
+    pub fn database(&self) -> &Arc<Database<C>> {
+        &self.database
     }
 
     /// Queues the commands that begin a transaction.
@@ -121,7 +124,7 @@ impl<C: Connection> Session<C> {
             return;
         }
         if let Err(error) = self.roll_back().await {
-            tracing::debug!(%error, "ROLLBACK failed, so the connection is closed");
+            tracing::debug!(error = error.to_string(), "ROLLBACK failed, so the connection is closed");
             self.state = State::Abandoned;
         }
     }
@@ -186,7 +189,11 @@ impl<C: Connection> Session<C> {
             DbErrorKind::Conflict | DbErrorKind::Data | DbErrorKind::NoRow => {}
             // The handler may have swallowed an error that was the connection's doing.
             DbErrorKind::Broken => self.is_unfit |= self.database.health.may_close_suspect(),
-            DbErrorKind::Unavailable | DbErrorKind::PoolBusy | DbErrorKind::Other => {
+            DbErrorKind::Unavailable
+            | DbErrorKind::Stale
+            | DbErrorKind::Denied
+            | DbErrorKind::PoolBusy
+            | DbErrorKind::Other => {
                 (self.state, self.is_unfit) = (State::Abandoned, true);
                 self.database.health.connection_failed(error);
             }
@@ -194,8 +201,17 @@ impl<C: Connection> Session<C> {
     }
 
     /// The user's code that had the connection has failed with `error`.
-    pub fn borrower_failed(&mut self, error: &Error) {
-        self.is_unfit |= error.may_be_from_connection() && self.database.health.may_close_suspect();
+    pub async fn borrower_failed(&mut self, error: &Error) {
+        let health = &self.database.health;
+        if error.database_kind() == Some(DbErrorKind::Stale) {
+            self.is_unfit = true;
+            health.statement_is_stale();
+        } else if error.may_be_from_connection() {
+            self.is_unfit |= health.may_close_suspect();
+        } else if error.status().is_some() && health.may_look_behind_status() {
+            // If the status hides a statement that failed, this fails too, which makes the connection a suspect.
+            _ = self.queue(Command::script("SELECT 1")).flush().await;
+        }
     }
 
     /// Stops the statement and ends the transaction of a session that was dropped in `state`, with `token`.

@@ -4,8 +4,11 @@
 //! or drop a nested transaction halfway. A bare COMMIT would report success after each of those.
 //! So something that the break destroys is checked just before COMMIT: the claim, or a savepoint.
 
-use std::{cell::RefCell, pin::pin, sync::Arc};
+use std::cell::{Cell, RefCell};
+use std::{pin::pin, sync::Arc};
 
+use super::dialect::required_write::ScriptedWrite;
+use super::own_role::{OwnRole, Switch};
 use super::{Begin, Command, Connection, Database, Depth, Query, Session};
 use crate::base::{Commit, DbError, DbErrorKind, DbResult, Error, Result, SendFnOnce, send_fn};
 use crate::exec::safe_drop;
@@ -28,6 +31,18 @@ tokio::task_local! {
 struct Lent {
     after_commit: RefCell<Vec<Hook>>,
     step_of: Option<RecoveryId>,
+    is_spoiled: Cell<bool>,
+}
+
+impl Lent {
+    fn new(step_of: Option<RecoveryId>) -> Self {
+        Self { after_commit: RefCell::default(), step_of, is_spoiled: Cell::new(false) }
+    }
+}
+
+/// Keeps the enclosing transaction from committing, if it is one that we have lent.
+pub(super) fn spoil_lent() {
+    _ = LENT.try_with(|lent| lent.is_spoiled.set(true));
 }
 
 /// Whether this code runs inside a transaction that we have lent.
@@ -49,7 +64,7 @@ pub(crate) fn step_of() -> Option<RecoveryId> {
 /// be unwrapped back here.
 #[cfg(feature = "_blocking")]
 pub(super) fn carry_over<A, T>(work: impl FnOnce(&mut A) -> T) -> impl FnOnce(&mut A) -> CarriedBack<T> {
-    let lent = LENT.try_with(|lent| Lent { after_commit: RefCell::default(), step_of: lent.step_of });
+    let lent = LENT.try_with(|lent| Lent::new(lent.step_of));
     move |argument| match lent {
         Ok(lent) => {
             LENT.sync_scope(lent, || CarriedBack(work(argument), LENT.with(|it| it.after_commit.take())))
@@ -87,6 +102,18 @@ impl<C: Connection> Transaction<C> {
         Ok(Self::new(session))
     }
 
+    /// The same, for a transaction that may end in [`commit_with`](Self::commit_with).
+    pub async fn begin_step(database: &Arc<Database<C>>, begin: Begin) -> DbResult<Self> {
+        let mut session = database.session(begin).await?;
+        session.queue(SAVEPOINT);
+        // A pipeline keeps its order only behind a query that the connection has prepared.
+        if let Some(sql) = C::DIALECT.required_write.as_ref().filter(|_| database.capabilities.pipelines) {
+            session.queue(sql.set_payload(&[]));
+        }
+        session.flush().await?;
+        Ok(Self::new(session))
+    }
+
     pub(super) fn new(session: Session<C>) -> Self {
         Self { session, has_completion: false, after_commit: Vec::new(), step_of: None }
     }
@@ -97,16 +124,19 @@ impl<C: Connection> Transaction<C> {
         let working = async {
             let work = send_fn::call(work, connection);
             let result = if C::DIALECT.is_remote { work.await } else { safe_drop::scoped(work).await };
-            (result, LENT.with(|lent| lent.after_commit.take()))
+            LENT.with(|lent| (result, lent.after_commit.take(), lent.is_spoiled.get()))
         };
-        let lent = Lent { after_commit: RefCell::default(), step_of: self.step_of };
-        let mut result;
-        (result, self.after_commit) = token.cancel_on_drop(pin!(LENT.scope(lent, working))).await;
-        if result.is_ok() && self.session.connection().depth() != Depth::Open {
-            let why = "the handler ended its transaction, or left a nested one open";
+        let (mut result, is_spoiled);
+        (result, self.after_commit, is_spoiled) =
+            token.cancel_on_drop(pin!(LENT.scope(Lent::new(self.step_of), working))).await;
+        if result.is_ok() && (is_spoiled || self.session.connection().depth() != Depth::Open) {
+            let why = "the handler ended its transaction, left a nested one open, or dropped a send halfway";
             result = Err(Error::database(DbErrorKind::Broken, why));
         }
-        result.inspect_err(|error| self.session.borrower_failed(error))
+        if let Err(error) = &result {
+            self.session.borrower_failed(error).await;
+        }
+        result
     }
 
     /// Undoes the handler's writes, and keeps what came before the savepoint.
@@ -114,11 +144,22 @@ impl<C: Connection> Transaction<C> {
         self.session.queue(BACK_TO_SAVEPOINT).flush().await.map(drop)
     }
 
-    /// Has COMMIT depend on `completion` finding the claim that this transaction wrote before it was lent.
-    pub(super) fn queue_completion(&mut self, completion: Query) {
+    /// Has COMMIT depend on `completion` finding the claim that this transaction wrote for `tenant` before it was lent.
+    pub(super) fn queue_completion(&mut self, completion: Query, tenant: &str) {
+        let database = self.session.database();
+        let switch =
+            database.own_role.as_ref().filter(|role| role.is_at_risk()).map(|role| role.switch(Some(tenant)));
+        // A prepared statement is planned only once, so a script is for where that would take more round trips.
         let fails_by_itself = C::DIALECT.complete_claim.is_some();
-        let script = if fails_by_itself { None } else { self.session.as_script(&completion) };
-        self.session.queue(script.unwrap_or(Command::MustMatch(completion)));
+        let needs_script = !fails_by_itself || switch.is_some() && !database.capabilities.pipelines;
+        let write = match needs_script.then(|| self.as_script(&completion, fails_by_itself)).flatten() {
+            Some(ScriptedWrite { payload, script }) => {
+                self.session.queue(payload);
+                script
+            }
+            None => Command::MustMatch(completion),
+        };
+        self.queue_write(write, switch);
         self.has_completion = true;
     }
 
@@ -126,26 +167,49 @@ impl<C: Connection> Transaction<C> {
         if !self.has_completion {
             self.session.queue(RELEASE_SAVEPOINT);
         }
+        let database = self.session.database().clone();
         self.send_commit().await.map_err(|error| match (error.kind, error.commit) {
-            // A completion that fails by itself does so with a data error, such as a division by zero.
             (DbErrorKind::NoRow | DbErrorKind::Data, Commit::NotReached) => {
                 DbError::new(DbErrorKind::Broken, format!("the claim went with its transaction: {error}"))
+            }
+            (DbErrorKind::Denied, _) => {
+                database.own_role.iter().for_each(OwnRole::note_risk);
+                error
             }
             _ => error,
         })
     }
 
-    /// Checks the savepoint, runs `write` and commits. It fails with `NoRow` if `write` matches none.
-    pub(super) async fn commit_with(mut self, write: Query) -> DbResult<()> {
-        self.session.queue(RELEASE_SAVEPOINT);
-        if let Some(script) = self.session.as_script(&write) {
-            self.session.queue(script);
-        } else {
-            // Each waits for the one before. If the transaction had ended, `write` would commit without the handler's writes.
-            self.session.flush().await?;
-            self.session.queue(Command::MustMatch(write)).flush().await?;
+    /// Checks the savepoint, runs `write` for `tenant` and commits. It fails with `NoRow` if `write` matches none.
+    pub(super) async fn commit_with(mut self, write: Query, tenant: &str) -> DbResult<()> {
+        let switch = self.session.database().own_role.as_ref().map(|role| role.switch(Some(tenant)));
+        if let Some(ScriptedWrite { payload, script }) = self.as_script(&write, false) {
+            self.session.queue(payload).queue(RELEASE_SAVEPOINT);
+            self.queue_write(script, switch);
+            return self.send_commit().await;
         }
+        // Each waits for the one before. If the transaction had ended, `write` would commit without the handler's writes.
+        let (enter, leave) = switch.map(|Switch { enter, leave }| (enter, leave)).unzip();
+        self.session.queue(RELEASE_SAVEPOINT).queue_all(enter).flush().await?;
+        self.session.queue(Command::MustMatch(write)).flush().await?;
+        self.session.queue_all(leave);
         self.send_commit().await
+    }
+
+    /// `write` as a script that fails unless it matches a row, if the engine has such scripts and it is small enough.
+    fn as_script(&self, write: &Query, fails_by_itself: bool) -> Option<ScriptedWrite> {
+        C::DIALECT.required_write.as_ref()?.script(
+            write,
+            fails_by_itself,
+            &self.session.database().capabilities,
+        )
+    }
+
+    fn queue_write(&mut self, write: Command, switch: Option<Switch>) {
+        match switch {
+            Some(Switch { enter, leave }) => self.session.queue_all([enter, write, leave]),
+            None => self.session.queue(write),
+        };
     }
 
     async fn send_commit(mut self) -> DbResult<()> {

@@ -32,6 +32,9 @@ pub enum StoreErrorKind {
     RowLevelSecurity,
     /// A key was not forgotten, because recovery has yet to finish or compensate its call.
     HeldByRecovery,
+    /// [`Store::complete`](super::Store::complete) was given an outcome of over 32 KiB that the store will never take. The
+    /// call is then recorded as not stored. State a lower limit in [`max_outcome_bytes`](super::Store::max_outcome_bytes).
+    TooLarge,
     /// Anything else, such as a missing privilege.
     Other,
 }
@@ -53,6 +56,13 @@ impl StoreError {
         self.kind
     }
 
+    /// For a failed write of an outcome. Its size is all that a database can find wrong with those bytes.
+    pub(crate) fn of_outcome(error: DbError) -> Self {
+        let is_too_large = error.kind == DbErrorKind::Data;
+        let error = Self::from(error);
+        if is_too_large { error.with_kind(StoreErrorKind::TooLarge) } else { error }
+    }
+
     pub(crate) fn unavailable(error: impl Into<BoxError>) -> Self {
         Self::new(error).with_kind(StoreErrorKind::Unavailable)
     }
@@ -60,9 +70,11 @@ impl StoreError {
 
 impl StoreErrorKind {
     pub(crate) fn of(error: &DbError) -> Self {
+        use DbErrorKind::{Broken, Conflict, Data, Denied, NoRow, Other, PoolBusy, Stale, Unavailable};
+
         match error.kind {
-            DbErrorKind::Unavailable | DbErrorKind::PoolBusy | DbErrorKind::Conflict => Self::Unavailable,
-            DbErrorKind::Data | DbErrorKind::Broken | DbErrorKind::NoRow | DbErrorKind::Other => Self::Other,
+            Unavailable | Stale | PoolBusy | Conflict => Self::Unavailable,
+            Data | Broken | NoRow | Denied | Other => Self::Other,
         }
     }
 }

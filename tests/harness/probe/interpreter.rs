@@ -83,6 +83,7 @@ impl Run<'_> {
         match kind {
             Kind::Sql(statements) => needed(sql)?.execute(statements).await?,
             Kind::Query(query) => self.reply.notes.extend(needed(sql)?.texts(query).await?),
+            Kind::Prepared(statement) => needed(sql)?.prepared(statement).await?,
             Kind::Bind(count) => needed(sql)?.bind(*count).await?,
             Kind::Mark(name) => self.visit(name, false).await?,
             Kind::Gate(name) => self.visit(name, true).await?,

@@ -104,6 +104,11 @@ impl Node {
         }
     }
 
+    /// Its services, for a client in this process.
+    pub fn routes(&self) -> Routes {
+        self.routes.clone()
+    }
+
     /// Has its outbox run the calls of `Local` as local jobs.
     pub fn relay_to_itself(&self) {
         self.outbox().relay_locally(self.routes.clone());

@@ -36,6 +36,12 @@ impl Server {
         Self::start(recipe).await.with_app_role().await
     }
 
+    /// PostgreSQL, with more on its command line.
+    pub async fn postgres_with(flags: &str) -> Self {
+        let recipe = |folder: &str, port| recipes::postgres(folder, port, Fsync::Off).with_flags(flags);
+        Self::start(recipe).await.with_app_role().await
+    }
+
     /// `MariaDB`, with more on its command line.
     pub async fn mariadb_with(flags: &str) -> Self {
         Self::start(|folder, port| recipes::mariadb(folder, port, Fsync::Off).with_flags(flags)).await

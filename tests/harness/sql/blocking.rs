@@ -4,7 +4,7 @@ use diesel::connection::{AnsiTransactionManager, SimpleConnection, TransactionMa
 use diesel::{Connection, PgConnection, RunQueryDsl, SqliteConnection};
 use onceward::{Blocking, Result};
 
-use super::diesel_async::{ManyBinds, NumberRow, TextRow};
+use super::diesel_async::{Cached, ManyBinds, NumberRow, TextRow};
 use super::{Sql, Work};
 
 macro_rules! implement {
@@ -26,6 +26,11 @@ macro_rules! implement {
                 let query = diesel::sql_query(sql);
                 let rows = self.run(|connection| query.load::<NumberRow>(connection)).await?;
                 Ok(rows.into_iter().map(|row| row.v).collect())
+            }
+
+            async fn prepared(&mut self, sql: &str) -> Result<()> {
+                let statement = Cached(sql.to_owned());
+                Ok(self.run(move |connection| connection.execute_returning_count(&statement)).await.map(drop)?)
             }
 
             async fn bind(&mut self, count: u32) -> Result<()> {

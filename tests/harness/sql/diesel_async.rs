@@ -5,12 +5,13 @@ use diesel::{
     backend::Backend,
     query_builder::{AstPass, QueryFragment, QueryId},
     serialize::ToSql,
-    sql_types::{BigInt, Text},
+    sql_types::{BigInt, Text, Untyped},
 };
 use diesel_async::{
     AsyncConnection, AsyncConnectionCore, AsyncMariadbConnection, AsyncMysqlConnection, AsyncPgConnection,
     RunQueryDsl, SimpleAsyncConnection,
 };
+use futures_util::{TryStreamExt, future::ready};
 use onceward::Result;
 
 use super::{Sql, SqliteConnection, Work};
@@ -51,6 +52,25 @@ where
     }
 }
 
+/// A statement that diesel caches, which it never does for `sql_query`.
+pub(super) struct Cached(pub String);
+
+impl QueryId for Cached {
+    type QueryId = ();
+    const HAS_STATIC_QUERY_ID: bool = false;
+}
+
+impl diesel::query_builder::Query for Cached {
+    type SqlType = Untyped;
+}
+
+impl<DB: Backend> QueryFragment<DB> for Cached {
+    fn walk_ast<'b>(&'b self, mut out: AstPass<'_, 'b, DB>) -> QueryResult<()> {
+        out.push_sql(&self.0);
+        Ok(())
+    }
+}
+
 macro_rules! implement {
     ($($connection:ty),*) => {$(
         #[onceward::async_trait]
@@ -67,6 +87,10 @@ macro_rules! implement {
             async fn numbers(&mut self, sql: &str) -> Result<Vec<i64>> {
                 let rows = diesel::sql_query(sql).load::<NumberRow>(self).await?;
                 Ok(rows.into_iter().map(|row| row.v).collect())
+            }
+
+            async fn prepared(&mut self, sql: &str) -> Result<()> {
+                Ok(AsyncConnectionCore::load(self, Cached(sql.to_owned())).await?.try_for_each(|_| ready(Ok(()))).await?)
             }
 
             async fn bind(&mut self, count: u32) -> Result<()> {

@@ -27,6 +27,8 @@ pub trait Sql: Send + Any {
     async fn texts(&mut self, sql: &str) -> Result<Vec<String>>;
     /// Reads a column of 64-bit integers.
     async fn numbers(&mut self, sql: &str) -> Result<Vec<i64>>;
+    /// Runs a statement that stays in the connection's cache of prepared ones.
+    async fn prepared(&mut self, sql: &str) -> Result<()>;
     /// Runs a query with `count` bound values.
     async fn bind(&mut self, count: u32) -> Result<()>;
     /// Runs `work` in the library's own transaction, which may be a savepoint.

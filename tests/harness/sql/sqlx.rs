@@ -21,6 +21,10 @@ impl Sql for PgConnection {
         Ok(rows.iter().map(|row| row.try_get("v")).collect::<Result<_, _>>()?)
     }
 
+    async fn prepared(&mut self, sql: &str) -> Result<()> {
+        Ok(sqlx::query(AssertSqlSafe(sql)).execute(self).await.map(drop)?)
+    }
+
     async fn bind(&mut self, count: u32) -> Result<()> {
         let mut query = QueryBuilder::new("SELECT 1 FROM counters WHERE n IN (0");
         for _ in 0..count {

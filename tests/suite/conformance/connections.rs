@@ -6,6 +6,8 @@ use crate::support::{capture::Log, prelude::*};
 
 transactional!(a_connection_that_has_turned_read_only_is_closed);
 on_database_servers!(a_read_only_connection_is_closed_though_the_handler_hides_the_error);
+run_on!([sqlite all_postgres postgres_bb8 mariadb mysql] a_column_can_change_its_type_under_a_prepared_statement);
+run_on!([all_postgres] a_stale_statement_is_mended_whatever_status_the_handler_hides_it_in);
 run_on!(
     [all_postgres postgres_bb8]
     a_connection_that_cannot_run_our_statements_is_closed,
@@ -88,7 +90,7 @@ async fn a_read_only_connection_is_closed_though_the_handler_hides_the_error(fx:
 
 async fn a_connection_that_cannot_run_our_statements_is_closed(fx: Fixture) {
     let node = fx.start().await;
-    on_each_connection(&fx, &node, 4, "SET search_path = nowhere").await;
+    on_each_connection(&fx, &node, 4, "SET ROLE pg_database_owner").await;
     for _ in 0..4 {
         node.send(&fx.call()).await.refused(Reason::StoreUnavailable);
     }
@@ -101,6 +103,47 @@ async fn a_connection_whose_prepared_statements_are_stale_is_closed(fx: Fixture)
     on_each_connection(&fx, &node, 1, "DEALLOCATE ALL").await;
     node.send(&fx.call()).await.refused(Reason::StoreUnavailable);
     node.send(&fx.call()).await.executed();
+}
+
+const READ_LABELS: &str = "SELECT label FROM effects";
+
+async fn change_the_type_of_labels(fx: &Fixture) {
+    let change = match fx.engine() {
+        Engine::Sqlite => "DROP TABLE effects; CREATE TABLE effects (label TEXT)",
+        Engine::Postgres | Engine::PgBouncer => "ALTER TABLE effects ALTER COLUMN label TYPE text",
+        Engine::Mariadb | Engine::Mysql => "ALTER TABLE effects MODIFY label TEXT",
+    };
+    fx.db().execute(change).await;
+}
+
+async fn a_column_can_change_its_type_under_a_prepared_statement(fx: Fixture) {
+    let node = fx.probe().pool_size(16).start().await;
+    let holder = Call::to(READ).doing([prepared(READ_LABELS), gate("prepared")]);
+    let holders: Vec<_> = (0..16).map(|_| node.send(&holder)).collect();
+    fx.points.reached_by("prepared", 16).await;
+    fx.points.open("prepared");
+    assert!(join_all(holders).await.iter().all(Result::is_ok));
+    pool_is_idle(&node).await;
+    change_the_type_of_labels(&fx).await;
+
+    let mut refused = 0;
+    for key in 0..20 {
+        if let answer @ Err(_) = node.send(&fx.call().key([key]).doing([prepared(READ_LABELS)])).await {
+            assert_eq!(answer.refused(Reason::StoreUnavailable).effect(), Effect::None);
+            refused += 1;
+        }
+    }
+    assert!(refused <= 1, "{refused} calls failed");
+}
+
+async fn a_stale_statement_is_mended_whatever_status_the_handler_hides_it_in(fx: Fixture) {
+    let node = fx.probe().pool_size(1).start().await;
+    let call = fx.call().key("").doing([prepared(READ_LABELS)]);
+    node.send(&call).await.executed();
+    change_the_type_of_labels(&fx).await;
+    let hiding = call.doing([swallow([prepared(READ_LABELS)]), fail_with(Code::NotFound)]);
+    node.send(&hiding).await.failed(Code::NotFound);
+    node.send(&call).await.executed();
 }
 
 async fn a_handlers_ordinary_errors_cost_no_connection(fx: Fixture) {

@@ -219,6 +219,27 @@ async fn a_closure_borrows_and_gives_any_serde_type() {
 }
 
 #[tokio::test]
+async fn a_result_that_could_not_be_read_back_is_not_committed() {
+    use prost_types::{Struct, Value, value::Kind};
+
+    let fx = Fixture::sqlite().await;
+    let runtime = sqlite_runtime(&fx, onceward::RuntimeBuilder::single_tenant).await;
+    let nest = |inner, _| Struct {
+        fields: [(String::new(), Value { kind: Some(Kind::StructValue(inner)) })].into(),
+    };
+    let too_deep = async |tx: &mut SqliteConnection| {
+        tx.execute("INSERT INTO effects VALUES ('undone')").await?;
+        Ok((0..40).fold(Struct::default(), nest))
+    };
+    let error = runtime.once("hook", "key").run(too_deep).await.unwrap_err();
+    assert_eq!(error.reason(), Some(Reason::HandlerFailed));
+    let reservation = onceward::testing::TestReservation::new().build_on(&runtime);
+    let error = reservation.step("step", too_deep).await.unwrap_err().to_string();
+    assert!(error.contains("could not read") && error.contains("recursion limit"), "{error}");
+    assert_eq!(fx.effects().await, 0);
+}
+
+#[tokio::test]
 async fn it_is_refused_inside_a_transaction_or_a_step() {
     let fx = Fixture::sqlite().await;
     let runtime = sqlite_runtime(&fx, onceward::RuntimeBuilder::single_tenant).await;

@@ -7,6 +7,7 @@ use crate::support::prelude::*;
 run_on!([mariadb mysql mariadb_reserve mysql_reserve] a_reply_over_the_packet_limit_is_recorded_as_not_stored);
 run_on!([mariadb_reserve redis_reserve] so_is_a_reply_over_a_limit_that_was_lowered_after_start_up);
 
+run_on!([postgres_reserve] a_large_reply_outlasts_a_database_that_is_slow_to_take_it);
 run_on!([mariadb mysql] a_statement_over_the_packet_limit_is_no_outage);
 
 const LIMIT: u32 = 1 << 20;
@@ -55,6 +56,19 @@ async fn so_is_a_reply_over_a_limit_that_was_lowered_after_start_up(fx: Fixture)
         .await
         .refused(Reason::ResponseNotStored);
     assert_eq!(fx.effects().await, 1);
+}
+
+/// Renewals get through, and the first six writes of the reply end as they would at a `statement_timeout`.
+async fn a_large_reply_outlasts_a_database_that_is_slow_to_take_it(fx: Fixture) {
+    let node = fx.start().await;
+    let too_slow = "CREATE SEQUENCE tries; CREATE FUNCTION too_slow() RETURNS trigger LANGUAGE plpgsql AS \
+                      'BEGIN IF nextval(''tries'') <= 6 THEN RAISE query_canceled; END IF; RETURN new; END'; \
+                    CREATE TRIGGER too_slow AFTER UPDATE ON onceward_records \
+                      FOR EACH ROW WHEN (length(new.outcome) > 50000) EXECUTE FUNCTION too_slow()";
+    fx.db().execute(too_slow).await;
+    let call = fx.call().doing([fx.effect(), pad(100_000)]);
+    let first = node.send(&call).await.executed();
+    assert_eq!(retry(&node, &call).await.replayed(), first);
 }
 
 async fn a_statement_over_the_packet_limit_is_no_outage(fx: Fixture) {

@@ -17,6 +17,7 @@ struct Own {
     records: MemoryStore,
     down: Arc<AtomicBool>,
     sweeps: Arc<AtomicUsize>,
+    large_write_takes: Duration,
 }
 
 impl Own {
@@ -36,6 +37,9 @@ impl Store for Own {
     }
 
     async fn complete(&self, claim: &Claim, outcome: Bytes) -> Result<bool, StoreError> {
+        if outcome.len() > 1000 {
+            tokio::time::sleep(self.large_write_takes).await;
+        }
         self.up()?.complete(claim, outcome).await
     }
 
@@ -78,6 +82,17 @@ async fn while_it_is_down_new_calls_are_refused_and_a_finished_one_is_answered()
     assert!(!refusal.to_string().contains("secret"));
 
     store.down.store(false, SeqCst);
+    assert_eq!(retry(&node, &call).await.replayed(), first);
+    assert_eq!(points.runs(), 1);
+}
+
+#[tokio::test]
+async fn a_large_reply_is_stored_though_that_takes_longer_than_the_lease() {
+    let (store, points) = (Own { large_write_takes: LEASE * 3 / 2, ..Own::default() }, SyncPoints::default());
+    let node =
+        Probe::without_database().sync_points(&points).tune(|builder| builder.store(store)).start().await;
+    let call = Call::to(RESERVE_BRIEF).key("key").doing([pad(100_000)]);
+    let first = node.send(&call).await.executed();
     assert_eq!(retry(&node, &call).await.replayed(), first);
     assert_eq!(points.runs(), 1);
 }

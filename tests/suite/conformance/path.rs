@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use onceward::{CircuitBreaker, RateLimit};
 
-use crate::support::{capture::Log, prelude::*};
+use crate::support::prelude::*;
 
 in_every_mode!(
     authorize_sees_the_call_and_guards_replays_too,
@@ -18,7 +18,7 @@ everywhere!(
     an_open_breaker_serves_replays_and_leaves_new_keys_free,
     shutdown_drains_calls_whose_callers_have_left
 );
-run_on!([sqlite] a_call_must_pass_every_added_hook_in_order, a_second_authorize_replaces_the_first_and_says_so);
+run_on!([sqlite] a_call_must_pass_every_added_hook_in_order);
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -49,7 +49,7 @@ fn needs(call: &onceward::Call, header: &str) -> Result<(), Status> {
 
 async fn a_call_must_pass_every_added_hook_in_order(fx: Fixture) {
     let probe = fx.probe().tune(|builder| {
-        builder.authorize(async |call| needs(call, "a")).also_authorize(async |call| needs(call, "b"))
+        builder.authorize(async |call| needs(call, "a")).authorize(async |call| needs(call, "b"))
     });
     let (node, call) = (probe.start().await, fx.call());
     node.send(&call.clone().header("a", "").header("b", "")).await.executed();
@@ -58,15 +58,6 @@ async fn a_call_must_pass_every_added_hook_in_order(fx: Fixture) {
     {
         assert_eq!(node.send(&call).await.failed(Code::PermissionDenied).message(), missing);
     }
-}
-
-async fn a_second_authorize_replaces_the_first_and_says_so(fx: Fixture) {
-    let (log, _capturing) = Log::capture();
-    let probe = fx.probe().tune(|builder| {
-        builder.authorize(async |call| needs(call, "a")).authorize(async |call| needs(call, "b"))
-    });
-    probe.start().await.send(&fx.call().header("b", "")).await.executed();
-    assert_eq!(log.lines_with("also_authorize").len(), 1);
 }
 
 async fn a_hook_that_panics_fails_only_its_call(fx: Fixture) {

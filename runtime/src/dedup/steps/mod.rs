@@ -150,19 +150,18 @@ impl Steps {
             return Ok(value);
         }
         let failed = |error| self.failed(error);
-        let mut tx = Transaction::begin(&store.database, self.begin.clone()).await.map_err(failed)?;
+        let mut tx = Transaction::begin_step(&store.database, self.begin.clone()).await.map_err(failed)?;
         #[cfg(feature = "recovery")]
         {
             tx.step_of = self.compensations.call();
         }
-        let (result, value) =
-            match tx.lend(work).await.and_then(|value| Ok((storable::encode(&value)?, value))) {
-                Ok(encoded) => encoded,
-                Err(error) => {
-                    tx.roll_back().await;
-                    return Err(error);
-                }
-            };
+        let (result, value) = match tx.lend(work).await.and_then(|value| storable::encode(&value)) {
+            Ok(encoded) => encoded,
+            Err(error) => {
+                tx.roll_back().await;
+                return Err(error);
+            }
+        };
         if self.claim.is_some() && result.len() > store.max_outcome_bytes() {
             tx.roll_back().await;
             let error = format!("the result of the step {name:?} is too large for the database to store");

@@ -68,7 +68,7 @@ impl fmt::Debug for Call {
 /// A request's extension that names its tenant, in place of the [tenant hook](crate::RuntimeBuilder::tenant).
 ///
 /// It is for calls from within the process, such as from a webhook, through a client around the server's own
-/// type. Extensions do not travel, so no caller on the network can set it. A single-tenant runtime ignores it.
+/// type. Extensions do not travel, so no caller on the network can set it. A single-tenant runtime refuses the call.
 ///
 /// ```
 /// let mut request = tonic::Request::new(());

@@ -8,7 +8,7 @@ use tonic::Status;
 
 use super::{Call, Tenant};
 use crate::base::refusal::strip_downstream_refusal;
-use crate::base::{Failure, Reason, Refusal, timed_out};
+use crate::base::{Effect, Failure, NO_TENANTS, Reason, Refusal, timed_out};
 use crate::exec::{Deadline, SafeDrop};
 use crate::grpc::header;
 use crate::grpc::plan::Plan;
@@ -44,6 +44,9 @@ impl Hooks {
             // What cannot be stored as text names no tenant. It is never cut down to another's name.
             let given = call.extensions.get::<Tenant>().map(|tenant| tenant.0.clone());
             call.tenant = given.or_else(|| name_tenant(call)).filter(|name| is_name(name));
+        } else if call.extensions.get::<Tenant>().is_some() {
+            tracing::error!("{NO_TENANTS}");
+            return Err(Refusal::new(Reason::HandlerFailed, NO_TENANTS).with_effect(Effect::None));
         }
         if let Some(bucket) = &plan.bucket {
             if bucket.per_tenant() {

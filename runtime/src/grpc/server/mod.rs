@@ -36,7 +36,7 @@ pub(crate) struct Server {
     sets_tenant: bool,
     /// These start when a service first asks for them.
     #[cfg(feature = "outbox")]
-    pub relay: tokio::sync::OnceCell<Arc<crate::outbox::Relay>>,
+    pub relay: tokio::sync::OnceCell<Arc<crate::outbox::RelayHandle>>,
     #[cfg(feature = "recovery")]
     pub recovery: tokio::sync::OnceCell<Arc<crate::recovery::Recovery>>,
 }
@@ -56,6 +56,14 @@ impl Server {
             #[cfg(feature = "recovery")]
             recovery: tokio::sync::OnceCell::new(),
         }
+    }
+}
+
+/// Recovery's tasks hold one another, so nothing else would end them. The sweep and the relay have guards of their own.
+#[cfg(feature = "recovery")]
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.recovery.get().inspect(|recovery| recovery.stop());
     }
 }
 

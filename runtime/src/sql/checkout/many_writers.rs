@@ -4,12 +4,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::timeout;
 
 use crate::base::BoxError;
 use crate::exec::SafeDrop;
 use crate::sql::pool::SelfReturning;
+use crate::sql::spare::{Spare, SpareGuard};
 use crate::sql::{Borrowed, CONNECT_LIMIT, Connection, PoolAdapter, Pooled, Purpose};
 
 /// A pool that has no idle connection and gives none in this time is taken to be busy.
@@ -21,12 +21,12 @@ const BUSY_AFTER_WITH_PING: Duration = Duration::from_millis(400);
 pub(super) struct ManyWriters<C> {
     pool: Arc<dyn PoolAdapter<C>>,
     /// One connection beside the pool, opened when a lease update first finds the pool busy.
-    spare: Arc<Mutex<Option<C>>>,
+    spare: Spare<C>,
 }
 
 impl<C: Connection> ManyWriters<C> {
     pub fn new(pool: Arc<dyn PoolAdapter<C>>) -> Self {
-        Self { pool, spare: Arc::default() }
+        Self { pool, spare: Spare::new() }
     }
 
     pub async fn get(&self, purpose: Purpose) -> Result<Borrowed<C>, BoxError> {
@@ -48,11 +48,15 @@ impl<C: Connection> ManyWriters<C> {
         self.pool.clone().borrow().into()
     }
 
+    pub fn close_spare(&self) {
+        self.spare.close();
+    }
+
     async fn spare(&self) -> Option<Borrowed<C>> {
         if !self.pool.connects_outside() {
             return Some(Box::new(SelfReturning(self.pool.connect().await.ok()?)));
         }
-        let mut spare = self.spare.clone().lock_owned().await;
+        let mut spare = self.spare.lock().await;
         if spare.is_some() {
             return Some(Box::new(spare));
         }
@@ -61,15 +65,18 @@ impl<C: Connection> ManyWriters<C> {
         // A task, or a pool that keeps answering first would have us start one connection after another.
         let connected = tokio::spawn(async move {
             let connection = connect.await.unwrap_or_else(|elapsed| Err(elapsed.into()));
-            *spare =
-                Some(connection.inspect_err(|error| tracing::warn!(%error, "no spare connection")).ok()?);
+            *spare = Some(
+                connection
+                    .inspect_err(|error| tracing::warn!(error = error.to_string(), "no spare connection"))
+                    .ok()?,
+            );
             Some(Box::new(spare) as Borrowed<C>)
         });
         connected.await.ok()?
     }
 }
 
-impl<C: Send> Pooled<C> for OwnedMutexGuard<Option<C>> {
+impl<C: Send> Pooled<C> for SpareGuard<C> {
     fn connection(&mut self) -> &mut C {
         self.as_mut().expect("the spare is lent only once it is connected")
     }

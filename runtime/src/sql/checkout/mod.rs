@@ -42,6 +42,13 @@ impl<C: Connection> Checkout<C> {
         }
     }
 
+    pub fn close_spare(&self) {
+        match &self.writers {
+            Writers::Single(writers) => writers.connections.close_spare(),
+            Writers::Many(writers) => writers.close_spare(),
+        }
+    }
+
     async fn check_out(&self, purpose: Purpose) -> DbResult<(Borrowed<C>, WritePermit)> {
         let checked_out = match &self.writers {
             Writers::Single(writers) => writers.get(purpose).await,

@@ -12,7 +12,7 @@ use crate::base::BoxError;
 use crate::sql::{Borrowed, Connection, PoolAdapter, Purpose};
 
 pub(super) struct SingleWriter<C> {
-    connections: ManyWriters<C>,
+    pub connections: ManyWriters<C>,
     writing: Arc<Semaphore>,
     /// Lets one transaction at a time wait for `writing`. Lease updates skip this, so they are never behind more.
     next: Semaphore,

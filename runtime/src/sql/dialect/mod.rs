@@ -9,6 +9,8 @@ pub(super) mod sqlite;
 use std::time::Duration;
 
 use self::required_write::RequiredWriteSql;
+#[cfg(feature = "outbox")]
+use super::Value;
 
 /// The fragments of SQL in which engines differ. `records::statements` builds whole statements from them.
 /// `{records}` stands for the table, and `{now}` for [`now`](Self::now).
@@ -19,6 +21,8 @@ pub struct Dialect {
     pub(super) single_writer: bool,
     /// Whether there is a network between us and the database, so that a connection can go silent.
     pub(super) is_remote: bool,
+    /// Whether a prepared statement that a change to a table has outdated fails from then on, and is not prepared again.
+    pub(super) keeps_stale_statements: bool,
     /// Present if concurrent claims of a key wait for each other at a named lock, and not at its row.
     pub(super) key_lock: Option<NamedLockSql>,
     /// The time of this statement in Unix milliseconds.
@@ -42,11 +46,24 @@ pub struct Dialect {
     pub(super) sweep: &'static str,
     /// Counts the tables called `$name`.
     pub(super) count_tables: &'static str,
+    /// Finds the schema of the table `$name`, or else the one that it would be created in.
+    pub(super) find_schema: Option<&'static str>,
+    /// Counts the table `$name` if it could lose a committed write or keep one that was rolled back; and the fix for that.
+    pub(super) unsafe_table: Option<(&'static str, &'static str)>,
+    /// `{text}` in a form that equals only the very same bytes.
+    pub(super) exact_text: &'static str,
     /// Is 1 if row-level security applies to us on the table `$name`.
     pub(super) row_security: Option<&'static str>,
     /// Counts our user's commits that have waited for a standby for a second or more.
     pub(super) count_waiting_commits: Option<&'static str>,
     pub(super) outbox: OutboxSql,
+}
+
+impl Dialect {
+    /// A text column, for a comparison that holds only for the very same bytes.
+    pub(super) fn exact(&self, column: &str) -> String {
+        self.exact_text.replace("{text}", column)
+    }
 }
 
 /// The fragments for the outbox. `{calls}` and `{orders}` stand for its tables.
@@ -97,6 +114,8 @@ pub(super) struct NamedLockSql {
 pub struct Capabilities {
     /// Whether statements stay prepared on their PostgreSQL connection, which rules out a pooler in between.
     pub(super) caches_statements: bool,
+    /// Whether the driver sends a whole batch in one round trip.
+    pub(super) pipelines: bool,
     /// Whether cancelling a statement could harm others, so that an abandoned one is left to run.
     pub(super) cancel_is_unsafe: bool,
     /// Whether the driver can stop only a statement that is within one of our transactions.
@@ -105,10 +124,17 @@ pub struct Capabilities {
     pub(super) lacks_named_locks: bool,
     /// Whether the server can look for a vanished client in the middle of a statement.
     pub(super) checks_client: bool,
+    /// Whether the server can give up on a client that has stopped reading.
+    pub(super) limits_writes: bool,
     /// The limits that the connection has already. Ours never loosen them.
     pub(super) statement_limit: Option<Duration>,
     pub(super) idle_limit: Option<Duration>,
     pub(super) lock_limit: Option<Duration>,
+    pub(super) write_limit: Option<Duration>,
+    /// The role that the pool's connections have, on PostgreSQL.
+    pub(super) role: Option<String>,
+    /// Whether the database's encoding lacks some characters, so that a text with one of them fails its statement.
+    pub(super) lacks_unicode: bool,
     /// Whether a commit waits for a standby.
     pub(super) replicates_synchronously: bool,
     /// Goes before a statement that locks a record, if it would otherwise fail because the record has
@@ -116,4 +142,16 @@ pub struct Capabilities {
     pub(super) ignore_snapshot: &'static str,
     /// The most bytes that a statement or a row may have, where the server sets that.
     pub(super) packet_limit: Option<usize>,
+}
+
+impl Capabilities {
+    /// An error's text as the database can store it. Anyone may have chosen that text, and it must not fail the write.
+    #[cfg(feature = "outbox")]
+    pub(super) fn error_text(&self, text: &str) -> Value {
+        if !self.lacks_unicode {
+            return Value::text(text);
+        }
+        let escape = |c: char| if c.is_ascii() { c.to_string() } else { c.escape_unicode().to_string() };
+        Value::Text(crate::base::stored_error(&text.chars().map(escape).collect::<String>()))
+    }
 }

@@ -24,13 +24,14 @@ pub(crate) const DIALECT: Dialect = Dialect {
     recovery_migrations: migrations::recovery::MYSQL,
     single_writer: false,
     is_remote: true,
+    keeps_stale_statements: false,
     key_lock: Some(NamedLockSql {
         is_held: "@onceward_has_key",
         wait: "SET @onceward_has_key = IF(@onceward_has_key, 1, GET_LOCK(@onceward_key, 10) <=> 1)",
     }),
     now: "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000)",
-    // ON DUPLICATE KEY UPDATE counts one row for a new key and an old one alike.
     restore_lock_timeout: "",
+    // ON DUPLICATE KEY UPDATE counts one row for a new key and an old one alike.
     insert_or_skip: ("INSERT IGNORE INTO", ""),
     id_after_steps: "$id",
     step_lock: "LOCK IN SHARE MODE",
@@ -42,10 +43,20 @@ pub(crate) const DIALECT: Dialect = Dialect {
         blob: ["x'", "'"],
         text: ["_utf8mb4 x'", "'"],
         or_fail: ["", "; SET SESSION lc_messages = IF(ROW_COUNT() > 0, 'en_US', 'onceward_matched_no_row')"],
+        set_payload: "SELECT CAST($echo AS SIGNED), LENGTH(@onceward_payload := $digits)",
+        payload: "UNHEX(@onceward_payload)",
     }),
     sweep: "DELETE r FROM (SELECT id {due}) AS due \
             STRAIGHT_JOIN {records} AS r ON r.id = due.id WHERE r.expires_at <= {now}",
     count_tables: "SELECT count(*) FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = $name",
+    find_schema: None,
+    unsafe_table: Some((
+        "SELECT count(*) FROM information_schema.tables \
+         WHERE table_schema = DATABASE() AND table_name = $name AND engine <> 'InnoDB'",
+        "it must use InnoDB, as after `ALTER TABLE .. ENGINE = InnoDB`",
+    )),
+    // Every collation of our tables ignores trailing spaces.
+    exact_text: "CAST({text} AS BINARY)",
     row_security: None,
     // Each server reads only its own comment. MySQL's older table fails if any statement holds binary data.
     count_waiting_commits: Some(
@@ -65,11 +76,15 @@ pub(crate) const DIALECT: Dialect = Dialect {
 
 /// The names of the locks start as empty strings. MariaDB would take a NULL for a number, and refuse it as a name.
 const SAVE: &str = "SET @onceward_autocommit = @@SESSION.autocommit, @onceward_wait_timeout = @@SESSION.wait_timeout, \
+                    @onceward_write_timeout = @@SESSION.net_write_timeout, \
+                    @onceward_lock_timeout = @@SESSION.innodb_lock_wait_timeout, \
                     @onceward_lc_messages = @@SESSION.lc_messages, @onceward_safe_updates = @@SESSION.sql_safe_updates, \
                     @onceward_session = '', @onceward_key = '', @onceward_has_key = 1";
 
 const RESTORE: &str = "SET SESSION autocommit = @onceward_autocommit, wait_timeout = @onceward_wait_timeout, \
+                       net_write_timeout = @onceward_write_timeout, innodb_lock_wait_timeout = @onceward_lock_timeout, \
                        lc_messages = @onceward_lc_messages, sql_safe_updates = @onceward_safe_updates, \
+                       @onceward_payload = '', \
                        @onceward_released = IF(@onceward_key = '', 0, RELEASE_LOCK(@onceward_key)), \
                        @onceward_released = IF(@onceward_session = '', 0, RELEASE_LOCK(@onceward_session))";
 
@@ -84,16 +99,21 @@ pub(crate) fn script<'a>(
         Command::Script(script) => script.as_ref().into(),
         Command::Commit => format!("COMMIT; {RESTORE}").into(),
         Command::Rollback => format!("ROLLBACK; {RESTORE}").into(),
-        Command::Query(_) | Command::MustMatch(_) => return None,
+        Command::Query(_) | Command::MustMatch(_) | Command::Payload(_) => return None,
     })
 }
 
-/// `wait_timeout` closes the connection of a frozen process, and so frees its locks. Errors are put
+/// `wait_timeout` and `net_write_timeout` close the connection of a frozen process, and so free its locks. Errors are put
 /// in English, because a driver may drop their numbers, and some can be told apart only by their text.
 fn begin_script(begin: &Begin, capabilities: &Capabilities, token: &CancelToken) -> String {
     let seconds = begin.idle_limit().as_secs().saturating_add(1).min(2_147_483);
-    let mut script =
-        format!("{SAVE}; SET SESSION autocommit = 0, wait_timeout = {seconds}, lc_messages = 'en_US'");
+    let mut script = format!(
+        "{SAVE}; SET SESSION autocommit = 0, wait_timeout = {seconds}, \
+         net_write_timeout = LEAST({seconds}, @@SESSION.net_write_timeout), lc_messages = 'en_US'"
+    );
+    if let Some(limit) = begin.lock_limit {
+        _ = write!(script, ", innodb_lock_wait_timeout = {}", limit.as_secs().max(1));
+    }
     if matches!(begin.purpose, Purpose::Sweep | Purpose::Relay | Purpose::AdminWrite) {
         script += ", sql_safe_updates = 0";
     }
@@ -136,6 +156,10 @@ pub(crate) async fn probe(connection: &mut impl Driver) -> DbResult<Capabilities
     if ask("@@log_bin AND @@sql_log_bin AND @@binlog_format = 'STATEMENT'").await? == Some(1) {
         let fix = "with `binlog_format = STATEMENT`, InnoDB refuses the writes that onceward makes at READ COMMITTED. \
                    Run `SET GLOBAL binlog_format = 'MIXED'`, and put that or ROW in the server's settings";
+        return Err(DbError::new(DbErrorKind::Other, fix));
+    }
+    if ask("(SELECT 1 FOR UPDATE SKIP LOCKED)").await?.is_none() {
+        let fix = "the server has no `SKIP LOCKED`, which the sweep and the relay need: upgrade to MySQL 8 or MariaDB 10.6";
         return Err(DbError::new(DbErrorKind::Other, fix));
     }
     let name = lock_name(&CancelToken::default());

@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt::Write, sync::Arc, time::Duration};
 use super::{OutboxSql, RequiredWriteSql, STANDARD_OUTBOX};
 use crate::base::{DbError, DbErrorKind, DbResult};
 use crate::sql::{
-    Begin, Capabilities, Column, Command, Dialect, Driver, Exchange, Purpose, Statement, Value, migrations,
+    Begin, Capabilities, Column, Command, Dialect, Driver, Exchange, Fields, Purpose, Statement, migrations,
     run_bare,
 };
 
@@ -14,6 +14,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     recovery_migrations: migrations::recovery::POSTGRES,
     single_writer: false,
     is_remote: true,
+    keeps_stale_statements: true,
     key_lock: None,
     now: "(date_part('epoch', statement_timestamp()) * 1000)::bigint",
     restore_lock_timeout: "RETURNING set_config('lock_timeout', '{limit}', true)",
@@ -23,14 +24,14 @@ pub(crate) const DIALECT: Dialect = Dialect {
     step_lock: "FOR KEY SHARE",
     row_locks: ("FOR UPDATE", "FOR UPDATE SKIP LOCKED"),
     has_writes_in_with: true,
-    // COMMIT is already on its way, so a miss has to fail the transaction: it divides by zero.
+    // COMMIT is already on its way, so a miss has to fail the transaction: it casts a word to a number.
     // An upsert finds its row with no scan, where a serializable UPDATE would lock a page of the
     // index and so conflict with other keys.
     complete_claim: Some(
         "INSERT INTO {records} AS r (id, tenant, method, idempotency_key, state, fingerprint, owner, \
              created_at, lease_until, expires_at, sweep_at) VALUES ($id, $tenant, '', '', '', '', '', 0, 0, 0, 0) \
-             ON CONFLICT (id) DO UPDATE SET state = 'completed', outcome = $outcome, expires_at = {now} + $ttl \
-             RETURNING 1 / (r.owner = $owner)::int",
+             ON CONFLICT (id) DO UPDATE SET state = 'completed', outcome = $payload, expires_at = {now} + $ttl \
+             RETURNING CASE WHEN r.owner <> $owner THEN 'onceward_matched_no_row' END::int",
     ),
     required_write: Some(RequiredWriteSql {
         blob: ["decode('", "', 'hex')"],
@@ -39,11 +40,24 @@ pub(crate) const DIALECT: Dialect = Dialect {
             "WITH written AS (",
             " RETURNING 1) SELECT CASE count(*) WHEN 0 THEN 'onceward_matched_no_row' END::int FROM written",
         ],
+        set_payload: "SELECT $echo WHERE set_config('onceward.payload', $digits, true) IS NOT NULL",
+        // A script that overtook its payload would write NULL, which fails a step.
+        payload: "decode(nullif(current_setting('onceward.payload', true), ''), 'hex')",
     }),
     // A row is found by its ctid with no index, but each partition of a table has the same ctids.
     sweep: "WITH due AS (SELECT tableoid, ctid {due}) DELETE FROM {records} \
                 WHERE ctid = ANY (ARRAY (SELECT ctid FROM due)) AND ((tableoid, ctid) IN (SELECT * FROM due)) IS TRUE",
     count_tables: "SELECT count(to_regclass($name))",
+    find_schema: Some(
+        "SELECT coalesce((SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
+         WHERE c.oid = to_regclass($name)), current_schema())::text",
+    ),
+    unsafe_table: Some((
+        "SELECT count(*) FROM pg_class WHERE (relpersistence <> 'p' OR relkind = 'f') \
+         AND (oid = to_regclass($name) OR oid IN (SELECT relid FROM pg_partition_tree(to_regclass($name))))",
+        "it and its partitions must be logged tables of this database, as after `ALTER TABLE .. SET LOGGED`",
+    )),
+    exact_text: "{text}",
     row_security: Some("SELECT row_security_active($name)::int::bigint"),
     count_waiting_commits: Some(
         "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query_start < now() - interval '1 s'",
@@ -61,39 +75,75 @@ pub(crate) const DIALECT: Dialect = Dialect {
     },
 };
 
-/// Asks the server for its own limits, and finds out whether statements stay prepared.
+/// Asks the server for its own limits, finds out whether statements stay prepared, and refuses Citus.
 pub(crate) async fn probe(connection: &mut impl Driver) -> DbResult<Capabilities> {
+    use Column::{Int, Text};
+
     const PROBE: &str = "SELECT 1 AS onceward_probe";
     let setting = |name| format!("(SELECT setting::bigint FROM pg_settings WHERE name = '{name}')");
-    let questions = format!(
-        "SELECT (SELECT count(*) FROM pg_prepared_statements WHERE statement = '{PROBE}'), {}, {}, \
-             (current_setting('server_version_num')::int >= 140000 AND version() ~* 'linux')::int::bigint, {}, \
-             (current_setting('synchronous_standby_names') <> '' \
-              AND current_setting('synchronous_commit') NOT IN ('off', 'local'))::int::bigint",
+    let whether = |condition| format!("({condition})::int::bigint");
+    let questions = [
+        format!("(SELECT count(*) FROM pg_prepared_statements WHERE statement = '{PROBE}')"),
         setting("statement_timeout"),
         setting("idle_in_transaction_session_timeout"),
         setting("lock_timeout"),
-    );
-    // In a transaction, so that a pooler gives both queries to one server connection.
-    let (probe, questions) = (Command::select(PROBE, &[]), Command::select(&questions, &[Column::Int; 6]));
-    let commands = vec![Command::script("BEGIN"), probe, questions, Command::Rollback];
-    let row = run_bare(connection, commands).await?.into_row().unwrap_or_default();
-    let positive = |index| match row.get(index) {
-        Some(Some(Value::Int(number @ 1..))) => Some(number.unsigned_abs()),
-        _ => None,
-    };
+        setting("tcp_user_timeout"),
+        whether("current_setting('server_version_num')::int >= 140000"),
+        whether("version() ~* 'linux'"),
+        whether(
+            "current_setting('synchronous_standby_names') <> '' \
+             AND current_setting('synchronous_commit') NOT IN ('off', 'local')",
+        ),
+        whether("current_setting('server_encoding') NOT IN ('UTF8', 'SQL_ASCII')"),
+        whether("to_regclass('pg_catalog.pg_dist_partition') IS NOT NULL"),
+        "current_setting('role')".to_owned(),
+    ];
+    let columns = &[Int, Int, Int, Int, Int, Int, Int, Int, Int, Int, Text];
+    let questions = Command::select(&format!("SELECT {}", questions.join(", ")), columns);
+    let mut answers = ask(connection, vec![Command::select(PROBE, &[]), questions]).await?;
+    let [is_cached, statement_limit, idle_limit, lock_limit, write_limit, numbers @ ..] =
+        [(); 10].map(|()| answers.int().filter(|number| *number > 0).map(i64::unsigned_abs));
+    let [is_14_or_later, is_linux, replicates_synchronously, lacks_unicode, has_citus] =
+        numbers.map(|it| it.is_some());
+    if has_citus {
+        refuse_citus(connection).await?;
+    }
     Ok(Capabilities {
-        caches_statements: positive(0).is_some(),
+        caches_statements: is_cached.is_some(),
         // With no cache there is likely a pooler. Drivers hang up as soon as they have sent a cancel
         // request, and that can crash PgBouncer 1.18 for all its clients.
-        cancel_is_unsafe: positive(0).is_none(),
-        statement_limit: positive(1).map(Duration::from_millis),
-        idle_limit: positive(2).map(Duration::from_millis),
-        checks_client: positive(3).is_some(),
-        lock_limit: positive(4).map(Duration::from_millis),
-        replicates_synchronously: positive(5).is_some(),
+        cancel_is_unsafe: is_cached.is_none(),
+        checks_client: is_14_or_later && is_linux,
+        limits_writes: is_linux,
+        statement_limit: statement_limit.map(Duration::from_millis),
+        idle_limit: idle_limit.map(Duration::from_millis),
+        lock_limit: lock_limit.map(Duration::from_millis),
+        write_limit: write_limit.map(Duration::from_millis),
+        replicates_synchronously,
+        lacks_unicode,
+        role: Some(answers.text()),
         ..Capabilities::default()
     })
+}
+
+/// Fails if Citus has any table. It commits each node's writes apart, so a retry could find an effect with no record.
+async fn refuse_citus(connection: &mut impl Driver) -> DbResult<()> {
+    let any_table = "SELECT logicalrelid::text FROM pg_catalog.pg_dist_partition ORDER BY 1 LIMIT 1";
+    let table = ask(connection, vec![Command::select(any_table, &[Column::Text])]).await?.text();
+    if table.is_empty() {
+        return Ok(());
+    }
+    let fix = format!(
+        "Citus manages the table `{table}`, so a call's record and its effect could commit on different nodes, and a \
+         crash between the two could make a retry run it twice. Use a database in which Citus has no table"
+    );
+    Err(DbError::new(DbErrorKind::Other, fix))
+}
+
+/// The first row of the last of `queries`. They run in a transaction, so that a pooler gives them one server connection.
+async fn ask(connection: &mut impl Driver, queries: Vec<Command>) -> DbResult<Fields> {
+    let commands = [Command::script("BEGIN")].into_iter().chain(queries).chain([Command::Rollback]).collect();
+    Ok(Fields::of(run_bare(connection, commands).await?.into_row().unwrap_or_default()))
 }
 
 /// Puts `$tenant` in the setting `name`, which has been checked, until the transaction ends.
@@ -103,7 +153,8 @@ pub(crate) fn set_tenant(name: &str) -> Arc<Statement> {
 
 /// Notes in `error`, which answers `command` with this SQLSTATE, what became of the COMMIT.
 pub(crate) fn failed(command: &Command, mut error: DbError, sqlstate: Option<&str>) -> DbError {
-    if matches!((command, error.kind), (Command::Commit, DbErrorKind::Other))
+    if matches!(command, Command::Commit)
+        && matches!(error.kind, DbErrorKind::Other | DbErrorKind::Denied | DbErrorKind::Stale)
         && sqlstate.is_some_and(is_rollback)
     {
         error.kind = DbErrorKind::Data;
@@ -132,7 +183,7 @@ pub(crate) fn script<'a>(command: &'a Command, capabilities: &Capabilities) -> O
         Command::Script(script) => script.as_ref().into(),
         Command::Commit => "COMMIT".into(),
         Command::Rollback => "ROLLBACK".into(),
-        Command::Query(_) | Command::MustMatch(_) => return None,
+        Command::Query(_) | Command::MustMatch(_) | Command::Payload(_) => return None,
     })
 }
 
@@ -150,6 +201,11 @@ fn begin_script(begin: &Begin, capabilities: &Capabilities) -> String {
     }
     if begin.claim.is_some_and(|claim| !claim.may_wait) {
         limit("lock_timeout", Duration::from_millis(5), capabilities.lock_limit);
+    } else if let Some(ours) = begin.lock_limit {
+        limit("lock_timeout", ours, capabilities.lock_limit);
+    }
+    if capabilities.limits_writes {
+        limit("tcp_user_timeout", begin.write_limit(), capabilities.write_limit);
     }
     if capabilities.checks_client {
         limit("client_connection_check_interval", Duration::from_millis(250), None);

@@ -11,6 +11,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     recovery_migrations: migrations::recovery::SQLITE,
     single_writer: true,
     is_remote: false,
+    keeps_stale_statements: false,
     key_lock: None,
     // `unixepoch('subsec')` would be NULL before 3.42, and a system's SQLite may be older.
     now: "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)",
@@ -24,6 +25,9 @@ pub(crate) const DIALECT: Dialect = Dialect {
     required_write: None,
     sweep: "DELETE FROM {records} WHERE id IN (SELECT id {due})",
     count_tables: "SELECT count(*) FROM sqlite_master WHERE type = 'table' AND name = $name",
+    find_schema: None,
+    unsafe_table: None,
+    exact_text: "{text}",
     row_security: None,
     count_waiting_commits: None,
     outbox: OutboxSql { migrations: migrations::outbox::SQLITE, ..STANDARD_OUTBOX },

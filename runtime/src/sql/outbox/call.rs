@@ -42,10 +42,19 @@ impl Content {
     }
 }
 
+/// Whether calls are read with their payloads, each of which may be 4 MiB.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Payloads {
+    #[default]
+    Load,
+    Skip,
+}
+
 /// A row. Times are relative to the moment it was read.
 #[derive(Clone, Default)]
 pub(crate) struct StoredCall {
     pub content: Content,
+    /// The table's state, or `stranded` for a dormant compensation that names no call.
     pub state: String,
     pub last_error: String,
     pub attempts: u32,
@@ -54,15 +63,21 @@ pub(crate) struct StoredCall {
     pub eligible_for: Duration,
     /// The time since the first attempt that may have had an effect.
     pub since_first_effect: Option<Duration>,
+    /// Whether a relay has it, under a lease that has not ended.
+    pub is_leased: bool,
 }
 
 impl StoredCall {
     /// The columns that [`read`](Self::read) takes. `prefix` goes before `attempts` and `first_effect_at`.
-    pub(in crate::sql) fn select_list(dialect: &Dialect, prefix: &str) -> String {
+    pub(in crate::sql) fn select_list(dialect: &Dialect, prefix: &str, payloads: Payloads) -> String {
+        let payload = match payloads {
+            Payloads::Load => "payload",
+            Payloads::Skip => "NULL",
+        };
         format!(
-            "id, destination, method, tenant, order_key, metadata_key, traceparent, tracestate, payload, timeout_ms, \
+            "id, destination, method, tenant, order_key, metadata_key, traceparent, tracestate, {payload}, timeout_ms, \
              ttl_ms, recovery_id, undo_order, state, last_error, {prefix}attempts, {{now}} - created_at, \
-             {} - {{now}}, {{now}} - eligible_at, {{now}} - {prefix}first_effect_at",
+             {} - {{now}}, {{now}} - eligible_at, {{now}} - {prefix}first_effect_at, owner",
             next_attempt_at(dialect)
         )
     }
@@ -71,7 +86,7 @@ impl StoredCall {
     #[rustfmt::skip]
     pub(in crate::sql) const COLUMNS_AND_DUE_AT: &[Column] = {
         use Column::{Blob, Int, Text};
-        &[Blob, Text, Text, Text, Text, Text, Text, Text, Blob, Int, Int, Blob, Int, Text, Text, Int, Int, Int, Int, Int, Int]
+        &[Blob, Text, Text, Text, Text, Text, Text, Text, Blob, Int, Int, Blob, Int, Text, Text, Int, Int, Int, Int, Int, Blob, Int]
     };
 
     pub(in crate::sql) const COLUMNS: &[Column] = Self::COLUMNS_AND_DUE_AT.split_last().unwrap().1;
@@ -94,7 +109,7 @@ impl StoredCall {
             step_of: row.id(),
             undo_order: row.int().unwrap_or_default(),
         };
-        Self {
+        let mut call = Self {
             content,
             state: row.text(),
             last_error: row.text(),
@@ -103,7 +118,13 @@ impl StoredCall {
             due_in: row.duration(),
             eligible_for: row.duration().unwrap_or_default(),
             since_first_effect: row.duration(),
+            is_leased: row.blob().is_some(),
+        };
+        call.is_leased &= call.due_in > Some(Duration::ZERO);
+        if call.state == "dormant" && call.content.step_of.is_none() {
+            "stranded".clone_into(&mut call.state);
         }
+        call
     }
 }
 

@@ -7,7 +7,9 @@
 //! list while it holds the key's row. A relay that deletes the head makes the next call due.
 
 mod call;
+mod listing;
 mod open;
+mod orders;
 mod relay;
 mod send;
 pub(super) mod statements;
@@ -16,10 +18,13 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::sync::Semaphore;
 
-pub(crate) use self::call::{CallId, Content, Leased, Position, Postponed, StoredCall};
+pub(crate) use self::call::{CallId, Content, Leased, Payloads, Position, Postponed, StoredCall};
+pub(crate) use self::listing::Listing;
+#[cfg(feature = "recovery")]
+pub(crate) use self::listing::States;
 #[cfg(feature = "recovery")]
 pub(super) use self::open::TABLES;
-pub(crate) use self::relay::{Listing, Queue};
+pub(crate) use self::relay::Queue;
 pub(crate) use self::send::UserTransaction;
 use self::statements::Statements;
 use super::{Connection, Database, SqlOptions};
@@ -31,6 +36,8 @@ pub(crate) const DONE: &str = "onceward:done";
 pub(crate) struct SqlOutbox<C> {
     pub database: Arc<Database<C>>,
     pub(super) statements: Statements,
+    /// What goes before the names of its tables.
+    schema: String,
     pub has_tenants: bool,
     /// See [`SqlOptions::local_ttls`].
     pub local_ttls: Vec<(&'static str, Duration)>,
@@ -43,6 +50,7 @@ impl<C: Connection> SqlOutbox<C> {
         Self {
             database: database.clone(),
             statements: Statements::new(C::DIALECT, schema),
+            schema: schema.to_owned(),
             has_tenants: options.has_tenants,
             local_ttls: options.local_ttls.clone(),
             connections: Semaphore::new(Self::share_of_pool(database)),

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::statements::Lease;
-use super::{CallId, DONE, Leased, Position, Postponed, SqlOutbox, StoredCall};
+use super::{CallId, DONE, Leased, Listing, Position, Postponed, SqlOutbox, StoredCall};
 use crate::base::{DbError, DbErrorKind, DbResult};
 use crate::sql::{BatchOutput, Begin, Connection, Purpose, Query, Row, Session, Value, within};
 
@@ -20,18 +20,11 @@ const STATEMENT_LIMIT: Duration = Duration::from_secs(10);
 /// How long a frozen relay keeps its locks.
 const IDLE_LIMIT: Duration = Duration::from_secs(5);
 
+/// How long a transaction waits for a row that another holds. All that is in its batch waits with it.
+const LOCK_LIMIT: Duration = Duration::from_secs(1);
+
 /// When to try again to delete an ordered call whose key a sender has locked.
 const LOCKED_ORDER_WAIT: Duration = Duration::from_millis(50);
-
-/// Which calls to list. An empty text matches all.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Listing {
-    pub only_dead: bool,
-    pub destination: String,
-    pub tenant: String,
-    pub after: CallId,
-    pub limit: usize,
-}
 
 /// The outbox's tables, whatever the connection's type.
 #[async_trait]
@@ -56,16 +49,22 @@ pub(crate) trait Queue: Send + Sync {
         &self,
         destination: &str,
         delivered: &[(CallId, Option<[u8; 32]>)],
-        postponed: &[Postponed],
+        postponed: &[&Postponed],
     ) -> DbResult<Vec<(String, Duration)>>;
 
-    /// Calls in the order of their ids. Dormant ones are left out.
+    /// Lets each order go on whose first call someone has deleted. Returns the destination of each call that is now due.
+    async fn mend_orders(&self) -> DbResult<Vec<String>>;
+
+    /// Calls in the order of their ids. Dormant ones are left out, unless they are stranded.
     async fn list(&self, listing: &Listing) -> DbResult<Vec<StoredCall>>;
 
     async fn find(&self, id: CallId) -> DbResult<Option<StoredCall>>;
 
     /// Makes a dead letter due, or a call that is backing off. Returns the call as it now is.
     async fn retry(&self, id: CallId, past_ttl: bool) -> DbResult<Option<StoredCall>>;
+
+    /// Makes a stranded compensation due. Returns whether it found one.
+    async fn release(&self, id: CallId) -> DbResult<bool>;
 
     /// Returns whether it found the call, with no relay at work on it.
     async fn discard(&self, id: CallId) -> DbResult<bool>;
@@ -136,13 +135,15 @@ impl<C: Connection> Queue for SqlOutbox<C> {
         &self,
         destination: &str,
         delivered: &[(CallId, Option<[u8; 32]>)],
-        postponed: &[Postponed],
+        postponed: &[&Postponed],
     ) -> DbResult<Vec<(String, Duration)>> {
         self.limited(async {
-            let mut session = self.session(Purpose::Relay).await?;
+            let mut session = self.session_with(Purpose::Relay, Some(LOCK_LIMIT)).await?;
             let mut held: Vec<_> = delivered.iter().filter_map(|&(id, order)| Some((id, order?))).collect();
             let has_orders = !held.is_empty();
-            let mut due = self.advance_orders(&mut session, &mut held).await?;
+            let promoted = self.advance_orders(&mut session, &mut held).await?;
+            let mut due: Vec<_> =
+                promoted.into_iter().map(|destination| (destination, Duration::ZERO)).collect();
             let (held, deletable): (Vec<CallId>, _) =
                 delivered.iter().map(|(id, _)| id).partition(|id| held.iter().any(|(other, _)| other == *id));
             if !deletable.is_empty() {
@@ -176,15 +177,17 @@ impl<C: Connection> Queue for SqlOutbox<C> {
         .await
     }
 
+    async fn mend_orders(&self) -> DbResult<Vec<String>> {
+        self.limited(async {
+            let mut session = self.session_with(Purpose::Relay, Some(LOCK_LIMIT)).await?;
+            let due = self.promote_cut_off(&mut session).await?;
+            session.commit().await.map(|_| due)
+        })
+        .await
+    }
+
     async fn list(&self, listing: &Listing) -> DbResult<Vec<StoredCall>> {
-        let statement =
-            if listing.only_dead { &self.statements.list_dead } else { &self.statements.list_all };
-        let query = statement.with(&[
-            ("destination", Value::text(&listing.destination)),
-            ("tenant", Value::text(&listing.tenant)),
-            ("after", Value::blob(&listing.after)),
-            ("limit", Value::count(listing.limit)),
-        ]);
+        let query = listing.query(C::DIALECT, &self.schema);
         Ok(self.run(Purpose::Poll, query).await?.rows.into_iter().map(StoredCall::read).collect())
     }
 
@@ -205,6 +208,11 @@ impl<C: Connection> Queue for SqlOutbox<C> {
         .await
     }
 
+    async fn release(&self, id: CallId) -> DbResult<bool> {
+        let release = self.statements.release.with(&[("id", Value::blob(&id))]);
+        Ok(self.run(Purpose::Relay, release).await?.count == 1)
+    }
+
     async fn discard(&self, id: CallId) -> DbResult<bool> {
         let discard = self.statements.discard.with(&[("id", Value::blob(&id)), ("empty", Value::blob(&[]))]);
         Ok(self.run(Purpose::Relay, discard).await?.count == 1)
@@ -217,49 +225,13 @@ impl<C: Connection> Queue for SqlOutbox<C> {
 }
 
 impl<C: Connection> SqlOutbox<C> {
-    /// For each delivered call in `heads`, makes its successor due, or ends its order if it has none.
-    ///
-    /// The calls that it leaves in `heads` must stay in the table. A sender is appending to their order, and
-    /// its call would wait for ever behind one that is gone.
-    async fn advance_orders(
-        &self,
-        session: &mut Session<C>,
-        heads: &mut Vec<(CallId, [u8; 32])>,
-    ) -> DbResult<Vec<(String, Duration)>> {
-        let statements = &self.statements;
-        let mut due = Vec::new();
-        for (lock, write) in [
-            (&statements.lock_successors, &statements.promote_successors),
-            (&statements.lock_finished_orders, &statements.delete_orders),
-        ] {
-            if heads.is_empty() {
-                break;
-            }
-            let (ids, orders): (Vec<_>, Vec<_>) = heads.iter().copied().unzip();
-            let lock = lock.with(&[("ids", Value::list(&ids)), ("orders", Value::list(&orders))]);
-            let mut locked = Vec::new();
-            for row in session.queue(lock).flush().await?.rows {
-                let [Some(Value::Blob(head)), Some(Value::Blob(id)), rest @ ..] = &*row else { continue };
-                heads.retain(|(other, _)| other[..] != *head);
-                locked.push(id.clone());
-                if let [Some(Value::Text(destination))] = rest {
-                    due.push((destination.clone(), Duration::ZERO));
-                }
-            }
-            if !locked.is_empty() {
-                session.queue(write.with(&[("ids", Value::list(&locked))]));
-            }
-        }
-        Ok(due)
-    }
-
     fn postpone(&self, call: &Postponed) -> Query {
         self.statements.postpone.with(&[
             ("id", Value::blob(&call.id)),
             ("owner", Value::blob(&call.owner)),
             ("state", Value::text(if call.wait.is_some() { "pending" } else { "dead" })),
             ("wait", call.wait.map_or(Value::Int(-1), Value::millis)),
-            ("error", Value::text(&call.error)),
+            ("error", self.database.capabilities.error_text(&call.error)),
             ("attempts", Value::Int(call.attempts.into())),
             ("ran", Value::Int(call.may_have_run.into())),
             ("ttl", Value::millis(call.ttl)),
@@ -267,7 +239,12 @@ impl<C: Connection> SqlOutbox<C> {
     }
 
     async fn session(&self, purpose: Purpose) -> DbResult<Session<C>> {
-        let begin = Begin::own(purpose, "").idle_at_most(IDLE_LIMIT);
+        self.session_with(purpose, None).await
+    }
+
+    async fn session_with(&self, purpose: Purpose, lock_limit: Option<Duration>) -> DbResult<Session<C>> {
+        let mut begin = Begin::own(purpose, "").idle_at_most(IDLE_LIMIT);
+        begin.lock_limit = lock_limit;
         let mut session = self.database.check_out(&begin).await?;
         session.begin(begin.statements_at_most(STATEMENT_LIMIT));
         Ok(session)

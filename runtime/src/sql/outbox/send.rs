@@ -4,7 +4,11 @@ use std::time::Duration;
 
 use super::{CallId, Content, SqlOutbox};
 use crate::base::{DbError, DbErrorKind, DbResult};
-use crate::sql::{BatchOutput, CancelToken, Capabilities, Command, Connection, Depth, Query, Value};
+use crate::sql::own_role::Switch;
+use crate::sql::transaction::spoil_lent;
+use crate::sql::{
+    BatchOutput, CancelToken, Capabilities, Command, Connection, Depth, Query, Value, is_in_transaction,
+};
 
 const SAVEPOINT: Command = Command::script("SAVEPOINT onceward_send");
 const RELEASE: Command = Command::script("RELEASE SAVEPOINT onceward_send");
@@ -83,8 +87,7 @@ impl<C: Connection> SqlOutbox<C> {
             ("timeout", Value::millis(call.timeout)),
             ("ttl", Value::millis(call.ttl)),
             ("delay", Value::millis(delay)),
-            ("recovery", Value::blob(call.step_of.as_ref().map_or(&[], |id| id))),
-            ("empty", Value::blob(&[])),
+            ("recovery", call.step_of.map_or(Value::NoBlob, |id| Value::blob(&id))),
             ("undo", Value::Int(call.undo_order)),
         ];
         match order_id {
@@ -119,7 +122,36 @@ impl<C: Connection> SqlOutbox<C> {
                            writes: use the handler's `tx`, a step's, or one inside `connection.transaction(..)`";
             return Err(DbError::new(DbErrorKind::Other, mistake));
         }
-        tx.run(commands, &self.database.capabilities).await
+        let capabilities = &self.database.capabilities;
+        // A transaction that we have not lent may be another login's, which could not take our role.
+        let Some(role) = self.database.own_role.as_ref().filter(|_| is_in_transaction()) else {
+            return tx.run(commands, capabilities).await;
+        };
+        if role.is_at_risk() {
+            let Switch { enter, leave } = role.switch(None);
+            let guard = RoleGuard;
+            let output =
+                tx.run([enter].into_iter().chain(commands).chain([leave]).collect(), capabilities).await;
+            std::mem::forget(guard);
+            return output;
+        }
+        tx.run(commands, capabilities).await.map_err(|mut error| {
+            // The call's next attempt will take our role, so its caller should retry.
+            if error.kind == DbErrorKind::Denied {
+                role.note_risk();
+                error.kind = DbErrorKind::Unavailable;
+            }
+            error
+        })
+    }
+}
+
+/// Keeps a handler's transaction from committing if a send is dropped before it has given the handler its role back.
+struct RoleGuard;
+
+impl Drop for RoleGuard {
+    fn drop(&mut self) {
+        spoil_lent();
     }
 }
 

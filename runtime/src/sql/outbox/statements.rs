@@ -2,13 +2,20 @@
 
 use std::sync::Arc;
 
-use super::{CallId, DONE, StoredCall};
+use super::{CallId, DONE, Payloads, StoredCall};
 use crate::sql::{Column, Dialect, Query, Statement, Value};
 
 /// How long a lease outlasts its attempt's timeout, for the result to be written in.
 const LEASE_MARGIN_MS: u32 = 2000;
 
 const UNTRIED: &str = "id = $id AND state = 'pending' AND attempts = 0";
+
+/// A compensation that names no call, so that no call will ever release it or delete it.
+pub(in crate::sql) const STRANDED: &str = "state = 'dormant' AND recovery_id IS NULL";
+
+/// A call `c` that waits for one that is gone, as after someone has deleted a dead letter with SQL.
+const CUT_OFF: &str =
+    "c.after_id IS NOT NULL AND NOT EXISTS (SELECT 1 FROM {calls} p WHERE p.id = c.after_id)";
 
 pub(in crate::sql) struct Statements {
     pub insert: Arc<Statement>,
@@ -26,21 +33,27 @@ pub(in crate::sql) struct Statements {
     /// These two skip what a sender's open transaction holds, so that no relay waits for a handler.
     pub lock_successors: Arc<Statement>,
     pub lock_finished_orders: Arc<Statement>,
+    /// Of the calls `$ids`, those that a call waits for or that their order ends with, locked or not.
+    pub find_linked: Arc<Statement>,
     pub promote_successors: Arc<Statement>,
+    /// Finds a call that waits for one that is gone. It reads only the calls that wait.
+    pub any_cut_off: Arc<Statement>,
+    /// For each order that has lost its first call, the earliest that is left. It reads every call.
+    pub find_new_heads: Arc<Statement>,
     pub delete_orders: Arc<Statement>,
     pub delete: Arc<Statement>,
     /// Whether `delete` takes its ids joined into one blob.
     pub joins_ids: bool,
     /// For a delivered call that cannot be deleted yet. It falls due again, and is then not sent.
     pub mark_done: Arc<Statement>,
-    pub list_dead: Arc<Statement>,
-    pub list_all: Arc<Statement>,
     /// Ends the backoff of a call that has failed, unless a relay has it.
     pub end_backoff: Arc<Statement>,
     /// Misses past the receiver's TTL, unless `$force` is 1.
     pub revive: Arc<Statement>,
     pub find: Arc<Statement>,
-    /// Misses while a relay has the call, and for a dormant one.
+    /// Makes a stranded compensation due.
+    pub release: Arc<Statement>,
+    /// Misses while a relay has the call, and for a dormant one that is not stranded.
     pub discard: Arc<Statement>,
     pub make_due: Arc<Statement>,
     /// Changes nothing, and counts the row if it may be changed.
@@ -68,9 +81,7 @@ impl Statements {
             Statement::new(&text, schema, columns)
         };
         let write = |text: &str| read(&[], text);
-        let columns = StoredCall::select_list(dialect, "");
-        let select_calls =
-            |rest: &str| read(StoredCall::COLUMNS, &format!("SELECT {columns} FROM {calls} {rest}"));
+        let columns = StoredCall::select_list(dialect, "", Payloads::Load);
         let [by_id, by_due, by_after] = ["PRIMARY", "onceward_outbox_due", "onceward_outbox_after"]
             .map(|index| sql.force_index.replace("{index}", index));
         let delete = |table| {
@@ -86,7 +97,7 @@ impl Statements {
                  payload, timeout_ms, ttl_ms, state, created_at, eligible_at, due_at, after_id, recovery_id, undo_order) \
                  SELECT $id, $destination, $method, $tenant, $order, $key, $traceparent, $tracestate, \
                  $payload, $timeout, $ttl, '{state}', {now}, {now} + $delay, {due_at}, {after_id}, \
-                 nullif($recovery, $empty), $undo"
+                 $recovery, $undo"
             )
         };
         let append = format!(
@@ -102,12 +113,6 @@ impl Statements {
         } else {
             vec![write(&append), write(&format!("{insert_last} FROM {orders} WHERE id = $orderid"))]
         };
-        let list = |state: &str| {
-            select_calls(&format!(
-                "WHERE {state} AND id > $after AND ($destination = '' OR destination = $destination) \
-                 AND ($tenant = '' OR tenant = $tenant) ORDER BY id LIMIT $limit"
-            ))
-        };
         let due = format!(
             "{calls} {by_due} WHERE destination = $destination AND due_at BETWEEN $from AND {now} AND {unleased} \
              ORDER BY due_at LIMIT $limit {skip_locked}"
@@ -122,7 +127,7 @@ impl Statements {
                 "WITH due (place, due_id, old_attempts, old_first_effect_at) AS MATERIALIZED \
                  (SELECT ctid, id, attempts, first_effect_at FROM {due}) \
                  UPDATE {calls} SET {take} FROM due WHERE ctid = place AND (id = due_id) IS TRUE RETURNING {}, due_at",
-                StoredCall::select_list(dialect, "old_"),
+                StoredCall::select_list(dialect, "old_", Payloads::Load),
             );
             // As a subquery, the time is worked out once and not for each row.
             Lease::OneStatement(read(StoredCall::COLUMNS_AND_DUE_AT, &sql.replace("{now}", "(SELECT {now})")))
@@ -160,17 +165,38 @@ impl Statements {
                     "SELECT last_id, id FROM {orders} {by_id} WHERE id IN ($orders) AND last_id IN ($ids) {skip_locked}"
                 ),
             ),
+            find_linked: read(
+                &[Column::Blob],
+                &format!(
+                    "SELECT after_id FROM {calls} {by_after} WHERE after_id IN ($ids) \
+                     UNION ALL SELECT last_id FROM {orders} {by_id} WHERE id IN ($orders)"
+                ),
+            ),
             promote_successors: write(&format!(
-                "UPDATE {calls} {by_id} SET after_id = NULL, due_at = {now}, eligible_at = {now} WHERE id IN ($ids)"
+                "UPDATE {calls} {by_id} SET after_id = NULL, due_at = {now}, eligible_at = {now} \
+                 WHERE id IN ($ids) AND after_id IS NOT NULL"
             )),
+            any_cut_off: read(
+                &[Column::Blob],
+                &format!("SELECT c.after_id FROM {calls} c {by_after} WHERE {CUT_OFF} LIMIT 1"),
+            ),
+            find_new_heads: read(
+                &[Column::Blob, Column::Text],
+                &format!(
+                    "SELECT id, destination FROM (SELECT id, destination, after_id, row_number() OVER \
+                     (PARTITION BY {}, {} ORDER BY after_id IS NOT NULL, created_at, id) AS place \
+                     FROM {calls} c WHERE length(order_key) > 0 AND (after_id IS NULL OR {CUT_OFF})) AS firsts \
+                     WHERE place = 1 AND after_id IS NOT NULL LIMIT 4096",
+                    dialect.exact("tenant"),
+                    dialect.exact("order_key"),
+                ),
+            ),
             delete_orders: delete(orders),
             delete: sql.delete_joined.map_or_else(|| delete(calls), write),
             joins_ids: sql.delete_joined.is_some(),
             mark_done: write(&format!(
                 "UPDATE {calls} {by_id} SET {done}, due_at = {now} + $wait WHERE id IN ($ids)"
             )),
-            list_dead: list("state = 'dead'"),
-            list_all: list("state IN ('pending', 'dead')"),
             end_backoff: write(&format!(
                 "UPDATE {calls} SET due_at = {now} \
                  WHERE id = $id AND state = 'pending' AND attempts > 0 AND owner IS NULL AND due_at > {now}"
@@ -181,7 +207,13 @@ impl Statements {
                  WHERE id = $id AND state = 'dead' AND ($force = 1 OR first_effect_at IS NULL OR ttl_ms = 0 \
                  OR 10 * ({now} - first_effect_at) < 9 * ttl_ms)"
             )),
-            find: select_calls("WHERE id = $id AND state <> 'done'"),
+            find: read(
+                StoredCall::COLUMNS,
+                &format!("SELECT {columns} FROM {calls} WHERE id = $id AND state <> 'done'"),
+            ),
+            release: write(&format!(
+                "UPDATE {calls} SET state = 'pending', due_at = {now}, eligible_at = {now} WHERE id = $id AND {STRANDED}"
+            )),
             discard: write(&discarding(dialect, calls)),
             make_due: write(&format!(
                 "UPDATE {calls} SET due_at = {now}, owner = NULL WHERE {} > {now} AND attempts >= $attempts",
@@ -225,7 +257,7 @@ pub(in crate::sql) fn withdrawal(calls: &str) -> String {
 pub(in crate::sql) fn discarding(dialect: &Dialect, calls: &str) -> String {
     format!(
         "UPDATE {calls} SET {}, due_at = CASE WHEN after_id IS NULL THEN {{now}} END \
-         WHERE id = $id AND (state = 'dead' OR state = 'pending' AND {})",
+         WHERE id = $id AND (state = 'dead' OR {STRANDED} OR state = 'pending' AND {})",
         done(),
         unleased(dialect)
     )

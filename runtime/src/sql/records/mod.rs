@@ -20,6 +20,7 @@ pub(crate) use self::transactional::ClaimOptions;
 use self::{lock_waits::LockWaits, recent_keys::RecentKeys, statements::Statements, streak::Streak};
 use super::{
     Connection, Database, PoolAdapter, SetupError, SqlOptions,
+    own_role::COUNT_LESSER_ROLES,
     schema::{Schema, Tables},
 };
 
@@ -61,13 +62,23 @@ impl<C: Connection> SqlStore<C> {
         }
         let schema = Schema::new(&database, options.schema.as_deref());
         schema.bring_up_to_date(&TABLES, C::DIALECT.migrations, options.migrate).await?;
-        let statements = Statements::new(C::DIALECT, capabilities, &schema.prefix);
+        if let Some(role) = &database.own_role
+            && schema.holds_for(COUNT_LESSER_ROLES, "onceward_records").await?
+        {
+            role.note_risk();
+        }
+        let statements =
+            Statements::new(C::DIALECT, capabilities, &schema.full_prefix("onceward_records").await?);
         Ok(Self {
             sweep_obstacle: schema.sweep_obstacle(&statements).await?,
             hides_steps: !sets_tenant && schema.has_row_security("onceward_steps").await?,
             statements,
             #[cfg(feature = "outbox")]
-            outbox: Arc::new(super::outbox::SqlOutbox::new(&database, &schema.prefix, &options)),
+            outbox: Arc::new(super::outbox::SqlOutbox::new(
+                &database,
+                &schema.full_prefix("onceward_outbox").await?,
+                &options,
+            )),
             lock_waits: LockWaits::new(pool.max_size()),
             // Outside a transaction no tenant can be set, a pooler could prepare a query on one server connection
             // and run it on another, and some drivers could not stop a query that waits for a lock.

@@ -26,6 +26,9 @@ pub(crate) trait AnySqlStore: Store {
         report: &(dyn Fn(Phase) + Sync),
     ) -> DbResult<Claimed<()>>;
 
+    /// Lets go of the connections that we keep for ourselves.
+    fn close_spares(&self);
+
     #[cfg(feature = "recovery")]
     fn recovery(self: std::sync::Arc<Self>) -> crate::sql::recovery::SqlRecovery;
 }
@@ -76,6 +79,10 @@ impl<C: Connection> AnySqlStore for SqlStore<C> {
         self.claim_until_decided(claim, replacing, begin, try_claim).await
     }
 
+    fn close_spares(&self) {
+        self.database.close_spares();
+    }
+
     #[cfg(feature = "recovery")]
     fn recovery(self: std::sync::Arc<Self>) -> crate::sql::recovery::SqlRecovery {
         crate::sql::recovery::SqlRecovery::new(self)
@@ -92,23 +99,24 @@ impl<C: Connection> Store for SqlStore<C> {
     }
 
     async fn renew(&self, claim: &Claim) -> Result<bool, StoreError> {
-        self.update(claim, [self.statements.renew.of(claim, &[])]).await
+        Ok(self.update(claim, [self.statements.renew.of(claim, &[])]).await?)
     }
 
     async fn complete(&self, claim: &Claim, outcome: Bytes) -> Result<bool, StoreError> {
-        self.update(claim, [self.statements.complete.of(claim, &[("outcome", Value::Blob(outcome))])]).await
+        let complete = self.statements.complete.of(claim, &[("payload", Value::Blob(outcome))]);
+        self.update(claim, [complete]).await.map_err(StoreError::of_outcome)
     }
 
     async fn release(&self, claim: &Claim) -> Result<bool, StoreError> {
         let Statements { release, lock, release_or_retain, .. } = &self.statements;
-        match claim.retention {
-            None => self.update(claim, [release.of(claim, &[])]).await,
-            Some(_) => self.update(claim, [lock.of(claim, &[]), release_or_retain.of(claim, &[])]).await,
-        }
+        Ok(match claim.retention {
+            None => self.update(claim, [release.of(claim, &[])]).await?,
+            Some(_) => self.update(claim, [lock.of(claim, &[]), release_or_retain.of(claim, &[])]).await?,
+        })
     }
 
     async fn free(&self, claim: &Claim) -> Result<bool, StoreError> {
-        self.update(claim, [self.statements.free.of(claim, &[])]).await
+        Ok(self.update(claim, [self.statements.free.of(claim, &[])]).await?)
     }
 
     async fn get(&self, key: &RecordKey) -> Result<Option<Record>, StoreError> {
@@ -136,7 +144,7 @@ impl<C: Connection> Store for SqlStore<C> {
 
 impl<C: Connection> SqlStore<C> {
     /// Runs `queries` as one transaction, and says whether its write found the record.
-    async fn update<const N: usize>(&self, claim: &Claim, queries: [Query; N]) -> Result<bool, StoreError> {
+    async fn update<const N: usize>(&self, claim: &Claim, queries: [Query; N]) -> DbResult<bool> {
         let mut session = self.database.session(begin(Purpose::LeaseUpdate, claim)).await?;
         for query in queries {
             session.queue(query);
@@ -163,8 +171,8 @@ impl<C: Connection> SqlStore<C> {
         name: &str,
         result: Bytes,
     ) -> DbResult<()> {
-        let values = [("name", Value::text(name)), ("result", Value::Blob(result))];
-        tx.commit_with(self.statements.save_step.of(claim, &values)).await
+        let values = [("name", Value::text(name)), ("payload", Value::Blob(result))];
+        tx.commit_with(self.statements.save_step.of(claim, &values), claim.key().tenant()).await
     }
 }
 

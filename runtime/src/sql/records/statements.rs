@@ -104,7 +104,7 @@ impl Statements {
         let lease = format!("lease_until = {now} + $lease, expires_at = {now} + $lease + $retention");
         let complete = |states: &str| {
             format!(
-                "UPDATE {records} SET state = 'completed', outcome = $outcome, expires_at = {now} + $ttl \
+                "UPDATE {records} SET state = 'completed', outcome = $payload, expires_at = {now} + $ttl \
                  WHERE id = $id AND owner = $owner AND state IN ({states})"
             )
         };
@@ -176,7 +176,7 @@ impl Statements {
             ),
             save_step: write(&format!(
                 "{}INSERT INTO {steps} (record_id, name, tenant, result) \
-                 SELECT id, $name, tenant, $result FROM {records} WHERE {held} {step_lock}",
+                 SELECT id, $name, tenant, $payload FROM {records} WHERE {held} {step_lock}",
                 capabilities.ignore_snapshot
             )),
             sweep: write(

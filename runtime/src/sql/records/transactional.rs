@@ -42,7 +42,8 @@ impl<C: Connection> SqlStore<C> {
 
     /// Stores the outcome in the claim, in one batch with the COMMIT, which fails if the claim is gone.
     pub(crate) fn complete_at_commit(&self, tx: &mut Transaction<C>, claim: &Claim, outcome: Bytes) {
-        tx.queue_completion(self.statements.complete_claim.of(claim, &[("outcome", Value::Blob(outcome))]));
+        let completion = self.statements.complete_claim.of(claim, &[("payload", Value::Blob(outcome))]);
+        tx.queue_completion(completion, claim.key().tenant());
     }
 }
 

@@ -194,12 +194,11 @@ impl Locked<'_> {
         }
         match (&self.before.1, &self.row) {
             (Some(before), Some(row)) if before != row => {
-                writes.push(statements.save_call.with(&row.values()));
+                writes.push(statements.save_call.with(&row.values(&statements.capabilities)));
             }
             (Some(before), None) => {
-                writes.extend(
-                    [&statements.delete_dormant, &statements.delete_call].map(|it| it.with(&before.values())),
-                );
+                let call = [("call", Value::blob(&before.id))];
+                writes.extend([&statements.delete_dormant, &statements.delete_call].map(|it| it.with(&call)));
             }
             _ => {}
         }

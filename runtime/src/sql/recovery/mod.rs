@@ -44,7 +44,11 @@ pub(crate) struct SqlRecovery {
 impl SqlRecovery {
     pub(super) fn new<C: Connection>(store: Arc<SqlStore<C>>) -> Self {
         Self {
-            statements: Statements::new(C::DIALECT, store.schema().prefix),
+            statements: Statements::new(
+                C::DIALECT,
+                store.database.capabilities.clone(),
+                store.schema().prefix,
+            ),
             outbox: store.outbox.clone(),
             share_of_pool: SqlOutbox::share_of_pool(&store.database),
             backend: store,

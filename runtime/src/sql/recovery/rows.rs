@@ -4,7 +4,7 @@ use std::{ops::Add, time::Duration};
 
 use bytes::Bytes;
 
-use crate::sql::{Column, Fields, RecoveryId, Value};
+use crate::sql::{Capabilities, Column, Fields, RecoveryId, Value};
 use crate::store::Owner;
 
 /// A moment by the database's clock, in Unix milliseconds.
@@ -222,7 +222,7 @@ impl RecoveryRow {
         (call, now, saved)
     }
 
-    pub(super) fn values(&self) -> [(&'static str, Value); 10] {
+    pub(super) fn values(&self, capabilities: &Capabilities) -> [(&'static str, Value); 10] {
         [
             ("call", Value::blob(&self.id)),
             ("state", Value::text(self.state.as_str())),
@@ -233,7 +233,7 @@ impl RecoveryRow {
             ("counted", Value::Int(self.counted_from.into())),
             ("resumes", Value::Int(self.resumes.into())),
             ("park", Value::Int(self.park_at.0)),
-            ("error", Value::text(&self.last_error)),
+            ("error", capabilities.error_text(&self.last_error)),
         ]
     }
 }

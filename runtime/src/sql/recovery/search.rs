@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::{Present, SqlRecovery};
 use crate::base::DbResult;
 use crate::sql::Column::{self, Blob, Int, Text};
+use crate::sql::outbox::statements::STRANDED;
 use crate::sql::{Fields, Purpose, RecoveryId, Row, Value};
 
 /// How many records a search reads through the index before it turns to a scan.
@@ -136,11 +137,12 @@ impl SqlRecovery {
         };
         let state = state(present);
         let after = search.after.as_ref();
+        let exact = |column| self.statements.sql.dialect.exact(&format!("{table}.{column}"));
         let filters = [
             ("record", format!("{table}.{record_id} = $record"), search.record_id.map(|id| Value::blob(&id))),
             ("call", "v.id = $call".to_owned(), search.recovery_id.map(|id| Value::blob(&id))),
-            ("method", format!("{table}.method = $method"), search.method.as_deref().map(Value::text)),
-            ("tenant", format!("{table}.tenant = $tenant"), search.tenant.as_deref().map(Value::text)),
+            ("method", format!("{} = $method", exact("method")), search.method.as_deref().map(Value::text)),
+            ("tenant", format!("{} = $tenant", exact("tenant")), search.tenant.as_deref().map(Value::text)),
             ("state", format!("{state} = $state"), search.state.map(Value::text)),
             (
                 "older",
@@ -180,7 +182,7 @@ impl SqlRecovery {
     }
 
     /// Counts the calls that have no outcome or are in recovery's table, by state; and the outbox's calls that are
-    /// `dead` or `undelivered`, which is to say overdue. A state may come twice.
+    /// `dead`, `stranded` or `undelivered`, which is to say overdue. A state may come twice.
     pub async fn tallies(&self, present: Present) -> DbResult<Vec<Tally>> {
         let state = state(present);
         let by_state = |table: &str, rest: &str| {
@@ -199,6 +201,9 @@ impl SqlRecovery {
             queries.extend([
                 "SELECT 'dead', count(*), {now} - min(created_at) FROM {outbox} WHERE state = 'dead'"
                     .to_owned(),
+                format!(
+                    "SELECT 'stranded', count(*), {{now}} - min(created_at) FROM {{outbox}} WHERE {STRANDED}"
+                ),
                 format!(
                     "SELECT 'undelivered', count(*), {{now}} - min(created_at) FROM {{outbox}} \
                      WHERE state = 'pending' AND due_at IS NOT NULL AND eligible_at < {{now}} - {OVERDUE_MS}"

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::{Listed, RecordRow, RecordState, RecoveryRow, Saved, SqlRecovery};
-use crate::sql::outbox::StoredCall;
+use crate::sql::outbox::{Payloads, StoredCall};
 use crate::sql::{Fields, Purpose, SetupError, Statement, Value};
 
 /// What a list leaves out. Its parts are read one after another, so a call that is running may be between states.
@@ -21,7 +21,7 @@ pub(crate) struct Shown {
 }
 
 impl SqlRecovery {
-    pub async fn show(&self, call: &Listed) -> Result<Shown, SetupError> {
+    pub async fn show(&self, call: &Listed, payloads: Payloads) -> Result<Shown, SetupError> {
         if self.backend.hides_steps() {
             let fix = "row-level security may hide a call's steps. Name the tenant setting that the policies read, or \
                        use a role that bypasses row-level security";
@@ -48,8 +48,11 @@ impl SqlRecovery {
             (shown.due_in, shown.parks_in) =
                 (row.due_at.map(|at| at.since(now)), Some(row.park_at.since(now)));
             shown.saved = saved;
-            shown.linked =
-                read(&statements.show_linked, &id).await?.into_iter().map(StoredCall::read).collect();
+            shown.linked = read(&statements.show_linked(payloads), &id)
+                .await?
+                .into_iter()
+                .map(StoredCall::read)
+                .collect();
         }
         Ok(shown)
     }

@@ -4,14 +4,17 @@ use std::sync::Arc;
 
 use super::{NewCall, RecordRow, RecoveryRow};
 use crate::sql::Column::{self, Blob, Int, Text};
-use crate::sql::outbox::StoredCall;
 use crate::sql::outbox::statements::{discarding, withdrawal};
-use crate::sql::{Dialect, Query, Statement, Value};
+use crate::sql::outbox::{Payloads, StoredCall};
+use crate::sql::{Capabilities, Dialect, Query, Statement, Value};
 use crate::store::{Owner, RecordKey};
+
+const LINKED: &str =
+    "FROM {outbox} WHERE recovery_id = $call AND state <> 'done' ORDER BY undo_order DESC, id";
 
 /// Makes statements in which `{records}`, `{steps}`, `{calls}` and `{outbox}` stand for the tables.
 pub(super) struct Sql {
-    now: &'static str,
+    pub dialect: &'static Dialect,
     schema: String,
 }
 
@@ -22,7 +25,7 @@ impl Sql {
             .replace("{steps}", "{schema}onceward_steps")
             .replace("{calls}", "{schema}onceward_recovery")
             .replace("{outbox}", "{schema}onceward_outbox");
-        Statement::new(&text.replace("{now}", self.now), &self.schema, columns)
+        Statement::new(&text.replace("{now}", self.dialect.now), &self.schema, columns)
     }
 
     fn write(&self, text: &str) -> Arc<Statement> {
@@ -32,6 +35,7 @@ impl Sql {
 
 pub(super) struct Statements {
     pub sql: Sql,
+    pub capabilities: Capabilities,
     /// Takes the row's identity from the record, so it writes nothing unless `$owner` has that.
     insert: Arc<Statement>,
     /// The first waits for any step that is committing, and finds the record if `$owner` still has it. The rest
@@ -65,13 +69,12 @@ pub(super) struct Statements {
     pub show_record: Arc<Statement>,
     pub show_call: Arc<Statement>,
     pub show_steps: Arc<Statement>,
-    pub show_linked: Arc<Statement>,
 }
 
 impl Statements {
     /// `schema` is empty, or a quoted name and a dot.
-    pub fn new(dialect: &Dialect, schema: String) -> Self {
-        let sql = Sql { now: dialect.now, schema };
+    pub fn new(dialect: &'static Dialect, capabilities: Capabilities, schema: String) -> Self {
+        let sql = Sql { dialect, schema };
         let (for_update, skip_locked) = dialect.row_locks;
         let by = |index: &str| dialect.outbox.force_index.replace("{index}", index);
         let (by_id, by_due) = (by("PRIMARY"), by("onceward_recovery_due"));
@@ -92,8 +95,6 @@ impl Statements {
         let due = format!(
             "{by_due} WHERE queue = $queue AND due_at <= {{now}} ORDER BY due_at LIMIT $limit {skip_locked}"
         );
-        let linked =
-            "FROM {outbox} WHERE recovery_id = $call AND state <> 'done' ORDER BY undo_order DESC, id";
         let delete_dormant = format!(
             "{} WHERE recovery_id = $call AND state = 'dormant'",
             dialect
@@ -141,7 +142,7 @@ impl Statements {
             erase_request: sql.write("UPDATE {calls} SET request = NULL, context = $empty WHERE id = $call"),
             delete_call: sql.write(delete_call),
 
-            linked: sql.read(&[Blob, Text, Text, Int, Int], &format!("SELECT id, destination, state, attempts, undo_order {linked}")),
+            linked: sql.read(&[Blob, Text, Text, Int, Int], &format!("SELECT id, destination, state, attempts, undo_order {LINKED}")),
             withdraw: sql.write(&withdrawal("{outbox}")),
             discard: sql.write(&discarding(dialect, "{outbox}")),
             release_compensation: sql.write(
@@ -158,9 +159,15 @@ impl Statements {
             show_record: record(""),
             show_call: call_and_saved("WHERE id = $call"),
             show_steps: sql.read(&[Text], "SELECT name FROM {steps} WHERE record_id = $id ORDER BY name"),
-            show_linked: sql.read(StoredCall::COLUMNS, &format!("SELECT {} {linked}", StoredCall::select_list(dialect, ""))),
             sql,
+            capabilities,
         }
+    }
+
+    /// The calls of [`linked`](Self::linked), whole.
+    pub fn show_linked(&self, payloads: Payloads) -> Arc<Statement> {
+        let columns = StoredCall::select_list(self.sql.dialect, "", payloads);
+        self.sql.read(StoredCall::COLUMNS, &format!("SELECT {columns} {LINKED}"))
     }
 
     pub fn insert(&self, key: &RecordKey, owner: Owner, call: &NewCall) -> Query {

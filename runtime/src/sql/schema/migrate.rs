@@ -38,10 +38,17 @@ impl<C: Connection> Schema<'_, C> {
             }
         }
         match migrations.get(found..) {
-            None | Some([]) => Ok(()),
-            Some(scripts) if may_migrate => Ok(self.migrate(scripts).await?),
-            Some(_) => Err(SetupError::Missing(tables)),
+            None | Some([]) => {}
+            Some(scripts) if may_migrate => self.migrate(scripts).await?,
+            Some(_) => return Err(SetupError::Missing(tables)),
         }
+        let Some((is_unsafe, fix)) = C::DIALECT.unsafe_table else { return Ok(()) };
+        for &table in tables.others {
+            if self.holds_for(is_unsafe, table).await? {
+                return Err(SetupError::UnsafeTable { table, fix });
+            }
+        }
+        Ok(())
     }
 
     async fn highest(&self, column: &str, tables: &Tables) -> DbResult<usize> {

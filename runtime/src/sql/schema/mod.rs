@@ -12,7 +12,7 @@ pub(super) use self::row_security::trial_claim;
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Begin, Column, Connection, Database, Purpose, Statement, Value};
+use super::{BatchOutput, Begin, Column, Connection, Database, Fields, Purpose, Statement, Value};
 use crate::base::{DbError, DbResult, InvalidSetting};
 use crate::store::{StoreError, StoreErrorKind};
 
@@ -45,6 +45,10 @@ pub(crate) enum SetupError {
         .tables.name
     )]
     Newer { tables: &'static Tables, found: usize, known: usize },
+    #[error(
+        "a write to `{table}` could be lost or kept apart from its transaction, and a call then run twice: {fix}"
+    )]
+    UnsafeTable { table: &'static str, fix: &'static str },
     /// Row-level security is in the way. It holds the fix.
     #[error("{0}")]
     Hidden(String),
@@ -70,6 +74,7 @@ impl From<SetupError> for StoreError {
             SetupError::Database(error) => StoreErrorKind::of(error),
             SetupError::Missing(_) => StoreErrorKind::TablesMissing,
             SetupError::Newer { .. } => StoreErrorKind::TablesTooNew,
+            SetupError::UnsafeTable { .. } => StoreErrorKind::Other,
             SetupError::Hidden(_) => StoreErrorKind::RowLevelSecurity,
             SetupError::TimedOut(_) => StoreErrorKind::Unavailable,
         };
@@ -99,18 +104,35 @@ pub(super) struct Schema<'a, C> {
 
 impl<'a, C: Connection> Schema<'a, C> {
     pub fn new(database: &'a Arc<Database<C>>, name: Option<&str>) -> Self {
-        let prefix = name.map_or_else(String::new, |name| format!("\"{}\".", name.replace('"', "\"\"")));
-        Self { database, prefix }
+        Self { database, prefix: name.map(prefix_of).unwrap_or_default() }
+    }
+
+    /// The prefix that reaches `table` whatever the `search_path`, which a handler may change in its transaction.
+    pub async fn full_prefix(&self, table: &str) -> DbResult<String> {
+        let Some(sql) = C::DIALECT.find_schema.filter(|_| self.prefix.is_empty()) else {
+            return Ok(self.prefix.clone());
+        };
+        let name =
+            Fields::of(self.read(sql, &[Column::Text], table).await?.into_row().unwrap_or_default()).text();
+        Ok(if name.is_empty() { name } else { prefix_of(&name) })
     }
 
     /// Reads one number, with `name` as the query's `$name`.
     pub async fn number(&self, sql: &str, name: &str) -> DbResult<i64> {
-        let query = Statement::new(sql, &self.prefix, &[Column::Int]).bind(|_| Value::text(name));
-        Ok(self.database.limited(self.database.run(Begin::own(Purpose::Read, ""), query)).await?.number())
+        Ok(self.read(sql, &[Column::Int], name).await?.number())
+    }
+
+    async fn read(&self, sql: &str, columns: &'static [Column], name: &str) -> DbResult<BatchOutput> {
+        let query = Statement::new(sql, &self.prefix, columns).bind(|_| Value::text(name));
+        self.database.limited(self.database.run(Begin::own(Purpose::Read, ""), query)).await
     }
 
     /// Whether `sql` gives a number above zero for `table`.
     pub async fn holds_for(&self, sql: &str, table: &str) -> DbResult<bool> {
         Ok(self.number(sql, &format!("{}{table}", self.prefix)).await? > 0)
     }
+}
+
+fn prefix_of(schema: &str) -> String {
+    format!("\"{}\".", schema.replace('"', "\"\""))
 }

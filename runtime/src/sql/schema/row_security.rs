@@ -47,9 +47,9 @@ impl<C: Connection> Schema<'_, C> {
         session.roll_back_or_close().await;
         match tried {
             Err(error) if error.kind == DbErrorKind::Unavailable => Err(error),
-            tried => {
-                Ok(tried.inspect_err(|error| tracing::debug!(%error, ?purpose, "the trial failed")).is_ok())
-            }
+            tried => Ok(tried
+                .inspect_err(|error| tracing::debug!(error = error.to_string(), ?purpose, "the trial failed"))
+                .is_ok()),
         }
     }
 

@@ -129,7 +129,7 @@ impl RedisClient {
             return;
         }
         if let Some(error) = error {
-            tracing::warn!(purpose = self.purpose, %error, "Redis is failing");
+            tracing::warn!(purpose = self.purpose, error = error.to_string(), "Redis is failing");
         } else {
             tracing::info!(purpose = self.purpose, "Redis is working again");
         }

@@ -17,8 +17,11 @@ use redis::{FromRedisValue, Script, ScriptInvocation};
 
 use self::client::RedisClient;
 use self::target::{Target, from_clients};
-use super::{Claim, Owner, Record, RecordKey, State, Store, StoreError};
+use super::{Claim, Owner, Record, RecordKey, State, Store, StoreError, StoreErrorKind};
 use crate::base::{InvalidSetting, MAX_DURATION};
+
+/// The lowest that `proto-max-bulk-len` can be set.
+const LEAST_BULK_LIMIT: usize = 1 << 20;
 
 static OPERATE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("records.lua")));
 
@@ -29,6 +32,15 @@ static DELETE: LazyLock<Script> = LazyLock::new(|| {
          if type(owner) == 'string' and #owner == 16 and owner ~= ARGV[1] then return 0 end
          redis.call('DEL', KEYS[1])
          return 1",
+    )
+});
+
+/// Says whether a value of `ARGV[1]` + 1 bytes is over `proto-max-bulk-len`. `CONFIG` is often withheld, but `GETBIT` refuses
+/// an offset past that limit.
+static IS_TOO_LARGE: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(
+        "local bit = redis.pcall('GETBIT', KEYS[1], string.format('%d', ARGV[1] * 8))
+         return type(bit) == 'table' and string.find(bit.err, 'out of range') ~= nil",
     )
 });
 
@@ -117,7 +129,16 @@ impl Store for RedisStore {
     }
 
     async fn complete(&self, claim: &Claim, outcome: Bytes) -> Result<bool, StoreError> {
-        self.run(self.operation("complete", claim).arg(&outcome[..])).await
+        let completed = self.run(self.operation("complete", claim).arg(&outcome[..])).await;
+        // Redis closes the connection of a value that is too large, so the error alone does not tell.
+        if completed.is_err() && outcome.len() > LEAST_BULK_LIMIT {
+            let mut script = self.on(&IS_TOO_LARGE, claim.key());
+            if self.run(script.arg(outcome.len() - 1)).await.unwrap_or(false) {
+                let error = StoreError::new("the outcome is over Redis's `proto-max-bulk-len`");
+                return Err(error.with_kind(StoreErrorKind::TooLarge));
+            }
+        }
+        completed
     }
 
     async fn release(&self, claim: &Claim) -> Result<bool, StoreError> {

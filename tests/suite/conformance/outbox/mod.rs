@@ -2,10 +2,12 @@
 
 mod faults;
 mod jobs;
+mod operators;
 mod ordering;
 mod outages;
 mod retries;
 mod sending;
+mod settling;
 mod startup;
 
 use std::sync::Arc;

@@ -12,6 +12,7 @@ mod operators;
 mod released;
 mod resuming;
 mod startup;
+mod stranded;
 
 use onceward::admin::{AdminError, CallDetails, CallFilter, CallId, CallState};
 use onceward::{Method, Refusal};

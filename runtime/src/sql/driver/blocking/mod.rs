@@ -89,7 +89,7 @@ struct Held<C: BlockingConnection> {
 enum Source<C: BlockingConnection> {
     Owned(C),
     Pooled(PooledConnection<ConnectionManager<C>>),
-    Spare(pool::Spare<C>),
+    Spare(pool::LentSpare<C>),
 }
 
 impl<C: BlockingConnection> Blocking<C> {

@@ -9,19 +9,20 @@ use std::{sync::Arc, time::Duration};
 
 use diesel::r2d2::{self, ConnectionManager, PooledConnection};
 use futures_util::future::BoxFuture;
-use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Blocking, BlockingConnection, Source, status, status_of};
 use crate::base::{BoxError, DbErrorKind, Error};
 use crate::exec::on_blocking_thread;
 use crate::sql::pool::SelfReturning;
+use crate::sql::spare::{Spare, SpareGuard};
 use crate::sql::{Borrowed, Depth, Driver, IntoAdapter, Pool, PoolAdapter};
 
 type R2d2<C> = r2d2::Pool<ConnectionManager<C>>;
 type CheckedOut<C> = PooledConnection<ConnectionManager<C>>;
 
 /// The right to use the spare, which is `None` until it has been taken from the pool.
-pub(super) type Spare<C> = OwnedMutexGuard<Option<CheckedOut<C>>>;
+pub(super) type LentSpare<C> = SpareGuard<CheckedOut<C>>;
 
 /// A connection's place in its pool, while we have that connection.
 pub(super) struct Place<C: BlockingConnection> {
@@ -55,7 +56,7 @@ struct Adapter<C: BlockingConnection> {
     pool: R2d2<C>,
     /// One for each connection but the spare.
     permits: Arc<Semaphore>,
-    spare: Option<Arc<Mutex<Option<CheckedOut<C>>>>>,
+    spare: Option<Spare<CheckedOut<C>>>,
 }
 
 impl<C: BlockingConnection> Pool for R2d2<C> {
@@ -70,7 +71,7 @@ impl<C: BlockingConnection> IntoAdapter<Blocking<C>> for R2d2<C> {
             );
         }
         let (permits, spare) =
-            (Semaphore::new(size_less_spare(&self)).into(), (self.max_size() > 1).then(Arc::default));
+            (Semaphore::new(size_less_spare(&self)).into(), (self.max_size() > 1).then(Spare::new));
         Arc::new(Adapter { pool: self, permits, spare })
     }
 }
@@ -98,8 +99,8 @@ impl<C: BlockingConnection> Adapter<C> {
         }
     }
 
-    fn unused_spare(&self) -> Option<Spare<C>> {
-        self.spare.as_ref()?.clone().try_lock_owned().ok()
+    fn unused_spare(&self) -> Option<LentSpare<C>> {
+        self.spare.as_ref()?.try_lock()
     }
 }
 
@@ -139,8 +140,8 @@ impl<C: BlockingConnection> PoolAdapter<Blocking<C>> for Adapter<C> {
 
     fn connect(&self) -> BoxFuture<'_, Result<Blocking<C>, BoxError>> {
         Box::pin(async {
-            let Some(spare) = self.spare.clone() else { return self.get().await };
-            let (mut spare, pool) = (spare.lock_owned().await, self.pool.clone());
+            let Some(spare) = &self.spare else { return self.get().await };
+            let (mut spare, pool) = (spare.lock().await, self.pool.clone());
             on_blocking_thread(move || {
                 // It may have lain unused for days.
                 if let Some(mut silent) = spare.take_if(|connection| connection.ping().is_err()) {
@@ -157,5 +158,9 @@ impl<C: BlockingConnection> PoolAdapter<Blocking<C>> for Adapter<C> {
 
     fn connects_outside(&self) -> bool {
         false
+    }
+
+    fn close_spares(&self) {
+        self.spare.iter().for_each(Spare::close);
     }
 }

@@ -69,7 +69,10 @@ impl Engine for PgConnection {
         if let Some(cancel) = cancel
             && let Err(error) = end_session(cancel).await
         {
-            tracing::warn!(%error, "an abandoned statement could not be stopped, and is left to the database's timeouts");
+            tracing::warn!(
+                error = error.to_string(),
+                "an abandoned statement could not be stopped, and is left to the database's timeouts"
+            );
         }
         false
     }

@@ -47,7 +47,7 @@ fn kind_of(error: &Error) -> DbErrorKind {
             | Kind::ExclusionViolation => Data,
             _ => {
                 let state = info.sqlstate();
-                let by_code = state.as_ref().and_then(|state| of_sqlstate(state.as_str()));
+                let by_code = state.as_ref().and_then(|state| of_sqlstate(state.as_str(), info.message()));
                 match (by_code, of_message(info.message())) {
                     // MySQL files a packet that is too large among the failures of a connection.
                     (Some(Unavailable), Some(Data)) => Data,
@@ -70,9 +70,15 @@ fn of_message(message: &str) -> Option<DbErrorKind> {
 /// The error with which PostgreSQL has answered `command`.
 #[cfg(any(feature = "postgres", feature = "blocking-postgres"))]
 pub(in crate::sql::driver) fn of_postgres(error: Error, command: &crate::sql::Command) -> DbError {
-    let state = if let Error::DatabaseError(_, info) = &error { info.sqlstate() } else { None };
-    let state = state.map(|state| state.as_str().to_owned());
+    let state = sqlstate(&error);
     crate::sql::dialect::postgres::failed(command, error.into(), state.as_deref())
+}
+
+/// The server's code for `error`, if the server raised it.
+#[cfg(any(feature = "postgres", feature = "blocking-postgres"))]
+pub(in crate::sql::driver) fn sqlstate(error: &Error) -> Option<String> {
+    let Error::DatabaseError(_, info) = error else { return None };
+    info.sqlstate().map(|state| state.as_str().to_owned())
 }
 
 impl From<Error> for DbError {

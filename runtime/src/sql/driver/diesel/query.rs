@@ -39,6 +39,7 @@ where
                     Value::Int(number) => out.push_bind_param::<BigInt, _>(number)?,
                     Value::Text(text) => out.push_bind_param::<Text, str>(text)?,
                     Value::Blob(bytes) => out.push_bind_param::<Binary, [u8]>(bytes)?,
+                    Value::NoBlob => out.push_bind_param::<Nullable<Binary>, Option<&[u8]>>(&None)?,
                     Value::List(_) => unreachable!("lists do not nest"),
                 }
             }

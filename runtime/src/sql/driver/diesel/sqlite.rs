@@ -55,7 +55,9 @@ fn execute(connection: &mut SqliteConnection, command: &Command, token: &CancelT
             });
         }
         Command::Script(script) => connection.batch_execute(script)?,
-        Command::Query(query) | Command::MustMatch(query) => return super::query::run(connection, query),
+        Command::Query(query) | Command::MustMatch(query) | Command::Payload(query) => {
+            return super::query::run(connection, query);
+        }
         Command::Commit => {
             connection.remove_progress_handler();
             connection.batch_execute("COMMIT")?;

@@ -44,6 +44,14 @@ struct OwnConnections<C> {
     idle: Vec<C>,
     /// Those that are idle, lent or still connecting.
     count: usize,
+    /// Whether none is to be left idle.
+    is_closed: bool,
+}
+
+impl<C> OwnConnections<C> {
+    fn close_idle(&mut self) {
+        self.count -= self.idle.drain(..).count();
+    }
 }
 
 impl<C: Connection> Pool for b8::Pool<C>
@@ -66,7 +74,7 @@ where
         }
         Arc::new(Adapter {
             pool: self,
-            own: Mutex::new(OwnConnections { idle: Vec::new(), count: 0 }),
+            own: Mutex::new(OwnConnections { idle: Vec::new(), count: 0, is_closed: false }),
             own_returned: Notify::new(),
             slow_connect: SlowConnect::new(),
             connect_log: Throttle::new(Duration::from_secs(5)),
@@ -160,7 +168,7 @@ impl<M: Manager> Adapter<M> {
                 Some(Ok(connection)) => place.connection = Some(connection),
                 // bb8 itself says only that it has timed out.
                 Some(Err(error)) if adapter.connect_log.allows() => {
-                    tracing::warn!(%error, "cannot connect to the database");
+                    tracing::warn!(error = error.to_string(), "cannot connect to the database");
                 }
                 _ => {}
             }
@@ -195,9 +203,7 @@ impl<M: Manager> PoolAdapter<M::Connection> for Adapter<M> {
     }
 
     fn close_idle(&self) {
-        let mut own = lock(&self.own);
-        own.count -= own.idle.drain(..).count();
-        drop(own);
+        lock(&self.own).close_idle();
         for _ in 0..self.pool.state().idle_connections {
             let mut get = self.get();
             match (&mut get).now_or_never() {
@@ -210,6 +216,12 @@ impl<M: Manager> PoolAdapter<M::Connection> for Adapter<M> {
 
     fn connect(&self) -> BoxFuture<'_, Result<M::Connection, BoxError>> {
         Box::pin(async { Ok(self.pool.dedicated_connection().await?) })
+    }
+
+    fn close_spares(&self) {
+        let mut own = lock(&self.own);
+        own.is_closed = true;
+        own.close_idle();
     }
 }
 
@@ -276,7 +288,9 @@ impl<M: Manager> Drop for OwnConnection<M> {
         let offered = self.connection.take().map(|connection| adapter.pool.add(connection));
         let mut own = lock(&adapter.own);
         match offered {
-            Some(Err(AddError::NoCapacity(connection))) if own.count <= adapter.missing() => {
+            Some(Err(AddError::NoCapacity(connection)))
+                if !own.is_closed && own.count <= adapter.missing() =>
+            {
                 own.idle.push(connection);
                 adapter.own_returned.notify_one();
             }

@@ -15,7 +15,7 @@ use crate::sql::{
 };
 
 static ECHO: LazyLock<Arc<Statement>> =
-    LazyLock::new(|| Statement::new("SELECT CAST($number AS SIGNED)", "", &[Column::Int]));
+    LazyLock::new(|| Statement::new("SELECT CAST($echo AS SIGNED)", "", &[Column::Int]));
 
 async fn kill_query<C: SimpleAsyncConnection + 'static>(cancel: Cancel<'_, C>) -> Result<(), BoxError> {
     Ok(cancel.pool.connect().await?.batch_execute(&mysql::kill_query(cancel.token)).await?)
@@ -41,13 +41,17 @@ macro_rules! driver {
             ) -> DbResult<BatchOutput> {
                 let mut batch = BatchOutput::default();
                 let script = |command| mysql::script(command, capabilities, token);
-                for Exchange { message, first, last } in Exchange::all_of(&commands, script) {
-                    // Once anyone drops a statement halfway, each answer belongs to the statement
-                    // before. Nothing that a transaction heard is trusted until an echo comes back.
+                // Once anyone drops a statement halfway, each answer belongs to the statement before. Nothing that a
+                // transaction heard is trusted until an echo comes back. A payload's query is one.
+                let (mut echo, commands) = match &*commands {
+                    [Command::Payload(query), rest @ ..] => (Some(query.clone()), rest),
+                    all => (None, all),
+                };
+                for Exchange { message, first, last } in Exchange::all_of(commands, script) {
                     if let Command::Commit | Command::Rollback = last {
-                        let number = Value::Int(fastrand::i64(..));
-                        let echo = send(self, &ECHO.bind(|_| number.clone())).await?;
-                        if !matches!(echo, Output::Rows(rows) if rows == [[Some(number)]]) {
+                        let echo = echo.take().unwrap_or_else(|| ECHO.bind(|_| Value::Int(fastrand::i64(..))));
+                        let answer = send(self, &echo).await?;
+                        if !matches!(answer, Output::Rows(rows) if rows == [[echo.value("echo").cloned()]]) {
                             let why = "a statement was dropped before its answer came";
                             return Err(DbError::new(DbErrorKind::Broken, why));
                         }
@@ -68,7 +72,7 @@ macro_rules! driver {
                 if let Some(cancel) = cancel
                     && let Err(error) = kill_query(cancel).await
                 {
-                    tracing::debug!(%error, "the statement could not be cancelled");
+                    tracing::debug!(error = error.to_string(), "the statement could not be cancelled");
                 }
                 false
             }

@@ -5,24 +5,25 @@
 //! queries after them, arrive in the order in which they are polled. A later script could overtake
 //! a query that is still being prepared, so it is sent as a prepared query too.
 //!
-//! The guarantee does not rest on that order: a claim that commits without its outcome is spent.
+//! The guarantee does not rest on that order: a claim that commits without its outcome is spent, and a step whose script
+//! overtakes its payload fails.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use diesel_async::{AsyncPgConnection, SimpleAsyncConnection};
 use futures_util::FutureExt;
-use futures_util::future::{join_all, try_join};
+use futures_util::future::{join, join_all, try_join};
 use tokio::{task::unconstrained, time::timeout};
 
 use super::query::send;
 use crate::base::DbResult;
 use crate::sql::command::{Exchange, Message, Output};
 use crate::sql::dialect::postgres::{self, script};
-use crate::sql::driver::diesel::errors::of_postgres as failed;
+use crate::sql::driver::diesel::errors::{of_postgres as failed, sqlstate};
 use crate::sql::{
     BatchOutput, Cancel, CancelToken, Capabilities, Command, Connection, Depth, Dialect, Driver,
-    PostgresConnection, Statement, within,
+    PostgresConnection, Query, Statement, within,
 };
 
 impl Connection for AsyncPgConnection {}
@@ -33,7 +34,10 @@ impl Driver for AsyncPgConnection {
     const DIALECT: &'static Dialect = &postgres::DIALECT;
 
     async fn probe_server(&mut self) -> DbResult<Capabilities> {
-        postgres::probe(self).await
+        let found = postgres::probe(self).await?;
+        // With no cache there is likely a pooler, where a prepared COMMIT would be left behind on a
+        // server connection that is no longer ours.
+        Ok(Capabilities { pipelines: found.caches_statements, ..found })
     }
 
     async fn run_batch(
@@ -42,12 +46,12 @@ impl Driver for AsyncPgConnection {
         capabilities: &Capabilities,
         _: &CancelToken,
     ) -> DbResult<BatchOutput> {
-        // With no cache there is likely a pooler, where a prepared COMMIT would be left behind on a
-        // server connection that is no longer ours.
-        if capabilities.caches_statements {
-            pipelined(self, &commands, capabilities).await
-        } else {
-            one_by_one(self, &commands, capabilities).await
+        match &*commands {
+            _ if !capabilities.pipelines => one_by_one(self, &commands, capabilities).await,
+            [Command::Payload(payload), scripts @ ..] => {
+                behind_payload(self, payload, scripts, capabilities).await
+            }
+            _ => pipelined(self, &commands, capabilities).await,
         }
     }
 
@@ -59,7 +63,7 @@ impl Driver for AsyncPgConnection {
         if cancel.is_some()
             && let Err(error) = self.cancel_token().cancel_query(tokio_postgres::NoTls).await
         {
-            tracing::debug!(%error, "the statement could not be cancelled");
+            tracing::debug!(error = error.to_string(), "the statement could not be cancelled");
         }
         false
     }
@@ -99,20 +103,41 @@ async fn pipelined(
     // Unconstrained, because a task whose budget ran out halfway would poll them out of order.
     let answers = unconstrained(try_join(scripts, outputs.map(Ok))).await;
 
-    let collect = || {
-        let (scripts, outputs) = answers?;
-        if let (Err(error), Some(last)) = (scripts, scripted.last()) {
-            return Err(failed(error, last));
-        }
-        let mut batch = BatchOutput::default();
-        for (command, output) in queries.iter().zip(outputs) {
-            batch.add(command, output.map_err(|error| failed(error, command))?)?;
-        }
-        Ok(batch)
-    };
-    collect().map_err(|error| {
-        commands.last().into_iter().fold(error, |error, last| last.was_pipelined_behind(error))
-    })
+    let may_have_committed =
+        |error| commands.last().into_iter().fold(error, |error, last| last.was_pipelined_behind(error));
+    let (scripts, outputs) = answers.map_err(may_have_committed)?;
+    if let (Err(error), Some(last)) = (scripts, scripted.last()) {
+        return Err(may_have_committed(failed(error, last)));
+    }
+    let mut batch = BatchOutput::default();
+    for (command, output) in queries.iter().zip(outputs) {
+        let output = output.map_err(|error| {
+            // The server's own error has failed the transaction, so a COMMIT behind it rolls back. A pooler gives the
+            // class 08 when it loses its server.
+            let is_definite = sqlstate(&error).is_some_and(|state| !state.starts_with("08"));
+            let error = failed(error, command);
+            if is_definite { error } else { may_have_committed(error) }
+        });
+        batch.add(command, output?)?;
+    }
+    Ok(batch)
+}
+
+/// Sends `scripts` behind the query that gives them their payload. The connection must have prepared that query already, so
+/// that it is sent when it is first polled. If the query fails, so do the scripts.
+async fn behind_payload(
+    connection: &AsyncPgConnection,
+    payload: &Query,
+    scripts: &[Command],
+    capabilities: &Capabilities,
+) -> DbResult<BatchOutput> {
+    let text: Vec<_> = scripts.iter().filter_map(|command| script(command, capabilities)).collect();
+    let payload = async { send(&mut { connection }, payload).await };
+    let sent = async { { connection }.batch_execute(&text.join(";")).await };
+    match (unconstrained(join(payload, sent)).await, scripts.last()) {
+        ((_, Err(error)), Some(last)) => Err(failed(error, last)),
+        _ => Ok(BatchOutput::default()),
+    }
 }
 
 async fn one_by_one(

@@ -9,7 +9,9 @@ use crate::sql::dialect::{errors::of_sqlstate, postgres};
 
 fn kind_of(error: &Error) -> DbErrorKind {
     match error {
-        Error::Database(error) => error.code().and_then(|state| of_sqlstate(&state)).unwrap_or(Other),
+        Error::Database(error) => {
+            error.code().and_then(|state| of_sqlstate(&state, error.message())).unwrap_or(Other)
+        }
         Error::RowNotFound | Error::Encode(_) => Data,
         Error::Protocol(message) if message.starts_with("PgConnection::run(): too many arguments") => Data,
         Error::BeginFailed => Broken,

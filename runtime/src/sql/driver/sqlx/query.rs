@@ -17,6 +17,7 @@ pub(super) async fn send(connection: &mut PgConnection, query: &Query) -> sqlx::
                 Value::Int(number) => arguments.add(number),
                 Value::Text(text) => arguments.add(text),
                 Value::Blob(bytes) => arguments.add(&**bytes),
+                Value::NoBlob => arguments.add(None::<&[u8]>),
                 Value::List(_) => unreachable!("lists do not nest"),
             };
             added.map_err(sqlx::Error::Encode)?;

@@ -1,0 +1,75 @@
+//! Writing what came of attempts. A delivery that goes unwritten is made again once its lease ends.
+//!
+//! Results are written in batches, and one row can fail a whole batch: someone holds its lock, or a constraint or trigger
+//! refuses it. So a batch that fails is written in halves, and only the results that fail alone are left for later.
+
+use std::{collections::VecDeque, time::Duration};
+
+use tokio::time::{Instant, sleep};
+
+use super::attempt::Outcome;
+use super::relay::Relay;
+use crate::base::{DbErrorKind, DbResult};
+
+/// How often results are offered to a failing database again, before their leases are left to lapse.
+const RETRIES: u32 = 4;
+
+/// For how long one batch is split. If every row fails, that takes two transactions for each.
+const SPLIT_LIMIT: Duration = Duration::from_secs(15);
+
+/// Writes as many of `outcomes` as it can, and returns the others.
+pub(super) async fn settle(relay: &Relay, destination: &str, outcomes: Vec<Outcome>) -> Vec<Outcome> {
+    let started = Instant::now();
+    let mut parts = VecDeque::from([outcomes]);
+    let mut unwritten = Vec::new();
+    while let Some(mut part) = parts.pop_front() {
+        let Err(error) = write(relay, destination, &part).await else { continue };
+        relay.database_failed(&error);
+        let is_outage = matches!(error.kind, DbErrorKind::Unavailable | DbErrorKind::PoolBusy);
+        if is_outage || started.elapsed() > SPLIT_LIMIT {
+            unwritten.extend(part.into_iter().chain(parts.drain(..).flatten()));
+        } else if part.len() == 1 {
+            unwritten.extend(part);
+        } else {
+            let second_half = part.split_off(part.len() / 2);
+            parts.extend([part, second_half]);
+        }
+    }
+    unwritten
+}
+
+/// Tries a few more times to write what [`settle`] has left, with longer and longer pauses.
+pub(super) async fn retry(relay: &Relay, destination: &str, mut unwritten: Vec<Outcome>) {
+    for retry in 0..RETRIES {
+        sleep(pause() * (1 << retry)).await;
+        unwritten = settle(relay, destination, unwritten).await;
+        if unwritten.is_empty() {
+            return;
+        }
+    }
+    let calls = unwritten.len();
+    tracing::warn!(
+        destination,
+        calls,
+        "the results of some attempts were never written, so their calls will be sent again"
+    );
+}
+
+async fn write(relay: &Relay, destination: &str, outcomes: &[Outcome]) -> DbResult<()> {
+    let (mut done, mut postponed) = (Vec::new(), Vec::new());
+    for outcome in outcomes {
+        match outcome {
+            Outcome::Done { id, order, .. } => done.push((*id, *order)),
+            Outcome::Postponed(call, _) => postponed.push(call),
+        }
+    }
+    for (destination, wait) in relay.queue.settle(destination, &done, &postponed).await? {
+        relay.wake(&destination, wait);
+    }
+    Ok(())
+}
+
+/// How long to leave a failing database alone.
+pub(super) fn pause() -> Duration {
+    Duration::from_millis(fastrand::u64(100..=1000))
+}

@@ -1,0 +1,79 @@
+//! What an operator sees of the outbox, and does to it through `Admin` or with SQL.
+
+use onceward::admin::{AdminError, CallFilter, OutboxFilter};
+
+use super::*;
+
+run_on!([sqlite postgres mariadb mysql]
+    a_filter_matches_its_name_exactly,
+    a_call_that_a_relay_has_cannot_be_retried,
+    an_order_goes_on_after_its_dead_letter_is_deleted,
+    an_order_is_kept_when_a_call_within_it_is_deleted,
+);
+
+async fn a_filter_matches_its_name_exactly(fx: Fixture) {
+    let node = fx.probe().outbox().start().await;
+    let tenants = ["acme", "acme ", "ACME", " "];
+    node.enqueue(tenants.map(|tenant| message("news", "").tenant(tenant))).await.unwrap();
+    let listed = async |filter: OutboxFilter| -> Vec<String> {
+        let calls = node.admin().outbox_calls(&filter).await.unwrap().calls;
+        calls.iter().map(|call| call.tenant().unwrap().to_owned()).collect()
+    };
+    let all = OutboxFilter::new;
+    for none in
+        [all().tenant(""), all().tenant("  "), all().service(""), all().topic("news "), all().topic("")]
+    {
+        assert_eq!(listed(none.clone()).await, [""; 0], "{none:?}");
+    }
+    for tenant in tenants {
+        assert_eq!(listed(all().topic("news").tenant(tenant)).await, [tenant]);
+    }
+
+    node.send(&fx.call()).await.executed();
+    let calls = async |filter: CallFilter| node.admin().calls(&filter).await.unwrap().calls.len();
+    assert_eq!(calls(CallFilter::new().tenant(TENANT).method(TRANSACT)).await, 1);
+    assert_eq!(calls(CallFilter::new().tenant(format!("{TENANT} "))).await, 0);
+    assert_eq!(calls(CallFilter::new().method(format!("{TRANSACT} "))).await, 0);
+}
+
+async fn a_call_that_a_relay_has_cannot_be_retried(fx: Fixture) {
+    let (receiver, node) = (Receiver::beside(&fx).await, fx.probe().outbox().start().await);
+    receiver.relay_from(&node, RelayOptions::new());
+    let id = node.enqueue([outgoing([gate("g")])]).await.unwrap()[0];
+    receiver.fx.points.reached("g").await;
+    for retried in [node.admin().outbox_retry(id).await, node.admin().outbox_retry_past_ttl(id).await] {
+        assert!(matches!(retried, Err(AdminError::Busy)), "{retried:?}");
+    }
+}
+
+async fn an_order_goes_on_after_its_dead_letter_is_deleted(fx: Fixture) {
+    let (receiver, node) = (Receiver::beside(&fx).await, fx.probe().outbox().start().await);
+    receiver.relay_from(&node, RelayOptions::new());
+    let mut news = Subscriber::to(&node, "news");
+    let doomed = |key| outgoing([fail_with(Code::NotFound)]).ordered_by(key);
+    node.enqueue([doomed("j"), doomed("k"), message("news", "sent before").ordered_by("j")]).await.unwrap();
+    eventually("both are dead", async || node.dead_letters().await.len() == 2).await;
+
+    fx.db().execute("DELETE FROM onceward_outbox WHERE state = 'dead'").await;
+    node.enqueue([message("news", "sent after").ordered_by("k")]).await.unwrap();
+    drained(&fx).await;
+    let mut texts = news.texts();
+    texts.sort();
+    assert_eq!(texts, ["sent after", "sent before"]);
+}
+
+async fn an_order_is_kept_when_a_call_within_it_is_deleted(fx: Fixture) {
+    let node = fx.probe().outbox().start().await;
+    let (held, mut news) = (node.outbox().hold().await, Subscriber::to(&node, "news"));
+    let first = message("first", "1").ordered_by("k");
+    let rest = [("deleted", "2"), ("news", "3"), ("deleted", "4"), ("news", "5"), ("news", "6")];
+    let rest = rest.map(|(topic, text)| message(topic, text).ordered_by("k"));
+    node.enqueue([first].into_iter().chain(rest)).await.unwrap();
+    fx.db().execute("DELETE FROM onceward_outbox WHERE destination = 'topic:deleted'").await;
+    assert_eq!(held.deliver_due().await.unwrap(), 0, "the rest must wait for the first");
+
+    let _first = Subscriber::to(&node, "first");
+    assert_eq!(held.deliver_due().await.unwrap(), 4);
+    assert_eq!(news.texts(), ["3", "5", "6"]);
+    drained(&fx).await;
+}
