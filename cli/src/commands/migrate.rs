@@ -10,13 +10,13 @@ use crate::{args::Global, terminal};
 #[derive(clap::Args)]
 pub struct Args {
     /// Which tables. Each choice includes those before it
-    #[arg(long, value_enum, default_value = "all")]
+    #[arg(long, value_enum, ignore_case = true, default_value = "all")]
     tables: Tables,
     /// Print the SQL of every version, for your own migration tool, and do not connect
     #[arg(long)]
     print: bool,
     /// The engine to print for, in place of a database's URL
-    #[arg(long, value_enum, requires = "print")]
+    #[arg(long, value_enum, ignore_case = true, requires = "print")]
     engine: Option<Engine>,
 }
 

@@ -83,6 +83,14 @@ async fn lists_are_filtered_and_paged() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_state_is_named_in_any_letter_case() {
+    let (_database, node, program) = sqlite().await;
+    park(&node, "key").await;
+    assert_eq!(program.column("calls list --state PARKED", "key").await, ["key"]);
+    assert_eq!(program.run("calls list --state Completed").await.succeeds(), "No calls match.\n");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_listed_key_of_any_bytes_names_its_call() {
     let (_database, node, program) = sqlite().await;
     node.send(&Call::to(TRANSACT).key(b"\0\xff\\n\n\r\t'\" caf\xc3\xa9")).await.unwrap();

@@ -20,7 +20,7 @@ pub struct Args {
     #[arg(long)]
     tenant: Option<String>,
     /// Only in this state. An orphan that has lost its record is listed only by its state
-    #[arg(long, value_parser = state_parser())]
+    #[arg(long, ignore_case = true, value_parser = state_parser())]
     state: Option<CallState>,
     /// Only if first made at least this long ago, such as `1h`
     #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
@@ -36,7 +36,8 @@ pub struct Args {
 }
 
 fn state_parser() -> impl TypedValueParser<Value = CallState> {
-    PossibleValuesParser::new(CallState::ALL.iter().map(|state| state.as_str())).try_map(|name| name.parse())
+    PossibleValuesParser::new(CallState::ALL.iter().map(|state| state.as_str()))
+        .try_map(|name| name.to_ascii_lowercase().parse())
 }
 
 impl Args {
