@@ -6,6 +6,7 @@ mod migrate;
 mod outbox;
 mod passwords;
 mod postgres;
+mod sqlite;
 mod support;
 mod terminal;
 mod tls;
