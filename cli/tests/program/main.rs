@@ -5,6 +5,7 @@ mod errors;
 mod migrate;
 mod outbox;
 mod passwords;
+mod payloads;
 mod postgres;
 mod sqlite;
 mod support;

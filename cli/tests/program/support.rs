@@ -1,9 +1,8 @@
 //! Running the program, and the calls that tests leave in a database for it.
 
-use std::{fs, process::Stdio};
+use std::{env, fs, process::Stdio};
 
 pub use onceward_tests::{script::*, *};
-use prost::Message;
 pub use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
 pub use tonic::Code;
@@ -31,6 +30,16 @@ macro_rules! on_every_engine {
 }
 pub(crate) use on_every_engine;
 
+/// A command that sees neither the `PG*` variables nor the home folder of whoever runs the tests.
+pub fn isolated(program: &str) -> tokio::process::Command {
+    let mut command = tokio::process::Command::new(program);
+    for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PG")) {
+        command.env_remove(name);
+    }
+    command.env("HOME", "/nonexistent").stdin(Stdio::null()).kill_on_drop(true);
+    command
+}
+
 /// The program, with a `DATABASE_URL`.
 pub struct Program(pub String);
 
@@ -40,8 +49,8 @@ impl Program {
     }
 
     pub fn command(&self) -> tokio::process::Command {
-        let mut command = tokio::process::Command::new(PROGRAM);
-        command.env("DATABASE_URL", &self.0).stdin(Stdio::null()).kill_on_drop(true);
+        let mut command = isolated(PROGRAM);
+        command.env("DATABASE_URL", &self.0);
         command
     }
 
@@ -122,9 +131,16 @@ pub fn descriptor_set() -> NamedTempFile {
         service Local { rpc Transact(Command) returns (Reply); rpc Steps(Command) returns (Reply); }
         message Command { int64 amount = 3; }
         message Reply { repeated string notes = 2; }"#;
+    descriptor_set_of(proto)
+}
+
+/// A file with the descriptors of `proto`, options included.
+pub fn descriptor_set_of(proto: &str) -> NamedTempFile {
     let (folder, file) = (TempDir::new().unwrap(), NamedTempFile::new().unwrap());
     fs::write(folder.path().join("probe.proto"), proto).unwrap();
-    fs::write(&file, protox::compile(["probe.proto"], [&folder]).unwrap().encode_to_vec()).unwrap();
+    let mut compiler = protox::Compiler::new([&folder]).unwrap();
+    compiler.include_imports(true).open_file("probe.proto").unwrap();
+    fs::write(&file, compiler.encode_file_descriptor_set()).unwrap();
     file
 }
 
