@@ -30,9 +30,9 @@ pub struct Options {
     /// Require TLS, and trust the certificates in this PEM file in place of the system's
     #[arg(long, global = true, value_name = "FILE")]
     root_certificate: Option<PathBuf>,
-    /// How long to wait for a connection to the server
-    #[arg(long, global = true, value_name = "TIME", default_value = "5s", value_parser = humantime::parse_duration)]
-    connect_timeout: Duration,
+    /// How long to wait for a connection to each server [default: the URL's `connect_timeout`, or 5s]
+    #[arg(long, global = true, value_name = "TIME", value_parser = humantime::parse_duration)]
+    connect_timeout: Option<Duration>,
     /// The PostgreSQL schema of onceward's tables, if it is not on the search path
     #[arg(long, global = true, value_name = "NAME")]
     schema: Option<String>,

@@ -1,4 +1,6 @@
-//! What connecting to any database server takes: a URL's parameters, and a pool that fails quickly.
+//! What connecting to any database server takes: a time limit, errors that say what to do, and a small pool.
+
+use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
 use deadpool::managed::Manager;
@@ -6,75 +8,69 @@ use diesel::ConnectionError;
 use diesel_async::AsyncConnection;
 use diesel_async::pooled_connection::deadpool::{Pool, PoolError};
 use diesel_async::pooled_connection::{self, AsyncDieselConnectionManager, ManagerConfig, RecyclingMethod};
-use percent_encoding::percent_decode_str;
 
 use super::{Options, password};
 
-/// Splits the parameters with these `names` off `url`, since its driver does not know them.
-pub fn take_parameters(url: &str, names: &[&str]) -> (String, Vec<(String, String)>) {
-    // A password may hold a question mark, so the query is looked for after the host's `@`.
-    let authority = url.find("://").map_or(0, |scheme| scheme + 3);
-    let path = url[authority..].find('/').map_or(url.len(), |slash| authority + slash);
-    let host = url[..path].find('@').unwrap_or(0);
-    let Some(mark) = url[host..].find('?').map(|mark| host + mark) else {
-        return (url.to_owned(), Vec::new());
-    };
+/// The fix for a failure that has no more particular one.
+pub const CHECK_THE_URL: &str = "Check the database's URL, and that the server is up";
 
-    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let (mut kept, mut taken) = (Vec::new(), Vec::new());
-    for parameter in url[mark + 1..].split('&') {
-        match parameter.split_once('=') {
-            Some((name, value)) if names.contains(&&*decode(name)) => {
-                taken.push((decode(name), decode(value)));
-            }
-            _ => kept.push(parameter),
-        }
-    }
-    let separator = if kept.is_empty() { "" } else { "?" };
-    (format!("{}{separator}{}", &url[..mark], kept.join("&")), taken)
+/// Why no connection was made.
+pub struct Failure {
+    /// In the words of the driver and the server, which may quote a password.
+    pub reason: String,
+    pub fix: &'static str,
 }
 
-/// For a URL that the driver cannot parse.
-pub fn bad_url(error: impl Into<Error>, url: &str) -> Error {
-    anyhow!("the database's URL is not valid: {}", password::strip_unparsed(&describe(&error.into()), url))
+/// How long to wait for one server.
+#[derive(Clone, Copy)]
+pub struct TimeLimit(Duration);
+
+impl TimeLimit {
+    const DEFAULT: Duration = Duration::from_secs(5);
+
+    /// `seconds` is the URL's `connect_timeout`. There is always a limit, even if that is zero or less.
+    pub fn new(options: &Options, seconds: Option<i64>) -> Self {
+        let seconds = seconds.and_then(|seconds| u64::try_from(seconds).ok()).filter(|seconds| *seconds > 0);
+        Self(options.connect_timeout.or(seconds.map(Duration::from_secs)).unwrap_or(Self::DEFAULT))
+    }
+
+    pub async fn run<T>(self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let Self(limit) = self;
+        let silence = |_| Err(anyhow!("no answer in {limit:?}, which --connect-timeout can raise"));
+        tokio::time::timeout(limit, work).await.unwrap_or_else(silence)
+    }
 }
 
 /// A pool that `connect` fills. The first connection is made here, so that its error is the driver's own.
 pub async fn pool<C, F>(options: &Options, connect: impl Fn() -> F + Send + Sync + 'static) -> Result<Pool<C>>
 where
     C: AsyncConnection + 'static,
-    F: Future<Output = Result<C>> + Send + 'static,
+    F: Future<Output = Result<C, Failure>> + Send + 'static,
     AsyncDieselConnectionManager<C>: Manager<Type = C, Error = pooled_connection::PoolError>,
 {
-    let limit = options.connect_timeout;
     let mut config = ManagerConfig::default();
     // A ping outside a transaction can fail behind a pooler, and these connections are only seconds old.
     config.recycling_method = RecyclingMethod::Fast;
-    config.custom_setup = Box::new(move |_| {
-        let connecting = tokio::time::timeout(limit, connect());
+    config.custom_setup = Box::new(move |url| {
+        let connecting = connect();
         Box::pin(async move {
-            let silence = || anyhow!("no answer in {limit:?}, which --connect-timeout can raise");
-            let connected = connecting.await.unwrap_or_else(|_| Err(silence()));
-            connected.map_err(|error| ConnectionError::BadConnection(describe(&error)))
+            connecting.await.map_err(|Failure { reason, fix }| {
+                ConnectionError::BadConnection(format!("{}. {fix}", password::strip(&reason, url)))
+            })
         })
     });
-    let pool =
-        Pool::builder(AsyncDieselConnectionManager::new_with_config("", config)).max_size(2).build()?;
+    let manager = AsyncDieselConnectionManager::new_with_config(options.url()?, config);
+    let pool = Pool::builder(manager).max_size(2).build()?;
     let reason = match pool.get().await {
         Ok(_) => return Ok(pool),
         Err(PoolError::Backend(pooled_connection::PoolError::ConnectionError(error))) => error.to_string(),
         Err(error) => error.to_string(),
     };
-    let fix = if reason.contains("certificate") {
-        "Check the host's name, and pass the certificate of the server's authority as --root-certificate"
-    } else {
-        "Check the database's URL, and that the server is up"
-    };
-    Err(anyhow!("cannot connect to the database: {}. {fix}", password::strip(&reason, options.url()?)))
+    Err(anyhow!("cannot connect to the database: {reason}"))
 }
 
 /// An error with its causes. Some drivers' messages already quote theirs.
-fn describe(error: &Error) -> String {
+pub fn describe(error: &Error) -> String {
     error.chain().skip(1).map(ToString::to_string).fold(error.to_string(), |text, cause| {
         if text.contains(&cause) { text } else { format!("{text}: {cause}") }
     })

@@ -1,8 +1,11 @@
 //! Runs the real program against real databases.
 
 mod calls;
+mod certificates;
 mod errors;
+mod libpq;
 mod migrate;
+mod mysql;
 mod outbox;
 mod passwords;
 mod payloads;

@@ -2,23 +2,18 @@
 
 use anyhow::{Context, Result};
 
-/// Splits the parameters with these `names` off `text`.
-pub fn take(mut text: &str, names: &[&str]) -> Result<(String, Vec<(String, String)>)> {
-    let (mut kept, mut taken) = (String::new(), Vec::new());
+/// Each parameter's name and value, in order.
+pub fn parse(mut text: &str) -> Result<Vec<(String, String)>> {
+    let mut parameters = Vec::new();
     while !text.trim().is_empty() {
         let (name, value, rest) = parameter(text).context(
             "the database's connection string is not valid: it must be `name=value` pairs, with single quotes \
              around a value that has spaces",
         )?;
-        if names.contains(&name) {
-            taken.push((name.to_owned(), value));
-        } else {
-            kept.push_str(&text[..text.len() - rest.len()]);
-            kept.push(' ');
-        }
+        parameters.push((name.to_owned(), value));
         text = rest;
     }
-    Ok((kept, taken))
+    Ok(parameters)
 }
 
 /// The first parameter's name and value, and the text after it.
