@@ -1,11 +1,16 @@
 //! Runs the real program against real databases.
 
 mod calls;
+mod certificates;
 mod errors;
+mod libpq;
 mod migrate;
+mod mysql;
 mod outbox;
 mod passwords;
+mod payloads;
 mod postgres;
+mod sqlite;
 mod support;
 mod terminal;
 mod tls;
