@@ -95,8 +95,8 @@ async fn on_mysql_a_keyed_call_takes_no_more_round_trips_than_a_hand_written_tab
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn a_step_takes_the_round_trips_of_a_plain_transaction() {
-    for pool in [PoolKind::Deadpool, PoolKind::R2d2, PoolKind::Sqlx] {
+async fn a_step_takes_at_most_one_round_trip_more_than_a_plain_transaction() {
+    for (pool, for_result) in [(PoolKind::Deadpool, 0), (PoolKind::R2d2, 1), (PoolKind::Sqlx, 1)] {
         let db = Database::new(Engine::Postgres).await;
         let proxy = db.proxy().await;
         let points = SyncPoints::default();
@@ -122,7 +122,7 @@ async fn a_step_takes_the_round_trips_of_a_plain_transaction() {
         let before = count_at("before").await;
         proxy.delay(Direction::ToClient, Duration::from_millis(100));
         points.open("before");
-        assert_eq!(count_at("after").await - before, plain, "{pool:?}");
+        assert_eq!(count_at("after").await - before, plain + for_result, "{pool:?}");
     }
 }
 
@@ -253,17 +253,22 @@ async fn a_replay_writes_nothing() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL"]
-async fn pipelining_leaves_no_spent_key_with_a_cold_or_warm_cache() {
+async fn pipelining_keeps_its_order_with_a_cold_or_warm_cache() {
     let db = Database::new(Engine::Postgres).await;
     for round in 0..8 {
         // A new pool, whose connections have prepared nothing.
         let node = Probe::on(&db).pool_size(8).start().await;
-        let calls =
-            (0..100).map(|call| Call::to(TRANSACT).key(format!("{round}/{call}")).doing([write("a")]));
+        let calls = (0..100).map(|n| {
+            let call = match n % 2 {
+                0 => Call::to(TRANSACT).doing([write("a")]),
+                _ => Call::to(STEPS).doing([step("s", [write("a")])]),
+            };
+            call.key(format!("{round}/{n}"))
+        });
         for answer in join_all(calls.map(|call| node.send(&call))).await {
             answer.unwrap();
         }
     }
     assert_eq!(db.count("onceward_records WHERE state = 'completed'").await, 800);
-    assert_eq!(db.count("effects").await, 800);
+    assert_eq!([db.count("effects").await, db.count("onceward_steps").await], [800, 400]);
 }

@@ -12,7 +12,7 @@ use crate::{advice, args::Global, terminal};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List pending calls and dead letters, oldest first
+    /// List pending calls, dead letters and stranded compensations, oldest first
     List(List),
     /// Show a call or a message, with its payload
     Show {
@@ -29,7 +29,12 @@ pub enum Command {
         #[arg(long)]
         past_ttl: bool,
     },
-    /// Drop a dead letter or a pending call, which lets those that wait behind it go
+    /// Have a relay deliver a stranded compensation, once you know that its call has failed
+    Release {
+        /// Its id, from `outbox list --stranded`
+        id: OutgoingId,
+    },
+    /// Drop a dead letter, a stranded compensation or a pending call, which lets those that wait behind it go
     Discard {
         /// Its id, from `outbox list`
         id: OutgoingId,
@@ -41,6 +46,9 @@ pub struct List {
     /// Only dead letters
     #[arg(long)]
     dead: bool,
+    /// Only compensations that have lost their link to their call
+    #[arg(long, conflicts_with = "dead")]
+    stranded: bool,
     /// Only to the service with this full name, such as `notifier.v1.Notifier`
     #[arg(long)]
     service: Option<String>,
@@ -62,13 +70,18 @@ pub async fn run(command: Command, global: &Global) -> Result<()> {
         Command::List(args) => list(args, global).await,
         Command::Show { id, descriptors } => show(id, &descriptors, global).await,
         Command::Retry { id, past_ttl } => retry(id, past_ttl, global).await,
+        Command::Release { id } => release(id, global).await,
         Command::Discard { id } => discard(id, global).await,
     }
 }
 
 async fn list(args: List, global: &Global) -> Result<()> {
-    let limit = args.page.limit.into();
-    let mut filter = if args.dead { OutboxFilter::new().dead() } else { OutboxFilter::new() }.limit(limit);
+    let mut filter = OutboxFilter::new().limit(args.page.limit.into());
+    if args.dead {
+        filter = filter.dead();
+    } else if args.stranded {
+        filter = filter.stranded();
+    }
     filter = args.service.into_iter().fold(filter, OutboxFilter::service);
     filter = args.topic.as_deref().into_iter().fold(filter, OutboxFilter::topic);
     filter = args.tenant.into_iter().fold(filter, OutboxFilter::tenant);
@@ -108,11 +121,20 @@ async fn retry(id: OutgoingId, past_ttl: bool, global: &Global) -> Result<()> {
     global.output.either(&text, &json!({ "id": id.to_string(), "result": "retried" }))
 }
 
+async fn release(id: OutgoingId, global: &Global) -> Result<()> {
+    let risk = "If the call that wrote it has succeeded, this undoes part of that call.";
+    let (admin, call) = find(id, global).await?;
+    terminal::confirm(&[&announce("release", &call), risk], global.yes)?;
+    admin.outbox_release(id).await.map_err(advice::outbox)?;
+    let text = format!("Call {id} is due, and a relay will deliver it.");
+    global.output.either(&text, &json!({ "id": id.to_string(), "result": "released" }))
+}
+
 async fn discard(id: OutgoingId, global: &Global) -> Result<()> {
     let risk = "It will not be sent again, and the calls that wait behind it will go without it.";
     let stays = "The step that it undoes will stay in effect, though its call will be shown as compensated.";
     let (admin, call) = find(id, global).await?;
-    let stays = if call.is_compensation() { stays } else { "" };
+    let stays = if call.undoes().is_some() { stays } else { "" };
     terminal::confirm(&[&announce("discard", &call), risk, stays], global.yes)?;
     admin.outbox_discard(id).await.map_err(advice::outbox)?;
     let text = format!("Call {id} is discarded.");
@@ -150,6 +172,7 @@ fn state(call: &QueuedCall) -> &'static str {
     match call.due_in() {
         _ if call.is_dead() => "dead",
         _ if call.is_dormant() => "dormant",
+        _ if call.is_stranded() => "stranded",
         None => "waiting",
         Some(_) => "pending",
     }

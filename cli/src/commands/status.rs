@@ -22,7 +22,7 @@ pub struct Args {
 fn limit<T: FromStr<Err: Display>>(text: &str) -> Result<(&'static str, T), String> {
     let states: Vec<_> = Backlog::default().tallies().map(|(state, _)| state).collect();
     let (name, limit) = text.split_once('=').ok_or("give a state, `=` and its limit")?;
-    let state = states.iter().find(|state| **state == name);
+    let state = states.iter().find(|state| state.eq_ignore_ascii_case(name));
     let state = state.ok_or_else(|| format!("the states are {}", states.join(", ")))?;
     Ok((state, limit.parse().map_err(|error: T::Err| error.to_string())?))
 }

@@ -63,7 +63,8 @@ pub enum Tables {
 impl Options {
     /// Connects, and creates nothing.
     pub async fn open(&self) -> Result<Admin> {
-        Box::pin(self.connect(None)).await
+        // Only `outbox show` prints a payload, and it asks for its one call whole.
+        Ok(Box::pin(self.connect(None)).await?.without_outbox_payloads())
     }
 
     /// Connects, and creates or upgrades `tables`.

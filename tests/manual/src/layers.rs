@@ -1,4 +1,4 @@
-//! Holds the runtime's imports to the diagram of layers in `docs/architecture.md`.
+//! Holds the runtime's imports to the diagram of layers in `docs/architecture.md`, and its logging to one rule.
 
 use std::{fs, path::Path};
 
@@ -101,6 +101,18 @@ fn imports_follow_the_diagram() {
     for file in layered {
         let code = fs::read_to_string(Path::new(SOURCE).join(&file)).unwrap();
         assert_eq!(violations(&file, &code), [""; 0], "in {file}");
+    }
+}
+
+/// `%error` would print a line break that a caller has put in a database's error. A string's are escaped.
+#[test]
+fn no_error_is_logged_unescaped() {
+    for file in files(SOURCE.as_ref()) {
+        let code = fs::read_to_string(Path::new(SOURCE).join(&file)).unwrap();
+        assert!(
+            !code.contains("%error") && !code.contains("error = %"),
+            "in {file}, log `error.to_string()`"
+        );
     }
 }
 

@@ -10,6 +10,7 @@ run_on!([all_postgres pgbouncer]
     a_handler_that_sets_another_tenant_costs_one_retry,
     a_refused_completion_is_no_unknown_commit,
 );
+run_on!([postgres sqlx] a_send_that_is_dropped_cannot_leave_a_handler_with_our_role);
 
 /// Runs `script` in every kind of transaction that is lent to users' code, and gives how many that is.
 async fn commits_everywhere(node: &Node, script: &[Action]) -> usize {
@@ -61,6 +62,20 @@ async fn a_handler_may_set_its_role(fx: Fixture) {
     let commits = commits_everywhere(&node, &script).await;
     assert_eq!(fx.db().effects().await, vec!["web"; commits], "a send leaves the handler its own role");
     assert_eq!(fx.db().count("onceward_outbox").await, i64::try_from(commits).unwrap());
+}
+
+async fn a_send_that_is_dropped_cannot_leave_a_handler_with_our_role(fx: Fixture) {
+    let fx = fx.on_private_server().await;
+    grant_a_role(&fx).await;
+    let node = fx.probe().outbox().start().await;
+    let mut holder = fx.db().connect().await;
+    holder.execute("BEGIN; LOCK onceward_outbox").await.unwrap();
+    let script = [sql("SET LOCAL ROLE web"), cut_short([publish("news", "")]), mark("dropped"), write_role()];
+    let answer = node.send(&fx.call().doing(script));
+    fx.points.reached("dropped").await;
+    drop(holder);
+    answer.await.refused(Reason::HandlerFailed);
+    assert_eq!(fx.effects().await, 0);
 }
 
 async fn a_role_that_is_granted_after_start_up_costs_one_retry(fx: Fixture) {

@@ -22,6 +22,18 @@ async fn naming_tenants_twice_fails_the_build() {
 }
 
 #[tokio::test]
+async fn a_runtime_with_tenants_needs_no_hook() {
+    let fx = Fixture::sqlite().await;
+    let runtime = sqlite_runtime(&fx, RuntimeBuilder::multi_tenant).await;
+    for tenant in ["acme", "other"] {
+        let done = runtime.once("hook", "key").tenant(tenant).run(async |_| Ok(tenant.to_owned())).await;
+        assert_eq!(done.unwrap().into_inner(), tenant);
+    }
+    let nobodys = runtime.once("hook", "key").run(async |_| Ok(())).await;
+    assert_eq!(nobodys.unwrap_err().reason(), Some(Reason::TenantRequired));
+}
+
+#[tokio::test]
 async fn a_single_tenant_runtime_refuses_a_tenant_for_once() {
     let fx = Fixture::sqlite().await;
     let node = fx.probe().single_tenant().start().await;

@@ -215,7 +215,8 @@ impl Fixture {
             }
             Engine::Mysql => {
                 "(SELECT 1 FROM performance_schema.data_locks WHERE object_schema = DATABASE() AND lock_status = 'WAITING' \
-                  UNION ALL SELECT 1 FROM performance_schema.processlist WHERE db = DATABASE() AND state = 'User lock') AS waiters"
+                  UNION ALL SELECT 1 FROM performance_schema.threads \
+                  WHERE processlist_db = DATABASE() AND processlist_state = 'User lock') AS waiters"
             }
         };
         self.db().count(sessions).await >= count
@@ -223,8 +224,13 @@ impl Fixture {
 
     /// The sessions of this fixture's MySQL or MariaDB database whose statement begins with `start`.
     pub fn running(&self, start: &str) -> String {
-        let schema = if self.is_on(Engine::Mysql) { "performance_schema" } else { "information_schema" };
-        format!("{schema}.processlist WHERE db = DATABASE() AND info LIKE '{start}%'")
+        if self.is_on(Engine::Mysql) {
+            format!(
+                "performance_schema.threads WHERE processlist_db = DATABASE() AND processlist_info LIKE '{start}%'"
+            )
+        } else {
+            format!("information_schema.processlist WHERE db = DATABASE() AND info LIKE '{start}%'")
+        }
     }
 
     /// Has PostgreSQL hold the COMMIT of any [`write`] until the returned connection is dropped.

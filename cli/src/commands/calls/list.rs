@@ -36,8 +36,7 @@ pub struct Args {
 }
 
 fn state_parser() -> impl TypedValueParser<Value = CallState> {
-    PossibleValuesParser::new(CallState::ALL.iter().map(|state| state.as_str()))
-        .try_map(|name| name.to_ascii_lowercase().parse())
+    PossibleValuesParser::new(CallState::ALL.iter().map(|state| state.as_str())).try_map(|name| name.parse())
 }
 
 impl Args {

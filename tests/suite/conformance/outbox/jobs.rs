@@ -44,7 +44,7 @@ async fn a_local_job_gets_its_tenant_and_meets_the_authorize_hook() {
         Some(delivery) if delivery.tenant() != Some("banned") => Ok(()),
         _ => Err(Status::permission_denied("not a job that may run")),
     };
-    let runtime = sqlite_runtime(&fx, |it| it.tenant(|_| None::<String>).authorize(only_jobs)).await;
+    let runtime = sqlite_runtime(&fx, |it| it.multi_tenant().authorize(only_jobs)).await;
     let outbox = runtime.outbox().await.unwrap();
     let (held, server) =
         (TestOutbox::new(&outbox).await, KeyPlacesServer::new(runtime.wrap(Jobs(outbox.clone()))));

@@ -1,6 +1,6 @@
 //! What an operator sees of the outbox, and does to it through `Admin` or with SQL.
 
-use onceward::admin::{AdminError, CallFilter, OutboxFilter};
+use onceward::admin::{AdminError, CallFilter, CallId, OutboxFilter};
 
 use super::*;
 
@@ -10,6 +10,22 @@ run_on!([sqlite postgres mariadb mysql]
     an_order_goes_on_after_its_dead_letter_is_deleted,
     an_order_is_kept_when_a_call_within_it_is_deleted,
 );
+
+#[tokio::test]
+async fn a_list_can_leave_payloads_in_the_database() {
+    let fx = Fixture::sqlite().await;
+    let (node, call) = (fx.probe().recovery().start().await, Call::to(STEPS).key("key"));
+    let _running = node.send(&call.doing([step("s", [publish("news", "payload")]), gate("g")]));
+    fx.points.reached("g").await;
+    for (admin, expected) in
+        [(node.admin().clone(), "payload"), (node.admin().clone().without_outbox_payloads(), "")]
+    {
+        let listed = admin.outbox_calls(&OutboxFilter::new()).await.unwrap().calls.remove(0);
+        let linked = admin.call(CallId::new(TENANT, STEPS, "key")).await.unwrap().outbox.remove(0);
+        assert_eq!([listed.payload(), linked.payload()], [expected.as_bytes(); 2]);
+        assert_eq!(admin.outbox_call(listed.id()).await.unwrap().payload(), b"payload");
+    }
+}
 
 async fn a_filter_matches_its_name_exactly(fx: Fixture) {
     let node = fx.probe().outbox().start().await;
