@@ -1,7 +1,7 @@
 //! Writing what came of attempts. A delivery that goes unwritten is made again once its lease ends.
 //!
 //! Results are written in batches, and one row can fail a whole batch: someone holds its lock, or a constraint or trigger
-//! refuses it. So a batch that fails is written in halves, and only the results that fail alone are left for later.
+//! refuses it. So a batch that fails is written in parts, and only the results that fail alone are left for later.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -14,7 +14,10 @@ use crate::base::{DbErrorKind, DbResult};
 /// How often results are offered to a failing database again, before their leases are left to lapse.
 const RETRIES: u32 = 4;
 
-/// For how long one batch is split. If every row fails, that takes two transactions for each.
+/// Into how many parts a batch that fails is split. Each failure can take a wait for a lock, so few levels are best.
+const PARTS: usize = 16;
+
+/// For how long one batch is split. If every row fails, that takes a transaction for each.
 const SPLIT_LIMIT: Duration = Duration::from_secs(15);
 
 /// Writes as many of `outcomes` as it can, and returns the others.
@@ -31,8 +34,10 @@ pub(super) async fn settle(relay: &Relay, destination: &str, outcomes: Vec<Outco
         } else if part.len() == 1 {
             unwritten.extend(part);
         } else {
-            let second_half = part.split_off(part.len() / 2);
-            parts.extend([part, second_half]);
+            let size = part.len().div_ceil(PARTS);
+            while !part.is_empty() {
+                parts.push_back(part.split_off(part.len().saturating_sub(size)));
+            }
         }
     }
     unwritten

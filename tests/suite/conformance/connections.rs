@@ -133,7 +133,9 @@ async fn a_column_can_change_its_type_under_a_prepared_statement(fx: Fixture) {
             refused += 1;
         }
     }
-    assert!(refused <= 1, "{refused} calls failed");
+    // r2d2 closes its idle connections on another thread, which the next calls can beat to one.
+    let most = if fx.is_through(PoolKind::R2d2) { 4 } else { 1 };
+    assert!(refused <= most, "{refused} calls failed");
 }
 
 async fn a_stale_statement_is_mended_whatever_status_the_handler_hides_it_in(fx: Fixture) {

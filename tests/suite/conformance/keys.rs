@@ -107,7 +107,7 @@ async fn a_single_tenant_shares_all_keys(fx: Fixture) {
     let node = fx.probe().single_tenant().start().await;
     let first = node.send(&fx.call().tenant("")).await.executed();
     assert_eq!(node.send(&fx.call().tenant("other")).await.replayed(), first);
-    assert!(record(&node, &fx.call()).await.is_some());
+    assert!(record(&node, &fx.call().tenant("")).await.is_some());
 }
 
 async fn a_request_that_does_not_decode_changes_nothing(fx: Fixture) {

@@ -109,7 +109,7 @@ fn begin_script(begin: &Begin, capabilities: &Capabilities, token: &CancelToken)
     let seconds = begin.idle_limit().as_secs().saturating_add(1).min(2_147_483);
     let mut script = format!(
         "{SAVE}; SET SESSION autocommit = 0, wait_timeout = {seconds}, \
-         net_write_timeout = LEAST({seconds}, @@SESSION.net_write_timeout), lc_messages = 'en_US'"
+         net_write_timeout = CAST(LEAST({seconds}, @@SESSION.net_write_timeout) AS UNSIGNED), lc_messages = 'en_US'"
     );
     if let Some(limit) = begin.lock_limit {
         _ = write!(script, ", innodb_lock_wait_timeout = {}", limit.as_secs().max(1));

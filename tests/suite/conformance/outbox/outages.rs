@@ -234,7 +234,7 @@ async fn the_relay_outlasts_a_panic_in_the_pool(fx: Fixture) {
     let runtime =
         onceward::Runtime::builder().database(pool).migrate().single_tenant().build().await.unwrap();
     let outbox = runtime.outbox().await.unwrap();
-    let send = async |tx: &mut _| outbox.send(tx, message("news", "")).await.map(drop);
+    let send = async |tx: &mut _| outbox.send(tx, Outgoing::message("news", "")).await.map(drop);
     runtime.once("test", "key").run(send).await.unwrap();
 
     PANICS_LEFT.store(2, SeqCst);

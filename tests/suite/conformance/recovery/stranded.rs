@@ -26,7 +26,7 @@ async fn one_that_has_lost_its_link_is_left_to_an_operator(fx: Fixture) {
     let (held, mut undo) = (node.outbox().hold().await, Subscriber::to(&node, "undo"));
     let _running = node.send(&call(STEPS, [undoable("a"), undoable("b"), undoable("linked"), gate("g")]));
     fx.points.reached("g").await;
-    fx.db().execute("UPDATE onceward_outbox SET recovery_id = NULL WHERE undo_order < 3").await;
+    fx.db().execute("UPDATE onceward_outbox SET recovery_id = NULL WHERE length(payload) = 1").await;
 
     let admin = node.admin();
     assert_eq!(admin.status().await.unwrap().stranded.count, 2);
