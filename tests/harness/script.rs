@@ -177,6 +177,11 @@ pub fn publish(topic: &str, text: &str) -> Action {
     enqueue(topic, text.into(), None)
 }
 
+/// The same as [`publish`], ordered by `key`.
+pub fn publish_ordered(topic: &str, text: &str, key: &str) -> Action {
+    enqueue(topic, text.into(), Some(key))
+}
+
 /// Adds what `sending` would send, such as a [`publish`], as the step's compensation.
 pub fn undo_with(sending: Action) -> Action {
     let Some(Kind::Enqueue(enqueue)) = sending.kind else { panic!("a compensation is something to send") };

@@ -2,7 +2,7 @@
 //!
 //! It is a task of its own, so that neither a busy handler nor a dropped call can leave a key blocked.
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use tokio::sync::{oneshot, watch};
@@ -21,6 +21,9 @@ const LARGE_OUTCOME: usize = 32 << 10;
 
 /// How long a large outcome is offered to a store that takes renewals, and neither takes it nor says that it is too large.
 const LARGE_OUTCOME_LIMIT: Duration = Duration::from_secs(10 * 60);
+
+/// The longest that one of those tries may take. It may have the one spare connection that other calls renew over.
+const LARGE_WRITE_LIMIT: Duration = Duration::from_secs(20);
 
 /// Writes to reservations, wherever they are kept.
 pub(crate) trait Keeper: Clone + Send + Sync + 'static {
@@ -90,74 +93,86 @@ impl<K: Keeper> Renewer<K> {
         };
         let EndRequest { mut ending, first_try } =
             request.unwrap_or(EndRequest { ending: K::Ending::default(), first_try: None });
-        let is_large = K::outcome(&mut ending).is_some_and(|outcome| outcome.len() > LARGE_OUTCOME);
-        // A large outcome may only need more time than a renewal does, so the lease is kept while it is written.
-        tokio::select! {
-            () = self.end(ending, first_try, &valid_until) => {}
-            () = self.keep_renewing(&valid_until), if is_large => {}
-        }
-    }
-
-    /// Ends the reservation. If the first try fails, it goes on for as long as the lease lasts.
-    async fn end(
-        &self,
-        mut ending: K::Ending,
-        first_try: Option<oneshot::Sender<Written>>,
-        valid_until: &watch::Sender<Instant>,
-    ) {
         let written = self.write(Some(ending.clone())).await;
         first_try.map(|sender| sender.send(written));
         if written != Written::Unconfirmed {
             return;
         }
-        let has_outcome = K::outcome(&mut ending).is_some();
-        if has_outcome {
+        let size = K::outcome(&mut ending).map(|outcome| outcome.len());
+        if size.is_some() {
             telemetry::count(Event::CompletionFailed, self.claim.key().method());
         }
-        if !self.retry(ending, valid_until).await && has_outcome {
+        let valid_until = *valid_until.borrow();
+        let is_written = if size > Some(LARGE_OUTCOME) {
+            self.retry_large(ending, valid_until).await
+        } else {
+            self.retry(ending, valid_until).await
+        };
+        if !is_written && size.is_some() {
             tracing::error!(
                 "the call's outcome was never stored, so its handler will run again if it is retried or resumed"
             );
         }
     }
 
-    /// Never returns. A renewal that misses is no news, since the outcome may have just been stored.
-    async fn keep_renewing(&self, valid_until: &watch::Sender<Instant>) {
-        let (lease, started) = (self.claim.lease(), Instant::now());
-        // Twice the limit, to leave time for the write that takes the outcome's place.
-        while started.elapsed() < LARGE_OUTCOME_LIMIT * 2 {
-            let due = *valid_until.borrow() - lease + lease / 3;
-            sleep_until(due).await;
-            let asked = Instant::now();
-            match self.write(None).await {
-                Written::Applied => _ = valid_until.send_replace(asked + lease),
+    /// Goes on trying to end the reservation for as long as the lease lasts. Returns whether it did.
+    async fn retry(&self, ending: K::Ending, valid_until: Instant) -> bool {
+        while Instant::now() < valid_until {
+            sleep(self.pause()).await;
+            match self.write(Some(ending.clone())).await {
+                Written::Applied => return true,
                 Written::NotOwner => break,
-                Written::Unconfirmed => sleep(self.pause()).await,
+                Written::Unconfirmed => {}
             }
         }
-        pending::<()>().await;
+        false
     }
 
-    /// Returns whether `ending` was written. An outcome that the store cannot take is recorded as not stored, which keeps
-    /// its handler from running again.
-    async fn retry(&self, mut ending: K::Ending, valid_until: &watch::Sender<Instant>) -> bool {
-        let (started, mut limit) = (Instant::now(), self.write_limit());
+    /// The same for a large outcome, which a slow store may fail to take while it still takes renewals. So the lease is
+    /// kept, and each try gets most of it. The pauses grow, since such a write can hold up other calls' too.
+    ///
+    /// An outcome that the store cannot take is recorded as not stored, which keeps its handler from running again.
+    async fn retry_large(&self, mut ending: K::Ending, mut valid_until: Instant) -> bool {
+        let limit = self.write_limit().max(self.claim.lease() * 2 / 3).min(LARGE_WRITE_LIMIT);
+        let (started, mut pause) = (Instant::now(), self.pause());
         loop {
-            sleep(self.pause()).await;
+            // A renewal also misses if the last try has been applied after all. The next try tells which.
+            let is_held = self.hold_for(pause, &mut valid_until).await;
             let error = match self.try_write(Some(ending.clone()), limit).await {
                 Ok(is_ours) => return is_ours,
                 Err(error) => error,
             };
-            if let Some(outcome) = K::outcome(&mut ending).filter(|outcome| outcome.len() > LARGE_OUTCOME) {
-                limit = (limit * 2).min(LARGE_OUTCOME_LIMIT / 4);
-                if error.kind() == StoreErrorKind::TooLarge || started.elapsed() > LARGE_OUTCOME_LIMIT {
-                    let code = Outcome::decode(outcome).map_or(Code::Ok, |outcome| outcome.code());
-                    *outcome = not_stored(self.claim.key().method(), code, outcome.len());
-                    continue;
-                }
-            }
-            if Instant::now() >= *valid_until.borrow() {
+            if !is_held {
                 return false;
+            } else if error.kind() == StoreErrorKind::TooLarge || started.elapsed() > LARGE_OUTCOME_LIMIT {
+                break;
+            }
+            pause = (pause * 2).min(LARGE_OUTCOME_LIMIT / 10);
+        }
+        if self.hold_for(Duration::ZERO, &mut valid_until).await
+            && let Some(outcome) = K::outcome(&mut ending)
+        {
+            let code = Outcome::decode(outcome).map_or(Code::Ok, |outcome| outcome.code());
+            *outcome = not_stored(self.claim.key().method(), code, outcome.len());
+        }
+        self.retry(ending, valid_until).await
+    }
+
+    /// Keeps the lease for `period`, and ends with it just renewed. Returns `false` once it has been lost.
+    async fn hold_for(&self, period: Duration, valid_until: &mut Instant) -> bool {
+        let (lease, end) = (self.claim.lease(), Instant::now() + period);
+        loop {
+            let asked = Instant::now();
+            match self.write(None).await {
+                Written::Applied => {
+                    *valid_until = asked + lease;
+                    if asked >= end {
+                        return true;
+                    }
+                    sleep_until(end.min(asked + lease / 3)).await;
+                }
+                Written::Unconfirmed if Instant::now() < *valid_until => sleep(self.pause()).await,
+                Written::Unconfirmed | Written::NotOwner => return false,
             }
         }
     }

@@ -187,7 +187,7 @@ impl Relay {
 }
 
 /// Finds the orders whose first call someone has deleted with SQL. That reads every call that waits in an order, so it is
-/// given at most a hundredth of the time.
+/// given a hundredth of the time, or a turn each minute.
 async fn keep_mending(relay: Weak<Relay>) {
     let mut wait = POLL_EVERY;
     loop {
@@ -198,7 +198,7 @@ async fn keep_mending(relay: Weak<Relay>) {
         }
         let started = Instant::now();
         _ = relay.mend_orders().await.inspect_err(|error| relay.database_failed(error));
-        wait = MEND_EVERY.max(started.elapsed() * 100);
+        wait = (started.elapsed() * 100).clamp(MEND_EVERY, MEND_EVERY * 12);
     }
 }
 

@@ -57,7 +57,8 @@ impl OwnRole {
         let (mut enter, mut leave) = (Vec::new(), Vec::new());
         for (name, saved, ours) in [role].into_iter().chain(tenant) {
             enter.push(format!("set_config('{saved}', current_setting('{name}', true), true)"));
-            enter.push(format!("set_config('{name}', {}, true)", literal(ours)));
+            // The role is set for the session, which undoes a handler's `SET ROLE` before the pool gets the connection back.
+            enter.push(format!("set_config('{name}', {}, {})", literal(ours), name != "role"));
             leave.push(format!("set_config('{name}', current_setting('{saved}'), true)"));
         }
         let select = |calls: Vec<String>| Command::Script(format!("SELECT {}", calls.join(", ")).into());

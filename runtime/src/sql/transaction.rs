@@ -29,15 +29,26 @@ tokio::task_local! {
 }
 
 struct Lent {
+    /// The address of the connection, to tell it from others that the same code may use.
+    connection: usize,
     after_commit: RefCell<Vec<Hook>>,
     step_of: Option<RecoveryId>,
     is_spoiled: Cell<bool>,
 }
 
 impl Lent {
-    fn new(step_of: Option<RecoveryId>) -> Self {
-        Self { after_commit: RefCell::default(), step_of, is_spoiled: Cell::new(false) }
+    fn new(connection: usize, step_of: Option<RecoveryId>) -> Self {
+        Self { connection, after_commit: RefCell::default(), step_of, is_spoiled: Cell::new(false) }
     }
+}
+
+fn address<T>(connection: &T) -> usize {
+    std::ptr::from_ref(connection).addr()
+}
+
+/// Whether `connection` is the very one that we have lent to this code.
+pub(super) fn is_lent<T>(connection: &T) -> bool {
+    LENT.try_with(|lent| lent.connection == address(connection)).unwrap_or(false)
 }
 
 /// Keeps the enclosing transaction from committing, if it is one that we have lent.
@@ -60,16 +71,21 @@ pub(crate) fn step_of() -> Option<RecoveryId> {
     LENT.try_with(|lent| lent.step_of).ok().flatten()
 }
 
-/// Wraps `work` so that, on another thread, it is in the transaction that this code is in. What it returns there must
-/// be unwrapped back here.
+/// Wraps `work` so that, on another thread, it is in the transaction that this code is in. It is given the connection
+/// that is within `wrapper`. What it returns there must be unwrapped back here.
 #[cfg(feature = "_blocking")]
-pub(super) fn carry_over<A, T>(work: impl FnOnce(&mut A) -> T) -> impl FnOnce(&mut A) -> CarriedBack<T> {
-    let lent = LENT.try_with(|lent| Lent::new(lent.step_of));
-    move |argument| match lent {
-        Ok(lent) => {
-            LENT.sync_scope(lent, || CarriedBack(work(argument), LENT.with(|it| it.after_commit.take())))
-        }
-        Err(_) => CarriedBack(work(argument), Vec::new()),
+pub(super) fn carry_over<W, A, T, F>(
+    wrapper: &W,
+    work: F,
+) -> impl FnOnce(&mut A) -> CarriedBack<T> + use<W, A, T, F>
+where
+    F: FnOnce(&mut A) -> T,
+{
+    let (step_of, is_lent) = (LENT.try_with(|lent| lent.step_of), is_lent(wrapper));
+    move |connection| {
+        let Ok(step_of) = step_of else { return CarriedBack(work(connection), Vec::new()) };
+        let lent = Lent::new(if is_lent { address(&*connection) } else { 0 }, step_of);
+        LENT.sync_scope(lent, || CarriedBack(work(connection), LENT.with(|it| it.after_commit.take())))
     }
 }
 
@@ -121,14 +137,14 @@ impl<C: Connection> Transaction<C> {
     /// Runs a user's `work` on the connection. It fails too if it ends at another depth than it began.
     pub async fn lend<T>(&mut self, work: impl for<'a> SendFnOnce<&'a mut C, Result<T>>) -> Result<T> {
         let (connection, token) = self.session.lend();
+        let lent = Lent::new(address(&*connection), self.step_of);
         let working = async {
             let work = send_fn::call(work, connection);
             let result = if C::DIALECT.is_remote { work.await } else { safe_drop::scoped(work).await };
             LENT.with(|lent| (result, lent.after_commit.take(), lent.is_spoiled.get()))
         };
         let (mut result, is_spoiled);
-        (result, self.after_commit, is_spoiled) =
-            token.cancel_on_drop(pin!(LENT.scope(Lent::new(self.step_of), working))).await;
+        (result, self.after_commit, is_spoiled) = token.cancel_on_drop(pin!(LENT.scope(lent, working))).await;
         if result.is_ok() && (is_spoiled || self.session.connection().depth() != Depth::Open) {
             let why = "the handler ended its transaction, left a nested one open, or dropped a send halfway";
             result = Err(Error::database(DbErrorKind::Broken, why));

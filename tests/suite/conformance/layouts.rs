@@ -23,8 +23,11 @@ async fn a_database_with_tables_in_citus_is_refused(fx: Fixture) {
 #[tokio::test]
 #[ignore = "needs PostgreSQL with Citus"]
 async fn citus_itself_is_refused_once_it_has_any_table() {
-    let db = Database::on(Engine::Postgres, Server::postgres_with("-c shared_preload_libraries=citus -c citus.local_hostname=127.0.0.1").await)
-        .await;
+    let db = Database::on(
+        Engine::Postgres,
+        Server::postgres_with("-c shared_preload_libraries=citus -c citus.local_hostname=127.0.0.1").await,
+    )
+    .await;
     db.execute_as_admin("CREATE EXTENSION citus").await;
     Probe::on(&db).start().await.send(&Call::to(TRANSACT).key("key")).await.executed();
     for (table, layout) in [

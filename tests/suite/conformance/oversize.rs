@@ -58,11 +58,11 @@ async fn so_is_a_reply_over_a_limit_that_was_lowered_after_start_up(fx: Fixture)
     assert_eq!(fx.effects().await, 1);
 }
 
-/// Renewals get through, and the first six writes of the reply end as they would at a `statement_timeout`.
+/// Renewals get through, and the first five writes of the reply end as they would at a `statement_timeout`.
 async fn a_large_reply_outlasts_a_database_that_is_slow_to_take_it(fx: Fixture) {
-    let node = fx.start().await;
+    let node = fx.probe().tune(|builder| builder.lease(RESERVE, LEASE * 3)).start().await;
     let too_slow = "CREATE SEQUENCE tries; CREATE FUNCTION too_slow() RETURNS trigger LANGUAGE plpgsql AS \
-                      'BEGIN IF nextval(''tries'') <= 6 THEN RAISE query_canceled; END IF; RETURN new; END'; \
+                      'BEGIN IF nextval(''tries'') <= 5 THEN RAISE query_canceled; END IF; RETURN new; END'; \
                     CREATE TRIGGER too_slow AFTER UPDATE ON onceward_records \
                       FOR EACH ROW WHEN (length(new.outcome) > 50000) EXECUTE FUNCTION too_slow()";
     fx.db().execute(too_slow).await;

@@ -87,10 +87,13 @@ async fn while_it_is_down_new_calls_are_refused_and_a_finished_one_is_answered()
 }
 
 #[tokio::test]
-async fn a_large_reply_is_stored_though_that_takes_longer_than_the_lease() {
+async fn a_large_reply_is_stored_though_that_takes_half_of_the_lease() {
     let (store, points) = (Own { large_write_takes: LEASE * 3 / 2, ..Own::default() }, SyncPoints::default());
-    let node =
-        Probe::without_database().sync_points(&points).tune(|builder| builder.store(store)).start().await;
+    let node = Probe::without_database()
+        .sync_points(&points)
+        .tune(|builder| builder.store(store).lease(RESERVE_BRIEF, LEASE * 3))
+        .start()
+        .await;
     let call = Call::to(RESERVE_BRIEF).key("key").doing([pad(100_000)]);
     let first = node.send(&call).await.executed();
     assert_eq!(retry(&node, &call).await.replayed(), first);

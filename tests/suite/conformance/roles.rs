@@ -62,6 +62,22 @@ async fn a_handler_may_set_its_role(fx: Fixture) {
     let commits = commits_everywhere(&node, &script).await;
     assert_eq!(fx.db().effects().await, vec!["web"; commits], "a send leaves the handler its own role");
     assert_eq!(fx.db().count("onceward_outbox").await, i64::try_from(commits).unwrap());
+
+    let node = fx.probe().url(fx.db().direct_url()).pool_size(1).start().await;
+    node.send(&fx.call().doing([sql("SET ROLE web")])).await.executed();
+    let next_user = Call::to(READ).doing([query("SELECT current_user::text AS v")]);
+    assert_eq!(
+        node.send(&next_user).await.executed().notes,
+        ["app"],
+        "the pool must not keep a handler's role"
+    );
+
+    // The reply is either stored or not sent.
+    let stray_commit = fx.call().key("stray").doing([sql("COMMIT")]);
+    match node.send(&stray_commit).await {
+        Ok(reply) => assert_eq!(node.send(&stray_commit).await.replayed(), reply.into_inner()),
+        refused => assert_eq!(refused.refused(Reason::HandlerFailed).effect(), Effect::Unknown),
+    }
 }
 
 async fn a_send_that_is_dropped_cannot_leave_a_handler_with_our_role(fx: Fixture) {
@@ -80,6 +96,7 @@ async fn a_send_that_is_dropped_cannot_leave_a_handler_with_our_role(fx: Fixture
 
 async fn a_role_that_is_granted_after_start_up_costs_one_retry(fx: Fixture) {
     let fx = fx.on_private_server().await;
+    let with_steps = fx.probe().outbox().start().await;
     let nodes = [fx.probe().outbox().start().await, fx.probe().outbox().start().await];
     grant_a_role(&fx).await;
     for (node, action) in nodes.iter().zip([note("no send"), publish("news", "")]) {
@@ -91,7 +108,12 @@ async fn a_role_that_is_granted_after_start_up_costs_one_retry(fx: Fixture) {
         assert_eq!(node.send(&call).await.refused(Reason::StoreUnavailable).effect(), Effect::None);
         node.send(&call).await.executed();
     }
-    assert_eq!(fx.db().effects().await, ["web", "web"]);
+    let call = Call::to(STEPS)
+        .key("key")
+        .doing([step("s", [sql("SET LOCAL ROLE web"), publish("news", ""), write_role()])]);
+    with_steps.send(&call).await.refused(Reason::StoreUnavailable);
+    with_steps.send(&call).await.executed();
+    assert_eq!(fx.db().effects().await, ["web"; 3]);
 }
 
 async fn a_handler_that_sets_another_tenant_costs_one_retry(fx: Fixture) {

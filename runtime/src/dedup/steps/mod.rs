@@ -159,7 +159,12 @@ impl Steps {
             Ok(encoded) => encoded,
             Err(error) => {
                 tx.roll_back().await;
-                return Err(error);
+                return Err(match error.database_kind() {
+                    Some(kind @ (DbErrorKind::Unavailable | DbErrorKind::Stale)) => {
+                        self.failed(DbError::new(kind, error))
+                    }
+                    _ => error,
+                });
             }
         };
         if self.claim.is_some() && result.len() > store.max_outcome_bytes() {

@@ -69,6 +69,8 @@ impl Dialect {
 /// The fragments for the outbox. `{calls}` and `{orders}` stand for its tables.
 pub(super) struct OutboxSql {
     pub migrations: &'static [&'static str],
+    /// The time at which it is evaluated, if a statement can wait for a lock after its `{now}` is fixed.
+    pub clock: Option<&'static str>,
     /// The column that holds the end of a lease. Where that is `due_at`, a lease moves its call down the queue.
     pub lease_end: &'static str,
     /// Gives each destination and the milliseconds until its next call is due, without reading its backlog. `{unleased}`
@@ -87,6 +89,7 @@ pub(super) struct OutboxSql {
 /// For the engines that follow the standard most closely.
 const STANDARD_OUTBOX: OutboxSql = OutboxSql {
     migrations: &[],
+    clock: None,
     lease_end: "due_at",
     // One look-up in the index for each destination, where GROUP BY would read all of it.
     next_due: "WITH RECURSIVE d (name) AS (SELECT min(destination) FROM {calls} WHERE due_at IS NOT NULL UNION ALL \

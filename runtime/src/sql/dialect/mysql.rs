@@ -65,6 +65,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     ),
     outbox: OutboxSql {
         migrations: migrations::outbox::MYSQL,
+        clock: None,
         lease_end: "due_at",
         next_due: "SELECT destination, min(due_at) - {now} FROM {calls} FORCE INDEX (onceward_outbox_due) GROUP BY destination",
         append_to_order: "ON DUPLICATE KEY UPDATE previous_id = last_id, last_id = $id",

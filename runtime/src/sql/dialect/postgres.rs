@@ -41,8 +41,9 @@ pub(crate) const DIALECT: Dialect = Dialect {
             " RETURNING 1) SELECT CASE count(*) WHEN 0 THEN 'onceward_matched_no_row' END::int FROM written",
         ],
         set_payload: "SELECT $echo WHERE set_config('onceward.payload', $digits, true) IS NOT NULL",
-        // A script that overtook its payload would write NULL, which fails a step.
-        payload: "decode(nullif(current_setting('onceward.payload', true), ''), 'hex')",
+        // The setting is empty if the script has overtaken its payload, or the handler has ended the transaction.
+        payload: "decode(coalesce(nullif(current_setting('onceward.payload', true), ''), \
+                  concat('onceward_matched_no_row')::int::text), 'hex')",
     }),
     // A row is found by its ctid with no index, but each partition of a table has the same ctids.
     sweep: "WITH due AS (SELECT tableoid, ctid {due}) DELETE FROM {records} \
@@ -64,6 +65,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     ),
     outbox: OutboxSql {
         migrations: migrations::outbox::POSTGRES,
+        clock: Some("(date_part('epoch', clock_timestamp()) * 1000)::bigint"),
         // An update that changes any indexed column writes to every index, which would be a third of a call's cost.
         lease_end: "lease_until",
         // A list of a thousand parameters takes longer to plan than to run.
@@ -88,7 +90,7 @@ pub(crate) async fn probe(connection: &mut impl Driver) -> DbResult<Capabilities
         setting("idle_in_transaction_session_timeout"),
         setting("lock_timeout"),
         setting("tcp_user_timeout"),
-        whether("current_setting('server_version_num')::int >= 140000"),
+        "current_setting('server_version_num')::bigint".to_owned(),
         whether("version() ~* 'linux'"),
         whether(
             "current_setting('synchronous_standby_names') <> '' \
@@ -101,11 +103,12 @@ pub(crate) async fn probe(connection: &mut impl Driver) -> DbResult<Capabilities
     let columns = &[Int, Int, Int, Int, Int, Int, Int, Int, Int, Int, Text];
     let questions = Command::select(&format!("SELECT {}", questions.join(", ")), columns);
     let mut answers = ask(connection, vec![Command::select(PROBE, &[]), questions]).await?;
-    let [is_cached, statement_limit, idle_limit, lock_limit, write_limit, numbers @ ..] =
+    let [is_cached, statement_limit, idle_limit, lock_limit, write_limit, version, numbers @ ..] =
         [(); 10].map(|()| answers.int().filter(|number| *number > 0).map(i64::unsigned_abs));
-    let [is_14_or_later, is_linux, replicates_synchronously, lacks_unicode, has_citus] =
-        numbers.map(|it| it.is_some());
-    if has_citus {
+    let [is_linux, replicates_synchronously, lacks_unicode, has_citus] = numbers.map(|it| it.is_some());
+    if version < Some(120_000) {
+        return Err(DbError::new(DbErrorKind::Other, "this PostgreSQL is too old: upgrade to 12 or later"));
+    } else if has_citus {
         refuse_citus(connection).await?;
     }
     Ok(Capabilities {
@@ -113,7 +116,7 @@ pub(crate) async fn probe(connection: &mut impl Driver) -> DbResult<Capabilities
         // With no cache there is likely a pooler. Drivers hang up as soon as they have sent a cancel
         // request, and that can crash PgBouncer 1.18 for all its clients.
         cancel_is_unsafe: is_cached.is_none(),
-        checks_client: is_14_or_later && is_linux,
+        checks_client: version >= Some(140_000) && is_linux,
         limits_writes: is_linux,
         statement_limit: statement_limit.map(Duration::from_millis),
         idle_limit: idle_limit.map(Duration::from_millis),
@@ -166,6 +169,12 @@ pub(crate) fn failed(command: &Command, mut error: DbError, sqlstate: Option<&st
 /// COMMIT, and can raise any code. Only the classes that tell of a failing connection or server leave it open.
 fn is_rollback(sqlstate: &str) -> bool {
     !["08", "40003", "53", "57", "58", "XX"].iter().any(|class| sqlstate.starts_with(class))
+}
+
+/// Whether a statement that fails with this SQLSTATE has certainly failed its transaction, so that a COMMIT behind it rolls
+/// back. A pooler that loses its server makes up a code, but not that of a cancelled statement.
+pub(crate) fn fails_transaction(sqlstate: &str) -> bool {
+    is_rollback(sqlstate) || sqlstate == "57014"
 }
 
 /// The round trips of a driver that cannot pipeline.

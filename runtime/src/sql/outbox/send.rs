@@ -5,10 +5,8 @@ use std::time::Duration;
 use super::{CallId, Content, SqlOutbox};
 use crate::base::{DbError, DbErrorKind, DbResult};
 use crate::sql::own_role::Switch;
-use crate::sql::transaction::spoil_lent;
-use crate::sql::{
-    BatchOutput, CancelToken, Capabilities, Command, Connection, Depth, Query, Value, is_in_transaction,
-};
+use crate::sql::transaction::{is_lent, spoil_lent};
+use crate::sql::{BatchOutput, CancelToken, Capabilities, Command, Connection, Depth, Query, Value};
 
 const SAVEPOINT: Command = Command::script("SAVEPOINT onceward_send");
 const RELEASE: Command = Command::script("RELEASE SAVEPOINT onceward_send");
@@ -17,6 +15,9 @@ const UNDO: Command = Command::script("ROLLBACK TO SAVEPOINT onceward_send");
 /// A user's transaction, as far as the outbox writes in it.
 pub(crate) trait UserTransaction: Send {
     fn is_open(&mut self) -> bool;
+
+    /// Whether it is one that we have lent to a handler, a step or `once`.
+    fn is_lent(&self) -> bool;
 
     /// Keeps it from committing.
     fn spoil(&mut self);
@@ -31,6 +32,10 @@ pub(crate) trait UserTransaction: Send {
 impl<C: Connection> UserTransaction for C {
     fn is_open(&mut self) -> bool {
         self.depth() != Depth::Idle
+    }
+
+    fn is_lent(&self) -> bool {
+        is_lent(self)
     }
 
     fn spoil(&mut self) {
@@ -124,7 +129,7 @@ impl<C: Connection> SqlOutbox<C> {
         }
         let capabilities = &self.database.capabilities;
         // A transaction that we have not lent may be another login's, which could not take our role.
-        let Some(role) = self.database.own_role.as_ref().filter(|_| is_in_transaction()) else {
+        let Some(role) = self.database.own_role.as_ref().filter(|_| tx.is_lent()) else {
             return tx.run(commands, capabilities).await;
         };
         if role.is_at_risk() {

@@ -91,12 +91,12 @@ impl Statements {
             ))
         };
 
-        let insert = |state: &str, due_at: &str, after_id: &str| {
+        let insert = |state: &str, created_at: &str, due_at: &str, after_id: &str| {
             format!(
                 "INSERT INTO {calls} (id, destination, method, tenant, order_key, metadata_key, traceparent, tracestate, \
                  payload, timeout_ms, ttl_ms, state, created_at, eligible_at, due_at, after_id, recovery_id, undo_order) \
                  SELECT $id, $destination, $method, $tenant, $order, $key, $traceparent, $tracestate, \
-                 $payload, $timeout, $ttl, '{state}', {now}, {now} + $delay, {due_at}, {after_id}, \
+                 $payload, $timeout, $ttl, '{state}', {created_at}, {now} + $delay, {due_at}, {after_id}, \
                  $recovery, $undo"
             )
         };
@@ -104,8 +104,13 @@ impl Statements {
             "INSERT INTO {orders} (id, tenant, last_id) VALUES ($orderid, $tenant, $id) {}",
             sql.append_to_order
         );
-        let insert_last =
-            insert("pending", &format!("CASE WHEN previous_id IS NULL THEN {now} END"), "previous_id");
+        // The time is read once the key's lock is held, so that it follows the order of the key's calls.
+        let insert_last = insert(
+            "pending",
+            sql.clock.unwrap_or(now),
+            &format!("CASE WHEN previous_id IS NULL THEN {now} END"),
+            "previous_id",
+        );
         let insert_ordered = if dialect.has_writes_in_with {
             vec![write(&format!(
                 "WITH appended AS ({append} RETURNING previous_id) {insert_last} FROM appended"
@@ -140,8 +145,8 @@ impl Statements {
         };
         let done = done();
         Self {
-            insert: write(&insert("pending", &format!("{now} + $delay"), "NULL")),
-            insert_dormant: write(&insert("dormant", "NULL", "NULL")),
+            insert: write(&insert("pending", now, &format!("{now} + $delay"), "NULL")),
+            insert_dormant: write(&insert("dormant", now, "NULL", "NULL")),
             insert_ordered,
             withdraw: write(&withdrawal(calls)),
             find_untried: read(&[Column::Text], &format!("SELECT tenant FROM {calls} WHERE {UNTRIED}")),

@@ -10,6 +10,7 @@ run_on!([sqlite postgres mariadb mysql]
     an_order_goes_on_after_its_dead_letter_is_deleted,
     an_order_is_kept_when_a_call_within_it_is_deleted,
 );
+run_on!([postgres mariadb] a_call_that_waited_for_its_key_stays_last_when_others_are_deleted);
 
 #[tokio::test]
 async fn a_list_can_leave_payloads_in_the_database() {
@@ -92,4 +93,25 @@ async fn an_order_is_kept_when_a_call_within_it_is_deleted(fx: Fixture) {
     assert_eq!(held.deliver_due().await.unwrap(), 4);
     assert_eq!(news.texts(), ["3", "5", "6"]);
     drained(&fx).await;
+}
+
+async fn a_call_that_waited_for_its_key_stays_last_when_others_are_deleted(fx: Fixture) {
+    let node = fx.probe().outbox().start().await;
+    let (held, mut news) = (node.outbox().hold().await, Subscriber::to(&node, "news"));
+    let ordered = |topic, text| publish_ordered(topic, text, "k");
+    let script =
+        [ordered("deleted", ""), gate("g"), ordered("news", "earlier"), ordered("deleted", ""), gate("sent")];
+    let first = node.send(&Call::to(TRANSACT).doing(script));
+    fx.points.reached("g").await;
+    let second = node.send(&Call::to(TRANSACT).doing([ordered("news", "later")]));
+    fx.blocked(1).await;
+    fx.points.open("g");
+    fx.points.reached("sent").await;
+    fx.blocked(1).await;
+    fx.points.open("sent");
+    first.await.and(second.await).unwrap();
+
+    fx.db().execute("DELETE FROM onceward_outbox WHERE destination = 'topic:deleted'").await;
+    held.deliver_due().await.unwrap();
+    assert_eq!(news.texts(), ["earlier", "later"]);
 }

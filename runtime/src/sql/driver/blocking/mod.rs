@@ -122,7 +122,7 @@ impl<C: BlockingConnection> Blocking<C> {
             let origin = crate::exec::origin::Origin::current();
             |connection: &mut C| origin.sync_scope(|| work(connection))
         };
-        let (span, work) = (tracing::Span::current(), carry_over(work));
+        let (span, work) = (tracing::Span::current(), carry_over(&*self, work));
         self.unfinished += 1;
         let output = self.on_thread(move |connection| span.in_scope(|| work(connection))).await;
         self.unfinished -= 1;
@@ -249,6 +249,10 @@ pub(crate) struct Lent<'a, C>(pub &'a mut C);
 impl<C: BlockingConnection> crate::sql::outbox::UserTransaction for Lent<'_, C> {
     fn is_open(&mut self) -> bool {
         depth_of(status_of(self.0)) != Depth::Idle
+    }
+
+    fn is_lent(&self) -> bool {
+        crate::sql::transaction::is_lent(&*self.0)
     }
 
     fn spoil(&mut self) {

@@ -112,9 +112,7 @@ async fn pipelined(
     let mut batch = BatchOutput::default();
     for (command, output) in queries.iter().zip(outputs) {
         let output = output.map_err(|error| {
-            // The server's own error has failed the transaction, so a COMMIT behind it rolls back. A pooler gives the
-            // class 08 when it loses its server.
-            let is_definite = sqlstate(&error).is_some_and(|state| !state.starts_with("08"));
+            let is_definite = sqlstate(&error).is_some_and(|state| postgres::fails_transaction(&state));
             let error = failed(error, command);
             if is_definite { error } else { may_have_committed(error) }
         });
