@@ -2,7 +2,8 @@
 
 use crate::support::*;
 
-on_every_engine!(dead_letters_are_shown_retried_and_discarded, a_stranded_compensation_is_shown_and_released);
+on_every_engine!(dead_letters_are_shown_retried_and_discarded);
+on_every_engine!(a_stranded_compensation_is_shown_and_released);
 
 async fn dead_letters_are_shown_retried_and_discarded(database: Database) {
     let (node, program) = (Probe::on(&database).outbox().start().await, Program::on(&database));

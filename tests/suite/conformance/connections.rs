@@ -4,12 +4,13 @@ use onceward::store::MemoryStore;
 
 use crate::support::{capture::Log, prelude::*};
 
-transactional!(a_connection_that_has_turned_read_only_is_closed);
-on_database_servers!(a_read_only_connection_is_closed_though_the_handler_hides_the_error);
+on_every_driver!(a_connection_that_has_turned_read_only_is_closed);
 run_on!([sqlite all_postgres postgres_bb8 mariadb mysql] a_column_can_change_its_type_under_a_prepared_statement);
-run_on!([all_postgres] a_stale_statement_is_mended_whatever_status_the_handler_hides_it_in);
-run_on!(
-    [all_postgres postgres_bb8]
+run_on!([all_postgres]
+    a_stale_statement_is_mended_whatever_status_the_handler_hides_it_in,
+    a_replay_that_gives_up_on_a_lock_leaves_no_backend,
+);
+run_on!([all_postgres postgres_bb8]
     a_connection_that_cannot_run_our_statements_is_closed,
     a_connection_whose_prepared_statements_are_stale_is_closed,
     a_handlers_ordinary_errors_cost_no_connection,
@@ -20,13 +21,13 @@ run_on!(
 );
 // Synchronous diesel is left out: only libpq's own timeouts can free a thread that waits on a silent connection.
 run_on!([postgres postgres_bb8 sqlx] connects_that_were_black_holed_do_not_keep_their_places);
-run_on!(
-    [sqlx_one_thread postgres_one_thread postgres_bb8_one_thread mariadb_one_thread mysql_one_thread]
+run_on!([sqlx_one_thread postgres_one_thread postgres_bb8_one_thread mariadb_one_thread mysql_one_thread]
     silent_connections_are_closed_and_logged,
     silent_connections_are_closed_by_a_pool_that_does_not_ping,
     the_sweep_outlives_a_silent_connection,
 );
-run_on!([all_postgres] an_outage_of_the_database_spares_the_other_stores, a_replay_that_gives_up_on_a_lock_leaves_no_backend);
+on_network_drivers!(a_read_only_connection_is_closed_though_the_handler_hides_the_error);
+run_on!([postgres] an_outage_of_the_database_spares_the_other_stores);
 
 /// A server behind a proxy, with its pool's default time limits.
 async fn proxied(fx: &Fixture) -> (Probe, Proxy) {

@@ -6,9 +6,9 @@ use crate::support::prelude::*;
 
 run_on!([all_postgres pgbouncer] an_error_at_commit_is_a_definite_failure);
 run_on!([sqlite] a_foreign_key_that_fails_at_commit_is_a_definite_failure);
-on_every_engine!(a_request_that_is_too_large_for_a_statement_is_no_outage);
 run_on!([mariadb mysql] a_lock_timeout_is_a_conflict_in_any_language);
 run_on!([mariadb] a_snapshot_conflict_is_a_conflict_in_any_language);
+on_every_driver!(a_request_that_is_too_large_for_a_statement_is_no_outage);
 
 async fn an_error_at_commit_is_a_definite_failure(fx: Fixture) {
     let deferred = "ALTER TABLE effects ADD UNIQUE (label) DEFERRABLE INITIALLY DEFERRED; \

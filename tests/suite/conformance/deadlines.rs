@@ -3,23 +3,24 @@
 use crate::support::prelude::*;
 
 everywhere!(
-    a_caller_that_gives_up_and_retries_gets_the_first_runs_reply,
     a_deadline_that_is_spent_or_nearly_strands_nothing,
     the_methods_timeout_stops_the_handler_and_frees_the_key,
 );
 in_every_mode!(
+    a_caller_that_gives_up_and_retries_gets_the_first_runs_reply,
     a_call_with_no_key_stops_when_its_caller_does,
     a_call_that_outlives_its_caller_stops_at_the_methods_timeout,
     a_keyed_handler_has_the_methods_time_and_any_other_the_callers,
     the_deadline_covers_the_authorize_hook,
 );
-transactional!(a_slow_statement_is_cancelled_and_its_locks_go, the_deadline_covers_the_wait_for_the_pool);
-on_every_engine!(
-    a_crowd_is_refused_while_there_is_time_to_serve_the_rest,
-    the_deadline_covers_the_wait_for_a_lock
+on_every_driver!(
+    a_slow_statement_is_cancelled_and_its_locks_go,
+    the_deadline_covers_the_wait_for_the_pool,
+    the_deadline_covers_the_wait_for_a_lock,
 );
-on_database_servers!(a_commit_that_was_sent_is_never_cancelled);
+on_every_engine!(a_crowd_is_refused_while_there_is_time_to_serve_the_rest);
 run_on!([all_postgres] calls_are_served_while_others_leave_faster_than_the_pool_can_ping);
+on_network_drivers!(a_commit_that_was_sent_is_never_cancelled);
 
 const SHORT: Duration = Duration::from_millis(200);
 

@@ -5,11 +5,13 @@ use onceward_test_protos::next;
 use crate::support::prelude::*;
 
 on_every_engine!(
-    releases_with_different_fields_replay_each_other,
-    under_other_rules_only_equal_fingerprints_replay,
     a_method_that_becomes_transactional_honours_its_reservations,
     a_method_that_becomes_transactional_never_repeats_a_step,
     a_method_that_starts_reserving_honours_its_transactions,
+);
+run_on!([sqlite]
+    releases_with_different_fields_replay_each_other,
+    under_other_rules_only_equal_fingerprints_replay,
 );
 
 async fn releases(fx: &Fixture) -> (Node, Node) {

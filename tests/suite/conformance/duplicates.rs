@@ -2,17 +2,14 @@
 
 use crate::support::prelude::*;
 
-run_on!(
-    [sqlite postgres pgbouncer mariadb mysql postgres_reserve redis_reserve]
-    a_thousand_duplicates_over_two_processes_have_one_effect
-);
+run_on!([sqlite postgres pgbouncer mariadb mysql postgres_reserve redis_reserve] a_thousand_duplicates_over_two_processes_have_one_effect);
 everywhere!(
     racing_replicas_run_each_key_once,
     when_the_winner_fails_one_waiter_runs,
     a_waiter_that_leaves_or_runs_out_of_time_disturbs_nobody,
 );
 on_every_engine!(a_waiter_with_another_request_is_refused_once_the_winner_commits);
-run_on!([all_postgres pgbouncer] after_a_long_run_of_first_calls_a_duplicate_still_waits_and_replays);
+run_on!([postgres sqlx] after_a_long_run_of_first_calls_a_duplicate_still_waits_and_replays);
 
 /// By then a claim no longer reads the record that it may lose to.
 async fn after_a_long_run_of_first_calls_a_duplicate_still_waits_and_replays(fx: Fixture) {

@@ -5,18 +5,15 @@ use tonic_types::StatusExt;
 
 use crate::support::prelude::*;
 
-everywhere!(
-    no_error_is_stored_by_default,
-    record_errors_stores_the_client_faults_and_no_others,
-    a_panic_is_internal_and_the_server_goes_on,
-);
+everywhere!(no_error_is_stored_by_default, record_errors_stores_the_client_faults_and_no_others);
 in_every_mode!(
+    a_panic_is_internal_and_the_server_goes_on,
     a_downstream_refusal_is_never_recorded,
     an_error_with_the_code_ok_is_a_failure,
     a_client_fault_that_quotes_prost_is_not_taken_for_tonics,
-    a_downstream_refusal_is_passed_on_as_the_handlers_own_error
+    a_downstream_refusal_is_passed_on_as_the_handlers_own_error,
 );
-on_every_engine!(the_databases_words_never_reach_the_caller, a_recorded_error_and_its_duplicates_agree);
+on_every_driver!(the_databases_words_never_reach_the_caller, a_recorded_error_and_its_duplicates_agree);
 
 const CLIENT_FAULTS: [Code; 7] = [
     Code::InvalidArgument,

@@ -7,12 +7,12 @@ use crate::support::prelude::*;
 everywhere!(an_expired_record_reads_as_absent, the_ttl_runs_from_completion);
 reserving!(a_record_under_a_live_lease_never_expires, a_released_record_expires_too);
 on_every_engine!(
-    the_sweep_takes_expired_records_and_no_others,
     the_sweep_works_through_many_batches,
     the_sweep_spares_a_record_that_is_reclaimed_under_it,
     the_sweep_never_takes_a_record_that_callers_keep_reclaiming,
 );
-run_on!([all_sqlite all_postgres] the_background_sweep_runs_until_shutdown);
+on_every_driver!(the_sweep_takes_expired_records_and_no_others);
+run_on!([any_sqlite any_postgres] the_background_sweep_runs_until_shutdown);
 
 const TTL: Duration = Duration::from_millis(50);
 

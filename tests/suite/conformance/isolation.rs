@@ -2,16 +2,18 @@
 
 use crate::support::prelude::*;
 
-on_every_engine!(duplicates_replay_at_every_level);
 on_database_servers!(
     a_handler_sees_what_its_level_allows,
-    a_deadlock_is_a_conflict_that_can_be_retried,
-    a_swallowed_deadlock_commits_nothing,
     a_swallowed_deadlock_commits_nothing_without_a_key,
-    write_skew_is_a_conflict_in_a_serializable_step,
-    write_skew_is_a_conflict_when_serializable,
     different_keys_do_not_conflict_when_serializable,
     the_steps_of_different_keys_do_not_conflict_when_serializable,
+);
+on_every_driver!(duplicates_replay_at_every_level);
+on_network_drivers!(
+    a_deadlock_is_a_conflict_that_can_be_retried,
+    a_swallowed_deadlock_commits_nothing,
+    write_skew_is_a_conflict_in_a_serializable_step,
+    write_skew_is_a_conflict_when_serializable,
 );
 
 /// Above READ COMMITTED, PostgreSQL fails the losing claim, and the winner's row is not in its snapshot.

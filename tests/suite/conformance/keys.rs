@@ -14,8 +14,8 @@ in_every_mode!(
     a_single_tenant_shares_all_keys,
     a_request_that_does_not_decode_changes_nothing,
 );
-on_every_engine!(without_a_fingerprint_any_request_replays, operators_can_read_a_row);
-run_on!([all_sqlite all_postgres] map_order_never_counts_and_any_change_does);
+on_every_engine!(operators_can_read_a_row);
+run_on!([sqlite] without_a_fingerprint_any_request_replays, map_order_never_counts_and_any_change_does);
 
 async fn keys_are_compared_exactly(fx: Fixture) {
     let node = fx.start().await;

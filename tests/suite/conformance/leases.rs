@@ -2,16 +2,17 @@
 
 use crate::support::prelude::*;
 
-reserving!(
-    a_handler_that_runs_for_ten_leases_is_never_taken_over,
-    a_stale_owner_cannot_end_its_successors_reservation
-);
+reserving!(a_stale_owner_cannot_end_its_successors_reservation);
 reserving_durably!(an_owner_frozen_past_its_lease_is_taken_over);
-run_on!([all_postgres_reserve pgbouncer_reserve mariadb_reserve mysql_reserve] a_lease_is_renewed_during_a_long_step, an_owner_frozen_inside_a_step_is_taken_over);
 run_on!([mariadb_reserve mysql_reserve] a_takeover_waits_for_a_step_whose_commit_is_on_its_way);
 run_on!([all_postgres_reserve mariadb_reserve mysql_reserve] a_step_whose_write_and_commit_arrive_after_a_takeover_commits_nothing);
-with_steps!(a_stale_owner_cannot_commit_a_step);
 run_on!([sqlite_reserve memory_reserve] an_owner_that_finds_its_key_gone_stops_its_handler);
+run_on!([any_sqlite_reserve any_postgres_reserve blocking_postgres_reserve redis_reserve] a_handler_that_runs_for_ten_leases_is_never_taken_over);
+run_on!([any_postgres_reserve mariadb_reserve mysql_reserve]
+    a_lease_is_renewed_during_a_long_step,
+    an_owner_frozen_inside_a_step_is_taken_over,
+);
+with_steps_on_every_driver!(a_stale_owner_cannot_commit_a_step);
 
 async fn a_handler_that_runs_for_ten_leases_is_never_taken_over(fx: Fixture) {
     // A reservation leaves the pool's queue after a quarter of its timeout, and these must stay in it.

@@ -9,14 +9,17 @@ use crate::support::prelude::*;
 
 run_on!([sqlite redis_reserve] a_waiter_holds_only_the_bytes_of_its_request);
 in_every_mode!(bytes_over_the_bound_are_refused_at_once, duplicates_are_shed_before_other_calls);
-run_on!([memory_reserve] a_tenant_cannot_take_the_last_places, a_single_tenant_can_take_every_place);
+run_on!([memory_reserve]
+    a_tenant_cannot_take_the_last_places,
+    a_single_tenant_can_take_every_place,
+    large_requests_at_the_authorize_hook_hold_up_no_small_one,
+);
 run_on!([sqlite_reserve] a_large_request_does_not_hold_up_the_thread);
-run_on!([memory_reserve] large_requests_at_the_authorize_hook_hold_up_no_small_one);
 on_database_servers!(
     duplicates_of_another_replicas_calls_leave_half_of_the_pool_free,
     a_duplicate_among_many_that_poll_is_replayed_once_its_call_ends,
 );
-run_on!([all_sqlite all_postgres all_postgres_reserve] a_quiet_tenant_is_served_while_another_sends_ten_times_the_capacity);
+run_on!([sqlite postgres blocking_postgres_reserve] a_quiet_tenant_is_served_while_another_sends_ten_times_the_capacity);
 
 /// The memory of each server in a process of its own, in MiB.
 const CAP: u32 = 384;

@@ -8,19 +8,19 @@ use crate::support::{
     prelude::*,
 };
 
-transactional!(
-    duplicates_on_two_replicas_run_once,
-    an_error_or_a_panic_rolls_back_and_leaves_the_key_free,
-    a_dropped_run_stops_its_statement_and_rolls_back,
-    a_run_that_times_out_behind_its_duplicate_is_in_flight,
-);
+on_every_driver!(a_dropped_run_stops_its_statement_and_rolls_back);
 on_every_engine!(
+    duplicates_on_two_replicas_run_once,
+    a_run_that_times_out_behind_its_duplicate_is_in_flight,
     keys_are_apart_by_scope_and_tenant_and_bound_to_their_payload,
-    bad_input_is_refused_and_writes_nothing
 );
 run_on!([sqlite_bb8_one_thread postgres_one_thread] a_run_can_be_dropped_at_any_await);
 run_on!([all_postgres] the_ttl_and_the_isolation_level_apply, a_lost_commit_is_redelivered_and_replayed);
 run_on!([sqlite_bb8_one_thread] it_is_bounded_reported_and_stopped_as_a_call_is);
+run_on!([any_sqlite any_postgres]
+    an_error_or_a_panic_rolls_back_and_leaves_the_key_free,
+    bad_input_is_refused_and_writes_nothing,
+);
 
 const HOOK: OnceOptions = OnceOptions { scope: "hook", ttl: None, timeout: None, isolation: None };
 

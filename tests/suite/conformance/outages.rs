@@ -2,24 +2,20 @@
 
 use crate::support::prelude::*;
 
-run_on!(
-    [all_postgres postgres_bb8 pgbouncer mariadb mysql
-     all_postgres_reserve pgbouncer_reserve mariadb_reserve mysql_reserve redis_reserve]
+run_on!([all_postgres_reserve pgbouncer_reserve mariadb_reserve mysql_reserve]
+    a_step_whose_acknowledgement_is_lost_commits_once,
+    a_reservation_whose_acknowledgement_is_lost_blocks_nobody,
+);
+run_on!([all_postgres postgres_bb8 pgbouncer mariadb any_postgres_reserve redis_reserve]
     a_store_that_is_down_refuses_keyed_calls,
     a_store_that_is_silent_is_waited_for_until_the_deadline,
 );
-run_on!([all_postgres mariadb redis_reserve] records_survive_a_crash_of_the_store);
-on_database_servers!(a_lost_acknowledgement_is_commit_unknown, a_cut_before_commit_commits_nothing);
-run_on!(
-    [all_postgres_reserve pgbouncer_reserve mariadb_reserve mysql_reserve redis_reserve]
-    a_completion_that_fails_is_tried_again,
+run_on!([postgres mariadb redis_reserve] records_survive_a_crash_of_the_store);
+on_network_drivers!(a_lost_acknowledgement_is_commit_unknown, a_cut_before_commit_commits_nothing);
+run_on!([any_postgres_reserve mariadb_reserve redis_reserve] a_completion_that_fails_is_tried_again);
+run_on!([any_postgres_reserve redis_reserve]
     a_completion_that_never_lands_lets_the_handler_run_again,
     an_owner_that_cannot_renew_stops_its_handler,
-);
-run_on!(
-    [all_postgres_reserve pgbouncer_reserve mariadb_reserve mysql_reserve]
-    a_step_whose_acknowledgement_is_lost_commits_once,
-    a_reservation_whose_acknowledgement_is_lost_blocks_nobody,
 );
 
 /// Refusals that a caller may hear while a store comes back.

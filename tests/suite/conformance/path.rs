@@ -13,11 +13,9 @@ in_every_mode!(
     the_tenant_comes_before_the_limit_and_the_limit_before_authorize,
     calls_over_the_bound_are_refused_at_once,
     shutdown_reports_the_calls_that_outlast_its_grace,
+    shutdown_drains_calls_whose_callers_have_left,
 );
-everywhere!(
-    an_open_breaker_serves_replays_and_leaves_new_keys_free,
-    shutdown_drains_calls_whose_callers_have_left
-);
+everywhere!(an_open_breaker_serves_replays_and_leaves_new_keys_free);
 run_on!([sqlite] a_call_must_pass_every_added_hook_in_order);
 
 const HOUR: Duration = Duration::from_secs(3600);

@@ -3,8 +3,7 @@
 use super::startup::build_error;
 use crate::support::prelude::*;
 
-run_on!(
-    [postgres pgbouncer]
+run_on!([postgres pgbouncer]
     the_tables_can_live_in_any_schema,
     row_security_applies_to_our_tables_and_the_handlers,
     under_row_security_the_sweep_works_or_says_why_not,
@@ -18,9 +17,9 @@ run_on!(
     a_table_in_use_can_be_partitioned,
     a_handler_has_the_lock_timeout_of_its_connection,
 );
-run_on!([all_postgres] an_old_snapshot_does_not_make_the_sweep_quadratic);
 run_on!([pgbouncer] stopping_many_statements_leaves_the_pooler_running);
 run_on!([all_postgres postgres_bb8] a_commit_never_overtakes_its_completion_on_a_cold_connection);
+run_on!([any_postgres] an_old_snapshot_does_not_make_the_sweep_quadratic);
 
 /// The sessions that are running [`Fixture::slow_statement`].
 const SLEEPERS: &str = "pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";

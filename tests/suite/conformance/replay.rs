@@ -5,11 +5,13 @@ use crate::support::prelude::*;
 everywhere!(
     a_retry_gets_the_first_reply_on_any_replica,
     an_empty_reply_replays_and_so_does_a_large_one,
-    a_reply_over_the_cap_is_sent_once_and_never_made_again,
-    a_call_with_no_key_runs_every_time_and_leaves_no_record,
     a_dry_run_neither_reads_nor_leaves_a_record,
 );
-in_every_mode!(a_downstream_replay_marker_is_not_passed_on);
+in_every_mode!(
+    a_reply_over_the_cap_is_sent_once_and_never_made_again,
+    a_call_with_no_key_runs_every_time_and_leaves_no_record,
+    a_downstream_replay_marker_is_not_passed_on,
+);
 run_on!([sqlite] compression_makes_no_difference, a_reply_lost_on_its_way_replays);
 
 async fn a_retry_gets_the_first_reply_on_any_replica(fx: Fixture) {

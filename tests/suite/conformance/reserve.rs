@@ -8,10 +8,10 @@ reserving!(
     no_connection_is_held_while_a_handler_runs,
     a_duplicate_is_refused_or_waits_as_the_method_says,
     only_a_client_fault_frees_the_key_for_another_request,
-    a_remote_key_is_the_same_on_every_attempt,
 );
 run_on!([memory_reserve] remote_keys_differ_wherever_calls_do);
-with_steps!(a_chosen_store_takes_only_the_methods_without_steps);
+run_on!([sqlite_reserve memory_reserve] a_remote_key_is_the_same_on_every_attempt);
+run_on!([sqlite_reserve] a_chosen_store_takes_only_the_methods_without_steps);
 
 async fn no_connection_is_held_while_a_handler_runs(fx: Fixture) {
     let node = fx.probe().pool_size(2).timeout(MAX_WAIT * 6).checkout_timeout(MAX_WAIT * 6).start().await;

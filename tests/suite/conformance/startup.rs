@@ -8,9 +8,9 @@ on_every_engine!(
     missing_tables_fail_the_build_with_the_fix,
     the_plain_sql_makes_tables_that_work,
     newer_tables_fail_the_build_with_the_fix,
-    replicas_can_migrate_at_once,
 );
 run_on!([all_postgres postgres_bb8 mariadb mysql] a_database_that_is_down_fails_the_build);
+on_every_driver!(replicas_can_migrate_at_once);
 
 /// The message of the error, which must be of this kind.
 pub async fn build_error(probe: Probe, kind: BuildErrorKind) -> String {

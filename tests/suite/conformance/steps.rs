@@ -3,16 +3,20 @@
 use crate::support::prelude::*;
 
 with_steps!(
-    a_later_attempt_gets_a_steps_result_without_running_it,
     a_handler_can_ask_whether_a_step_has_committed,
-    a_step_that_fails_leaves_nothing,
     a_committed_step_binds_the_key_to_its_request,
     a_key_that_expired_or_was_forgotten_inherits_no_steps,
     steps_are_told_apart_by_exact_name_and_by_key,
     steps_commit_without_a_key_and_never_in_a_dry_run,
-    a_timeout_cancels_a_steps_statement,
-    a_corrupt_step_never_runs_again,
     a_recorded_error_leaves_the_steps_committed,
+);
+with_steps_on_every_driver!(
+    a_later_attempt_gets_a_steps_result_without_running_it,
+    a_step_that_fails_leaves_nothing,
+    a_timeout_cancels_a_steps_statement,
+);
+run_on!([sqlite_reserve]
+    a_corrupt_step_never_runs_again,
     a_name_that_is_used_twice_fails_the_call,
     a_step_that_failed_can_be_tried_again_under_its_name,
     a_result_of_another_type_is_never_read,

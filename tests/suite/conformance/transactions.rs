@@ -3,7 +3,7 @@
 
 use crate::support::prelude::*;
 
-transactional!(
+on_every_driver!(
     an_error_or_a_panic_undoes_the_writes,
     a_timeout_undoes_the_writes,
     a_swallowed_failure_never_yields_ok_without_the_writes,
@@ -13,13 +13,13 @@ transactional!(
     a_raw_commit_never_lets_the_handler_run_again,
     a_dropped_statement_never_yields_ok_without_the_writes,
     a_handlers_own_transaction_nests_as_a_savepoint,
-    the_writes_and_the_record_appear_together,
     a_caller_that_leaves_mid_statement_leaves_a_clean_connection,
 );
 run_on!([all_sqlite sqlite_bb8_one_thread] writes_after_a_swallowed_rollback_do_not_commit_alone);
 run_on!([all_sqlite] many_writers_in_two_processes_all_get_their_turn);
 run_on!([sqlite sqlite_bb8_one_thread] a_plain_handler_can_be_stopped_mid_statement);
-on_database_servers!(the_connection_goes_back_with_its_settings_as_they_were);
+on_every_engine!(the_writes_and_the_record_appear_together);
+on_network_drivers!(the_connection_goes_back_with_its_settings_as_they_were);
 
 /// Runs `script` with a key and without, on a pool of one, and has `check` say whether its writes
 /// should have committed. The next call must find a clean connection, and a free key if they did not.

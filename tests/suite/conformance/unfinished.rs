@@ -14,11 +14,8 @@ with_steps!(
     the_longer_of_the_ttl_and_the_retention_period_counts,
     the_sweep_logs_and_counts_each_unfinished_call,
 );
-run_on!(
-    [sqlite_reserve postgres_one_thread mariadb_one_thread]
-    a_retry_that_comes_before_the_sweep_logs_the_unfinished_call
-);
-run_on!([all_postgres_reserve pgbouncer_reserve] the_sweep_tells_unfinished_calls_under_row_security);
+run_on!([sqlite_reserve postgres_one_thread mariadb_one_thread] a_retry_that_comes_before_the_sweep_logs_the_unfinished_call);
+run_on!([any_postgres_reserve] the_sweep_tells_unfinished_calls_under_row_security);
 
 const TTL: Duration = Duration::from_millis(50);
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);

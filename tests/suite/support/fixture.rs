@@ -31,6 +31,24 @@ pub enum Backend {
     Memory,
 }
 
+impl Backend {
+    /// This database through the driver that `ONCEWARD_DRIVER` names, `blocking` or `sqlx`, if that has its engine. With
+    /// `ONCEWARD_PGBOUNCER` set, PostgreSQL is behind the pooler.
+    pub fn chosen(self) -> Self {
+        let Self::Sql(engine, pool) = self else { return self };
+        let (engine, pool) = match (engine, std::env::var("ONCEWARD_DRIVER").as_deref()) {
+            (Engine::Sqlite | Engine::Postgres, Ok("blocking")) => (engine, PoolKind::R2d2),
+            (Engine::Postgres, Ok("sqlx")) => (engine, PoolKind::Sqlx),
+            (_, Ok("blocking" | "sqlx") | Err(_)) => (engine, pool),
+            (_, Ok(other)) => panic!("ONCEWARD_DRIVER is `blocking` or `sqlx`, not `{other}`"),
+        };
+        if engine != Engine::Postgres || std::env::var_os("ONCEWARD_PGBOUNCER").is_none() {
+            return Self::Sql(engine, pool);
+        }
+        Self::Sql(Engine::PgBouncer, if pool == PoolKind::Bb8 { PoolKind::Deadpool } else { pool })
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Threads {
     /// What `#[tokio::test]` gives a user.

@@ -8,7 +8,7 @@ use std::{future::poll_fn, task::Poll};
 
 use crate::support::{prelude::*, subscriber::Subscriber};
 
-transactional!(dropped_at_any_await_a_call_commits_whole_or_not_at_all);
+on_every_driver!(dropped_at_any_await_a_call_commits_whole_or_not_at_all);
 run_on!([postgres pgbouncer]
     replicas_on_every_driver_replay_each_others_keys,
     replicas_on_every_driver_resume_and_compensate_each_others_calls,

@@ -89,7 +89,7 @@ async fn a_job_is_retried_only_within_the_ttl_that_its_runtime_gives_it() {
     assert_eq!(fx.db().number("SELECT ttl_ms AS v FROM onceward_outbox").await, 3_600_000);
 }
 
-run_on!([all_postgres] a_backlog_of_jobs_leaves_most_of_the_pool_to_callers);
+run_on!([postgres] a_backlog_of_jobs_leaves_most_of_the_pool_to_callers);
 
 async fn a_backlog_of_jobs_leaves_most_of_the_pool_to_callers(fx: Fixture) {
     let node = fx.probe().pool_size(8).outbox().start().await;

@@ -2,17 +2,15 @@
 
 use super::*;
 
-on_every_engine!(
-    a_dead_letter_holds_up_its_key_alone_until_it_is_retried_or_discarded,
-    a_cancelled_call_keeps_its_place
-);
+on_every_engine!(a_dead_letter_holds_up_its_key_alone_until_it_is_retried_or_discarded);
 on_database_servers!(
     a_sender_holds_its_key_until_it_commits,
     a_call_sent_while_the_one_before_is_delivered_is_not_stranded,
     a_frozen_relay_changes_nothing_when_it_wakes,
-    a_send_that_is_dropped_halfway_cannot_strand_its_key,
     a_cancel_that_misses_blocks_no_sender,
 );
+on_every_driver!(a_cancelled_call_keeps_its_place);
+on_network_drivers!(a_send_that_is_dropped_halfway_cannot_strand_its_key);
 
 async fn a_dead_letter_holds_up_its_key_alone_until_it_is_retried_or_discarded(fx: Fixture) {
     let (receiver, node) = (Receiver::beside(&fx).await, fx.probe().outbox().start().await);

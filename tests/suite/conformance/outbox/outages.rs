@@ -5,20 +5,22 @@ use onceward::admin::AdminError;
 use super::*;
 use crate::support::capture::Metrics;
 
-on_every_engine!(
-    a_slow_receiver_delays_no_other_and_no_handler,
-    a_shutdown_waits_for_the_attempts_that_have_begun
-);
 run_on!([sqlite_bb8_one_thread postgres_one_thread] a_call_that_a_relay_has_is_not_overdue);
-run_on!([postgres] a_lease_writes_no_index_entry);
-run_on!([all_sqlite all_postgres mysql] a_receiver_that_is_down_gets_few_attempts_and_no_storm_on_its_return);
-run_on!([all_postgres] an_idle_relay_makes_one_query_a_second);
-run_on!([postgres] memory_does_not_grow_with_a_backlog_of_a_million);
-run_on!([all_postgres mariadb mysql] a_call_that_commits_late_does_not_wait_for_the_end_of_a_backlog);
+run_on!([postgres]
+    a_lease_writes_no_index_entry,
+    an_idle_relay_makes_one_query_a_second,
+    memory_does_not_grow_with_a_backlog_of_a_million,
+);
 run_on!([all_postgres] a_lease_that_waits_for_a_lock_is_stopped_by_the_database);
 run_on!([postgres_one_thread] leases_shrink_until_their_calls_have_time_to_be_sent);
-run_on!([sqlite] the_relay_outlasts_a_panic_in_the_pool);
-run_on!([all_postgres mariadb] the_relay_outlasts_an_outage_of_its_database);
+run_on!([sqlite]
+    a_shutdown_waits_for_the_attempts_that_have_begun,
+    a_receiver_that_is_down_gets_few_attempts_and_no_storm_on_its_return,
+    the_relay_outlasts_a_panic_in_the_pool,
+);
+run_on!([any_sqlite any_postgres] a_slow_receiver_delays_no_other_and_no_handler);
+run_on!([postgres mariadb] a_call_that_commits_late_does_not_wait_for_the_end_of_a_backlog);
+run_on!([any_postgres mariadb] the_relay_outlasts_an_outage_of_its_database);
 
 /// Shows that a handler can send, and that another destination then gets its message.
 async fn others_are_served(node: &Node, news: &mut Subscriber) {

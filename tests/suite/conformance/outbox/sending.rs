@@ -11,14 +11,13 @@ use tokio::sync::mpsc;
 
 use super::*;
 
-transactional!(a_call_commits_and_rolls_back_with_its_transaction);
+on_every_driver!(a_call_commits_and_rolls_back_with_its_transaction, names_stay_text);
 on_every_engine!(
     a_step_sends_once_however_often_its_handler_runs,
     a_delayed_call_waits_and_can_be_cancelled_until_it_is_tried,
-    bad_input_is_refused_and_writes_nothing,
-    names_stay_text,
 );
 run_on!([sqlite] a_call_inherits_its_tenant_and_trace_context, a_commit_wakes_the_relay_at_once);
+run_on!([any_sqlite any_postgres] bad_input_is_refused_and_writes_nothing);
 
 async fn a_call_commits_and_rolls_back_with_its_transaction(fx: Fixture) {
     let receiver = Receiver::beside(&fx).await;

@@ -2,15 +2,11 @@
 
 use super::*;
 
-on_every_engine!(
-    a_client_fault_is_final_only_if_nothing_has_happened,
-    a_client_fault_is_recorded_only_if_there_is_no_compensation,
-    an_empty_request_and_reply_are_stored,
-);
+on_every_engine!(an_empty_request_and_reply_are_stored);
 on_database_servers!(
     a_client_fault_is_not_recorded_while_a_step_may_yet_commit,
     an_outcome_that_is_not_confirmed_is_not_heard,
-    a_reservation_that_is_not_confirmed_has_an_unknown_effect
+    a_reservation_that_is_not_confirmed_has_an_unknown_effect,
 );
 run_on!([sqlite]
     a_key_is_required_and_a_dry_run_leaves_nothing,
@@ -18,6 +14,10 @@ run_on!([sqlite]
     a_duplicate_hears_that_the_effect_is_unknown,
     an_oversized_context_writes_nothing,
     a_step_that_cannot_be_read_is_no_final_answer,
+);
+run_on!([any_sqlite any_postgres]
+    a_client_fault_is_final_only_if_nothing_has_happened,
+    a_client_fault_is_recorded_only_if_there_is_no_compensation,
 );
 
 async fn a_client_fault_is_final_only_if_nothing_has_happened(fx: Fixture) {

@@ -4,7 +4,7 @@ use futures_util::{StreamExt, stream};
 
 use super::*;
 
-on_every_engine!(a_backlog_is_resumed_without_starving_live_calls);
+run_on!([any_sqlite any_postgres mariadb] a_backlog_is_resumed_without_starving_live_calls);
 
 async fn a_backlog_is_resumed_without_starving_live_calls(fx: Fixture) {
     let (count, node) =

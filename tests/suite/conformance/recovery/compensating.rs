@@ -6,7 +6,6 @@ use onceward::{Outgoing, QueuedCall};
 use super::*;
 
 on_every_engine!(
-    they_go_newest_first_and_the_error_replays,
     one_is_never_sent_for_a_call_that_succeeds,
     they_wait_for_a_call_that_is_being_delivered_and_withdraw_an_untried_one,
     a_dead_letter_holds_up_the_compensations_behind_it,
@@ -18,6 +17,7 @@ run_on!([sqlite]
     without_recovery_the_error_is_just_its_status,
     a_test_sees_what_a_handler_has_added,
 );
+on_every_driver!(they_go_newest_first_and_the_error_replays);
 
 /// A call to the probe itself, for the outbox.
 fn job(script: impl Into<Vec<Action>>) -> Action {

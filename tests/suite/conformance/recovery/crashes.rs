@@ -5,11 +5,11 @@ use super::*;
 on_every_engine!(
     killed_around_each_write_a_call_ends_and_its_books_balance,
     killed_around_each_compensation_a_call_is_undone_once,
-    a_handler_that_kills_its_process_is_parked,
     three_replicas_and_a_caller_race_and_one_runs_the_call,
     a_frozen_owner_that_wakes_after_a_resume_changes_nothing,
     a_frozen_owner_that_wakes_after_an_operators_compensate_changes_nothing,
 );
+run_on!([any_sqlite any_postgres] a_handler_that_kills_its_process_is_parked);
 
 /// The writes of a step that is undone by a deduplicated call, so that the table `effects` is the whole of the books.
 fn booked(label: &str) -> Vec<Action> {

@@ -4,11 +4,9 @@ use std::collections::HashSet;
 
 use super::*;
 
-on_every_engine!(
-    calls_are_found_on_the_released_tables_alone,
-    status_counts_each_call_once_whether_or_not_it_is_served,
-);
+on_every_engine!(calls_are_found_on_the_released_tables_alone);
 run_on!([sqlite postgres mariadb mysql] a_large_table_is_paged_with_no_call_lost_or_repeated);
+on_every_driver!(status_counts_each_call_once_whether_or_not_it_is_served);
 
 async fn keys(node: &Node, filter: CallFilter) -> Vec<String> {
     let mut keys: Vec<_> =
