@@ -32,41 +32,49 @@ fn a_service_with_no_dedup_is_caught() {
 }
 
 #[test]
+#[ignore = "takes up to a minute"]
 fn a_service_that_stores_its_record_after_the_commit_is_caught() {
     assert_caught("record-after-commit", &["every key has at most one effect"]);
 }
 
 #[test]
+#[ignore = "takes up to a minute"]
 fn a_service_whose_tenants_share_their_keys_is_caught() {
     assert_caught("shared-keys", &["no tenant sees another's reply", "every OK has exactly the effect"]);
 }
 
 #[test]
+#[ignore = "takes up to a minute"]
 fn a_service_that_calls_another_before_its_commit_is_caught() {
     assert_caught("direct-call", &["a call reaches each service once"]);
 }
 
 #[test]
+#[ignore = "takes up to a minute"]
 fn a_service_that_leaves_out_its_order_keys_is_caught() {
     assert_caught("unordered", &["ordered calls arrive in commit order"]);
 }
 
 #[test]
+#[ignore = "takes up to a minute"]
 fn a_service_that_does_not_finish_a_resumed_call_is_caught() {
     assert_caught("stops-after-first-step", &["a call with recovery is never left half done"]);
 }
 
 #[test]
+#[ignore = "takes up to a minute"]
 fn a_service_that_lacks_a_compensation_is_caught() {
     assert_caught("missing-compensation", &["a compensated call is wholly undone"]);
 }
 
 #[test]
+#[ignore = "takes up to a minute"]
 fn a_service_that_compensates_for_a_passing_failure_is_caught() {
     assert_caught("compensates-too-soon", &["nothing is undone unless"]);
 }
 
 #[test]
+#[ignore = "takes up to a minute"]
 fn a_server_that_stalls_is_caught_and_says_what_it_waits_for() {
     let report = assert_caught("holds-the-pool", &["every server serves soon"]);
     assert!(

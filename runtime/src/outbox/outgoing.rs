@@ -98,7 +98,7 @@ impl Outgoing {
             let fix =
                 "this runtime has tenants, and no enclosing call names one: give the call a `.tenant(..)`";
             content.tenant = tenant.or(origin.tenant).ok_or_else(|| Error::internal(fix))?.to_string();
-        } else if tenant.is_some() {
+        } else if tenant.is_some_and(|name| !name.is_empty()) {
             return Err(Error::internal(NO_TENANTS));
         }
         let names = [

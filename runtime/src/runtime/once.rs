@@ -58,7 +58,7 @@ pub struct Once<'a, C> {
 }
 
 impl<C: Connection> Once<'_, C> {
-    /// Whose key it is. A runtime with tenants requires this, and a single-tenant one refuses it.
+    /// Whose key it is. A runtime with tenants requires this, and a single-tenant one refuses any name but the empty one.
     pub fn tenant(self, name: impl Into<Arc<str>>) -> Self {
         Self { tenant: Some(name.into()), ..self }
     }
@@ -156,7 +156,9 @@ impl<C: Connection> Once<'_, C> {
         let rule =
             "not run inside a transaction of onceward's, where it could deadlock: use that transaction";
         InvalidSetting::unless(!is_in_transaction(), "once", rule)?;
-        if self.tenant.is_some() && self.runtime.server.hooks.tenant.is_none() {
+        if self.tenant.as_ref().is_some_and(|name| !name.is_empty())
+            && self.runtime.server.hooks.tenant.is_none()
+        {
             return Err(InvalidSetting(NO_TENANTS.to_owned()));
         }
         InvalidSetting::unless(is_name(self.scope), "scope", "be 1 to 255 bytes with no NUL")?;

@@ -1,4 +1,4 @@
-//! The benchmarks: `cargo run --release -p onceward-bench`. docs/performance.md has the method.
+//! The benchmarks: `cargo run --release -p onceward-bench --features run`. docs/performance.md has the method.
 
 #![expect(clippy::similar_names, reason = "payer and payee")]
 

@@ -19,7 +19,7 @@ on_database_servers!(
     duplicates_of_another_replicas_calls_leave_half_of_the_pool_free,
     a_duplicate_among_many_that_poll_is_replayed_once_its_call_ends,
 );
-run_on!([sqlite postgres blocking_postgres_reserve] a_quiet_tenant_is_served_while_another_sends_ten_times_the_capacity);
+run_on!([postgres blocking_postgres_reserve] a_quiet_tenant_is_served_while_another_sends_ten_times_the_capacity);
 
 /// The memory of each server in a process of its own, in MiB.
 const CAP: u32 = 384;

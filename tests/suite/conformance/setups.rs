@@ -34,6 +34,7 @@ macro_rules! setup {
     (blocking_sqlite_reserve, $test:ident) => { setup!(blocking_sqlite_reserve, $test, Reserve, Sql(Sqlite, R2d2), Many); };
     (blocking_postgres, $test:ident) => { setup!(blocking_postgres, $test, Transactional, Sql(Postgres, R2d2), One, "needs PostgreSQL"); };
     (blocking_postgres_reserve, $test:ident) => { setup!(blocking_postgres_reserve, $test, Reserve, Sql(Postgres, R2d2), Many, "needs PostgreSQL"); };
+    (blocking_pgbouncer, $test:ident) => { setup!(blocking_pgbouncer, $test, Transactional, Sql(PgBouncer, R2d2), Many, "needs PostgreSQL and PgBouncer"); };
     (sqlx, $test:ident) => { setup!(sqlx, $test, Transactional, Sql(Postgres, Sqlx), Many, "needs PostgreSQL"); };
     (sqlx_one_thread, $test:ident) => { setup!(sqlx_one_thread, $test, Transactional, Sql(Postgres, Sqlx), One, "needs PostgreSQL"); };
     (sqlx_reserve, $test:ident) => { setup!(sqlx_reserve, $test, Reserve, Sql(Postgres, Sqlx), One, "needs PostgreSQL"); };

@@ -41,6 +41,7 @@ async fn a_single_tenant_runtime_refuses_a_tenant_for_once() {
     assert_eq!((error.reason(), error.effect()), (Some(Reason::HandlerFailed), Effect::None));
     assert!(error.to_string().contains(".multi_tenant()"), "{error}");
     assert_eq!(fx.effects().await, 0);
+    node.once(&fx.call().tenant(""), HOOK).await.expect("the empty name is no tenant");
 }
 
 #[tokio::test]

@@ -44,7 +44,7 @@ impl Hooks {
             // What cannot be stored as text names no tenant. It is never cut down to another's name.
             let given = call.extensions.get::<Tenant>().map(|tenant| tenant.0.clone());
             call.tenant = given.or_else(|| name_tenant(call)).filter(|name| is_name(name));
-        } else if call.extensions.get::<Tenant>().is_some() {
+        } else if call.extensions.get::<Tenant>().is_some_and(|tenant| !tenant.0.is_empty()) {
             tracing::error!("{NO_TENANTS}");
             return Err(Refusal::new(Reason::HandlerFailed, NO_TENANTS).with_effect(Effect::None));
         }
