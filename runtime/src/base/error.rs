@@ -158,20 +158,16 @@ impl Error {
 }
 
 fn log(error: &DbError) {
-    match (error.kind, error.commit) {
-        (DbErrorKind::Conflict, _) => {
-            tracing::debug!(error = error.to_string(), "the handler's transaction met a conflict")
-        }
+    let (kind, commit) = (error.kind, error.commit);
+    // A database's error can quote a caller's value. As a string, its line breaks are escaped.
+    let error = error.to_string();
+    match (kind, commit) {
+        (DbErrorKind::Conflict, _) => tracing::debug!(error, "the handler's transaction met a conflict"),
         (DbErrorKind::Data, Commit::Rejected) => {
-            tracing::error!(
-                error = error.to_string(),
-                "a deferred constraint or trigger rolled the handler's transaction back"
-            );
+            tracing::error!(error, "a deferred constraint or trigger rolled the handler's transaction back");
         }
-        (DbErrorKind::Broken, _) => {
-            tracing::error!(error = error.to_string(), "the handler's transaction had failed or ended")
-        }
-        _ => tracing::error!(error = error.to_string(), "the handler failed"),
+        (DbErrorKind::Broken, _) => tracing::error!(error, "the handler's transaction had failed or ended"),
+        _ => tracing::error!(error, "the handler failed"),
     }
 }
 

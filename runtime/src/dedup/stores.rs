@@ -138,7 +138,7 @@ impl Sweeper {
                 match sweep(store.clone()).await {
                     Ok(count) => tracing::debug!(count, "swept expired records"),
                     Err(error) => {
-                        tracing::warn!(error = error.to_string(), "the sweep failed, and will run again")
+                        tracing::warn!(error = error.to_string(), "the sweep failed, and will run again");
                     }
                 }
                 sleep(every).await;

@@ -14,6 +14,7 @@ use super::Value;
 
 /// The fragments of SQL in which engines differ. `records::statements` builds whole statements from them.
 /// `{records}` stands for the table, and `{now}` for [`now`](Self::now).
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Dialect {
     pub(super) migrations: &'static [&'static str],
     pub(super) recovery_migrations: &'static [&'static str],

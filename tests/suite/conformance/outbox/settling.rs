@@ -20,13 +20,14 @@ type Published = Arc<Mutex<Vec<String>>>;
 async fn relay_a_batch(node: &Node, error: &'static str) -> (Published, tokio::sync::watch::Sender<()>) {
     let texts = (0..21).map(|n| if n == 10 { "bad".to_owned() } else { format!("good {n}") });
     node.enqueue(texts.map(|text| message("news", &text))).await.unwrap();
-    let (published, (hold, held)) = (Published::default(), tokio::sync::watch::channel(()));
+    let (published, (hold, released)) = (Published::default(), tokio::sync::watch::channel(()));
     let seen = published.clone();
     let publish = move |delivery: Delivery| {
-        let (text, mut held) = (String::from_utf8_lossy(delivery.payload()).into_owned(), held.clone());
+        let (text, mut released) =
+            (String::from_utf8_lossy(delivery.payload()).into_owned(), released.clone());
         seen.lock().unwrap().push(text.clone());
         Box::pin(async move {
-            _ = held.changed().await;
+            _ = released.changed().await;
             if text == "bad" { Err(error.into()) } else { Ok(()) }
         }) as _
     };
