@@ -48,7 +48,7 @@ const WAIT: &str = "SELECT pg_advisory_xact_lock(1)";
 
 /// A timeout that tests wait out, and one that they never reach.
 const BRIEF: Duration = Duration::from_secs(2);
-const LONG: Duration = Duration::from_secs(60);
+const LONG: Duration = Duration::from_secs(50);
 
 fn work(key: &str, statements: &[&str]) -> Work {
     Work { request_id: key.to_owned(), statements: statements.iter().map(ToString::to_string).collect() }
