@@ -4,6 +4,7 @@ mod deployments;
 mod recipes;
 
 use std::{
+    collections::{BTreeMap, btree_map::Entry},
     fs::{self, File},
     net::{Ipv4Addr, SocketAddr},
     os::unix::{fs::chown, process::CommandExt},
@@ -133,18 +134,37 @@ impl Server {
         }
         let recipe = recipe(folder.path().to_str().expect("the temporary folder's name is UTF-8"), port);
         let server = Self { process: Mutex::default(), recipe, folder, port };
+        if let Some(initialise) = &server.recipe.initialise {
+            server.initialise(initialise).await;
+        }
         for install in &server.recipe.install {
-            let mut process = Process::spawn(&mut server.command(install));
-            server.wait_until("install", async || process.exited().is_some()).await;
-            assert!(
-                process.exited().is_some_and(|it| it.success()),
-                "{} failed:\n{}",
-                install[0],
-                server.log()
-            );
+            server.run(install).await;
         }
         server.restart().await;
         server
+    }
+
+    async fn initialise(&self, command: &[String]) {
+        /// A copy of the `data` that each program has made.
+        static TEMPLATES: tokio::sync::Mutex<BTreeMap<String, Folder>> =
+            tokio::sync::Mutex::const_new(BTreeMap::new());
+        let copy = |from: &Folder, to: &Folder| {
+            let copied = Command::new("cp").arg("-a").arg(from.path().join("data")).arg(to.path()).status();
+            assert!(copied.is_ok_and(|status| status.success()), "the data folder is copied");
+        };
+        match TEMPLATES.lock().await.entry(command[0].clone()) {
+            Entry::Occupied(template) => copy(template.get(), &self.folder),
+            Entry::Vacant(place) => {
+                self.run(command).await;
+                copy(&self.folder, place.insert(Folder::new()));
+            }
+        }
+    }
+
+    async fn run(&self, command: &[String]) {
+        let mut process = Process::spawn(&mut self.command(command));
+        self.wait_until("install", async || process.exited().is_some()).await;
+        assert!(process.exited().is_some_and(|it| it.success()), "{} failed:\n{}", command[0], self.log());
     }
 
     async fn with_app_role(self) -> Self {

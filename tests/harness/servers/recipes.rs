@@ -7,7 +7,9 @@ use nix::sys::signal::Signal;
 use super::Fsync;
 
 pub(super) struct Recipe {
-    /// The commands to run once, before it first serves.
+    /// Makes an empty `data` folder. That takes seconds, so only the first server of its kind runs it, and others get a copy.
+    pub initialise: Option<Vec<String>>,
+    /// The commands to run after that, before it first serves.
     pub install: Vec<Vec<String>>,
     pub serve: Vec<String>,
     pub url: String,
@@ -55,7 +57,8 @@ pub(super) fn postgres(folder: &str, port: u16, fsync: Fsync) -> Recipe {
          -c fsync={fsync} -c full_page_writes={fsync}"
     );
     Recipe {
-        install: vec![words("initdb", &data, "-U postgres -A trust -E UTF8 --no-locale --no-sync")],
+        initialise: Some(words("initdb", &data, "-U postgres -A trust -E UTF8 --no-locale --no-sync")),
+        install: Vec::new(),
         serve: words("postgres", &data, &flags),
         url: format!("postgres://postgres@127.0.0.1:{port}/postgres"),
         // Its backends would outlive a SIGKILL. This ends them too, and recovery runs on restart.
@@ -67,7 +70,7 @@ pub(super) fn postgres_standby(folder: &str, port: u16, primary: u16, fsync: Fsy
     let flags =
         format!("-h 127.0.0.1 -p {primary} -U postgres --write-recovery-conf --checkpoint=fast --no-sync");
     let copy = words("pg_basebackup", &["-D".to_owned(), format!("{folder}/data")], &flags);
-    Recipe { install: vec![copy], ..postgres(folder, port, fsync) }
+    Recipe { initialise: None, install: vec![copy], ..postgres(folder, port, fsync) }
 }
 
 pub(super) fn pgbouncer(folder: &str, port: u16, postgres: u16) -> Recipe {
@@ -81,6 +84,7 @@ pub(super) fn pgbouncer(folder: &str, port: u16, postgres: u16) -> Recipe {
         fs::write(format!("{folder}/{name}"), text).expect("the folder is writable");
     }
     Recipe {
+        initialise: None,
         install: Vec::new(),
         serve: words("pgbouncer", &[], "pgbouncer.ini"),
         url: format!("postgres://postgres@127.0.0.1:{port}/postgres"),
@@ -94,7 +98,8 @@ pub(super) fn mariadb(folder: &str, port: u16, fsync: Fsync) -> Recipe {
     let install = "--auth-root-authentication-method=normal --skip-test-db --innodb-log-file-size=16M";
     let flags = format!("{} --innodb-log-file-size=16M {chosen}", innodb(port, fsync));
     Recipe {
-        install: vec![words("mariadb-install-db", &mysql_paths(folder), install)],
+        initialise: Some(words("mariadb-install-db", &mysql_paths(folder), install)),
+        install: Vec::new(),
         serve: words("mariadbd", &mysql_paths(folder), &flags),
         url: format!("mariadb://root@127.0.0.1:{port}/mysql?prefer_socket=false"),
         crash: Signal::SIGKILL,
@@ -105,7 +110,8 @@ pub(super) fn mysql(folder: &str, port: u16, fsync: Fsync) -> Recipe {
     let mysqld = env::var("ONCEWARD_MYSQLD").expect("ONCEWARD_MYSQLD names MySQL's mysqld");
     let flags = format!("{} --mysqlx=OFF --skip-log-bin", innodb(port, fsync));
     Recipe {
-        install: vec![words(&mysqld, &mysql_paths(folder), "--initialize-insecure")],
+        initialise: Some(words(&mysqld, &mysql_paths(folder), "--initialize-insecure")),
+        install: Vec::new(),
         serve: words(&mysqld, &mysql_paths(folder), &flags),
         url: format!("mysql://root@127.0.0.1:{port}/mysql?prefer_socket=false"),
         crash: Signal::SIGKILL,
@@ -130,6 +136,7 @@ pub(super) fn redis(program: &str, port: u16, fsync: Fsync) -> Recipe {
     let fsync = if fsync == Fsync::On { "always" } else { "no" };
     let flags = format!("--port {port} --bind 127.0.0.1 --appendonly yes --appendfsync {fsync}");
     Recipe {
+        initialise: None,
         install: Vec::new(),
         serve: words(program, &["--save".to_owned(), String::new()], &flags),
         url: format!("redis://127.0.0.1:{port}"),
@@ -144,6 +151,7 @@ pub(super) fn sentinel(folder: &str, port: u16, primary: u16) -> Recipe {
     );
     fs::write(format!("{folder}/template"), settings).expect("the folder is writable");
     Recipe {
+        initialise: None,
         // It rewrites its settings, so they must be its own user's.
         install: vec![words("cp", &[], "template sentinel.conf")],
         serve: words("redis-server", &[], "sentinel.conf --sentinel"),

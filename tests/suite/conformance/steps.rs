@@ -69,6 +69,10 @@ async fn a_step_that_fails_leaves_nothing(fx: Fixture) {
             let answer = node.send(&call.doing([step("hold", [write("lost"), failure.clone()])])).await;
             if *failure == outage() {
                 answer.failed(Code::Unavailable);
+            } else if *failure == sql("ROLLBACK") && fx.is_on(Engine::PgBouncer) {
+                // Outside a transaction, the pooler may run our query on another connection than prepared it.
+                let refusal = onceward::Refusal::from_status(&answer.unwrap_err()).unwrap();
+                assert_eq!(refusal.effect(), Effect::Unknown);
             } else {
                 assert_eq!(answer.refused(Reason::HandlerFailed).effect(), Effect::Unknown, "{failure:?}");
             }
