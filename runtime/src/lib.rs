@@ -32,20 +32,39 @@
 //! | `crash-test` | `testing::CrashTest`, for `[dev-dependencies]`. It turns `recovery` on |
 //! | `serde` | `Json`, which makes any serde type the result of a step or of `once` |
 
+// Much is shared between engines and features, and is unused if only some are on. With all of them on, nothing may be.
+#![cfg_attr(
+    not(all(
+        feature = "postgres",
+        feature = "sqlite",
+        feature = "mysql",
+        feature = "deadpool",
+        feature = "blocking-postgres",
+        feature = "crash-test"
+    )),
+    allow(dead_code)
+)]
+#![cfg_attr(
+    not(feature = "_sql"),
+    allow(unused, clippy::diverging_sub_expression, clippy::unused_async, clippy::needless_pass_by_value)
+)]
+
 #[cfg(feature = "recovery")]
 pub mod admin;
 mod base;
 mod crash_points;
+mod db;
 mod dedup;
 mod exec;
+mod format;
 mod grpc;
+mod once;
 #[cfg(feature = "outbox")]
 mod outbox;
+mod pipeline;
 mod policy;
-#[cfg(feature = "recovery")]
-mod recovery;
+mod reserve;
 mod runtime;
-mod sql;
 pub mod store;
 pub mod testing;
 
@@ -57,29 +76,24 @@ pub use async_trait::async_trait;
 pub use onceward_macros::service;
 
 pub use self::base::{Effect, Error, InvalidSetting, Reason, Refusal, Result};
+#[cfg(feature = "_sql")]
+pub use self::db::migrations;
+#[cfg(feature = "_blocking")]
+pub use self::db::{Blocking, BlockingConnection};
+pub use self::db::{Connection, Isolation, NoDatabase, Pool, PostgresConnection};
 #[cfg(feature = "serde")]
-pub use self::dedup::Json;
-pub use self::dedup::{Reservation, Storable};
+pub use self::format::Json;
+pub use self::format::Storable;
 pub use self::grpc::client::{CallError, Client, ClientBuilder, ResponseExt, with_key};
 #[cfg(feature = "outbox")]
 pub use self::grpc::outbox::RelayClient;
+pub use self::grpc::server::Wrapped;
 #[cfg(feature = "recovery")]
 pub use self::grpc::server::recovering::Recovering;
-pub use self::grpc::server::{Call, RequestExt, Tenant, Wrapped};
-pub use self::grpc::spec::Method;
-#[cfg(feature = "redis")]
-#[doc(no_inline)]
-pub use self::limit::{Fallback, RedisLimiter};
+pub use self::once::{Done, Once, OnceError};
 #[cfg(feature = "outbox")]
 pub use self::outbox::{Delivery, InvalidOutgoingId, Outbox, Outgoing, OutgoingId, QueuedCall, RelayOptions};
+pub use self::pipeline::{Call, RequestExt, Tenant, spec::Method};
 pub use self::policy::{breaker, limit, retry};
-pub use self::runtime::{BuildError, BuildErrorKind, Done, Once, OnceError, Runtime, RuntimeBuilder};
-#[cfg(feature = "_blocking")]
-pub use self::sql::{Blocking, BlockingConnection};
-pub use self::sql::{Connection, Isolation, NoDatabase, Pool, PostgresConnection, migrations};
-#[doc(no_inline)]
-pub use self::{
-    breaker::{Breaker, Circuit, CircuitBreaker, Verdict},
-    limit::{Admission, Algorithm, LimitRequest, Limiter, RateLimit, RateLimiter},
-    retry::{Retrier, Retry, RetryError},
-};
+pub use self::reserve::Reservation;
+pub use self::runtime::{BuildError, BuildErrorKind, Runtime, RuntimeBuilder};

@@ -12,14 +12,13 @@ pub use onceward_macros::{
 pub use tonic::Code;
 
 pub use crate::base::wire::Wire;
+pub use crate::db::{Fits, Isolation};
 pub use crate::dedup::{InFlight, Mode};
+pub use crate::format::fingerprint::types::{Field, Kind, Label, MessageType, Shape};
 pub use crate::grpc::client::{Wrap, call, call_idempotent, call_stream};
 pub use crate::grpc::server::idempotent::{best_effort, reserve, transactional};
 pub use crate::grpc::server::plain::{client_streaming, server_streaming, streaming, unary};
-pub use crate::grpc::spec::{
-    DedupSpec, Field, Kind, Label, MessageType, MethodSpec, ServiceSpec, Shape, method,
-};
-pub use crate::sql::{Fits, Isolation};
+pub use crate::pipeline::spec::{DedupSpec, MethodSpec, ServiceSpec, method};
 
 #[cfg(feature = "outbox")]
 pub use crate::grpc::outbox::outgoing;
@@ -89,18 +88,25 @@ impl<C> Reserved for crate::Reservation<C> {
 }
 
 /// Called first in each reserve handler, so that a test's reservation knows where an attempt begins.
-pub fn enter_handler<C>(reservation: &crate::Reservation<C>) -> crate::dedup::HandlerGuard<'_> {
-    reservation.steps.enter_handler()
+pub fn enter_handler<C>(reservation: &crate::Reservation<C>) -> impl Send + Sync + '_ {
+    crate::testing::enter_handler(reservation)
+}
+
+/// The state machine of reserve mode, for the model that checks it.
+#[cfg(feature = "recovery")]
+pub mod machine {
+    pub use crate::format::{RecordState, Time};
+    pub use crate::reserve::machine::*;
 }
 
 /// The parsers of untrusted bytes, for the fuzzers and the benchmarks.
 pub mod parsers {
-    pub use crate::dedup::Outcome;
-    pub use crate::grpc::fingerprint::{Fingerprinter, Rules, Schema, canonical, sorted};
-    pub use crate::grpc::header::parse_timeout;
+    pub use crate::base::header::parse_timeout;
+    pub use crate::format::Outcome;
+    pub use crate::format::fingerprint::{Fingerprinter, Rules, Schema, canonical, sorted};
 
     pub fn stored_result<T: crate::Storable>(stored: Vec<u8>) -> Option<T> {
-        crate::dedup::storable::decode(&stored.into()).ok()
+        crate::format::storable::decode(&stored.into()).ok()
     }
 
     #[cfg(feature = "outbox")]

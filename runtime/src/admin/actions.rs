@@ -5,58 +5,49 @@
 
 use tonic::{Code, Status};
 
-use super::{Admin, AdminError, CallId, find};
-use crate::base::stored_error;
-use crate::dedup::Outcome;
-use crate::outbox::QueuedCall;
-use crate::recovery::{self, transitions};
-use crate::sql::recovery::{Locked, RecoveryRow, RecoveryState, Target, Who, limited};
+use super::{Admin, AdminError, CallId};
+use crate::db::{Begin, OWN_LIMIT, Purpose};
+use crate::exec::within;
+use crate::format::Outcome;
+use crate::outbox::{QueuedCall, sql::OutboxTables};
+use crate::reserve::machine::{Event, Objection, OperatorAction, Verdict};
+use crate::reserve::{protocol::describe, recovery::sql::IDLE_LIMIT, sql::Locked};
 use crate::store::Owner;
-
-const NO_ROW: &str = "recovery does not have this call: it has succeeded, or its method has no `recovery`";
-
-enum Action {
-    Resume { past_ttl: bool },
-    Compensate { status: Status, force: bool },
-    Forget { force: bool },
-}
 
 impl Admin {
     /// Has a replica run a call that has no outcome, such as a parked one, with `max_attempts` afresh.
     pub async fn resume(&self, id: CallId) -> Result<(), AdminError> {
-        self.change(id, Action::Resume { past_ttl: false }).await
+        self.change(id, OperatorAction::Resume { owner: Owner::random(), past_ttl: false }).await
     }
 
     /// The same as [`resume`](Self::resume), even if remote systems may have forgotten the call's keys. **What it did
     /// there may then be done twice**, so ask them first.
     pub async fn resume_past_ttl(&self, id: CallId) -> Result<(), AdminError> {
-        self.change(id, Action::Resume { past_ttl: true }).await
+        self.change(id, OperatorAction::Resume { owner: Owner::random(), past_ttl: true }).await
     }
 
     /// Ends a call with `status`, or else `ABORTED`, and has its compensations sent. A call that has an error for its
     /// outcome keeps that. One that has succeeded is refused.
     pub async fn compensate(&self, id: CallId, status: Option<Status>) -> Result<(), AdminError> {
-        let status = status.unwrap_or_else(|| Status::aborted("an operator has cancelled the call"));
-        self.change(id, Action::Compensate { status, force: false }).await
+        self.change(id, compensation(status, false)?).await
     }
 
-    /// Has the compensations sent of an orphan that has lost its record. **That call may have succeeded**, or may run
-    /// again under its key, so check your books first.
+    /// Has the compensations sent of a parked call whose record release 0.1 had lost. **That call may have succeeded**, or may
+    /// run again under its key, so check your books first.
     pub async fn force_compensate(&self, id: CallId) -> Result<(), AdminError> {
-        let status = Status::aborted("an operator has cancelled the call");
-        self.change(id, Action::Compensate { status, force: true }).await
+        self.change(id, compensation(None, true)?).await
     }
 
     /// Deletes a call's record and steps, so that **the next call with its key runs again**. It refuses a call whose
     /// request is stored, or that has compensations which are not delivered.
     pub async fn forget(&self, id: CallId) -> Result<(), AdminError> {
-        self.change(id, Action::Forget { force: false }).await
+        self.change(id, OperatorAction::Forget { has_compensations: false, force: false }).await
     }
 
     /// The same as [`forget`](Self::forget), and deletes such a request and dormant compensations too. **The call is then
     /// neither finished nor undone.**
     pub async fn force_forget(&self, id: CallId) -> Result<(), AdminError> {
-        self.change(id, Action::Forget { force: true }).await
+        self.change(id, OperatorAction::Forget { has_compensations: false, force: true }).await
     }
 
     /// Drops a compensation of the call `id`, and says so in that call's last error. Returns whether it did.
@@ -67,47 +58,51 @@ impl Admin {
     ) -> Result<bool, AdminError> {
         let target = compensation.method().unwrap_or_else(|| compensation.destination().to_owned());
         let compensation = compensation.id();
-        self.with_tables(async move |tables, present| {
-            let call = find(&tables, present, id).await?;
-            let row = Target::Row(call.recovery_id.ok_or(AdminError::NotFound)?);
-            limited(async {
-                let mut locked =
-                    tables.lock(Who::Operator { tenant: &call.tenant }, call.record_id, row).await?;
-                let is_discarded = locked.discard(compensation.0).await?;
-                if is_discarded && let Some(row) = &mut locked.row {
-                    let note =
-                        format!("an operator discarded its compensation to {target}; {}", row.last_error);
-                    row.last_error = stored_error(&note);
-                }
-                locked.commit().await?;
-                Ok(is_discarded)
-            })
-            .await
+        self.with_call(id, async move |mut locked| {
+            let discard = OutboxTables(locked.session.database().clone()).discard(compensation.0);
+            let is_discarded = locked.session.queue(discard).flush().await?.count == 1;
+            if is_discarded {
+                locked.call.last_error =
+                    format!("an operator discarded its compensation to {target}; {}", locked.call.last_error);
+            }
+            locked.commit().await?;
+            Ok(is_discarded)
         })
         .await
     }
 
-    async fn change(&self, id: CallId, action: Action) -> Result<(), AdminError> {
-        self.with_tables(async move |tables, present| {
-            let call = find(&tables, present, id).await?;
-            let target = match call.recovery_id {
-                Some(row) => Target::Row(row),
-                None if present.recovery => Target::Current,
-                None => Target::RecordOnly,
+    async fn change(&self, id: CallId, mut action: OperatorAction) -> Result<(), AdminError> {
+        self.with_call(id, async move |mut locked| {
+            if let OperatorAction::Forget { has_compensations, force: false } = &mut action {
+                *has_compensations = locked.has_compensations().await?;
+            }
+            match locked.apply(Event::Operator(action)) {
+                Verdict::Refused(objection) => return Err(objection.into()),
+                Verdict::Delete => locked.commit().await?,
+                _ => locked.advance_and_commit(None).await?,
             };
-            limited(async {
-                let locked =
-                    &mut tables.lock(Who::Operator { tenant: &call.tenant }, call.record_id, target).await?;
-                if locked.record.is_none() && locked.row.is_none() {
-                    return Err(call
-                        .recovery_id
-                        .map_or(AdminError::NotFound, |_| AdminError::Refused(NO_ROW.into())));
-                }
-                match action {
-                    Action::Resume { past_ttl } => resume(locked, past_ttl).await,
-                    Action::Compensate { status, force } => compensate(locked, &status, force).await,
-                    Action::Forget { force } => forget(locked, force).await,
-                }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Locks a call, and gives it to `work`.
+    async fn with_call<T: 'static, F>(
+        &self,
+        id: CallId,
+        work: impl FnOnce(Locked) -> F + Send + 'static,
+    ) -> Result<T, AdminError>
+    where
+        F: Future<Output = Result<T, AdminError>> + Send,
+    {
+        self.with_tables(async move |tables| {
+            let found = id.find(&tables).await?;
+            let begin = Begin::own(Purpose::AdminWrite, found.tenant).idle_at_most(IDLE_LIMIT);
+            within(OWN_LIMIT, async {
+                let locked = Locked::new(&tables.records.database, begin, &found.id).await?;
+                // If the key has been forgotten and used again meanwhile, the record is another call's.
+                let is_same = |locked: &Locked| locked.call.created_at == found.created_at;
+                work(locked.filter(is_same).ok_or(AdminError::NotFound)?).await
             })
             .await
         })
@@ -115,69 +110,41 @@ impl Admin {
     }
 }
 
-/// The call's row. If the call turns out to have succeeded, the row is deleted, and that is an error.
-async fn reconciled(locked: &mut Locked<'_>) -> Result<RecoveryRow, AdminError> {
-    transitions::reconcile(locked);
-    if locked.row.is_none() {
-        locked.commit().await?;
-    }
-    locked.row.clone().ok_or(AdminError::Refused(NO_ROW.into()))
-}
-
-async fn resume(locked: &mut Locked<'_>, past_ttl: bool) -> Result<(), AdminError> {
-    let row = reconciled(locked).await?;
-    match row.state {
-        RecoveryState::Orphaned => {
-            Err(AdminError::Refused("the call is orphaned, so its steps could run twice".into()))
-        }
-        RecoveryState::Compensating | RecoveryState::Compensated => Err(AdminError::Refused(
-            "the call has ended with an error, and its compensation has begun".into(),
-        )),
-        _ if locked.now >= row.park_at && !past_ttl => Err(AdminError::PastTtl),
-        RecoveryState::Pending | RecoveryState::Parked => {
-            transitions::resume(locked);
-            Ok(transitions::commit(locked).await?)
-        }
-    }
-}
-
-async fn compensate(locked: &mut Locked<'_>, status: &Status, force: bool) -> Result<(), AdminError> {
+fn compensation(status: Option<Status>, force: bool) -> Result<OperatorAction, AdminError> {
+    let status = status.unwrap_or_else(|| Status::aborted("an operator has cancelled the call"));
     if status.code() == Code::Ok {
         return Err(AdminError::Refused("a call cannot be compensated with the code OK".into()));
     }
-    let row = reconciled(locked).await?;
-    if matches!(row.state, RecoveryState::Compensating | RecoveryState::Compensated) {
-        return Ok(locked.commit().await?);
-    }
-    let has_not_succeeded = locked
-        .record
-        .as_ref()
-        .is_some_and(|record| !record.has_ended() || transitions::code_of(&record.state).is_some());
-    if !has_not_succeeded && !force {
-        return Err(AdminError::NeedsForce(
-            "the call's outcome is lost, so it may have succeeded, or may yet".into(),
-        ));
-    }
-    locked.record.iter_mut().for_each(|record| record.owner = Owner::random());
-    recovery::compensate(locked, Outcome::of_error(status), &recovery::describe(status)).await?;
-    Ok(transitions::commit(locked).await?)
+    Ok(OperatorAction::Compensate {
+        owner: Owner::random(),
+        outcome: Outcome::of_error(&status),
+        error: describe(&status),
+        force,
+    })
 }
 
-pub(crate) async fn forget(locked: &mut Locked<'_>, force: bool) -> Result<(), AdminError> {
-    transitions::reconcile(locked);
-    let has_request = locked.row.as_ref().is_some_and(|row| match row.state {
-        RecoveryState::Pending | RecoveryState::Parked => true,
-        RecoveryState::Orphaned => locked.record.is_none(),
-        RecoveryState::Compensating | RecoveryState::Compensated => false,
-    });
-    if !force && has_request {
-        return Err(AdminError::NeedsForce(
-            "the call has no outcome, and its request is stored so that it can be finished".into(),
-        ));
+impl From<Objection> for AdminError {
+    fn from(objection: Objection) -> Self {
+        match objection {
+            Objection::NotRecovering => Self::Refused(
+                "recovery does not have this call: it has succeeded, or its method has no `recovery`".into(),
+            ),
+            Objection::Orphaned => {
+                Self::Refused("release 0.1 left the call orphaned, so its steps could run twice".into())
+            }
+            Objection::Compensating => {
+                Self::Refused("the call has ended with an error, and its compensation has begun".into())
+            }
+            Objection::PastTtl => Self::PastTtl,
+            Objection::MayHaveSucceeded => {
+                Self::NeedsForce("the call's outcome is lost, so it may have succeeded, or may yet".into())
+            }
+            Objection::HasRequest => Self::NeedsForce(
+                "the call has no outcome, and its request is stored so that it can be finished".into(),
+            ),
+            Objection::HasCompensations => {
+                Self::NeedsForce("the call has compensations that are not delivered".into())
+            }
+        }
     }
-    if !force && locked.linked().await?.iter().any(|call| call.is_compensation) {
-        return Err(AdminError::NeedsForce("the call has compensations that are not delivered".into()));
-    }
-    (locked.record, locked.row) = (None, None);
-    Ok(locked.commit().await?)
 }

@@ -6,10 +6,10 @@ use bytes::Bytes;
 use prost::{DecodeError, Message};
 use tonic::Status;
 
+use super::sql::{Listed, Shown};
 use super::{CallId, Cursor, ParseError};
-use crate::dedup::{Outcome, Storable, storable};
+use crate::format::{Outcome, Storable, storable};
 use crate::outbox::QueuedCall;
-use crate::sql::recovery::{Listed, Shown};
 
 macro_rules! states {
     ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
@@ -49,8 +49,6 @@ states! {
     Overdue = "overdue",
     /// It waits for an operator to resume or compensate it.
     Parked = "parked",
-    /// Its record was deleted, or ended with an error, by a replica without recovery. It is never run.
-    Orphaned = "orphaned",
     /// It has ended with an error, and has compensations that are yet to be delivered.
     Compensating = "compensating",
     /// It has ended with an error, and every compensation was delivered or discarded.
@@ -60,7 +58,7 @@ states! {
 impl CallState {
     /// Whether only a call with a row in recovery's table can be in it.
     pub(super) fn needs_recovery(self) -> bool {
-        matches!(self, Self::Overdue | Self::Parked | Self::Orphaned | Self::Compensating | Self::Compensated)
+        matches!(self, Self::Overdue | Self::Parked | Self::Compensating)
     }
 }
 
@@ -108,7 +106,7 @@ pub struct CallSummary {
     pub key: String,
     /// The time since its first attempt.
     pub age: Duration,
-    /// How many attempts have begun. They are counted only under `recovery`, and until the call has a reply.
+    /// How many attempts have begun. They are shown only under `recovery`, and until the call has a reply.
     pub attempts: Option<u32>,
     /// Why the last of those failed, in at most 1,000 characters. It first names any compensation that was discarded.
     pub last_error: Option<String>,
@@ -117,14 +115,16 @@ pub struct CallSummary {
 impl CallSummary {
     pub(super) fn of(call: &Listed) -> Self {
         let non_empty = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+        let state = call.call_state.parse().unwrap_or(CallState::Spent);
         Self {
-            id: CallId::of(call),
-            state: call.state.parse().unwrap_or(CallState::Orphaned),
+            id: CallId::of_record(call.id),
+            state,
             method: call.method.clone(),
             tenant: non_empty(&call.tenant),
-            key: call.key.clone(),
+            key: call.idempotency_key.clone(),
             age: call.age,
-            attempts: call.recovery_id.map(|_| call.attempts),
+            attempts: (call.recovery_id.is_some() || state == CallState::Compensated)
+                .then_some(call.attempts),
             last_error: non_empty(&call.last_error),
         }
     }
@@ -136,7 +136,7 @@ impl CallSummary {
 pub struct CallDetails {
     /// What a list shows.
     pub summary: CallSummary,
-    /// The names of the steps that have committed, sorted by name.
+    /// The names of the steps that have committed, in that order.
     pub steps: Vec<String>,
     /// How it ended, if it has.
     pub outcome: Option<CallOutcome>,
@@ -146,7 +146,7 @@ pub struct CallDetails {
     pub traceparent: Option<String>,
     /// What its steps wrote to the outbox and is still there: the compensations, newest first, and then the rest.
     pub outbox: Vec<QueuedCall>,
-    /// How long until its key is forgotten. `None` if it has no record, or recovery keeps that for now.
+    /// How long until its key is forgotten. `None` while recovery keeps it.
     pub expires_in: Option<Duration>,
     /// How long until recovery resumes it, if it is to.
     pub resumes_in: Option<Duration>,
@@ -170,12 +170,12 @@ pub enum CallOutcome {
 
 impl CallDetails {
     pub(super) fn of(call: &Listed, shown: Shown) -> Self {
-        use CallState::{Compensating, Overdue, Parked, Running, Unfinished};
+        use CallState::{Overdue, Parked, Running, Unfinished};
 
         let summary = CallSummary::of(call);
         let is_in = |states: &[CallState]| call.recovery_id.is_some() && states.contains(&summary.state);
         let is_open = is_in(&[Running, Unfinished, Overdue, Parked]);
-        let (request, traceparent) = shown.saved.map(|saved| (saved.request, saved.traceparent)).unzip();
+
         Self {
             steps: shown.steps,
             outcome: shown.outcome.map(|outcome| match Outcome::decode(&outcome) {
@@ -184,12 +184,12 @@ impl CallDetails {
                 Some(Outcome::NotStored) => CallOutcome::NotStored,
                 None => CallOutcome::Unreadable,
             }),
-            request,
-            traceparent: traceparent.filter(|text| !text.is_empty()),
+            request: shown.request,
+            traceparent: Some(shown.traceparent).filter(|text| !text.is_empty()),
             outbox: shown.linked.into_iter().map(QueuedCall).collect(),
-            expires_in: call.expires_in.filter(|_| !is_open && !is_in(&[Compensating])),
-            resumes_in: shown.due_in.filter(|_| is_in(&[Unfinished, Overdue])),
-            resumable_for: shown.parks_in.filter(|_| is_open),
+            expires_in: call.recovery_id.is_none().then_some(call.expires_in),
+            resumes_in: call.due_in.filter(|_| is_in(&[Unfinished, Overdue])),
+            resumable_for: call.parks_in.filter(|_| is_open),
             summary,
         }
     }

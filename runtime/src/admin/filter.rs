@@ -3,10 +3,10 @@
 use std::{fmt, time::Duration};
 
 use super::id::once_method;
+use super::sql::Search;
 use super::{CallState, Cursor};
+use crate::outbox::sql::operator::Listing;
 use crate::outbox::{OutgoingId, TOPIC};
-use crate::sql::outbox::{Listing, States};
-use crate::sql::recovery::Search;
 
 const DEFAULT_PAGE: usize = 50;
 const LARGEST_PAGE: usize = 1000;
@@ -17,7 +17,7 @@ const LARGEST_PAGE: usize = 1000;
 pub struct CallFilter(pub(super) Search);
 
 impl CallFilter {
-    /// The first 50 of all calls that have a record.
+    /// The first 50 of all calls.
     pub fn new() -> Self {
         Self(Search { limit: DEFAULT_PAGE, ..Search::default() })
     }
@@ -37,9 +37,9 @@ impl CallFilter {
         Self(Search { tenant: Some(name.into()), ..self.0 })
     }
 
-    /// In this state. Calls that have lost their records are listed only by their state.
+    /// In this state.
     pub fn state(self, state: CallState) -> Self {
-        Self(Search { state: Some(state.as_str()), in_recovery: state.needs_recovery(), ..self.0 })
+        Self(Search { state: Some(state), ..self.0 })
     }
 
     /// First made at least this long ago.
@@ -77,17 +77,17 @@ pub struct OutboxFilter(pub(super) Listing);
 impl OutboxFilter {
     /// The first 50 of all pending calls, dead letters and stranded compensations.
     pub fn new() -> Self {
-        Self(Listing { limit: DEFAULT_PAGE, ..Listing::default() })
+        Self(Listing::first(DEFAULT_PAGE))
     }
 
     /// Only dead letters.
     pub fn dead(self) -> Self {
-        Self(Listing { states: States::Dead, ..self.0 })
+        Self(Listing { states: &["dead"], ..self.0 })
     }
 
     /// Only [stranded](crate::QueuedCall::is_stranded) compensations, in place of dead letters.
     pub fn stranded(self) -> Self {
-        Self(Listing { states: States::Stranded, ..self.0 })
+        Self(Listing { states: &["dormant"], ..self.0 })
     }
 
     /// To the service with this full name, such as `notifier.v1.Notifier`.

@@ -2,14 +2,14 @@
 
 use std::{fmt, str::FromStr};
 
+use super::AdminError;
+use super::sql::{InstalledTables, Listed, Position};
 use crate::base::Hex;
+use crate::format::{ONCE, RecordKey, RecoveryId};
 use crate::outbox::QueuedCall;
-use crate::sql::RecoveryId;
-use crate::sql::recovery::{Listed, Position};
-use crate::store::RecordKey;
 
-/// Names a call. As text it is its record's id, the 64 hexadecimal digits of `record_id` in its span. A call that recovery
-/// has also has an id of 32 digits. That one is given where its record may be lost, and its key another call's by now.
+/// Names a call. As text it is its record's id, the 64 hexadecimal digits of `record_id` in its span. While recovery
+/// owns a call, it also has an id of 32 digits, by which its compensations name it.
 ///
 /// ```
 /// # use onceward::admin::CallId;
@@ -37,16 +37,16 @@ impl CallId {
         Self::new(tenant, once_method(scope), key)
     }
 
-    pub(super) fn of(call: &Listed) -> Self {
-        let orphan = call.recovery_id.filter(|_| call.expires_in.is_none());
-        Self(orphan.map_or(Kind::Record(call.record_id), Kind::Recovery))
+    pub(super) fn of_record(id: [u8; 32]) -> Self {
+        Self(Kind::Record(id))
     }
 
-    pub(super) fn parts(self) -> (Option<[u8; 32]>, Option<RecoveryId>) {
-        match self.0 {
-            Kind::Record(id) => (Some(id), None),
-            Kind::Recovery(id) => (None, Some(id)),
-        }
+    pub(super) async fn find(self, tables: &InstalledTables) -> Result<Listed, AdminError> {
+        let found = match self.0 {
+            Kind::Record(id) => tables.find_record(id).await?,
+            Kind::Recovery(id) => tables.find_recovering(id).await?,
+        };
+        found.ok_or(AdminError::NotFound)
     }
 }
 
@@ -59,7 +59,7 @@ impl QueuedCall {
 
 /// What records have for a method, if they are those of `once`.
 pub(super) fn once_method(scope: &str) -> String {
-    format!("{}{scope}", crate::dedup::ONCE)
+    format!("{ONCE}{scope}")
 }
 
 impl fmt::Display for CallId {
@@ -103,12 +103,11 @@ impl FromStr for Cursor {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        match from_hex(text).unwrap_or_default().split_first_chunk() {
-            Some((time, id)) if matches!(id.len(), 16 | 32) => {
-                Ok(Self(Position(i64::from_be_bytes(*time), id.to_vec())))
-            }
-            _ => Err(ParseError("a cursor is the text that the page before gave")),
-        }
+        let bytes = from_hex(text).unwrap_or_default();
+        let position = bytes
+            .split_first_chunk()
+            .and_then(|(time, id)| Some(Position(i64::from_be_bytes(*time), id.try_into().ok()?)));
+        position.map(Self).ok_or(ParseError("a cursor is the text that the page before gave"))
     }
 }
 

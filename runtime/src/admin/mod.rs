@@ -18,34 +18,36 @@
 #![expect(clippy::missing_errors_doc, reason = "`AdminError` says when each of its variants is returned")]
 
 mod actions;
+pub(crate) mod backlog;
 mod call;
 mod filter;
 mod id;
 mod outbox;
+mod sql;
 
-use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use self::actions::forget;
+pub use self::backlog::{Backlog, Tally};
 pub use self::call::{CallDetails, CallOutcome, CallState, CallSummary, Page};
 pub use self::filter::{CallFilter, OutboxFilter};
 pub use self::id::{CallId, Cursor, ParseError};
 pub use self::outbox::OutboxPage;
-use crate::base::DbError;
-use crate::exec::SafeDrop;
-pub use crate::recovery::{Backlog, Tally};
-use crate::sql::SetupError;
-use crate::sql::outbox::Payloads;
-use crate::sql::recovery::{Listed, Present, Search, SqlRecovery};
+use self::sql::{InstalledTables, Position};
+use crate::base::{DbError, TimedOut, opaque_debug};
+use crate::db::migrations::{OUTBOX, RECOVERY};
+use crate::db::schema::{Permission, SET_UP_LIMIT};
+use crate::db::{Begin, Purpose};
+use crate::dedup::Records;
+use crate::exec::{SafeDrop, within};
 use crate::store::StoreError;
 
 /// An operator's view of a database. It is cheap to clone.
 #[derive(Clone)]
 pub struct Admin {
-    tables: Arc<SqlRecovery>,
+    records: Arc<Records>,
     /// Is set once the database has every table. Until then a deploy may add some, so each operation looks.
-    checked: Arc<OnceLock<Present>>,
-    listed_payloads: Payloads,
+    checked: Arc<OnceLock<InstalledTables>>,
+    lists_payloads: bool,
 }
 
 /// Why an operator's request was not carried out.
@@ -77,100 +79,91 @@ pub enum AdminError {
 
 impl From<DbError> for AdminError {
     fn from(error: DbError) -> Self {
-        SetupError::from(error).into()
-    }
-}
-
-impl From<SetupError> for AdminError {
-    fn from(error: SetupError) -> Self {
         Self::Database(error.into())
     }
 }
 
+impl From<TimedOut> for AdminError {
+    fn from(error: TimedOut) -> Self {
+        DbError::from(error).into()
+    }
+}
+
 impl Admin {
-    pub(crate) fn new(tables: SqlRecovery) -> Self {
-        Self { tables: Arc::new(tables), checked: Arc::default(), listed_payloads: Payloads::Load }
+    pub(crate) fn new(records: Arc<Records>) -> Self {
+        Self { records, checked: Arc::default(), lists_payloads: true }
     }
 
     /// Has [`outbox_calls`](Self::outbox_calls) and [`call`](Self::call) leave the payloads of the outbox's calls in the
     /// database, so that those read as empty. Each may be 4 MiB. [`outbox_call`](Self::outbox_call) still gives one whole.
     #[must_use]
     pub fn without_outbox_payloads(self) -> Self {
-        Self { listed_payloads: Payloads::Skip, ..self }
+        Self { lists_payloads: false, ..self }
     }
 
     /// Counts the calls that have not reached their end. It reads every record, and sets the backlog's gauges.
     pub async fn status(&self) -> Result<Backlog, AdminError> {
-        self.with_tables(async |tables, present| Ok(Backlog::read(&tables, present).await?)).await
+        self.with_tables(async |tables| Ok(Backlog::read(&tables, Begin::own(Purpose::AdminRead, "")).await?))
+            .await
     }
 
     /// A page of the calls that match, roughly newest first.
     pub async fn calls(&self, filter: &CallFilter) -> Result<Page, AdminError> {
         let search = filter.0.clone();
-        self.with_tables(async move |tables, present| {
-            let found = if search.may_match() { tables.search(present, &search).await? } else { Vec::new() };
+        self.with_tables(async move |tables| {
+            let found = tables.search(&search).await?;
             let next = found
                 .last()
                 .filter(|_| found.len() == search.limit)
-                .map(|last| Cursor(last.position.clone()));
+                .map(|last| Cursor(Position(last.place, last.id)));
             Ok(Page { calls: found.iter().map(CallSummary::of).collect(), next })
         })
         .await
     }
 
-    /// All that is stored of one call. If a key's record is gone, it is the last call that the key left orphaned.
+    /// All that is stored of one call.
     pub async fn call(&self, id: CallId) -> Result<CallDetails, AdminError> {
-        let payloads = self.listed_payloads;
-        self.with_tables(async move |tables, present| {
-            let listed = find(&tables, present, id).await?;
-            Ok(CallDetails::of(&listed, tables.show(&listed, payloads).await?))
+        let with_payloads = self.lists_payloads;
+        self.with_tables(async move |tables| {
+            let listed = id.find(&tables).await?;
+            Ok(CallDetails::of(
+                &listed,
+                tables.show(&listed, with_payloads).await.map_err(AdminError::Database)?,
+            ))
         })
         .await
     }
 
-    /// Creates or upgrades the outbox's tables and recovery's. Replicas may do so at the same time.
+    /// Creates the outbox's tables and recovery's, or brings them up to date. Replicas may do so at the same time.
     pub async fn migrate(&self) -> Result<(), AdminError> {
-        let tables = self.tables.clone();
-        Ok(SafeDrop::new(async move { SetupError::limit(tables.migrate()).await }).await?)
+        for set in [&OUTBOX, &RECOVERY] {
+            let migrate = self.records.database.open_tables(set, Permission::Migrate);
+            within(SET_UP_LIMIT, migrate).await.map_err(AdminError::Database)?;
+        }
+        Ok(())
     }
 
     /// Checks the tables, and then runs `work`, which may be dropped at any moment.
     async fn with_tables<T: 'static, F>(
         &self,
-        work: impl FnOnce(Arc<SqlRecovery>, Present) -> F + Send + 'static,
+        work: impl FnOnce(InstalledTables) -> F + Send + 'static,
     ) -> Result<T, AdminError>
     where
         F: Future<Output = Result<T, AdminError>> + Send,
     {
-        let Self { tables, checked, .. } = self.clone();
+        let Self { records, checked, .. } = self.clone();
         SafeDrop::new(async move {
-            let present = match checked.get() {
-                Some(present) => *present,
-                None => SetupError::limit(tables.present()).await?,
+            let tables = match checked.get() {
+                Some(tables) => tables.clone(),
+                None => InstalledTables::check(records).await.map_err(AdminError::Database)?,
             };
-            if present.recovery {
-                checked.get_or_init(|| present);
+            if tables.has_recovery {
+                checked.get_or_init(|| tables.clone());
             }
-            work(tables, present).await
+            work(tables).await
         })
         .await
     }
 }
 
-async fn find(tables: &SqlRecovery, present: Present, id: CallId) -> Result<Listed, AdminError> {
-    let (record_id, recovery_id) = id.parts();
-    let mut search = Search { record_id, recovery_id, limit: 1, ..Search::default() };
-    if record_id.is_some()
-        && let Some(found) = tables.search(present, &search).await?.pop()
-    {
-        return Ok(found);
-    }
-    search.in_recovery = true;
-    tables.search(present, &search).await?.pop().ok_or(AdminError::NotFound)
-}
-
-impl fmt::Debug for Admin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Admin").finish_non_exhaustive()
-    }
-}
+opaque_debug!(Admin);

@@ -1,10 +1,8 @@
 //! Looking at the outbox's calls, and sending them again or dropping them.
 
-use std::sync::Arc;
-
 use super::{Admin, AdminError, OutboxFilter};
+use crate::outbox::sql::{OutboxTables, StoredCall, operator::Listing};
 use crate::outbox::{OutgoingId, QueuedCall};
-use crate::sql::outbox::{Listing, Queue, StoredCall};
 use crate::store::{StoreError, StoreErrorKind};
 
 const DORMANT: &str = "it is a dormant compensation, which is released only when its call is compensated";
@@ -25,11 +23,8 @@ impl Admin {
     /// A page of the outbox's pending calls, dead letters and stranded compensations, oldest first. A dormant compensation is
     /// shown only with [its call](Self::call).
     pub async fn outbox_calls(&self, filter: &OutboxFilter) -> Result<OutboxPage, AdminError> {
-        let listing = Listing { payloads: self.listed_payloads, ..filter.0.clone() };
+        let listing = Listing { with_payloads: self.lists_payloads, ..filter.0.clone() };
         self.with_outbox(async move |queue| {
-            if !listing.may_match() {
-                return Ok(OutboxPage { calls: Vec::new(), next: None });
-            }
             let calls: Vec<_> = queue.list(&listing).await?.into_iter().map(QueuedCall).collect();
             let next = calls.last().filter(|_| calls.len() == listing.limit).map(QueuedCall::id);
             Ok(OutboxPage { calls, next })
@@ -75,11 +70,13 @@ impl Admin {
         let is_discarded = match noted {
             // It undoes no call, or one that has been forgotten.
             Err(AdminError::NotFound) => {
-                self.with_outbox(async move |queue| Ok(queue.discard(id.0).await?)).await?
+                self.with_outbox(async move |queue| Ok(queue.write(queue.discard(id.0)).await?)).await?
             }
             noted => noted?,
         };
         if is_discarded {
+            // A relay would do this within seconds, so it may fail.
+            _ = self.with_outbox(async move |queue| Ok(queue.delete_done().await?)).await;
             return Ok(());
         }
         let is_dormant = self.outbox_call(id).await?.is_dormant();
@@ -105,22 +102,22 @@ impl Admin {
 
     async fn with_outbox<T: 'static, F>(
         &self,
-        work: impl FnOnce(Arc<dyn Queue>) -> F + Send + 'static,
+        work: impl FnOnce(OutboxTables) -> F + Send + 'static,
     ) -> Result<T, AdminError>
     where
         F: Future<Output = Result<T, AdminError>> + Send,
     {
-        self.with_tables(async move |tables, present| {
-            if !present.outbox {
+        self.with_tables(async move |tables| {
+            if !tables.has_outbox {
                 let error = StoreError::new("this database has no outbox: its tables are missing");
                 return Err(AdminError::Database(error.with_kind(StoreErrorKind::TablesMissing)));
             }
-            work(tables.outbox.clone()).await
+            work(tables.outbox()).await
         })
         .await
     }
 }
 
 fn undelivered(call: Option<StoredCall>) -> Result<QueuedCall, AdminError> {
-    call.filter(|call| call.state != "done").map(QueuedCall).ok_or(AdminError::NotFound)
+    call.map(QueuedCall).ok_or(AdminError::NotFound)
 }

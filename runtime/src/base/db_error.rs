@@ -50,6 +50,15 @@ pub(crate) enum Commit {
     Unknown,
 }
 
+/// A wait for a database or a store has reached this limit.
+pub(crate) struct TimedOut(pub Duration);
+
+impl From<TimedOut> for DbError {
+    fn from(TimedOut(limit): TimedOut) -> Self {
+        Self::new(DbErrorKind::Unavailable, format!("the database did not answer in {limit:?}"))
+    }
+}
+
 impl DbError {
     pub(crate) fn new(kind: DbErrorKind, source: impl Into<BoxError>) -> Self {
         Self { kind, commit: Commit::NotReached, follows_earlier_run: false, source: source.into() }

@@ -1,9 +1,10 @@
 //! What every other layer uses: errors, refusals, metrics and protobuf's wire format.
 
 mod code_set;
-#[cfg_attr(not(any(feature = "_diesel", feature = "sqlx-postgres")), allow(dead_code))]
 mod db_error;
 mod error;
+mod fault;
+pub(crate) mod header;
 mod invalid_setting;
 mod mark;
 mod reason;
@@ -17,15 +18,16 @@ pub(crate) mod wire;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use self::code_set::CodeSet;
-pub(crate) use self::db_error::{Commit, DbError, DbErrorKind, DbResult};
+pub(crate) use self::db_error::{Commit, DbError, DbErrorKind, DbResult, TimedOut};
 pub(crate) use self::error::{BoxError, Failure, HandlerWrites};
 pub use self::error::{Error, Result};
+pub(crate) use self::fault::{is_client_fault, is_permanent};
 pub use self::invalid_setting::InvalidSetting;
 pub(crate) use self::invalid_setting::MAX_DURATION;
 pub(crate) use self::mark::{Mark, own_source};
 pub use self::reason::{Effect, Reason};
 pub use self::refusal::Refusal;
-pub(crate) use self::refusal::{overloaded, panicked, timed_out};
+pub(crate) use self::refusal::{handler_failed, outcome_lost, overloaded, panicked, parked, timed_out};
 pub(crate) use self::send_fn::SendFnOnce;
 pub(crate) use self::throttle::Throttle;
 pub(crate) use self::transport::TransportError;
@@ -50,7 +52,6 @@ impl std::fmt::Display for Hex<'_> {
 }
 
 /// As much of an error's text as is stored for operators, without the NULs that a text column may refuse.
-#[cfg(feature = "outbox")]
 pub(crate) fn stored_error(text: &str) -> String {
     text.chars().filter(|&c| c != '\0').take(1000).collect()
 }
@@ -66,3 +67,15 @@ macro_rules! setters {
     )*};
 }
 pub(crate) use setters;
+
+/// Implements `Debug` with the type's name alone, for a public type that holds connections, closures or users' data.
+macro_rules! opaque_debug {
+    ($name:ident $(<$parameter:ident>)?) => {
+        impl$(<$parameter>)? std::fmt::Debug for $name$(<$parameter>)? {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($name)).finish_non_exhaustive()
+            }
+        }
+    };
+}
+pub(crate) use opaque_debug;

@@ -109,6 +109,14 @@ pub(crate) fn handler_failed() -> Refusal {
     Refusal::new(Reason::HandlerFailed, "the handler failed; the server's log has the cause")
 }
 
+pub(crate) fn outcome_lost() -> Refusal {
+    Refusal::new(Reason::OutcomeLost, "a call with this key has run, but its outcome cannot be read")
+}
+
+pub(crate) fn parked() -> Refusal {
+    Refusal::new(Reason::Parked, "the call could not be finished, and waits for an operator")
+}
+
 /// The panic's payload is left out: it may quote the request, and the panic hook has had it already.
 pub(crate) fn panicked() -> Refusal {
     tracing::error!("the call panicked");

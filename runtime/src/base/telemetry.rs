@@ -1,4 +1,4 @@
-//! Every metric that the runtime emits. No label holds a key, a tenant or a payload.
+//! The span and the metrics of calls. The outbox and recovery have their own. No label holds a key, a tenant or a payload.
 
 #![cfg_attr(not(feature = "metrics"), allow(unused_variables))]
 
@@ -123,60 +123,5 @@ pub(crate) fn code_name(code: Code) -> &'static str {
         Code::Unavailable => "UNAVAILABLE",
         Code::DataLoss => "DATA_LOSS",
         Code::Unauthenticated => "UNAUTHENTICATED",
-    }
-}
-
-#[cfg(feature = "outbox")]
-pub(crate) mod outbox {
-    use std::time::Duration;
-
-    /// `waited` is the time since the call first fell due.
-    pub(crate) fn delivered(destination: &str, waited: Duration) {
-        ended(destination, "delivered");
-        #[cfg(feature = "metrics")]
-        metrics::histogram!("onceward_outbox_delivery_seconds", "destination" => destination.to_owned())
-            .record(waited);
-    }
-
-    pub(crate) fn ended(destination: &str, outcome: &'static str) {
-        #[cfg(feature = "metrics")]
-        metrics::counter!("onceward_outbox_attempts_total", "destination" => destination.to_owned(), "outcome" => outcome).increment(1);
-    }
-
-    /// How long the oldest call that is due has waited for a relay.
-    pub(crate) fn lag(destination: &str, lag: Duration) {
-        #[cfg(feature = "metrics")]
-        metrics::gauge!("onceward_outbox_lag_seconds", "destination" => destination.to_owned()).set(lag);
-    }
-
-    pub(crate) fn database_failed() {
-        #[cfg(feature = "metrics")]
-        metrics::counter!("onceward_outbox_errors_total").increment(1);
-    }
-}
-
-#[cfg(feature = "recovery")]
-pub(crate) mod recovery {
-    use std::time::Duration;
-
-    /// `event` is `resumed`, or the state that a call has entered.
-    pub(crate) fn happened(method: &str, event: &'static str) {
-        #[cfg(feature = "metrics")]
-        metrics::counter!("onceward_recovery_events_total", "method" => method.to_owned(), "event" => event)
-            .increment(1);
-    }
-
-    pub(crate) fn database_failed() {
-        #[cfg(feature = "metrics")]
-        metrics::counter!("onceward_recovery_errors_total").increment(1);
-    }
-
-    pub(crate) fn backlog(state: &'static str, count: u64, oldest: Duration) {
-        #[cfg(feature = "metrics")]
-        {
-            metrics::gauge!("onceward_backlog_calls", "state" => state)
-                .set(u32::try_from(count).unwrap_or(u32::MAX));
-            metrics::gauge!("onceward_backlog_oldest_seconds", "state" => state).set(oldest);
-        }
     }
 }

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use super::existing::OnExisting;
+use super::existing::{self, OnExisting};
 use super::key_locks::KeyLock;
-use super::{Answer, Attempt, Fingerprint, existing};
+use super::{Answer, Attempt};
 use crate::base::{DbResult, Refusal};
-use crate::store::{Claimed, Owner};
+use crate::format::Fingerprint;
+use crate::store::{Claim, Claimed, Owner};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -20,18 +21,19 @@ pub(crate) enum Acquired<T> {
     Replay(Answer),
 }
 
-/// `claim` claims the key, in place of the given owner if there is one.
+/// `try_claim` claims the key, in place of the given owner if there is one.
 pub(crate) async fn acquire<T, F: Future<Output = DbResult<Claimed<T>>>>(
     attempt: &Attempt,
-    fingerprint: &dyn Fingerprint,
+    claim: &Claim,
+    fingerprint: &Fingerprint,
     mut lock: Option<&mut KeyLock<'_>>,
-    claim: impl Fn(Option<Owner>) -> F,
+    try_claim: impl Fn(Option<Owner>) -> F,
 ) -> Result<Acquired<T>, Refusal> {
     let (mut replacing, mut has_seen_record, mut pause) = (None, false, FIRST_PAUSE);
     loop {
         let record = match lock.as_ref().and_then(|lock| lock.shared_record()) {
             Some(record) => record,
-            None => match claim(replacing).await {
+            None => match try_claim(replacing).await {
                 Ok(Claimed::Won(guard)) => return Ok(Acquired::Key { guard, resumed: replacing.is_some() }),
                 Ok(Claimed::Lost(record)) => {
                     if let Some(lock) = &mut lock {
@@ -43,7 +45,8 @@ pub(crate) async fn acquire<T, F: Future<Output = DbResult<Claimed<T>>>>(
             },
         };
         has_seen_record = true;
-        replacing = match existing::decide(&record, fingerprint, &attempt.operation.options)? {
+        let comparison = fingerprint.compare(claim.key().id(), &record.fingerprint);
+        replacing = match existing::decide(&record, &comparison, &attempt.operation.options)? {
             OnExisting::Replay(answer) => return Ok(Acquired::Replay(answer)),
             OnExisting::TakeOver(owner) => Some(owner),
             // Another process has the key, and nothing tells us when that ends.

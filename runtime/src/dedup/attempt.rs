@@ -1,20 +1,23 @@
 //! One call of an operation, and the parts of serving it that both protocols share.
 
-use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
+use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll};
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
+
 use tokio::time::Instant;
 use tonic::{Code, Status};
 
-use super::outcome::{is_client_fault, not_stored};
-use super::{Fingerprint, Operation, Outcome, Reply};
-use crate::base::{DbError, Failure, HandlerWrites, Refusal, Result, telemetry, timed_out};
+use super::Operation;
+use super::key_locks::KeyLocks;
+use crate::base::{DbError, Failure, Refusal, is_client_fault, telemetry, timed_out};
+#[cfg(feature = "crash-test")]
 use crate::crash_points::{self, Event};
-use crate::exec::handler::{self, OnEnd};
-use crate::exec::{Deadline, Permit, Progress, SafeDrop, Stage, supervise};
-use crate::sql::{Begin, Phase};
-use crate::store::{Claim, RecordKey, Store};
+use crate::db::{Begin, Purpose};
+use crate::exec::handler::OnEnd;
+use crate::exec::{Deadline, Permit, Progress, SafeDrop, supervise};
+use crate::format::outcome::not_stored;
+use crate::format::{Fingerprint, Outcome, RecordKey, Reply};
+use crate::store::Claim;
 
 pub(crate) struct Attempt {
     pub operation: Arc<Operation>,
@@ -22,13 +25,16 @@ pub(crate) struct Attempt {
     pub tenant: Arc<str>,
     pub key: Option<Vec<u8>>,
     /// Present if the call is to be deduplicated: it has a key, and is not a dry run.
-    pub fingerprint: Option<Box<dyn Fingerprint>>,
+    pub fingerprint: Option<Box<Fingerprint>>,
     pub validate_only: bool,
     /// It must have a timeout of the operation's own.
     pub deadline: Deadline,
     /// The call's place among those in flight.
     pub permit: Arc<Permit>,
     pub progress: Progress,
+    pub key_locks: Arc<KeyLocks>,
+    /// Whether it is a local job or a resumed call, which keep to the pool's budget for background work.
+    pub is_background: bool,
 }
 
 /// What the caller gets, unless the handler has just failed or the call is refused.
@@ -50,24 +56,36 @@ impl Attempt {
     }
 
     /// A claim to the key with a new owner, if the call is to be deduplicated.
-    pub fn claim(&self) -> Option<(Claim, &dyn Fingerprint)> {
+    pub fn claim(&self) -> Option<(Claim, &Fingerprint)> {
         let (Operation { name, options, .. }, fingerprint) = (&*self.operation, self.fingerprint.as_deref()?);
         let key = RecordKey::new(self.tenant.clone(), name, self.key.as_ref()?);
         telemetry::name_record(key.id());
-        Some((Claim::new(key, fingerprint.to_stored(), options.lease, options.ttl), fingerprint))
+        let stored = fingerprint.to_stored(key.id());
+        Some((Claim::new(key, stored, options.lease, options.ttl), fingerprint))
     }
 
     /// How a transaction for the handler, or for one of its steps, begins.
-    pub(super) fn begin(&self) -> Begin {
-        Begin::for_handler(self.tenant.clone(), self.operation.options.isolation, self.timeout())
+    pub fn begin(&self) -> Begin {
+        let begin = Begin::for_handler(self.tenant.clone(), self.operation.options.isolation, self.timeout());
+        Begin { background: self.is_background.then_some(self.operation.name), ..begin }
+    }
+
+    /// How a short transaction of our own begins that is on the way to the key. It queues for its connection with new
+    /// calls, for one part in `parts` of the call's time.
+    pub fn begin_own(&self, parts: u32) -> Begin {
+        Begin {
+            queue_timeout: Some(self.deadline.allowed() / parts),
+            background: self.is_background.then_some(self.operation.name),
+            ..Begin::own(Purpose::Write, self.tenant.clone())
+        }
     }
 
     /// When the operation's timeout ends the attempt.
-    pub(super) fn timeout(&self) -> Instant {
+    pub fn timeout(&self) -> Instant {
         self.deadline.method.expect("a deduplicated operation has a timeout")
     }
 
-    pub(super) fn is_out_of_time(&self) -> bool {
+    pub fn is_out_of_time(&self) -> bool {
         Instant::now() >= self.timeout()
     }
 
@@ -77,68 +95,60 @@ impl Attempt {
 
     /// Polls `handler` only while there is time, so a process that wakes from a freeze does not
     /// carry on. It sets no timer: the supervisor polls the call when the time is up.
-    pub(super) async fn in_time(
+    pub async fn in_time(
         &self,
         handler: impl Future<Output = Result<Reply, Failure>>,
     ) -> Option<Result<Reply, Failure>> {
+        #[cfg(feature = "crash-test")]
         crash_points::note(|| Event::HandlerBegan(self.for_crash_test()));
         let mut handler = pin!(handler);
         let result = poll_fn(|cx| {
             if self.is_out_of_time() { Poll::Ready(None) } else { handler.as_mut().poll(cx).map(Some) }
         })
         .await;
-        let is_ok = matches!(result, Some(Ok(_)));
-        crash_points::note(|| Event::HandlerEnded { handler: self.for_crash_test(), is_ok });
+        #[cfg(feature = "crash-test")]
+        crash_points::note(|| Event::HandlerEnded {
+            handler: self.for_crash_test(),
+            is_ok: matches!(result, Some(Ok(_))),
+        });
         result
     }
 
+    #[cfg(feature = "crash-test")]
     fn for_crash_test(&self) -> crash_points::Handler {
         let operation = self.operation.name;
         let key = self.key.as_ref().map(|key| RecordKey::new(self.tenant.clone(), operation, key));
         crash_points::Handler { operation, key, validate_only: self.validate_only }
     }
 
-    /// Runs a handler whose work no transaction of ours encloses. `None` means that the time ran out.
-    pub async fn run_handler(
-        &self,
-        on_end: OnEnd<'_>,
-        handler: BoxFuture<'static, Result<Reply>>,
-    ) -> Option<Result<Reply, Failure>> {
-        self.in_time(handler::run(SafeDrop::from(handler), on_end, HandlerWrites::MayRemain)).await
-    }
-
-    /// A reservation waits for a connection for at most a quarter of the time, since each step queues for one too.
-    pub fn reserve_queue_timeout(&self) -> Duration {
-        self.deadline.allowed() / 4
-    }
-
-    /// Cancelled halfway, a reservation could commit with nobody to release it.
-    pub fn enter_phase(&self, phase: Phase) {
-        self.progress.enter(if phase == Phase::Writing { Stage::Running } else { Stage::Cancellable });
-    }
-
-    /// What to put in `store` of a handler's result, if anything.
-    pub fn outcome(&self, result: &Result<Reply, Failure>, store: &dyn Store) -> Option<Bytes> {
-        let Operation { name, options, .. } = &*self.operation;
-        let cap = options.max_response_bytes;
+    /// What to store of a handler's result, if anything, in a store that takes up to `max_bytes`.
+    pub fn outcome(&self, result: &Result<Reply, Failure>, max_bytes: usize) -> Option<Bytes> {
         match result {
-            Ok(reply) if cap > 0 && reply.body.len() as u64 > cap => {
-                Some(not_stored(name, Code::Ok, reply.body.len()))
-            }
-            Ok(reply) => Some(self.fitted(Code::Ok, Outcome::of_reply(reply), store)),
-            Err(Failure::Status(status)) if options.record_errors && is_client_fault(status) => {
-                Some(self.error_outcome(status, store))
+            Ok(reply) => Some(self.reply_outcome(reply, max_bytes)),
+            Err(Failure::Status(status))
+                if self.operation.options.record_errors && is_client_fault(status) =>
+            {
+                Some(self.error_outcome(status, max_bytes))
             }
             Err(_) => None,
         }
     }
 
-    pub fn error_outcome(&self, status: &Status, store: &dyn Store) -> Bytes {
-        self.fitted(status.code(), Outcome::of_error(status), store)
+    pub fn reply_outcome(&self, reply: &Reply, max_bytes: usize) -> Bytes {
+        match self.operation.options.max_response_bytes {
+            cap @ 1.. if reply.body.len() as u64 > cap => {
+                not_stored(self.operation.name, Code::Ok, reply.body.len())
+            }
+            _ => self.fitted(Code::Ok, Outcome::of_reply(reply), max_bytes),
+        }
     }
 
-    fn fitted(&self, code: Code, outcome: Bytes, store: &dyn Store) -> Bytes {
-        let fits = outcome.len() <= store.max_outcome_bytes();
+    pub fn error_outcome(&self, status: &Status, max_bytes: usize) -> Bytes {
+        self.fitted(status.code(), Outcome::of_error(status), max_bytes)
+    }
+
+    fn fitted(&self, code: Code, outcome: Bytes, max_bytes: usize) -> Bytes {
+        let fits = outcome.len() <= max_bytes;
         if fits { outcome } else { not_stored(self.operation.name, code, outcome.len()) }
     }
 

@@ -3,32 +3,15 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use tonic::Code;
 
-use super::{Answer, InFlight, Options, Outcome, outcome};
-use crate::base::{Reason, Refusal};
+use super::{Answer, InFlight, Options};
+use crate::base::{Reason, Refusal, outcome_lost, parked};
+use crate::format::{Comparison, Outcome};
 use crate::store::{Owner, Record, State};
 
 /// The longest that a caller is told to wait for a call in flight. Most end well within a lease.
 pub(super) const MAX_WAIT: Duration = Duration::from_secs(1);
-
-/// Tells a retry from another request under the same key.
-pub(crate) trait Fingerprint: Send + Sync {
-    fn to_stored(&self) -> Bytes;
-
-    fn compare(&self, stored: &[u8]) -> Comparison;
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Comparison {
-    Same,
-    Different,
-    /// Unequal, but taken under different rules, or of bytes that could not be read.
-    Unverifiable,
-    /// The stored one is corrupt, or in a newer format.
-    Unreadable,
-}
 
 pub(super) enum OnExisting {
     Replay(Answer),
@@ -40,10 +23,13 @@ pub(super) enum OnExisting {
 
 pub(super) fn decide(
     record: &Record,
-    fingerprint: &dyn Fingerprint,
+    comparison: &Comparison,
     options: &Options,
 ) -> Result<OnExisting, Refusal> {
-    match fingerprint.compare(&record.fingerprint) {
+    match comparison {
+        Comparison::OtherCaller => {
+            return Err(Refusal::new(Reason::KeyReused, "this idempotency key was used by another caller"));
+        }
         Comparison::Unreadable => return Err(lost("its fingerprint is corrupt or in a newer format")),
         Comparison::Different if options.fingerprint => {
             let message = "this idempotency key was used with a different request";
@@ -56,19 +42,22 @@ pub(super) fn decide(
         }
         _ => {}
     }
-    match &record.state {
-        State::Reserved { lease_left } if !record.state.is_vacant() => {
-            // A call that has run for a while is likely to run for a while longer.
-            let wait = record.age.clamp(MAX_WAIT / 10, MAX_WAIT).min(*lease_left);
-            match options.in_flight {
-                InFlight::Wait => Ok(OnExisting::Wait),
-                InFlight::Aborted => Err(in_flight().with_wait(wait)),
-                InFlight::AlreadyExists => Err(in_flight().with_wait(wait).with_code(Code::AlreadyExists)),
-            }
+    let busy_for = match &record.state {
+        State::Completed { outcome } => return replay(Outcome::decode(outcome)).map(OnExisting::Replay),
+        State::Spent => return Err(lost("it is spent, or in a state that this release does not know")),
+        _ if record.is_parked => return Err(parked()),
+        // A call that has run for a while is likely to run for a while longer.
+        State::Reserved { lease_left } if !lease_left.is_zero() => {
+            record.age.clamp(MAX_WAIT / 10, MAX_WAIT).min(*lease_left)
         }
-        State::Reserved { .. } | State::Released => Ok(OnExisting::TakeOver(record.owner)),
-        State::Completed { outcome } => replay(Outcome::decode(outcome)).map(OnExisting::Replay),
-        State::Spent => Err(lost("it is spent, or in a state that this release does not know")),
+        // Without `recovery`, our steps would add no compensations, and our outcome would leave the saved request behind.
+        _ if record.is_recovering && !options.recovery => MAX_WAIT,
+        State::Reserved { .. } | State::Released => return Ok(OnExisting::TakeOver(record.owner)),
+    };
+    match options.in_flight {
+        InFlight::Wait => Ok(OnExisting::Wait),
+        InFlight::Aborted => Err(in_flight().with_wait(busy_for)),
+        InFlight::AlreadyExists => Err(in_flight().with_wait(busy_for).with_code(Code::AlreadyExists)),
     }
 }
 
@@ -90,5 +79,5 @@ fn replay(outcome: Option<Outcome>) -> Result<Answer, Refusal> {
 
 fn lost(why: &str) -> Refusal {
     tracing::error!("a key's record cannot be replayed: {why}");
-    outcome::lost()
+    outcome_lost()
 }

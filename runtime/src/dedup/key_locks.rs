@@ -21,7 +21,7 @@ type Key = ([u8; 32], Bytes);
 type SharedRecord = Option<(Record, u64)>;
 
 #[derive(Default)]
-pub(super) struct KeyLocks {
+pub(crate) struct KeyLocks {
     mutexes: KeyedMutex<Key, SharedRecord>,
     arrivals: AtomicU64,
 }

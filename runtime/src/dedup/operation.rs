@@ -4,15 +4,14 @@
 
 use std::time::Duration;
 
-use crate::{base::defaults, exec::handler::Gate, sql::Isolation};
-
-/// What the name of an operation of `once` has before its scope. No rpc's name has a colon.
-pub(crate) const ONCE: &str = "once:";
+use crate::{base::defaults, db::Isolation, exec::handler::Gate};
 
 pub(crate) struct Operation {
     /// Keys are scoped to it. It is stored in each record, and labels logs and metrics.
     pub name: &'static str,
     pub options: Options,
+    /// How long the record of an unfinished call is kept, if that is longer than its TTL.
+    pub retention: Duration,
     /// Is asked just before the handler runs, so not for a replay. For an rpc it is the circuit breaker.
     pub gate: Option<Box<dyn Gate>>,
 }

@@ -7,45 +7,39 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{future::pending, pin::pin, sync::Arc};
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
 
 use super::acquire::{Acquired, acquire};
 use super::existing::{MAX_WAIT, in_flight};
 use super::key_locks::KeyLock;
-use super::{Answer, Attempt, Deduplicator, Reply};
+use super::{Answer, Attempt, Records};
 use crate::base::{DbError, Error, Failure, HandlerWrites, Result, SendFnOnce, timed_out};
-use crate::crash_points::{self, Action};
+use crate::crash_points::crash_point;
+use crate::db::{Begin, Connection, Transaction};
 use crate::exec::{Stage, handler, wait};
-use crate::sql::{ClaimOptions, Connection, SqlStore, Transaction};
+use crate::format::Reply;
 use crate::store::Claim;
-
-pub(crate) type Handler<C> = Box<dyn for<'a> FnOnce(&'a mut C) -> BoxFuture<'a, Result<Reply>> + Send>;
 
 /// Serves a call that may outlive its caller.
 pub(crate) async fn run<C: Connection>(
-    dedup: Arc<Deduplicator>,
-    store: Arc<SqlStore<C>>,
+    records: Arc<Records>,
     attempt: Attempt,
-    handler: Handler<C>,
+    handler: impl for<'a> SendFnOnce<&'a mut C, Result<Reply>> + Send + 'static,
 ) -> Result<Answer, Failure> {
-    attempt
-        .supervise(async move |attempt| protocol(&dedup, &store, &attempt, (handler, Ok), None).await)
-        .await
+    attempt.supervise(async move |attempt| protocol(&records, &attempt, (handler, Ok), None).await).await
 }
 
 /// Serves a call whose `work` borrows, and so ends with this future. `encode` makes its result a reply.
 ///
 /// If the time runs out behind another call with the key, that is `IN_FLIGHT` and not a timeout.
 pub(crate) async fn run_in_place<C: Connection, T>(
-    dedup: &Deduplicator,
-    store: &SqlStore<C>,
+    records: &Records,
     attempt: &Attempt,
     work: impl for<'a> SendFnOnce<&'a mut C, Result<T>>,
     encode: fn(T) -> Result<Reply>,
 ) -> Result<Answer, Failure> {
     let has_waited = AtomicBool::new(false);
     let on_duplicate = || has_waited.store(true, Relaxed);
-    let running = pin!(protocol(dedup, store, attempt, (work, encode), Some(&on_duplicate)));
+    let running = pin!(protocol(records, attempt, (work, encode), Some(&on_duplicate)));
     let answer = wait(running, &attempt.progress, attempt.timeout(), None).await;
     let is_behind = has_waited.load(Relaxed) && attempt.progress.is(Stage::Cancellable);
     answer.ok_or_else(|| if is_behind { in_flight().with_wait(MAX_WAIT) } else { timed_out() })?
@@ -55,25 +49,25 @@ pub(crate) async fn run_in_place<C: Connection, T>(
 type Work<F, T> = (F, fn(T) -> Result<Reply>);
 
 async fn protocol<C: Connection, T>(
-    dedup: &Deduplicator,
-    store: &SqlStore<C>,
+    records: &Records,
     attempt: &Attempt,
     work: Work<impl for<'a> SendFnOnce<&'a mut C, Result<T>>, T>,
     on_duplicate: Option<&(dyn Fn() + Sync)>,
 ) -> Result<Answer, Failure> {
     // Wait at most half of the time for a connection, and leave the rest to the handler.
-    let begin = attempt.begin().with_queue_timeout(attempt.deadline.allowed() / 2);
+    let begin = Begin { queue_timeout: Some(attempt.deadline.allowed() / 2), ..attempt.begin() };
     let Some((claim, fingerprint)) = attempt.claim() else {
-        let tx = Transaction::begin(&store.database, begin).await;
+        let tx = Transaction::begin(&records.database, begin).await;
         return execute_unkeyed(attempt, tx.map_err(|error| attempt.store_failed(error))?, work).await;
     };
     let on_wait = || on_duplicate.into_iter().for_each(|report| report());
-    let mut lock = dedup.key_locks.lock((*claim.key().id(), Bytes::new()), &attempt.permit, on_wait).await?;
-    let options = ClaimOptions { undoable: attempt.operation.options.record_errors, on_duplicate };
-    let begin_and_claim = |replacing| store.begin_and_claim(&claim, replacing, begin.clone(), options);
-    match acquire(attempt, fingerprint, Some(&mut lock), begin_and_claim).await? {
+    let mut lock =
+        attempt.key_locks.lock((*claim.key().id(), Bytes::new()), &attempt.permit, on_wait).await?;
+    let begin_and_claim =
+        |replacing| records.begin_and_claim(attempt, &claim, replacing, &begin, on_duplicate);
+    match acquire(attempt, &claim, fingerprint, Some(&mut lock), begin_and_claim).await? {
         Acquired::Key { guard: tx, resumed } => {
-            let executed = execute(attempt, store, &claim, tx, &mut lock, work).await;
+            let executed = execute(attempt, records, &claim, tx, &mut lock, work).await;
             executed.map_err(|failure| failure.after_earlier_run(resumed))
         }
         Acquired::Replay(answer) => Ok(answer),
@@ -83,20 +77,20 @@ async fn protocol<C: Connection, T>(
 /// Runs the handler in the transaction that holds the claim, and commits its outcome if it has one.
 async fn execute<C: Connection, T>(
     attempt: &Attempt,
-    store: &SqlStore<C>,
+    records: &Records,
     claim: &Claim,
-    mut tx: Transaction<C>,
+    mut tx: Transaction,
     lock: &mut KeyLock<'_>,
     work: Work<impl for<'a> SendFnOnce<&'a mut C, Result<T>>, T>,
 ) -> Result<Answer, Failure> {
     attempt.progress.enter(Stage::Running);
     let result = run_handler(attempt, &mut tx, work).await;
-    if let Some(outcome) = attempt.outcome(&result, store) {
+    if let Some(outcome) = attempt.outcome(&result, records.database.max_payload_bytes()) {
         if result.is_err() {
             // Recorded in a transaction of its own, the error could lose to a duplicate that then succeeds.
             tx.undo_work().await.map_err(|error| failed(attempt, error))?;
         }
-        store.complete_at_commit(&mut tx, claim, outcome.clone());
+        records.complete_at_commit(&mut tx, claim, &outcome);
         commit(attempt, tx).await?;
         lock.share_outcome(claim, outcome);
     } else {
@@ -107,7 +101,7 @@ async fn execute<C: Connection, T>(
 
 async fn execute_unkeyed<C: Connection, T>(
     attempt: &Attempt,
-    mut tx: Transaction<C>,
+    mut tx: Transaction,
     work: Work<impl for<'a> SendFnOnce<&'a mut C, Result<T>>, T>,
 ) -> Result<Answer, Failure> {
     let result = run_handler(attempt, &mut tx, work).await;
@@ -122,7 +116,7 @@ async fn execute_unkeyed<C: Connection, T>(
 /// A reply comes back only if it is in time, and the transaction is fit to commit.
 async fn run_handler<C: Connection, T>(
     attempt: &Attempt,
-    tx: &mut Transaction<C>,
+    tx: &mut Transaction,
     (work, encode): Work<impl for<'a> SendFnOnce<&'a mut C, Result<T>>, T>,
 ) -> Result<Reply, Failure> {
     let on_end = attempt.enter_gate()?;
@@ -137,9 +131,9 @@ async fn run_handler<C: Connection, T>(
     }
 }
 
-async fn commit<C: Connection>(attempt: &Attempt, tx: Transaction<C>) -> Result<(), Failure> {
+async fn commit(attempt: &Attempt, tx: Transaction) -> Result<(), Failure> {
     attempt.progress.enter(Stage::Finishing);
-    let committing = crash_points::around(Action::Commit(attempt.operation.name), tx.commit());
+    let committing = crash_point!(Commit(attempt.operation.name), tx.commit());
     committing.await.map_err(|error| failed(attempt, error))
 }
 

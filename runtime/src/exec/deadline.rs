@@ -1,11 +1,24 @@
-//! The two limits on a call's time: the method's timeout and the caller's own deadline.
+//! Limits on time. A call has a [`Deadline`], and every other wait for a database or a store goes [`within`] a limit.
 
 use std::{future::poll_fn, pin::Pin, task::Poll, time::Duration};
 
-use tokio::time::{Instant, timeout_at};
+use futures_util::FutureExt;
+use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::base::{MAX_DURATION, Refusal, timed_out};
+use crate::base::{MAX_DURATION, Refusal, TimedOut, timed_out};
 
+/// Fails if `work` takes longer than `limit`, and drops it. Dropping a SQLite statement blocks until it ends, so pass only
+/// work that goes through a `Session` or is in a [`SafeDrop`](super::SafeDrop).
+///
+/// It is no `async fn`, whose future would hold `work` twice over. Every waiting call would be that much larger.
+pub(crate) fn within<T, E: From<TimedOut>>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, E>>,
+) -> impl Future<Output = Result<T, E>> {
+    timeout(limit, work).map(move |result| result.unwrap_or_else(|_| Err(TimedOut(limit).into())))
+}
+
+/// The method's timeout and the caller's own deadline.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Deadline {
     pub started: Instant,

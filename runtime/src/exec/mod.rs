@@ -10,10 +10,12 @@ pub(crate) mod keyed_mutex;
 pub(crate) mod origin;
 pub(crate) mod safe_drop;
 mod supervise;
+mod tasks;
 
 pub(crate) use self::blocking::on_blocking_thread;
-pub(crate) use self::deadline::Deadline;
+pub(crate) use self::deadline::{Deadline, within};
 pub(crate) use self::fair_queue::FairQueue;
 pub(crate) use self::in_flight::{InFlightLimit, Permit, Usage};
 pub(crate) use self::safe_drop::{SafeDrop, in_background};
 pub(crate) use self::supervise::{GRACE, Progress, Stage, supervise, wait};
+pub(crate) use self::tasks::Tasks;

@@ -17,6 +17,11 @@ impl Origin {
         CURRENT.try_with(Self::clone).unwrap_or_default()
     }
 
+    /// The current trace context, with another tenant.
+    pub fn of_tenant(tenant: Arc<str>) -> Self {
+        Self { tenant: Some(tenant), ..Self::current() }
+    }
+
     pub fn scope<F: Future>(self, work: F) -> impl Future<Output = F::Output> {
         CURRENT.scope(self, work)
     }

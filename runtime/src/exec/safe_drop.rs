@@ -63,6 +63,7 @@ pub(crate) fn in_background(work: impl Future<Output = ()> + Send + 'static) {
 ///
 /// If it is dropped unfinished, we wait while another thread drops it. That does not panic, but it does
 /// block until the statement ends, so the statement must have been told to stop.
+#[cfg(feature = "sqlite-system")]
 pub(crate) async fn scoped<F: Future + Send>(future: F) -> F::Output {
     struct Guard<F: Send>(Option<Pin<Box<F>>>);
 

@@ -4,10 +4,10 @@ use bytes::Bytes;
 use prost::encoding::{self, WireType};
 use tonic::metadata::MetadataMap;
 
-use super::fingerprint::{Rules, Schema, canonical};
-use super::{key::KeyFields, spec::Method};
 use crate::base::wire::{self, Item};
 use crate::crash_points::{self, Event, RemoteCall};
+use crate::format::fingerprint::{Rules, Schema, canonical};
+use crate::pipeline::{key::KeyFields, spec::Method};
 
 /// Sets the request's `validate_only`, if it has such a field and a test asks for that.
 pub(super) fn dry_run_if_asked(method: Method, request: Bytes) -> Bytes {

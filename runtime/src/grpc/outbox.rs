@@ -10,13 +10,14 @@ use tonic::client::{Grpc, GrpcService};
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::{Code, Request, Status};
 
-use super::server::Tenant;
-use super::{header, spec::Method};
-use crate::base::{BoxError, Effect, InvalidSetting, Reason, defaults, lock, telemetry::code_name};
-use crate::dedup::{Mode, outcome::is_permanent};
-use crate::outbox::{Blame, Delivery, Failed, KeyPlace, Outbox, Outgoing, RelayOptions, Transport};
+use crate::base::{
+    BoxError, Effect, InvalidSetting, Reason, defaults, header, is_permanent, lock, telemetry::code_name,
+};
+use crate::dedup::Mode;
+use crate::outbox::sql::Content;
+use crate::outbox::{Delivery, Failed, FailureScope, KeyPlace, Outbox, Outgoing, RelayOptions, Transport};
+use crate::pipeline::{Tenant, spec::Method};
 use crate::policy::retry::{Advice, FailedAttempt, is_replay};
-use crate::sql::outbox::Content;
 
 /// What the functions of a generated `{service}_calls` module call.
 #[expect(clippy::needless_pass_by_value, reason = "generated functions take requests as clients do")]
@@ -89,7 +90,7 @@ impl<C> Outbox<C> {
     /// Each request has the [`Delivery`] in its extensions, so an interceptor can add the tenant's credentials. A
     /// client around a server of this process makes a local job, which also gets the [`Tenant`].
     pub fn relay<K: RelayClient<Inner: Channel>>(&self, client: K) {
-        self.relay.add(K::SERVICE.to_owned(), RelayOptions::new(), transport(client));
+        self.shared().add(K::SERVICE.to_owned(), RelayOptions::new(), transport(client));
     }
 
     /// The same as [`relay`](Self::relay), with options of your own.
@@ -102,7 +103,7 @@ impl<C> Outbox<C> {
         client: K,
         options: RelayOptions,
     ) -> Result<(), InvalidSetting> {
-        options.check().map(|()| self.relay.add(K::SERVICE.to_owned(), options, transport(client)))
+        options.check().map(|()| self.shared().add(K::SERVICE.to_owned(), options, transport(client)))
     }
 }
 
@@ -114,7 +115,7 @@ fn transport<K: RelayClient<Inner: Channel>>(client: K) -> Transport {
         Box::pin(async move {
             let unsent = |error: BoxError| Failed {
                 may_have_run: false,
-                blame: Blame::Connection,
+                scope: FailureScope::Destination,
                 ..Failed::unknown(&error)
             };
             let path = PathAndQuery::try_from(format!("{prefix}{}", delivery.content.method))
@@ -151,18 +152,18 @@ fn judge(status: Status) -> Result<(), Failed> {
         return Ok(());
     }
     let is_lasting = !failure.is_connection_failure() && (is_replay(status) || is_permanent(status, reason));
-    let blame = match (failure.code(), reason) {
-        _ if failure.is_connection_failure() => Blame::Connection,
-        _ if is_lasting => Blame::Call,
+    let scope = match (failure.code(), reason) {
+        _ if failure.is_connection_failure() => FailureScope::Destination,
+        _ if is_lasting => FailureScope::Call,
         (Code::Internal | Code::Unknown | Code::Aborted, _)
-        | (_, Some(Reason::InFlight | Reason::Parked)) => Blame::Call,
-        _ => Blame::Receiver,
+        | (_, Some(Reason::InFlight | Reason::Parked)) => FailureScope::Call,
+        _ => FailureScope::Receiver,
     };
     Err(Failed {
         error: format!("{}: {}", reason.map_or(code_name(failure.code()), Reason::as_str), status.message()),
         may_have_run: failure.effect() != Effect::None,
         advice: if is_lasting { Advice::GiveUp } else { failure.pushback() },
-        blame,
+        scope,
     })
 }
 

@@ -9,7 +9,7 @@ use crate::base::lock;
 
 /// It keeps only the earliest time that it is set for. The relay's next poll finds the later ones again.
 #[derive(Default)]
-pub(super) struct Alarm {
+pub(crate) struct Alarm {
     at: Mutex<Option<Instant>>,
     changed: Notify,
 }

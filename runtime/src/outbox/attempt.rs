@@ -12,12 +12,14 @@ use tokio::time::{Instant, timeout_at};
 use tracing::Instrument;
 
 use super::relay::Route;
-use super::{Delivery, Origin, Trace};
-use crate::base::{stored_error, telemetry};
-use crate::crash_points::{self, Action, ActionError, LOST_ACKNOWLEDGEMENT};
+use super::sql::{CallId, Leased, Postponed};
+use super::{Delivery, Origin, Trace, telemetry};
+use crate::base::stored_error;
+use crate::crash_points::crash_point;
+#[cfg(feature = "crash-test")]
+use crate::crash_points::{ActionError, LOST_ACKNOWLEDGEMENT};
 use crate::exec::SafeDrop;
 use crate::policy::retry::Advice;
-use crate::sql::outbox::{CallId, Leased, Postponed};
 
 /// A receiver that keeps asking for a very short wait is still tried no more often than this, after a while.
 const SHORTEST_STEADY_WAIT: Duration = Duration::from_secs(1);
@@ -31,27 +33,33 @@ pub(crate) struct Failed {
     pub error: String,
     pub may_have_run: bool,
     pub advice: Advice,
-    pub blame: Blame,
+    pub scope: FailureScope,
 }
 
-/// Whether a failure says anything about the destination's other calls.
+/// How far a failure reaches: whether it says anything about the destination's other calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Blame {
+pub(crate) enum FailureScope {
     /// No: the receiver has answered about this call alone.
     Call,
     /// Perhaps: it is busy, slow or turning us away.
     Receiver,
     /// Yes: it cannot be reached, or a lease of so many calls leaves them no time.
-    Connection,
+    Destination,
 }
 
 impl Failed {
     /// A failure of which we know only the text.
     pub fn unknown(error: &dyn Display) -> Self {
-        Self { error: error.to_string(), may_have_run: true, advice: Advice::BackOff, blame: Blame::Receiver }
+        Self {
+            error: error.to_string(),
+            may_have_run: true,
+            advice: Advice::BackOff,
+            scope: FailureScope::Receiver,
+        }
     }
 }
 
+#[cfg(feature = "crash-test")]
 impl ActionError for Failed {
     fn lost_acknowledgement() -> Self {
         Self::unknown(&LOST_ACKNOWLEDGEMENT)
@@ -62,24 +70,17 @@ impl ActionError for Failed {
     }
 }
 
-pub(super) enum Outcome {
-    /// With the id of its order, if it has one. A call that was withdrawn, or delivered before, ends so without being `sent`.
-    Done {
-        id: CallId,
-        order: Option<[u8; 32]>,
-        sent: bool,
-    },
-    Postponed(Postponed, Blame),
+pub(crate) enum Outcome {
+    /// With the id of its order, if it has one.
+    Delivered(CallId, Option<[u8; 32]>),
+    Postponed(Postponed, FailureScope),
 }
 
-pub(super) async fn attempt(route: &Route, leased: Leased) -> Outcome {
-    let Route { transport, options, job_connections, .. } = route;
+pub(crate) async fn attempt(route: &Route, leased: Leased) -> Outcome {
+    let Route { transport, options, .. } = route;
     let Leased { call, owner, read_at, taken_at, .. } = leased;
     let (content, number) = (Arc::new(call.content), call.attempts.saturating_add(1));
-    let (id, order) = (content.id, content.order_id());
-    if call.state == "done" {
-        return Outcome::Done { id, order, sent: false };
-    }
+    let id = content.id;
     let ttl = options.ttl.filter(|_| !content.ttl.is_zero()).unwrap_or(content.ttl);
     let give_up_at = |since_first_effect: Option<Duration>| match since_first_effect {
         Some(elapsed) if !ttl.is_zero() => {
@@ -90,8 +91,7 @@ pub(super) async fn attempt(route: &Route, leased: Leased) -> Outcome {
             "it has been retried for too long",
         ),
     };
-    let delivery =
-        Delivery { content: content.clone(), attempt: number, job_connections: job_connections.clone() };
+    let delivery = Delivery { content: content.clone(), attempt: number };
     let span = tracing::info_span!(
         "onceward.delivery",
         destination = content.destination,
@@ -115,15 +115,24 @@ pub(super) async fn attempt(route: &Route, leased: Leased) -> Outcome {
         };
         return Outcome::Postponed(
             postpone(None, error, call.attempts, call.since_first_effect.is_some()),
-            Blame::Call,
+            FailureScope::Call,
         );
     }
     let deadline = last_moment.min(taken_at + options.timeout.unwrap_or(content.timeout));
-    let action = Action::Deliver { destination: &content.destination, method: &content.method };
-    let sending = crash_points::around(action, send(transport, delivery, deadline));
+    let sending = async {
+        if call.is_unreadable {
+            let error = &"its payload is in an encoding that only a later release can read";
+            return Err(Failed { may_have_run: false, scope: FailureScope::Call, ..Failed::unknown(error) });
+        }
+        crash_point!(
+            Deliver { destination: &content.destination, method: &content.method },
+            send(transport, delivery, deadline)
+        )
+        .await
+    };
     let Err(failed) = sending.instrument(span.clone()).await else {
-        telemetry::outbox::delivered(&content.destination, call.eligible_for + read_at.elapsed());
-        return Outcome::Done { id, order, sent: true };
+        telemetry::delivered(&content.destination, call.eligible_for + read_at.elapsed());
+        return Outcome::Delivered(id, content.order_id());
     };
     let since_first_effect = call.since_first_effect.or(failed.may_have_run.then_some(Duration::ZERO));
     let wait = match (failed.advice, options.backoff(number)) {
@@ -134,7 +143,7 @@ pub(super) async fn attempt(route: &Route, leased: Leased) -> Outcome {
     // A wait that would outlast the retries ends just after them, so that the dead letter shows on time.
     let time_left = give_up_at(since_first_effect).0.saturating_duration_since(read_at);
     let wait = wait.map(|wait| wait.min(time_left));
-    Outcome::Postponed(postpone(wait, failed.error, number, since_first_effect.is_some()), failed.blame)
+    Outcome::Postponed(postpone(wait, failed.error, number, since_first_effect.is_some()), failed.scope)
 }
 
 /// Runs the transport until `deadline`, as a call of the delivery's tenant.
@@ -142,7 +151,7 @@ async fn send(transport: &Transport, delivery: Delivery, deadline: Instant) -> R
     if Instant::now() >= deadline {
         return Err(Failed {
             may_have_run: false,
-            blame: Blame::Connection,
+            scope: FailureScope::Destination,
             ..Failed::unknown(&"its time was up before it was sent")
         });
     }
@@ -155,7 +164,9 @@ async fn send(transport: &Transport, delivery: Delivery, deadline: Instant) -> R
         poll_fn(|cx| if Instant::now() < deadline { sending.poll_unpin(cx) } else { Poll::Pending });
     match timeout_at(deadline, in_time).await {
         Ok(Ok(result)) => result,
-        Ok(Err(_panic)) => Err(Failed { blame: Blame::Call, ..Failed::unknown(&"the attempt panicked") }),
+        Ok(Err(_panic)) => {
+            Err(Failed { scope: FailureScope::Call, ..Failed::unknown(&"the attempt panicked") })
+        }
         Err(_elapsed) => Err(Failed::unknown(&"no answer came in time")),
     }
 }
@@ -167,5 +178,5 @@ fn report(destination: &str, call: &Postponed) {
     } else {
         tracing::error!(error, may_have_run, "a call in the outbox has become a dead letter");
     }
-    telemetry::outbox::ended(destination, if wait.is_some() { "retried" } else { "dead" });
+    telemetry::ended(destination, if wait.is_some() { "retried" } else { "dead" });
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::sql::outbox::Position;
+use super::sql::Position;
 
 const REWIND_EVERY: Duration = Duration::from_secs(1);
 

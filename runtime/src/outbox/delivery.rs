@@ -2,10 +2,9 @@
 
 use std::{fmt, str::FromStr, sync::Arc};
 
-use tokio::sync::Semaphore;
 use uuid::Uuid;
 
-use crate::sql::outbox::Content;
+use super::sql::Content;
 
 /// The id of a call in the outbox. Its text is a UUID's.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -45,8 +44,6 @@ impl fmt::Debug for OutgoingId {
 pub struct Delivery {
     pub(crate) content: Arc<Content>,
     pub(super) attempt: u32,
-    /// The share of the pool that the server of a local job keeps to.
-    pub(crate) job_connections: Arc<Semaphore>,
 }
 
 impl Delivery {

@@ -4,7 +4,7 @@
 //! the calls that are due and makes an [`attempt`] at each through that destination's transport.
 
 mod alarm;
-mod attempt;
+pub(crate) mod attempt;
 #[cfg(feature = "_blocking")]
 mod blocking;
 mod cursor;
@@ -14,24 +14,41 @@ mod outgoing;
 mod queued;
 mod relay;
 mod settlement;
+pub(crate) mod sql;
+mod telemetry;
 mod window;
-mod worker;
+pub(crate) mod worker;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{marker::PhantomData, sync::Arc};
 
-pub(crate) use self::attempt::{Blame, Failed, Transport};
+use tokio_util::sync::DropGuard;
+
+pub(crate) use self::attempt::{Failed, FailureScope, Transport};
 pub use self::delivery::{Delivery, InvalidOutgoingId, OutgoingId};
 pub use self::options::RelayOptions;
 pub(crate) use self::outgoing::KeyPlace;
 pub use self::outgoing::Outgoing;
 pub(crate) use self::outgoing::TOPIC;
 pub use self::queued::QueuedCall;
-pub(crate) use self::relay::{Relay, RelayHandle};
-use crate::base::{BoxError, Error, InvalidSetting, Result, SendFnOnce, send_fn};
+pub(crate) use self::relay::Relay;
+use self::sql::send::UserTransaction;
+use crate::base::{BoxError, Error, InvalidSetting, Result, SendFnOnce, opaque_debug, send_fn};
+use crate::db::{Connection, lent::after_commit};
 pub(crate) use crate::exec::origin::{Origin, Trace};
-use crate::sql::outbox::{DONE, SqlOutbox, UserTransaction};
-use crate::sql::{Connection, after_commit};
-use crate::store::is_name;
+use crate::format::is_name;
+
+/// A relay, which runs until the last clone of this is dropped. Its own tasks hold none.
+#[derive(Clone)]
+pub(crate) struct RunningRelay {
+    pub relay: Arc<Relay>,
+    _stop_on_drop: Arc<DropGuard>,
+}
+
+impl RunningRelay {
+    pub fn new(relay: Arc<Relay>) -> Self {
+        Self { _stop_on_drop: relay.tasks.stop_on_drop().into(), relay }
+    }
+}
 
 /// Sends calls that commit with your writes, from [`Runtime::outbox`](crate::Runtime::outbox). It is cheap to clone.
 ///
@@ -45,16 +62,21 @@ use crate::store::is_name;
 /// }
 /// ```
 pub struct Outbox<C> {
-    tables: Arc<SqlOutbox<C>>,
-    pub(crate) relay: Arc<Relay>,
-    handle: Arc<RelayHandle>,
+    running: RunningRelay,
+    connection: PhantomData<fn() -> C>,
+}
+
+impl<C> Outbox<C> {
+    pub(crate) fn new(running: RunningRelay) -> Self {
+        Self { running, connection: PhantomData }
+    }
+
+    pub(crate) fn shared(&self) -> &Arc<Relay> {
+        &self.running.relay
+    }
 }
 
 impl<C: Connection> Outbox<C> {
-    pub(crate) fn new(tables: Arc<SqlOutbox<C>>, handle: Arc<RelayHandle>) -> Self {
-        Self { tables, relay: handle.0.clone(), handle }
-    }
-
     /// Writes `call` on `tx`. It is delivered if that transaction commits, and otherwise never.
     ///
     /// The call takes its tenant and its trace context from the rpc or the `once` that this code runs in.
@@ -74,10 +96,10 @@ impl<C: Connection> Outbox<C> {
     }
 
     async fn send_on(&self, tx: &mut impl UserTransaction, call: Outgoing) -> Result<OutgoingId> {
-        let (content, delay) = call.into_content(&self.tables)?;
-        self.tables.insert(tx, &content, delay).await.map_err(|error| Error::database(error.kind, error))?;
-        let (relay, destination) = (self.relay.clone(), content.destination);
-        after_commit(move || relay.wake(&destination, delay));
+        let relay = self.shared().clone();
+        let (content, delay) = call.into_content(&relay.tables)?;
+        relay.tables.insert(tx, &content, delay).await.map_err(|error| Error::database(error.kind, error))?;
+        after_commit(move || relay.wake(&content.destination, delay));
         Ok(OutgoingId(content.id))
     }
 
@@ -93,10 +115,10 @@ impl<C: Connection> Outbox<C> {
     }
 
     async fn cancel_on(&self, tx: &mut impl UserTransaction, id: OutgoingId) -> Result<bool> {
-        let tenant = Origin::current().tenant.filter(|_| self.tables.has_tenants);
-        let withdrawn = self.tables.withdraw(tx, id.0, tenant.as_deref()).await;
-        let relay = self.relay.clone();
-        after_commit(move || relay.wake(DONE, Duration::ZERO));
+        let relay = self.shared().clone();
+        let tenant = Origin::current().tenant.filter(|_| relay.tables.0.options.has_tenants);
+        let withdrawn = relay.tables.withdraw(tx, id.0, tenant.as_deref()).await;
+        after_commit(move || relay.wake_to_tidy());
         withdrawn.map_err(|error| Error::database(error.kind, error))
     }
 }
@@ -149,19 +171,15 @@ impl<C> Outbox<C> {
                 send_fn::call(publish, delivery).await.map_err(|error| Failed::unknown(&error))
             })
         });
-        self.relay.add(format!("{TOPIC}{topic}"), options, transport);
+        self.shared().add(format!("{TOPIC}{topic}"), options, transport);
         Ok(())
     }
 }
 
 impl<C> Clone for Outbox<C> {
     fn clone(&self) -> Self {
-        Self { tables: self.tables.clone(), relay: self.relay.clone(), handle: self.handle.clone() }
+        Self::new(self.running.clone())
     }
 }
 
-impl<C> fmt::Debug for Outbox<C> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Outbox").finish_non_exhaustive()
-    }
-}
+opaque_debug!(Outbox<C>);

@@ -13,7 +13,7 @@ use crate::base::{InvalidSetting, setters};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct RelayOptions {
-    pub(super) concurrency: usize,
+    pub(crate) concurrency: usize,
     pub(super) timeout: Option<Duration>,
     pub(super) ttl: Option<Duration>,
     pub(super) give_up_after: Duration,

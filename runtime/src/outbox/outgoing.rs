@@ -5,11 +5,11 @@ use std::{fmt, sync::Arc, time::Duration};
 use bytes::Bytes;
 use uuid::Uuid;
 
+use super::sql::{Content, OutboxTables};
 use super::{Origin, Trace};
 use crate::base::{DbErrorKind, Error, MAX_DURATION, NO_TENANTS, Result, defaults, wire};
-use crate::sql::outbox::{Content, SqlOutbox};
-use crate::sql::{Connection, step_of};
-use crate::store::{MAX_KEY_BYTES, is_name};
+use crate::db::lent::step_of;
+use crate::format::{MAX_KEY_BYTES, is_name};
 
 /// What a topic's destination begins with. No service's name has a colon.
 pub(crate) const TOPIC: &str = "topic:";
@@ -76,7 +76,7 @@ impl Outgoing {
 
     /// What to store for a compensation, whose turn recovery decides.
     #[cfg(feature = "recovery")]
-    pub(crate) fn into_compensation<C: Connection>(self, tables: &SqlOutbox<C>) -> Result<Content> {
+    pub(crate) fn into_compensation(self, tables: &OutboxTables) -> Result<Content> {
         if self.delay.is_some() || self.order_key.is_some() {
             return Err(Error::internal(
                 "a compensation cannot have `after` or `ordered_by`: a call's compensations go newest first, one at a time",
@@ -86,8 +86,8 @@ impl Outgoing {
     }
 
     /// What to store, and its delay.
-    pub(super) fn into_content<C: Connection>(self, tables: &SqlOutbox<C>) -> Result<(Content, Duration)> {
-        let (has_tenants, max_payload) = (tables.has_tenants, tables.max_payload_bytes());
+    pub(super) fn into_content(self, tables: &OutboxTables) -> Result<(Content, Duration)> {
+        let (has_tenants, max_payload) = (tables.0.options.has_tenants, tables.max_payload_bytes());
         let (Self { mut content, key, tenant, trace, order_key, delay }, origin) = (self, Origin::current());
         if delay.is_some() && order_key.is_some() {
             return Err(Error::internal(
@@ -123,7 +123,9 @@ impl Outgoing {
             (content.traceparent, content.tracestate) = (parent, state);
         }
         let method = Some((&*content.destination, &*content.method));
-        if let Some((_, ttl)) = tables.local_ttls.iter().find(|(name, _)| name.rsplit_once('.') == method) {
+        if let Some((_, ttl)) =
+            tables.0.options.local_ttls.iter().find(|(name, _)| name.rsplit_once('.') == method)
+        {
             content.ttl = content.ttl.min(*ttl);
         }
         content.step_of = step_of();

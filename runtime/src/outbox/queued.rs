@@ -5,8 +5,8 @@ use std::{fmt, time::Duration};
 use prost::Message;
 
 use super::delivery::non_empty;
+use super::sql::StoredCall;
 use super::{OutgoingId, TOPIC};
-use crate::sql::outbox::StoredCall;
 
 /// A call or a message that is in the outbox.
 #[derive(Clone)]

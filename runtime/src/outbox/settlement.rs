@@ -64,13 +64,11 @@ async fn write(relay: &Relay, destination: &str, outcomes: &[Outcome]) -> DbResu
     let (mut done, mut postponed) = (Vec::new(), Vec::new());
     for outcome in outcomes {
         match outcome {
-            Outcome::Done { id, order, .. } => done.push((*id, *order)),
+            Outcome::Delivered(id, order) => done.push((*id, *order)),
             Outcome::Postponed(call, _) => postponed.push(call),
         }
     }
-    for (destination, wait) in relay.queue.settle(destination, &done, &postponed).await? {
-        relay.wake(&destination, wait);
-    }
+    relay.wake_after(relay.tables.settle(destination, &done, &postponed).await?);
     Ok(())
 }
 

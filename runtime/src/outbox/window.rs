@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Blame;
+use super::FailureScope;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -44,8 +44,8 @@ impl Window {
         (self.size, self.next_pause) = (self.max.min(self.size + 1), FIRST_PAUSE);
     }
 
-    pub fn failed(&mut self, blame: Blame, is_first_attempt: bool, now: Instant) {
-        if blame == Blame::Call || blame == Blame::Receiver && !is_first_attempt {
+    pub fn failed(&mut self, scope: FailureScope, is_first_attempt: bool, now: Instant) {
+        if scope == FailureScope::Call || scope == FailureScope::Receiver && !is_first_attempt {
             return;
         }
         if self.size == 1 && now >= self.paused_until {
@@ -64,11 +64,11 @@ mod tests {
     fn an_outage_narrows_it_to_one_attempt_a_second_and_successes_widen_it() {
         let mut now = Instant::now();
         let mut window = Window::new(32, now);
-        (0..32).for_each(|_| window.failed(Blame::Connection, true, now));
+        (0..32).for_each(|_| window.failed(FailureScope::Destination, true, now));
         let pauses = [(); 7].map(|()| {
             let pause = window.paused_until - now;
             now = window.paused_until;
-            window.failed(Blame::Connection, false, now);
+            window.failed(FailureScope::Destination, false, now);
             pause.as_millis()
         });
         assert_eq!((window.size, pauses), (1, [50, 100, 200, 400, 800, 1000, 1000]));
@@ -82,10 +82,10 @@ mod tests {
     fn calls_that_keep_failing_do_not_hold_up_the_others() {
         let now = Instant::now();
         let mut window = Window::new(2, now);
-        window.failed(Blame::Call, true, now);
-        (0..9).for_each(|_| window.failed(Blame::Receiver, false, now));
+        window.failed(FailureScope::Call, true, now);
+        (0..9).for_each(|_| window.failed(FailureScope::Receiver, false, now));
         assert_eq!(window.room(0), (2, now));
-        window.failed(Blame::Receiver, true, now);
+        window.failed(FailureScope::Receiver, true, now);
         assert_eq!(
             [0, 1, 2].map(|hung| window.room(hung)),
             [(1, now), (1, now + LONGEST_PAUSE), (0, now + LONGEST_PAUSE)]

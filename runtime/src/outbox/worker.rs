@@ -7,21 +7,21 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::sync::watch;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
-use super::Blame;
+use super::FailureScope;
 use super::attempt::{Outcome, attempt};
 use super::cursor::Cursor;
 use super::relay::{Relay, Route};
 use super::settlement::{self, pause};
+use super::sql::{Leased, Position};
 use super::window::Window;
 use crate::base::{DbResult, Throttle};
-use crate::sql::outbox::{Leased, Position};
 
 /// The most calls that one transaction leases or settles.
-pub(super) const BATCH: usize = 4096;
+pub(crate) const BATCH: usize = 4096;
 
 /// With this many results that could not be written, it takes no more calls.
 const MAX_RETRYING: usize = 256;
@@ -72,13 +72,13 @@ impl Worker {
         }
     }
 
-    /// Once `stop` is set, it takes no more calls, and returns when the results of the others are written.
-    pub async fn run(mut self, mut stop: watch::Receiver<bool>) {
+    /// Once `stop` is cancelled, it takes no more calls, and returns when the results of the others are written.
+    pub async fn run(mut self, stop: CancellationToken) {
         loop {
             if self.settlement.is_empty() && !self.ended.is_empty() {
                 self.settle();
             }
-            let (is_stopping, (room, not_before)) = (*stop.borrow(), self.room());
+            let (is_stopping, (room, not_before)) = (stop.is_cancelled(), self.room());
             tokio::select! {
                 Some(Ok(lease)) = self.leases.join_next() => self.begin_attempts(lease),
                 Some(first) = self.attempts.join_next() => {
@@ -96,7 +96,7 @@ impl Worker {
                     self.retrying -= taken;
                 }
                 () = self.route.alarm.wait(not_before), if room > 0 && !is_stopping => self.lease(room),
-                Ok(()) = stop.changed(), if !is_stopping => {}
+                () = stop.cancelled(), if !is_stopping => {}
                 else => return,
             }
         }
@@ -118,7 +118,7 @@ impl Worker {
             route.alarm.set(Instant::now());
         }
         self.leases.spawn(async move {
-            let calls = relay.queue.lease(&route.destination, from, limit, route.options.timeout).await;
+            let calls = relay.tables.lease(&route.destination, from, limit, route.options.timeout).await;
             Lease { from, limit, calls }
         });
     }
@@ -151,11 +151,10 @@ impl Worker {
             return;
         };
         match &outcome {
-            Outcome::Done { sent: true, .. } => self.window.succeeded(),
-            Outcome::Done { sent: false, .. } => {}
-            Outcome::Postponed(call, blame) => {
-                self.window.failed(*blame, call.attempts == 1, Instant::now());
-                if *blame != Blame::Call && self.outage_log.allows() {
+            Outcome::Delivered(..) => self.window.succeeded(),
+            Outcome::Postponed(call, scope) => {
+                self.window.failed(*scope, call.attempts == 1, Instant::now());
+                if *scope != FailureScope::Call && self.outage_log.allows() {
                     let (destination, error) = (&self.route.destination, &call.error);
                     tracing::warn!(
                         destination,

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::base::InvalidSetting;
-use crate::sql::SetupError;
+
 use crate::store::{StoreError, StoreErrorKind};
 
 /// Why a [`Runtime`](super::Runtime) could not be built, or its outbox or recovery started. `Debug` prints the message, for
@@ -31,7 +31,7 @@ pub enum BuildErrorKind {
     /// The pool gave no connection, or the database was lost or took too long. Trying again may work, unless the URL or the
     /// credentials are wrong.
     Unavailable,
-    /// Tables are missing or out of date, and need a migration.
+    /// Tables are missing or out of date, and need a migration or an upgrade.
     TablesMissing,
     /// A later release has migrated the tables, and this one cannot use them.
     TablesTooNew,
@@ -64,8 +64,12 @@ impl BuildError {
         }
     }
 
-    pub(super) fn of_setup(error: SetupError) -> Self {
-        Self(Cause::Database(error.into()))
+    /// Waits for work that checks or migrates tables.
+    #[cfg(feature = "_sql")]
+    pub(super) async fn of_set_up<T>(work: impl Future<Output = Result<T, StoreError>>) -> Result<T, Self> {
+        crate::exec::within(crate::db::schema::SET_UP_LIMIT, Box::pin(work))
+            .await
+            .map_err(|error| Self(Cause::Database(error)))
     }
 }
 

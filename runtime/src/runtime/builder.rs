@@ -1,21 +1,16 @@
 //! The runtime's builder.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{marker::PhantomData, sync::Arc, time::Duration};
 
 use tonic::Status;
 
 use super::{BuildError, Runtime};
-use crate::base::{InvalidSetting, SendFnOnce, send_fn};
-use crate::dedup::{DedupConfig, Deduplicator};
-use crate::exec::SafeDrop;
-use crate::grpc::plan::{MethodSettings, Settings};
-use crate::grpc::server::{Call, Hooks, Server};
-use crate::grpc::spec::{Method, Setting};
+use crate::base::{InvalidSetting, SendFnOnce, opaque_debug, send_fn};
+use crate::db::{Connection, DatabaseOptions, NoDatabase, Pool, PostgresConnection};
+use crate::pipeline::plan::MethodSettings;
+use crate::pipeline::spec::{Method, Setting};
+use crate::pipeline::{Call, Config, Pipeline};
 use crate::policy::{Circuit, CircuitBreaker, RateLimit, RateLimiter};
-use crate::sql::{
-    AnySqlStore, Connection, DatabaseOf, IntoAdapter, NoDatabase, Pool, PostgresConnection, SetupError,
-    SqlOptions, SqlStore,
-};
 use crate::store::{MemoryStore, Store};
 
 /// Builds a [`Runtime`]. It must be told about tenants, once, through [`tenant`](Self::tenant),
@@ -24,49 +19,57 @@ use crate::store::{MemoryStore, Store};
 /// A setting for one method wins over the proto. A `default_` one yields to it.
 #[must_use]
 pub struct RuntimeBuilder<C: 'static = NoDatabase> {
-    open: Option<Open<C>>,
-    pub(super) parts: Parts,
-}
-
-/// The same store twice: with its connection type for handlers, and without it for the rest.
-type Opened<C> = (Arc<SqlStore<C>>, Arc<dyn AnySqlStore>);
-
-type Open<C> = Box<dyn FnOnce(SqlOptions) -> SafeDrop<Result<Opened<C>, SetupError>> + Send>;
-
-/// All that does not depend on the connection's type.
-#[derive(Default)]
-pub(super) struct Parts {
-    sql: SqlOptions,
-    dedup: DedupConfig,
-    pub settings: Settings,
-    pub hooks: Hooks,
+    #[cfg(feature = "_sql")]
+    pool: Option<Arc<dyn crate::db::PoolAdapter>>,
+    database: DatabaseOptions,
+    pub(super) config: Config,
     /// How often it has been told about tenants.
     tenancies: usize,
+    connection: PhantomData<fn() -> C>,
 }
 
 impl RuntimeBuilder {
     pub(super) fn new() -> Self {
-        Self { open: None, parts: Parts::default() }
+        Self {
+            #[cfg(feature = "_sql")]
+            pool: None,
+            database: DatabaseOptions::default(),
+            config: Config::default(),
+            tenancies: 0,
+            connection: PhantomData,
+        }
     }
 
     /// Keeps records in the application's database, and takes handlers' transactions from its pool.
     ///
     /// When the pool is busy, reserve methods open one more connection beside it, to renew leases.
     pub fn database<P: Pool>(self, pool: P) -> RuntimeBuilder<P::Connection> {
-        let open: Open<P::Connection> = Box::new(|options| {
-            SafeDrop::new(async {
-                let store = Arc::new(SqlStore::open(IntoAdapter::into_adapter(pool), options).await?);
-                Ok((store.clone(), store as Arc<dyn AnySqlStore>))
-            })
-        });
-        RuntimeBuilder { open: Some(open), parts: self.parts }
+        RuntimeBuilder {
+            #[cfg(feature = "_sql")]
+            pool: Some(pool.into_adapter()),
+            database: self.database,
+            config: self.config,
+            tenancies: self.tenancies,
+            connection: PhantomData,
+        }
     }
 }
 
 impl<C: Connection> RuntimeBuilder<C> {
-    /// Creates or upgrades onceward's tables during [`build`](Self::build). Replicas may do so at once.
+    /// Creates onceward's tables during [`build`](Self::build), or brings them up to date. Replicas may do so at once.
+    ///
+    /// It does not touch tables of release 0.1, which need [`upgrade_tables`](Self::upgrade_tables).
     pub fn migrate(mut self) -> Self {
-        self.parts.sql.migrate = true;
+        self.database.migrate = true;
+        self
+    }
+
+    /// The same as [`migrate`](Self::migrate), and it also upgrades the tables of release 0.1, as `onceward migrate` does.
+    ///
+    /// **That cannot be undone.** From then on a replica of 0.1 refuses calls as it does when the database is down, and does
+    /// not start again. All that it has stored is kept.
+    pub fn upgrade_tables(mut self) -> Self {
+        self.database.upgrade_tables = true;
         self
     }
 }
@@ -75,7 +78,7 @@ impl<C: PostgresConnection> RuntimeBuilder<C> {
     /// Keeps onceward's tables in this schema, whatever the `search_path`. The name is taken as it
     /// is, with its case.
     pub fn schema(mut self, name: impl Into<String>) -> Self {
-        self.parts.sql.schema = Some(name.into());
+        self.database.schema = Some(name.into());
         self
     }
 
@@ -84,7 +87,7 @@ impl<C: PostgresConnection> RuntimeBuilder<C> {
     ///
     /// A transactional or reserve call then needs a tenant even when it has no key.
     pub fn tenant_setting(mut self, name: impl Into<String>) -> Self {
-        self.parts.sql.tenant_setting = Some(name.into());
+        self.database.tenant_setting = Some(name.into());
         self
     }
 
@@ -93,7 +96,7 @@ impl<C: PostgresConnection> RuntimeBuilder<C> {
     /// Without this, a commit that was waiting for a standby when the primary restarted is replayed as
     /// done, and a failover can still lose it. It costs each replay one more transaction, which writes.
     pub fn synchronous_replays(mut self) -> Self {
-        self.parts.sql.synchronous_replays = true;
+        self.database.synchronous_replays = true;
         self
     }
 }
@@ -107,8 +110,8 @@ impl<C: 'static> RuntimeBuilder<C> {
         mut self,
         name: impl Fn(&Call) -> Option<N> + Send + Sync + 'static,
     ) -> Self {
-        self.parts.hooks.tenant = Some(Box::new(move |call| name(call).map(Into::into)));
-        self.parts.tenancies += 1;
+        self.config.hooks.tenant = Some(Box::new(move |call| name(call).map(Into::into)));
+        self.tenancies += 1;
         self
     }
 
@@ -121,7 +124,7 @@ impl<C: 'static> RuntimeBuilder<C> {
     /// Says that all callers share their keys: any of them can replay another's reply, given its key. Whatever is then given
     /// a tenant refuses it.
     pub fn single_tenant(mut self) -> Self {
-        self.parts.tenancies += 1;
+        self.tenancies += 1;
         self
     }
 
@@ -144,8 +147,8 @@ impl<C: 'static> RuntimeBuilder<C> {
             + for<'a> SendFnOnce<&'a Call, Result<(), Status>>,
         F: Clone + Send + Sync + 'static,
     {
-        let earlier = self.parts.hooks.authorize.take();
-        self.parts.hooks.authorize = Some(Arc::new(move |mut call| {
+        let earlier = self.config.hooks.authorize.take();
+        self.config.hooks.authorize = Some(Arc::new(move |mut call| {
             let (earlier, hook) = (earlier.clone(), hook.clone());
             Box::pin(async move {
                 if let Some(earlier) = earlier {
@@ -159,13 +162,13 @@ impl<C: 'static> RuntimeBuilder<C> {
 
     /// Keeps the records of reserve methods without steps in `store`, and not in the database.
     pub fn store(mut self, store: impl Store) -> Self {
-        self.parts.dedup.stores.chosen = Some(Arc::new(store));
+        self.config.stores.chosen = Some(Arc::new(store));
         self
     }
 
     /// Keeps the records of best-effort methods in `store`. The default holds 64 MiB.
     pub fn best_effort_store(mut self, store: MemoryStore) -> Self {
-        self.parts.dedup.stores.memory = Arc::new(store);
+        self.config.stores.memory = Arc::new(store);
         self
     }
 
@@ -175,14 +178,14 @@ impl<C: 'static> RuntimeBuilder<C> {
     /// Some are refused sooner, to keep room for others: past half of the bound, a duplicate that would
     /// have to wait; and in the last eighth, a call of a tenant that holds more than is left.
     pub fn max_in_flight(mut self, calls: usize) -> Self {
-        self.parts.dedup.max_in_flight.calls = calls;
+        self.config.max_in_flight.calls = calls;
         self
     }
 
     /// Bounds the encoded requests of the calls in flight, as [`max_in_flight`](Self::max_in_flight) bounds
     /// their number. The default is 256 MiB. A larger request is served only when it is alone.
     pub fn max_in_flight_bytes(mut self, bytes: usize) -> Self {
-        self.parts.dedup.max_in_flight.bytes = bytes;
+        self.config.max_in_flight.bytes = bytes;
         self
     }
 
@@ -192,44 +195,44 @@ impl<C: 'static> RuntimeBuilder<C> {
     /// A reserve call is unfinished when it has committed a step, and has ended in neither an outcome
     /// nor a client fault. While its record is kept, a retry does not repeat its steps.
     pub fn retention(mut self, period: Duration) -> Self {
-        self.parts.dedup.retention = period;
+        self.config.settings.retention = Some(period);
         self
     }
 
     /// How often expired records are deleted. The default is every 15 minutes.
     pub fn sweep_every(mut self, interval: Duration) -> Self {
-        self.parts.dedup.sweep_every = Some(interval);
+        self.config.sweep_every = Some(interval);
         self
     }
 
     /// Leaves expired records to [`Runtime::sweep`]. They read as absent all the same.
     pub fn no_sweep(mut self) -> Self {
-        self.parts.dedup.sweep_every = None;
+        self.config.sweep_every = None;
         self
     }
 
     /// Has `limiter` count every rate limit, in place of this process.
     pub fn rate_limiter(mut self, limiter: impl RateLimiter) -> Self {
-        self.parts.settings.rate_limiter = Some(Arc::new(limiter));
+        self.config.settings.rate_limiter = Some(Arc::new(limiter));
         self
     }
 
     /// The timeout of unary methods whose proto sets none. The default is 30 s, which idempotent
     /// methods keep under `None`.
     pub fn default_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
-        self.parts.settings.defaults.timeout = timeout.into().into();
+        self.config.settings.defaults.timeout = timeout.into().into();
         self
     }
 
     /// The limit of each method whose proto sets none. If it names a bucket, they share it.
     pub fn default_rate_limit(mut self, limit: RateLimit) -> Self {
-        self.parts.settings.defaults.rate_limit = Setting::On(limit);
+        self.config.settings.defaults.rate_limit = Setting::On(limit);
         self
     }
 
     /// Gives each method a breaker like this one. What a method's proto sets still wins.
     pub fn default_circuit_breaker(mut self, breaker: CircuitBreaker) -> Self {
-        self.parts.settings.defaults.circuit_breaker = Setting::On(breaker);
+        self.config.settings.defaults.circuit_breaker = Setting::On(breaker);
         self
     }
 
@@ -269,7 +272,7 @@ impl<C: 'static> RuntimeBuilder<C> {
     }
 
     fn override_with(mut self, method: Method, change: impl FnOnce(&mut MethodSettings)) -> Self {
-        change(self.parts.settings.overrides.entry(method).or_default());
+        change(self.config.settings.overrides.entry(method).or_default());
         self
     }
 
@@ -281,56 +284,47 @@ impl<C: 'static> RuntimeBuilder<C> {
     /// than this release, or the sweep could not do its work. Its [kind](BuildError::kind) says which, and its
     /// message gives the fix.
     pub async fn build(self) -> Result<Runtime<C>, BuildError> {
-        let Self { open, mut parts } = self;
-        parts.check()?;
-        let Some(open) = open else { return Ok(parts.assemble(None)) };
-        parts.sql.has_tenants = parts.hooks.tenant.is_some();
-        parts.sql.local_ttls = parts.settings.overridden_ttls().collect();
-        let (store, any_store) = set_up(open(parts.sql.clone())).await?;
-        if let Some(obstacle) = store.sweep_obstacle.clone().filter(|_| parts.dedup.sweep_every.is_some()) {
-            return Err(BuildError::of_setup(SetupError::Hidden(obstacle)));
+        self.check()?;
+        let mut config = self.config;
+        config.hooks.sets_tenant = self.database.tenant_setting.is_some();
+        #[cfg(feature = "_sql")]
+        if let Some(pool) = self.pool {
+            let options = DatabaseOptions {
+                #[cfg(feature = "outbox")]
+                has_tenants: config.hooks.tenant.is_some(),
+                #[cfg(feature = "outbox")]
+                local_ttls: config.settings.overridden_ttls().collect(),
+                ..self.database
+            };
+            let sweeps = config.sweep_every.is_some();
+            let open = crate::exec::SafeDrop::new(async move {
+                let records = crate::dedup::Records::open(pool, options).await?;
+                if sweeps { records.check_sweep().map(|()| records) } else { Ok(records) }
+            });
+            config.stores.database = Some(BuildError::of_set_up(open).await?.into());
         }
-        parts.dedup.stores.database = Some(any_store);
-        Ok(parts.assemble(Some(store)))
-    }
-}
-
-/// Waits for work that checks or migrates tables.
-pub(super) async fn set_up<T>(work: impl Future<Output = Result<T, SetupError>>) -> Result<T, BuildError> {
-    SetupError::limit(work).await.map_err(BuildError::of_setup)
-}
-
-impl Parts {
-    pub fn assemble<C>(self, store: Option<Arc<SqlStore<C>>>) -> Runtime<C> {
-        let sets_tenant = self.sql.tenant_setting.is_some();
-        let server = Server::new(Deduplicator::new(self.dedup), self.hooks, self.settings, sets_tenant);
-        Runtime { server: Arc::new(server), database: DatabaseOf(store) }
+        Ok(Runtime::new(Pipeline::start(config)))
     }
 
     fn check(&self) -> Result<(), InvalidSetting> {
+        let Config { hooks, max_in_flight, sweep_every, settings, .. } = &self.config;
         if self.tenancies == 0 {
             let fix = "say whose keys are whose: call `.tenant(..)` on the builder, `.multi_tenant()` or `.single_tenant()`";
             return Err(InvalidSetting(fix.to_owned()));
-        } else if self.tenancies > 1 && self.hooks.tenant.is_some() {
+        } else if self.tenancies > 1 && hooks.tenant.is_some() {
             let fix = "tenants are named twice: call only one of `.tenant(..)`, `.multi_tenant()` and `.single_tenant()`, once";
             return Err(InvalidSetting(fix.to_owned()));
         }
-        let has_tenants = self.sql.tenant_setting.is_none() || self.hooks.tenant.is_some();
+        let has_tenants = self.database.tenant_setting.is_none() || hooks.tenant.is_some();
         InvalidSetting::unless(has_tenants, "tenant_setting", "go with `.tenant(..)` or `.multi_tenant()`")?;
-        let DedupConfig { max_in_flight, sweep_every, retention, .. } = self.dedup;
         InvalidSetting::unless(max_in_flight.calls > 0, "max_in_flight", "be at least 1")?;
         InvalidSetting::unless(max_in_flight.bytes > 0, "max_in_flight_bytes", "be at least 1")?;
-        InvalidSetting::check_duration("sweep_every", sweep_every)?;
-        InvalidSetting::check_duration("retention", retention)?;
+        InvalidSetting::check_duration("sweep_every", *sweep_every)?;
         #[cfg(feature = "recovery")]
         self.check_recovery()?;
-        self.sql.check()?;
-        self.settings.check()
+        self.database.check()?;
+        settings.check()
     }
 }
 
-impl<C> fmt::Debug for RuntimeBuilder<C> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RuntimeBuilder").finish_non_exhaustive()
-    }
-}
+opaque_debug!(RuntimeBuilder<C>);

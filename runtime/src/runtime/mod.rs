@@ -2,25 +2,24 @@
 
 mod build_error;
 mod builder;
-mod once;
-mod once_error;
+
 #[cfg(feature = "outbox")]
 mod outbox;
 #[cfg(feature = "recovery")]
 pub(crate) mod recovery;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
 
 use tokio::time::timeout;
 
 pub use self::build_error::{BuildError, BuildErrorKind};
 pub use self::builder::RuntimeBuilder;
-pub use self::once::{Done, Once};
-pub use self::once_error::OnceError;
+
 use crate::base::NO_TENANTS;
-use crate::grpc::server::{Server, Wrapped};
-use crate::grpc::spec::Method;
-use crate::sql::{Connection, DatabaseOf, NoDatabase, SqlStore};
+use crate::db::{Connection, NoDatabase};
+use crate::grpc::server::Wrapped;
+use crate::once::Once;
+use crate::pipeline::{Pipeline, spec::Method};
 use crate::store::{Record, RecordKey, StoreError};
 
 /// Applies the protos' policies. One serves any number of services, and clones share everything.
@@ -46,8 +45,8 @@ use crate::store::{Record, RecordKey, StoreError};
 /// # Ok(()) }
 /// ```
 pub struct Runtime<C = NoDatabase> {
-    server: Arc<Server>,
-    pub(crate) database: DatabaseOf<C>,
+    pub(crate) pipeline: Arc<Pipeline>,
+    connection: PhantomData<fn() -> C>,
 }
 
 impl Runtime {
@@ -61,11 +60,15 @@ impl Runtime {
     /// It cannot serve a transactional handler or one with steps, which need a database: such a server does not compile.
     pub fn in_memory() -> Self {
         // The memory store drops expired records as it takes new ones.
-        RuntimeBuilder::new().single_tenant().no_sweep().parts.assemble(None)
+        Self::new(Pipeline::start(RuntimeBuilder::new().single_tenant().no_sweep().config))
     }
 }
 
 impl<C> Runtime<C> {
+    fn new(pipeline: Arc<Pipeline>) -> Self {
+        Self { pipeline, connection: PhantomData }
+    }
+
     /// Makes `handlers` into what a generated `…Server::new` takes.
     pub fn wrap<T>(&self, handlers: T) -> Wrapped<T, C> {
         self.wrap_arc(Arc::new(handlers))
@@ -73,12 +76,12 @@ impl<C> Runtime<C> {
 
     /// Like [`wrap`](Self::wrap), for a value that serves several services or is used elsewhere too.
     pub fn wrap_arc<T>(&self, handlers: Arc<T>) -> Wrapped<T, C> {
-        Wrapped { handlers, server: self.server.clone(), database: self.database.clone() }
+        Wrapped { handlers, pipeline: self.pipeline.clone(), connection: PhantomData }
     }
 
     /// How many idempotent calls are running, waiting or outliving their callers.
     pub fn in_flight(&self) -> usize {
-        self.server.dedup.in_flight.count()
+        self.pipeline.in_flight.count()
     }
 
     /// Stops the sweep, recovery and the outbox's relay, refuses new idempotent calls, and waits up to `grace` for the
@@ -86,15 +89,15 @@ impl<C> Runtime<C> {
     ///
     /// Call it once tonic's server has returned: tonic does not wait for a call whose caller has left.
     pub async fn shutdown(&self, grace: Duration) -> usize {
-        #[cfg(feature = "recovery")]
-        self.server.recovery.get().inspect(|recovery| recovery.stop());
+        drop(self.pipeline.tasks.stop());
         let calls = async {
-            timeout(grace, self.server.dedup.drain()).await.map_or_else(|_| self.in_flight(), |()| 0)
+            timeout(grace, self.pipeline.in_flight.drain()).await.map_or_else(|_| self.in_flight(), |()| 0)
         };
         #[cfg(feature = "outbox")]
         let calls = self.and_stop_relay(calls, grace);
         let left = calls.await;
-        self.server.dedup.stores.database.iter().for_each(|database| database.close_spares());
+        #[cfg(feature = "_sql")]
+        self.pipeline.stores.database.iter().for_each(|records| records.database.close_spares());
         left
     }
 
@@ -112,7 +115,7 @@ impl<C> Runtime<C> {
     ) -> Result<Option<Record>, StoreError> {
         let key = self.record_key(tenant, method, key.as_ref())?;
         let Some(mode) = method.mode() else { return Ok(None) };
-        self.server.dedup.stores.lookup(mode, key).await
+        self.pipeline.stores.lookup(mode, key).await
     }
 
     /// Deletes the record of a key, and its steps, so that **the next call with it runs again**.
@@ -132,13 +135,7 @@ impl<C> Runtime<C> {
     ) -> Result<bool, StoreError> {
         let key = self.record_key(tenant, method, key.as_ref())?;
         let Some(mode) = method.mode() else { return Ok(false) };
-        #[cfg(feature = "recovery")]
-        if method.spec().dedup.as_ref().is_some_and(|dedup| dedup.options.recovery)
-            && let Some(was_there) = self.forget_recovering(&key).await?
-        {
-            return Ok(was_there);
-        }
-        self.server.dedup.stores.forget(mode, key).await
+        self.pipeline.stores.forget(mode, key).await
     }
 
     /// Deletes expired records now, in batches, and returns how many.
@@ -147,11 +144,11 @@ impl<C> Runtime<C> {
     ///
     /// If the database or the store fails, or row-level security hides records from the sweep.
     pub async fn sweep(&self) -> Result<u64, StoreError> {
-        self.server.dedup.stores.sweep().await
+        self.pipeline.stores.sweep().await
     }
 
     fn record_key(&self, tenant: &str, method: Method, key: &[u8]) -> Result<RecordKey, StoreError> {
-        if self.server.hooks.tenant.is_none() && !tenant.is_empty() {
+        if self.pipeline.hooks.tenant.is_none() && !tenant.is_empty() {
             return Err(StoreError::new(NO_TENANTS));
         }
         Ok(RecordKey::new(tenant, method.name(), key))
@@ -159,14 +156,35 @@ impl<C> Runtime<C> {
 }
 
 impl<C: Connection> Runtime<C> {
-    fn sql_store(&self) -> &Arc<SqlStore<C>> {
-        self.database.0.as_ref().expect("a runtime whose type names a connection has a database")
+    /// Runs a closure in a transaction that commits once for `key`, and gives its result to every retry.
+    ///
+    /// `scope` keeps the keys of one kind of work apart from those of others, and from those of any rpc.
+    ///
+    /// ```
+    /// # async fn credit<C>(_: &mut C, _: &[u8]) -> onceward::Result<i64> { Ok(7) }
+    /// # async fn webhook<C: onceward::Connection>(runtime: onceward::Runtime<C>, event_id: &str, body: &[u8])
+    /// # -> Result<(), onceward::OnceError> {
+    /// let done = runtime.once("payments.webhook", event_id).payload(body).run(async |tx| credit(tx, body).await).await?;
+    /// let balance: i64 = done.into_inner();
+    /// # Ok(()) }
+    /// ```
+    pub fn once(&self, scope: &'static str, key: impl AsRef<[u8]>) -> Once<'_, C> {
+        Once::new(&self.pipeline, scope, key.as_ref())
+    }
+
+    #[cfg(feature = "outbox")]
+    fn records(&self) -> &Arc<crate::dedup::Records> {
+        self.pipeline
+            .stores
+            .database
+            .as_ref()
+            .expect("a runtime whose type names a connection has a database")
     }
 }
 
 impl<C> Clone for Runtime<C> {
     fn clone(&self) -> Self {
-        Self { server: self.server.clone(), database: self.database.clone() }
+        Self::new(self.pipeline.clone())
     }
 }
 

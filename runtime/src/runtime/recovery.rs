@@ -6,19 +6,14 @@ use bytes::Bytes;
 use prost::Message;
 use tonic::Request;
 
-use super::builder::{Parts, set_up};
 use super::{BuildError, Runtime, RuntimeBuilder};
-use crate::admin::{self, Admin, AdminError};
+use crate::admin::Admin;
 use crate::base::{BoxError, InvalidSetting};
-use crate::exec::SafeDrop;
-use crate::grpc::server::idempotent::ReserveHandler;
+use crate::db::{Connection, Fits, Purpose};
 use crate::grpc::server::recovering::{Recovering, resumable};
-use crate::grpc::server::{Call, Wrapped};
-use crate::grpc::spec::Method;
-use crate::recovery::{Recovery, Resumable};
-use crate::sql::recovery::{Target, Who, limited};
-use crate::sql::{AnySqlStore, Connection, Fits};
-use crate::store::{RecordKey, StoreError, StoreErrorKind};
+use crate::grpc::server::{Wrapped, idempotent::ReserveHandler};
+use crate::pipeline::{Call, Config, spec::Method};
+use crate::reserve::recovery::{self, Recovery, Resumable};
 
 impl<C: 'static> RuntimeBuilder<C> {
     /// Stores these bytes with each call of a method with `recovery`, for
@@ -38,7 +33,7 @@ impl<C: 'static> RuntimeBuilder<C> {
     ///     });
     /// ```
     pub fn save_context<B: Into<Bytes>>(mut self, save: impl Fn(&Call) -> B + Send + Sync + 'static) -> Self {
-        self.parts.hooks.context.save = Some(Box::new(move |call| save(call).into()));
+        self.config.hooks.save_context = Some(Box::new(move |call| save(call).into()));
         self
     }
 
@@ -48,52 +43,30 @@ impl<C: 'static> RuntimeBuilder<C> {
         mut self,
         restore: impl Fn(&[u8], &mut Request<()>) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Self {
-        self.parts.hooks.context.restore = Some(Arc::new(restore));
+        self.config.hooks.restore_context = Some(Arc::new(restore));
         self
     }
 
-    /// How many resumed calls may run at once in this process. The default is a quarter of the pool's size, so that a
-    /// backlog leaves the rest to callers. Raise it if handlers spend most of their time between steps.
+    /// How many resumed calls may run at once in this process. The default is a quarter of the pool's size. Raise it if
+    /// handlers spend most of their time between steps: their steps keep to the pool's budget for background work all the same.
     pub fn max_resumes(mut self, calls: usize) -> Self {
-        self.parts.settings.max_resumes = Some(calls);
+        self.config.settings.max_resumes = Some(calls);
         self
     }
-}
 
-impl Parts {
     pub(super) fn check_recovery(&self) -> Result<(), InvalidSetting> {
-        let (saves, restores) = (self.hooks.context.save.is_some(), self.hooks.context.restore.is_some());
+        let Config { hooks, settings, .. } = &self.config;
+        let (saves, restores) = (hooks.save_context.is_some(), hooks.restore_context.is_some());
         InvalidSetting::unless(restores || !saves, "save_context", "go with `.restore_context(..)`")?;
         InvalidSetting::unless(saves || !restores, "restore_context", "go with `.save_context(..)`")?;
-        InvalidSetting::unless(self.settings.max_resumes != Some(0), "max_resumes", "be at least 1")
+        InvalidSetting::unless(settings.max_resumes != Some(0), "max_resumes", "be at least 1")
     }
 }
 
 impl<C: Connection> Runtime<C> {
     /// What an operator can see and do in this runtime's database. It needs neither the outbox's tables nor recovery's.
     pub fn admin(&self) -> Admin {
-        Admin::new(self.sql_store().clone().recovery())
-    }
-}
-
-impl<C> Runtime<C> {
-    /// Forgets a call together with its row in recovery's table. `None` if there is no such table.
-    pub(super) async fn forget_recovering(&self, key: &RecordKey) -> Result<Option<bool>, StoreError> {
-        let Some(store) = self.server.dedup.stores.database.clone() else { return Ok(None) };
-        let (tables, key) = (store.recovery(), key.clone());
-        let forget = async move {
-            if !tables.exists().await? {
-                return Ok(None);
-            }
-            let mut locked =
-                tables.lock(Who::Worker { tenant: key.tenant() }, *key.id(), Target::Current).await?;
-            let was_there = locked.record.is_some();
-            admin::forget(&mut locked, false).await.map(|()| Some(was_there))
-        };
-        limited::<_, AdminError>(SafeDrop::new(forget)).await.map_err(|error| match error {
-            AdminError::Database(error) => error,
-            refusal => StoreError::new(refusal).with_kind(StoreErrorKind::HeldByRecovery),
-        })
+        Admin::new(self.records().clone())
     }
 }
 
@@ -118,7 +91,7 @@ impl<T: Send + Sync + 'static, C: Connection> Recover<T, C> {
         Req: Message + Default + 'static,
         Res: Message + 'static,
     {
-        if H::database(&self.wrapped.database).0.is_none() {
+        if !H::USES_DATABASE {
             self.without_steps.get_or_insert(method);
         }
         self.methods.push(resumable(&self.wrapped, method, handler));
@@ -127,27 +100,33 @@ impl<T: Send + Sync + 'static, C: Connection> Recover<T, C> {
 
     pub async fn start<S>(self) -> Result<Recovering<T, C, S>, BuildError> {
         let Self { wrapped, methods, without_steps } = self;
-        let (server, database) = (wrapped.server.clone(), wrapped.database.clone());
-        if let Some(method) = without_steps.filter(|_| server.dedup.stores.chosen.is_some()) {
+        let pipeline = &wrapped.pipeline;
+        if let Some(method) = without_steps.filter(|_| pipeline.stores.chosen.is_some()) {
             return Err(InvalidSetting(format!(
                 "{method} has `recovery`, so its records must be in the database, but `.store(..)` would hold them: \
                  have its handler take `&Reservation<C>`, where `C` is the connection's type"
             ))
             .into());
         }
-        let runtime = Runtime { server, database };
-        let (relay, server) = (runtime.outbox().await?.relay, &runtime.server);
+        let runtime = Runtime::<C>::new(pipeline.clone());
+        let relay = runtime.outbox().await?.shared().clone();
         let start = async || {
-            let tables = runtime.sql_store().clone().recovery();
-            Box::pin(set_up(tables.open())).await?;
-            Ok::<_, BuildError>(Recovery::start(
-                tables,
-                server.dedup.clone(),
+            let records = runtime.records().clone();
+            let permission = records.database.options.permission();
+            BuildError::of_set_up(recovery::sql::open(&records.database, Purpose::Relay, permission)).await?;
+            let max_resumes = pipeline.plans.settings.max_resumes;
+            let recovery = Recovery::start(
+                records,
+                pipeline.in_flight.clone(),
                 relay,
-                server.plans.settings.max_resumes,
-            ))
+                pipeline.tasks.subgroup(),
+                max_resumes,
+            );
+            #[cfg(feature = "metrics")]
+            recovery.tasks.spawn(crate::admin::backlog::keep_gauges_current(runtime.admin()));
+            Ok::<_, BuildError>(recovery)
         };
-        let recovery = server.recovery.get_or_try_init(start).await?.clone();
+        let recovery = pipeline.recovery.get_or_try_init(start).await?.clone();
         for method in methods {
             recovery.resume(method);
         }

@@ -2,7 +2,7 @@
 
 use std::{error::Error, fmt};
 
-use crate::base::{BoxError, DbError, DbErrorKind};
+use crate::base::{BoxError, DbError, DbErrorKind, TimedOut};
 
 /// A store could not do as asked, or cannot tell whether it did. The text is logged, never sent.
 ///
@@ -68,20 +68,25 @@ impl StoreError {
     }
 }
 
-impl StoreErrorKind {
-    pub(crate) fn of(error: &DbError) -> Self {
-        use DbErrorKind::{Broken, Conflict, Data, Denied, NoRow, Other, PoolBusy, Stale, Unavailable};
-
-        match error.kind {
-            Unavailable | Stale | PoolBusy | Conflict => Self::Unavailable,
-            Data | Broken | NoRow | Denied | Other => Self::Other,
-        }
-    }
-}
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use the database: {0}")]
+struct DatabaseFailed(#[source] DbError);
 
 impl From<DbError> for StoreError {
     fn from(error: DbError) -> Self {
-        Self { kind: StoreErrorKind::of(&error), cause: error.into() }
+        use DbErrorKind::{Broken, Conflict, Data, Denied, NoRow, Other, PoolBusy, Stale, Unavailable};
+
+        let kind = match error.kind {
+            Unavailable | Stale | PoolBusy | Conflict => StoreErrorKind::Unavailable,
+            Data | Broken | NoRow | Denied | Other => StoreErrorKind::Other,
+        };
+        Self::new(DatabaseFailed(error)).with_kind(kind)
+    }
+}
+
+impl From<TimedOut> for StoreError {
+    fn from(TimedOut(limit): TimedOut) -> Self {
+        Self::unavailable(format!("the store did not finish in {limit:?}"))
     }
 }
 

@@ -4,7 +4,7 @@
 //! [`&Reservation`](crate::Reservation) can use any [`Store`] instead.
 
 mod error;
-mod key;
+
 mod memory;
 mod record;
 #[cfg(feature = "redis")]
@@ -16,15 +16,13 @@ use async_trait::async_trait;
 pub use bytes::Bytes;
 
 pub use self::error::{StoreError, StoreErrorKind};
-pub use self::key::RecordKey;
+
 pub use self::memory::MemoryStore;
+pub(crate) use self::record::Claimed;
 pub use self::record::{Claim, Owner, Record, State};
 #[cfg(feature = "redis")]
 pub use self::redis::RedisStore;
-pub(crate) use self::{
-    key::{MAX_KEY_BYTES, hash_parts, is_name},
-    record::Claimed,
-};
+pub use crate::format::RecordKey;
 
 /// Keeps one [`Record`] for each key, and changes it only for its owner.
 ///

@@ -3,11 +3,13 @@
 use std::{fmt, time::Duration};
 
 use bytes::Bytes;
+use prost::Message;
+use tonic::Code;
 
-use super::RecordKey;
+use crate::format::{Outcome, RecordKey};
 
 /// A random token that stands for one attempt.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Owner([u8; 16]);
 
 impl Owner {
@@ -32,28 +34,14 @@ pub struct Claim {
     key: RecordKey,
     fingerprint: Bytes,
     owner: Owner,
-    lease: Duration,
+    pub(crate) lease: Duration,
     ttl: Duration,
-    /// If the handler has steps: how long the SQL store keeps the record should the call be left
-    /// unfinished, with a step committed. At least `ttl`.
-    pub(crate) retention: Option<Duration>,
 }
 
 impl Claim {
     /// A claim with a new owner. The runtime makes these; a store's own tests may too.
     pub fn new(key: RecordKey, fingerprint: Bytes, lease: Duration, ttl: Duration) -> Self {
-        Self { key, fingerprint, owner: Owner::random(), lease, ttl, retention: None }
-    }
-
-    /// The same claim, for a call that has ended and so is kept for its TTL alone.
-    pub(crate) fn without_retention(&self) -> Self {
-        Self { retention: None, ..self.clone() }
-    }
-
-    /// The same claim, whose renewal has the lease lapse at once.
-    #[cfg(feature = "crash-test")]
-    pub(crate) fn lapsing(&self) -> Self {
-        Self { lease: Duration::ZERO, ..self.clone() }
+        Self { key, fingerprint, owner: Owner::random(), lease, ttl }
     }
 
     /// What the record is filed under.
@@ -102,14 +90,30 @@ pub struct Record {
     pub owner: Owner,
     /// The time since the key was first claimed.
     pub age: Duration,
-    /// The time until the record reads as absent.
+    /// The time until the record reads as absent. It is ten years for a record that recovery keeps until its call ends.
     pub expires_in: Duration,
+    /// Whether recovery owns the call, so that only a replica with `recovery` may run it.
+    pub(crate) is_recovering: bool,
+    pub(crate) is_parked: bool,
 }
 
 impl Record {
     /// A record as a store has read it.
     pub fn new(state: State, fingerprint: Bytes, owner: Owner, age: Duration, expires_in: Duration) -> Self {
-        Self { state, fingerprint, owner, age, expires_in }
+        Self { state, fingerprint, owner, age, expires_in, is_recovering: false, is_parked: false }
+    }
+
+    /// The code that the key's call ended with, if it is completed and its outcome can be read.
+    pub fn code(&self) -> Option<Code> {
+        let State::Completed { outcome } = &self.state else { return None };
+        Some(Outcome::decode(outcome)?.code())
+    }
+
+    /// The reply that retries get, if the key's call ended with one and it is stored. It is an error if that is not a `T`.
+    pub fn reply<T: Message + Default>(&self) -> Option<Result<T, prost::DecodeError>> {
+        let State::Completed { outcome } = &self.state else { return None };
+        let Outcome::Reply(reply) = Outcome::decode(outcome)? else { return None };
+        Some(T::decode(reply.body))
     }
 }
 

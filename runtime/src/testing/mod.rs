@@ -7,10 +7,9 @@
 mod crash;
 #[cfg(feature = "outbox")]
 mod outbox;
-#[cfg(feature = "recovery")]
-mod recovery;
+mod replay;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 use tonic::Request;
@@ -19,12 +18,16 @@ use tonic::Request;
 pub use self::crash::{CrashFailure, CrashReport, CrashTest, ReplyLost, remote_call};
 #[cfg(feature = "outbox")]
 pub use self::outbox::{TestOutbox, as_tenant};
+use self::replay::Replay;
 #[cfg(feature = "recovery")]
-pub use self::recovery::compensations;
-use crate::dedup::{Reservation, Steps, random_seed};
-use crate::grpc::server::Context;
+pub use self::replay::compensations;
+pub(crate) use self::replay::enter_handler;
+pub use self::replay::next_attempt;
+use crate::db::Begin;
+use crate::dedup::Records;
+use crate::pipeline::Context;
+use crate::reserve::{Reservation, Steps, random_seed};
 use crate::runtime::Runtime;
-use crate::sql::{Begin, DatabaseOf};
 use crate::store::RecordKey;
 
 /// Sets what a handler gets from [`RequestExt::tenant`](crate::RequestExt::tenant).
@@ -45,14 +48,6 @@ pub fn set_tenant<T>(request: &mut Request<T>, name: &str) {
 /// Sets what [`RequestExt::time_left`](crate::RequestExt::time_left) counts down from. Nothing stops the handler.
 pub fn set_time_left<T>(request: &mut Request<T>, time: Duration) {
     request.extensions_mut().get_or_insert_default::<Context>().stop = Instant::now().checked_add(time);
-}
-
-/// Begins a retry on a [`TestReservation`], for code that is tested without its handler: each step
-/// that has committed gives its result once more, where it would fail as a name that is used twice.
-///
-/// Calling a handler does this by itself. A reservation that a runtime made is left as it is.
-pub fn next_attempt<C>(reservation: &Reservation<C>) {
-    reservation.steps.next_attempt();
 }
 
 /// Makes a [`Reservation`] with no server, lease or record behind it.
@@ -94,26 +89,25 @@ impl TestReservation {
 
     /// For a handler that takes plain `&Reservation`.
     pub fn build(self) -> Reservation {
-        self.build_with(DatabaseOf(None))
+        self.build_with(None)
     }
 
     /// For a handler with steps, which commit in `runtime`'s database. The reservation remembers
     /// their results, so calling the handler with it again plays a retry. For a function that is not
     /// a handler, call [`next_attempt`] in between.
     pub fn build_on<C>(self, runtime: &Runtime<C>) -> Reservation<C> {
-        self.build_with(runtime.database.clone())
+        self.build_with(runtime.pipeline.stores.database.clone())
     }
 
-    fn build_with<C>(self, DatabaseOf(store): DatabaseOf<C>) -> Reservation<C> {
+    fn build_with<C>(self, records: Option<Arc<Records>>) -> Reservation<C> {
         const METHOD: &str = "onceward.testing";
         let key = self.key.as_ref().filter(|_| !self.validate_only);
         let seed = key.map_or_else(random_seed, |key| *RecordKey::new(&*self.tenant, METHOD, key).id());
         let timeout = Instant::now() + Duration::from_secs(60 * 60);
-        let steps = Steps::without_record(
-            METHOD,
-            Begin::for_handler(self.tenant.into(), None, timeout),
-            self.validate_only,
-        );
-        Reservation { key: self.key, seed, store, steps: steps.into() }
+        let begin = Begin::for_handler(self.tenant.into(), None, timeout);
+        let mut reservation =
+            Replay::reservation(self.key, Steps::new(METHOD, records, begin, self.validate_only));
+        reservation.seed = seed;
+        reservation
     }
 }

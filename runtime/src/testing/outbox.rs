@@ -1,9 +1,14 @@
 //! Seeing what a handler has sent, and delivering it with no waiting.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
-use crate::outbox::{Origin, Outbox, QueuedCall, Relay};
-use crate::sql::outbox::Listing;
+use tokio::time::Instant;
+
+use crate::base::{DbResult, MAX_DURATION, opaque_debug};
+use crate::db::query;
+use crate::outbox::attempt::{Outcome, attempt};
+use crate::outbox::sql::{Leased, Position, operator::Listing};
+use crate::outbox::{Origin, Outbox, QueuedCall, Relay, worker::BATCH};
 use crate::store::StoreError;
 
 /// An [`Outbox`] whose calls wait until the test has them delivered.
@@ -24,38 +29,66 @@ impl TestOutbox {
     /// Stops `outbox` from delivering in the background, for good. Its relays, added before or after this, are
     /// what [`deliver_due`](Self::deliver_due) uses.
     pub async fn new<C>(outbox: &Outbox<C>) -> Self {
-        outbox.relay.stop().await;
-        Self(outbox.relay.clone())
+        outbox.shared().tasks.stop().await;
+        Self(outbox.shared().clone())
     }
 
     /// The calls that have committed and are not yet delivered, dead letters included, in the order of sending.
     pub async fn sent(&self) -> Result<Vec<QueuedCall>, StoreError> {
-        Ok(self
-            .0
-            .queue
-            .list(&Listing { limit: usize::MAX, ..Listing::default() })
-            .await?
-            .into_iter()
-            .map(QueuedCall)
-            .collect())
+        Ok(self.0.tables.list(&Listing::first(usize::MAX)).await?.into_iter().map(QueuedCall).collect())
     }
 
     /// Makes one attempt at each call that is due and has a relay, and at those that these release or send in
     /// turn. Returns how many were delivered. One that fails stays among the [`sent`](Self::sent), with its error.
     pub async fn deliver_due(&self) -> Result<usize, StoreError> {
-        Ok(self.0.deliver_due().await?)
+        Ok(deliver_due(&self.0).await?)
     }
 
     /// Ends every delay and backoff, so that those calls are due.
     pub async fn skip_waits(&self) -> Result<(), StoreError> {
-        Ok(self.0.queue.make_due(0).await?)
+        Ok(make_due(&self.0, 0).await?)
     }
 }
 
-impl fmt::Debug for TestOutbox {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TestOutbox").finish_non_exhaustive()
+opaque_debug!(TestOutbox);
+
+/// Makes one attempt at each call that is due or falls due meanwhile, in place of the relay's workers. Returns how many it
+/// delivered.
+pub(super) async fn deliver_due(relay: &Relay) -> DbResult<usize> {
+    // Failures stay leased until the end, so that none is tried twice.
+    let (mut delivered, mut postponed, mut is_idle) = (0, Vec::new(), false);
+    while !is_idle {
+        relay.tables.mend_orders().await?;
+        is_idle = relay.tables.delete_done().await?.due.is_empty();
+        for route in relay.routes() {
+            let limit = route.options.concurrency.min(BATCH);
+            let leased = relay
+                .tables
+                .lease(&route.destination, Position::default(), limit, Some(MAX_DURATION))
+                .await?;
+            is_idle &= leased.is_empty();
+            let mut done = Vec::new();
+            for call in leased {
+                match attempt(&route, Leased { taken_at: Instant::now(), ..call }).await {
+                    Outcome::Delivered(id, order) => done.push((id, order)),
+                    Outcome::Postponed(call, _) => postponed.push(call),
+                }
+            }
+            delivered += done.len();
+            relay.tables.settle(&route.destination, &done, &[]).await?;
+        }
     }
+    relay.tables.settle("", &[], &postponed.iter().collect::<Vec<_>>()).await.map(|_| delivered)
+}
+
+/// Ends the delay, backoff or lease of every call that has had at least this many attempts.
+pub(super) async fn make_due(relay: &Relay, attempts: u32) -> DbResult<()> {
+    let make_due = query! { relay.tables.0.sql,
+        "UPDATE {schema}onceward_outbox SET due_at = {now}, lease_owner = NULL \
+         WHERE CASE WHEN lease_owner IS NULL THEN due_at ELSE lease_until END > {now} AND attempts >= {attempts}",
+        attempts = attempts,
+    };
+    relay.tables.write(make_due).await.map(drop)
 }
 
 /// Runs `work` as if within a call of this tenant, for a handler that sends and is called directly.

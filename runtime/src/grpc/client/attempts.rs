@@ -7,11 +7,11 @@ use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Request, Response, Status, metadata::MetadataMap};
 
 use super::{CallError, Client, builder};
+use crate::base::header;
 use crate::base::{Effect, MAX_DURATION, Reason, Refusal};
-use crate::crash_points::{self, Action};
+use crate::crash_points::crash_point;
 use crate::dedup::Mode;
-use crate::grpc::header;
-use crate::grpc::spec::Method;
+use crate::pipeline::spec::Method;
 use crate::policy::retry::{Advice, FailedAttempt, Schedule};
 use crate::policy::{Breaker, Retry, Verdict};
 
@@ -84,7 +84,7 @@ impl<'a> Attempts<'a> {
         if let Some(limit) = limit {
             request.set_timeout(limit);
         }
-        let sending = crash_points::around(Action::Call(self.method.name()), send(request));
+        let sending = crash_point!(Call(self.method.name()), send(request));
         let result = match limit {
             Some(limit) => timeout(limit, sending).await.ok(),
             None => Some(sending.await),

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use super::{Client, ClientState};
 use crate::base::{InvalidSetting, defaults};
-use crate::grpc::spec::Method;
+use crate::pipeline::spec::Method;
 use crate::policy::retry::Budget;
 use crate::policy::{CircuitBreaker, Retry};
 

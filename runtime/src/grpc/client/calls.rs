@@ -6,9 +6,12 @@ use prost::Message;
 use tonic::{Request, Response, Status};
 
 use super::{CallError, Client, attempts::Attempts, key};
-use crate::crash_points;
-use crate::grpc::crash_test::{idempotent_call, plain_call};
-use crate::grpc::spec::Method;
+use crate::pipeline::spec::Method;
+#[cfg(feature = "crash-test")]
+use crate::{
+    crash_points,
+    grpc::crash_test::{idempotent_call, plain_call},
+};
 
 /// A unary call to a method that keeps no keys.
 pub async fn call<Req: Clone, Res, Fut: Future<Output = Result<Response<Res>, Status>>>(
@@ -17,6 +20,7 @@ pub async fn call<Req: Clone, Res, Fut: Future<Output = Result<Response<Res>, St
     request: Request<Req>,
     send: impl FnMut(Request<Req>) -> Fut,
 ) -> Result<Response<Res>, CallError> {
+    #[cfg(feature = "crash-test")]
     crash_points::note(|| plain_call(method));
     repeat(client, method, false, request, send).await
 }
@@ -36,6 +40,7 @@ pub async fn call_idempotent<
         Some(dedup) => key::provide(&mut request, dedup.key_field, client.0.settings.mint_keys),
         None => Ok(false),
     };
+    #[cfg(feature = "crash-test")]
     crash_points::note(|| idempotent_call(method, request.metadata(), &request.get_ref().encode_to_vec()));
     repeat(client, method, keyed.map_err(CallError::unsent)?, request, send).await
 }
@@ -47,6 +52,7 @@ pub async fn call_stream<Req, Res, Fut: Future<Output = Result<Response<Res>, St
     request: Request<Req>,
     send: impl FnOnce(Request<Req>) -> Fut,
 ) -> Result<Response<Res>, CallError> {
+    #[cfg(feature = "crash-test")]
     crash_points::note(|| plain_call(method));
     Attempts::single(client, method, request.metadata()).make(request, send).await
 }

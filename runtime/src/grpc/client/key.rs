@@ -4,8 +4,8 @@ use prost::Message;
 use tonic::{Request, metadata::MetadataValue};
 use uuid::Uuid;
 
+use crate::base::header;
 use crate::base::{Reason, Refusal, wire};
-use crate::grpc::header;
 
 tokio::task_local! {
     static SCOPE: String;

@@ -6,11 +6,11 @@ use tokio::time::Instant;
 use tonic::{Code, ConnectError, Request, Response, Status, TimeoutExpired};
 
 use super::{CallError, Client, call_idempotent, call_stream, with_key};
+use crate::base::header;
 use crate::base::refusal::REPLAYED;
 use crate::base::{Effect, Reason, Refusal};
 use crate::dedup::Mode;
-use crate::grpc::header;
-use crate::grpc::spec::{DedupSpec, Method, MethodSpec, ServiceSpec, method};
+use crate::pipeline::spec::{DedupSpec, Method, MethodSpec, ServiceSpec, method};
 use crate::policy::{CircuitBreaker, Retry};
 
 const fn ms(count: u64) -> Duration {

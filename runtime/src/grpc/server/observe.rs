@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use tonic::{Response, Status};
 
 use crate::base::{Effect, Failure, panicked, telemetry::CallReport};
-use crate::grpc::spec::Method;
+use crate::pipeline::spec::Method;
 
 /// The result of a call that has got past its checks.
 pub(super) struct Observed<T> {

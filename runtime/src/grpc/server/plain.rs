@@ -8,16 +8,13 @@ use futures_util::{Stream, future::BoxFuture};
 use tokio::time::Instant;
 use tonic::{Request, Response, Status};
 
-use super::hooks::authorize;
+use super::Wrapped;
 use super::observe::{Observed, observed};
-use super::outbox::with_origin;
+use super::origin::with_origin;
 use super::stream::{Replies, with_deadline};
-use super::{Call, Wrapped};
-use crate::base::{Error, HandlerWrites, Result};
-use crate::exec::{Deadline, SafeDrop, handler, safe_drop};
-use crate::grpc::header;
-use crate::grpc::spec::Method;
-use crate::policy::{BreakerGuard, PacedBy};
+use crate::base::{Result, header};
+use crate::exec::Deadline;
+use crate::pipeline::{Call, spec::Method};
 
 type Handler<T, Req, Res> = for<'a> fn(&'a Arc<T>, Request<Req>) -> BoxFuture<'a, Result<Response<Res>>>;
 
@@ -55,7 +52,7 @@ impl<T: Send + Sync + 'static> Shareable for T {}
 
 /// `finish` makes what the handler returned into what tonic sends.
 async fn serve<T: Shareable, C, Req: Shareable, Res: Send + 'static, Out>(
-    Wrapped { server, handlers, .. }: &Wrapped<T, C>,
+    Wrapped { pipeline, handlers, .. }: &Wrapped<T, C>,
     method: Method,
     request: Request<Req>,
     handler: Handler<T, Req, Res>,
@@ -63,33 +60,18 @@ async fn serve<T: Shareable, C, Req: Shareable, Res: Send + 'static, Out>(
     finish: fn(Res, &Deadline) -> Out,
 ) -> Result<Response<Out>, Status> {
     let (started, is_retry) = (Instant::now(), header::is_retry(request.metadata()));
+    #[cfg(feature = "sqlite-system")]
+    let start = |request| {
+        let handlers = handlers.clone();
+        crate::exec::SafeDrop::new(async move {
+            with_origin(request, |request| handler(&handlers, request)).await
+        })
+    };
+    #[cfg(not(feature = "sqlite-system"))]
+    let start = |request| with_origin(request, move |request| handler(handlers, request));
     let answer = async {
-        let plan = server.plans.of(method);
-        let (mut call, mut message) = Call::new(method, request);
-        let deadline = server.hooks.admit(plan, &mut call, started).await?;
-        if let Some(hook) = &server.hooks.authorize {
-            (call, message) = deadline.limit(Box::pin(authorize(hook, call, message))).await?;
-        }
-
-        let paced_by = match (streams_requests, server.hooks.may_wait(plan)) {
-            (true, _) => PacedBy::Caller,
-            (false, true) => PacedBy::Handler(Instant::now()),
-            (false, false) => PacedBy::Handler(started),
-        };
-        let breaker = BreakerGuard::begin(plan.breaker.as_ref(), &deadline, paced_by)?;
-        let on_end = |error: Option<&Error>| breaker.end(error);
-        let request = call.into_request(message, deadline.earliest());
-        let result = if safe_drop::NEEDED {
-            let handlers = handlers.clone();
-            let running =
-                SafeDrop::new(
-                    async move { with_origin(request, |request| handler(&handlers, request)).await },
-                );
-            deadline.limit(pin!(handler::run(running, on_end, HandlerWrites::MayRemain))).await
-        } else {
-            let running = pin!(with_origin(request, |request| handler(handlers, request)));
-            deadline.limit(pin!(handler::run(running, on_end, HandlerWrites::MayRemain))).await
-        };
+        let (result, deadline) =
+            pipeline.run_plain(Call::new(method, request), started, streams_requests, start).await?;
         let result = result.map(|response| header::unmark(response).map(|reply| finish(reply, &deadline)));
         Ok(Observed { label: "unkeyed", result })
     };

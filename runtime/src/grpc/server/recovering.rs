@@ -7,32 +7,18 @@ use prost::Message;
 use tonic::metadata::MetadataValue;
 use tonic::{Request, Response, Status};
 
+use super::Wrapped;
 use super::idempotent::{ReserveHandler, bind, serve};
-use super::outbox::trace_of;
-use super::{Call, Context, Wrapped};
-use crate::base::refusal::handler_failed;
-use crate::base::wire::Wire;
-use crate::base::{BoxError, Effect, Failure};
-use crate::dedup::reserve::Handler;
-use crate::dedup::{Attempt, Reservation};
-use crate::grpc::header::{KEY, TRACEPARENT, TRACESTATE};
-use crate::grpc::key::KeyFields;
-use crate::grpc::spec::Method;
-use crate::recovery::{self, Recovery, Resumable};
-use crate::sql::recovery::Saved;
-use crate::sql::{DatabaseOf, Fits, NoDatabase};
+use super::origin::trace_of;
+use crate::base::header::{KEY, TRACEPARENT, TRACESTATE};
+use crate::base::{BoxError, Effect, Failure, handler_failed, wire::Wire};
+use crate::db::Fits;
+use crate::dedup::Attempt;
+use crate::pipeline::{Call, Context, Hooks, hooks::RestoreContext, key::KeyFields, spec::Method};
+use crate::reserve::protocol;
+use crate::reserve::recovery::{Recovery, Resumable, sql::Saved};
 
 const MAX_CONTEXT_BYTES: usize = 64 << 10;
-
-type SaveContext = Box<dyn Fn(&Call) -> Bytes + Send + Sync>;
-type RestoreContext = Arc<dyn Fn(&[u8], &mut Request<()>) -> Result<(), BoxError> + Send + Sync>;
-
-/// The user's hooks that carry what a handler needs of its caller. The builder demands both or neither.
-#[derive(Default)]
-pub(crate) struct ContextHooks {
-    pub save: Option<SaveContext>,
-    pub restore: Option<RestoreContext>,
-}
 
 /// Handlers whose recovery has been started, from the generated `recover` of the server `S`. A service that has a
 /// method with `recovery` can be served only as this.
@@ -72,12 +58,11 @@ where
     Req: Message + Default + 'static,
     Res: Message + 'static,
 {
-    let Recovering { wrapped: Wrapped { handlers, server, database }, recovery, .. } = recovering;
-    let database = H::database(database);
-    serve::<Req, _>(server, method, request, async move |_, attempt, request| {
-        let (saved, request) = save(&server.hooks.context, recovery, method, request)?;
-        let handler = with_steps(bind(handlers.clone(), handler, request), database);
-        recovery::serve(recovery.clone(), attempt, saved, handler).await
+    let Recovering { wrapped: Wrapped { handlers, pipeline, .. }, recovery, .. } = recovering;
+    serve::<Req, _>(pipeline, method, request, async move |attempt, request| {
+        let (saved, request) = save(&pipeline.hooks, recovery, method, request)?;
+        let (store, records) = (Arc::new(recovery.leases(Some(saved))), Some(recovery.records.clone()));
+        protocol::run(store, records, attempt, bind(handlers.clone(), handler, request)).await
     })
 }
 
@@ -93,27 +78,19 @@ where
     Req: Message + Default + 'static,
     Res: Message + 'static,
 {
-    let (handlers, database) = (wrapped.handlers.clone(), H::database(&wrapped.database));
-    let (plan, hook) = (wrapped.server.plans.of(method), wrapped.server.hooks.context.restore.clone());
-    let (operation, timeout) = plan.operation.clone().zip(plan.timeout).expect("an idempotent method");
+    let Wrapped { handlers, pipeline, .. } = wrapped;
+    let (handlers, hook) = (handlers.clone(), pipeline.hooks.restore_context.clone());
+    let plan = pipeline.plans.of(method);
+    let ((operation, _), timeout) = plan.dedup.as_ref().zip(plan.timeout).expect("an idempotent method");
     let restore = move |attempt: &Attempt, saved| {
-        let request = restore(hook.as_ref(), method, attempt, saved)?;
-        Ok(with_steps(bind(handlers.clone(), handler, request), database.clone()))
+        Ok(bind(handlers.clone(), handler, restore(hook.as_ref(), method, attempt, saved)?))
     };
-    Resumable { operation, timeout, restore: Box::new(restore) }
-}
-
-/// Recovery is compiled once for all connection types, so a reservation gets its database only here.
-fn with_steps<H: Send + 'static>(
-    handler: Handler<H>,
-    DatabaseOf(store): DatabaseOf<H>,
-) -> Handler<NoDatabase> {
-    Box::new(move |Reservation { key, seed, steps, .. }| handler(Reservation { key, seed, store, steps }))
+    Resumable { operation: operation.clone(), timeout, restore: Box::new(restore) }
 }
 
 /// Gives the request back with what is to be stored of it. That holds no metadata but the trace context.
 fn save(
-    hooks: &ContextHooks,
+    hooks: &Hooks,
     recovery: &Recovery,
     method: Method,
     request: Request<Bytes>,
@@ -121,13 +98,13 @@ fn save(
     let (mut call, message) = Call::new(method, request);
     let Context { stop, tenant } = call.extensions.remove().unwrap_or_default();
     call.tenant = tenant;
-    let context = hooks.save.as_ref().map(|save| save(&call)).unwrap_or_default();
+    let context = hooks.save_context.as_ref().map(|save| save(&call)).unwrap_or_default();
     if context.len() > MAX_CONTEXT_BYTES {
         tracing::error!(bytes = context.len(), "`save_context` must give at most 64 KiB");
         return Err(handler_failed().with_effect(Effect::None).into());
     }
     // The rest of the row needs room too.
-    let most = recovery.tables.records().max_outcome_bytes().saturating_sub(context.len() + 4096);
+    let most = recovery.records.database.max_payload_bytes().saturating_sub(context.len() + 4096);
     if message.len() > most {
         let why = format!("the request is {} bytes, and the server can store at most {most}", message.len());
         return Err(Failure::Status(Status::out_of_range(why)));

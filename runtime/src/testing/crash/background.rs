@@ -1,27 +1,31 @@
 //! What time, relays, recovery and an operator would do in production, done now and in a fixed order.
 
-use std::{fmt::Display, time::Duration};
+use std::{fmt::Display, sync::Arc, time::Duration};
 
 use super::process::State;
 use crate::admin::{Admin, CallId};
-use crate::base::lock;
-use crate::dedup::{Deduplicator, Mode};
+use crate::base::{DbResult, lock};
+use crate::db::{Begin, Purpose, query};
+use crate::dedup::Mode;
 use crate::outbox::Relay;
-use crate::recovery::{Recovery, Worker};
+use crate::pipeline::Pipeline;
+use crate::reserve::machine::Rules;
+use crate::reserve::recovery::{Recovery, Worker, compensation};
 use crate::store::RecordKey;
+use crate::testing::outbox::{deliver_due, make_due};
 
 /// A round makes one attempt at each call that is pending or in the outbox. Compensations take a round each.
 const MAX_ROUNDS: usize = 100;
 
 impl State {
     pub fn has_runtime(&self) -> bool {
-        !self.parts::<Deduplicator>().is_empty()
+        !self.parts::<Pipeline>().is_empty()
     }
 
     /// Waits for the calls that have outlived their callers, and for outcomes that are being written again.
     pub async fn wait_until_idle(&self) {
         // The runtime signals this only when it shuts down, which keeps a lock off the path of every call.
-        while self.parts::<Deduplicator>().iter().any(|dedup| dedup.in_flight.count() > 0) {
+        while self.parts::<Pipeline>().iter().any(|pipeline| pipeline.in_flight.count() > 0) {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
     }
@@ -29,21 +33,34 @@ impl State {
     /// Ends the leases that a crashed process held.
     pub async fn expire_leases(&self) -> Result<(), String> {
         let claims = lock(&self.recorder).claims.clone();
-        for store in self.parts::<Deduplicator>().iter().flat_map(|dedup| dedup.stores.of(Mode::Reserve)) {
-            for claim in &claims {
-                store.renew(&claim.lapsing()).await.map_err(failed)?;
+        for pipeline in self.parts::<Pipeline>() {
+            for (store, claim) in pipeline
+                .stores
+                .of(Mode::Reserve)
+                .iter()
+                .flat_map(|store| claims.iter().map(move |claim| (store, claim)))
+            {
+                let mut claim = claim.clone();
+                // A renewal for no time at all has the lease lapse at once.
+                claim.lease = Duration::ZERO;
+                let retention = pipeline.plans.retention().max(claim.ttl());
+                let rules = Rules { lease: claim.lease, ttl: claim.ttl(), retention, recovery: None };
+                store.clone().leases().renew(&claim, &rules).await.map_err(failed)?;
             }
         }
         Ok(())
     }
 
-    /// The calls that wait for recovery to resume them.
-    pub async fn pending_calls(&self) -> Result<Vec<RecordKey>, String> {
+    /// The calls that wait for recovery to resume them, each with the recovery that has it.
+    pub async fn pending_calls(&self) -> Result<Vec<(RecordKey, Arc<Recovery>)>, String> {
         let mut pending = Vec::new();
         for recovery in self.parts::<Recovery>() {
             for key in self.reserved_keys() {
-                if recovery.is_pending(&key).await.map_err(failed)? {
-                    pending.push(key);
+                let record = recovery.records.get(&key).await.map_err(failed)?;
+                if record.is_some_and(|record| {
+                    record.is_recovering && !record.is_parked && record.code().is_none()
+                }) {
+                    pending.push((key, recovery.clone()));
                 }
             }
         }
@@ -51,15 +68,9 @@ impl State {
     }
 
     pub async fn compensate_pending_calls(&self) -> Result<(), String> {
-        for key in self.pending_calls().await? {
+        for (key, recovery) in self.pending_calls().await? {
             let id = CallId::new(key.tenant(), key.method(), key.key());
-            for store in self.parts::<Deduplicator>().iter().filter_map(|dedup| dedup.stores.database.clone())
-            {
-                let admin = Admin::new(store.recovery());
-                if admin.call(id).await.is_ok() {
-                    admin.compensate(id, None).await.map_err(failed)?;
-                }
-            }
+            Admin::new(recovery.records.clone()).compensate(id, None).await.map_err(failed)?;
         }
         Ok(())
     }
@@ -84,8 +95,8 @@ impl State {
     async fn deliver(&self) -> Result<(), String> {
         for relay in self.parts::<Relay>() {
             // A call with a delay has had no attempt, and keeps its delay.
-            relay.queue.make_due(1).await.map_err(failed)?;
-            relay.deliver_due().await.map_err(failed)?;
+            make_due(&relay, 1).await.map_err(failed)?;
+            deliver_due(&relay).await.map_err(failed)?;
         }
         self.wait_until_idle().await;
         Ok(())
@@ -94,7 +105,7 @@ impl State {
     async fn resume(&self) -> Result<(), String> {
         for key in self.reserved_keys() {
             for recovery in self.parts::<Recovery>() {
-                recovery.hasten(&key).await.map_err(failed)?;
+                hasten(&recovery, &key).await.map_err(failed)?;
             }
             for worker in self.parts::<Worker>() {
                 worker.take_due().await.map_err(failed)?;
@@ -113,6 +124,23 @@ impl State {
         }
         keys
     }
+}
+
+/// Makes a pending call due, as if its last attempt had ended long ago, or moves its compensation along. No attempt may be running.
+async fn hasten(recovery: &Recovery, key: &RecordKey) -> DbResult<()> {
+    let database = &recovery.records.database;
+    let end_lease = query! { database.sql,
+        "UPDATE {schema}onceward_records SET lease_until = 1 WHERE id = {id} AND tenant = {tenant} AND recovery_id IS NOT NULL",
+        id = *key.id(), tenant = key.tenant(),
+    };
+    let make_due = query! { database.sql,
+        "UPDATE {schema}onceward_recovery SET due_at = 1 WHERE record_id = {id} AND tenant = {tenant} AND due_at IS NOT NULL",
+        id = *key.id(), tenant = key.tenant(),
+    };
+    for write in [end_lease, make_due] {
+        database.execute(Begin::own(Purpose::Write, key.tenant()), write).await?;
+    }
+    compensation::advance(recovery, key.id(), key.tenant()).await
 }
 
 fn failed(error: impl Display) -> String {

@@ -1,0 +1,25 @@
+-- Takes the outbox's tables from format 1 to format 2, on MySQL and MariaDB. The script for PostgreSQL says why.
+--
+-- Each ALTER commits by itself here, and MySQL has no ADD COLUMN IF NOT EXISTS. So each is prepared only if it is still to be
+-- done, and the script can be run again after it was stopped at any point.
+
+SET @onceward_sql = IF(EXISTS (
+    SELECT 1 FROM information_schema.columns
+    WHERE table_schema = DATABASE() AND table_name = 'onceward_outbox' AND column_name = 'owner'
+), '
+    ALTER TABLE onceward_outbox
+        RENAME COLUMN owner TO lease_owner,
+        ADD COLUMN lease_until BIGINT,
+        ADD COLUMN encoding    BIGINT NOT NULL DEFAULT 0
+', 'DO 0');
+PREPARE onceward_step FROM @onceward_sql;
+EXECUTE onceward_step;
+
+DEALLOCATE PREPARE onceward_step;
+
+DROP TABLE IF EXISTS onceward_outbox_schema;
+
+-- Format 1 had the end of a lease in due_at alone.
+UPDATE onceward_outbox SET lease_until = due_at WHERE lease_owner IS NOT NULL AND lease_until IS NULL;
+
+INSERT IGNORE INTO onceward_schema (table_set, version, oldest_reader) VALUES ('outbox', 2, 2);

@@ -1,0 +1,26 @@
+-- Takes the outbox's tables from format 1 to format 2, on PostgreSQL.
+--
+-- The column is renamed so that no relay of release 0.1 can take a call from here on. It would not read the encoding.
+
+DO $$
+DECLARE
+    lock_timeout text := current_setting('lock_timeout');
+BEGIN
+    IF EXISTS (SELECT FROM pg_attribute WHERE attrelid = 'onceward_outbox'::regclass AND attname = 'owner') THEN
+        -- Autovacuum gives way only to a lock that has waited for a second. This one holds up no call while it waits.
+        PERFORM set_config('lock_timeout', '1min', true);
+        LOCK TABLE onceward_outbox IN SHARE UPDATE EXCLUSIVE MODE;
+        PERFORM set_config('lock_timeout', lock_timeout, true);
+
+        ALTER TABLE onceward_outbox RENAME owner TO lease_owner;
+        -- How the payload is stored: 0 is as it was given.
+        ALTER TABLE onceward_outbox ADD COLUMN encoding BIGINT NOT NULL DEFAULT 0;
+    END IF;
+END $$;
+
+-- A call that is 'done' keeps its destination, and has no due_at. Any relay deletes it, once none is ahead of it in its order.
+CREATE INDEX IF NOT EXISTS onceward_outbox_done ON onceward_outbox (id) WHERE state = 'done';
+
+DROP TABLE IF EXISTS onceward_outbox_schema;
+
+INSERT INTO onceward_schema (table_set, version, oldest_reader) VALUES ('outbox', 2, 2) ON CONFLICT DO NOTHING;

@@ -1,0 +1,90 @@
+-- Takes recovery's tables from format 1 to format 2, on PostgreSQL.
+--
+-- A call's state, attempts and last error move to its record, which also says that recovery owns it. What stays here is the saved
+-- request, and when the call is next looked at. The only records that change are those with a row here.
+
+DO $$
+DECLARE
+    forced regclass[];
+    forced_table regclass;
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = 'onceward_recovery'::regclass AND attname = 'state') THEN
+        RETURN;
+    END IF;
+
+    ALTER TABLE onceward_recovery
+        -- 1 if a replica without recovery deleted the call's record or ended the call, as format 1 allowed. It is never run again.
+        ADD COLUMN is_orphan BIGINT NOT NULL DEFAULT 0,
+        -- How the request and the context are stored: 0 is as they were given.
+        ADD COLUMN encoding  BIGINT NOT NULL DEFAULT 0;
+
+    -- Row-level security must hide no call from what follows. With row_security off, a statement that a policy would limit fails.
+    forced := ARRAY (
+        SELECT oid::regclass FROM pg_class
+        WHERE relforcerowsecurity AND oid IN ('onceward_records'::regclass, 'onceward_outbox'::regclass, 'onceward_recovery'::regclass)
+    );
+    FOREACH forced_table IN ARRAY forced LOOP
+        EXECUTE format('ALTER TABLE %s NO FORCE ROW LEVEL SECURITY', forced_table);
+    END LOOP;
+    SET LOCAL row_security = off;
+
+    -- A call that a replica without recovery has completed with a reply is over. Only an error's outcome begins with field 1.
+    WITH succeeded AS (
+        DELETE FROM onceward_recovery v USING onceward_records r
+        WHERE r.id = v.record_id AND r.created_at = v.created_at
+          AND v.state NOT IN ('compensating', 'compensated') AND r.state = 'completed'
+          AND substr(r.outcome, 1, 1) = decode('01', 'hex') AND substr(r.outcome, 6, 1) <> decode('08', 'hex')
+        RETURNING v.id
+    )
+    DELETE FROM onceward_outbox WHERE state = 'dormant' AND recovery_id IN (SELECT id FROM succeeded);
+
+    -- Any other that such a replica has ended is an orphan.
+    UPDATE onceward_recovery v SET is_orphan = 1 FROM onceward_records r
+    WHERE r.id = v.record_id AND r.created_at = v.created_at AND v.state NOT IN ('compensating', 'compensated')
+      AND (v.state NOT IN ('pending', 'parked') OR r.state NOT IN ('reserved', 'released'));
+
+    -- So is one that has lost its record. It gets another under an id of its own, since its key may be a later call's by now.
+    WITH lost AS (
+        UPDATE onceward_recovery v SET is_orphan = 1, record_id = id || decode(repeat('00', 16), 'hex')
+        WHERE state <> 'compensated'
+          AND NOT EXISTS (SELECT FROM onceward_records r WHERE r.id = v.record_id AND r.created_at = v.created_at)
+        RETURNING *
+    )
+    INSERT INTO onceward_records
+        (id, tenant, method, idempotency_key, state, fingerprint, lease_owner, created_at, lease_until, keep_until, sweep_at)
+    SELECT record_id, tenant, method, encode(idempotency_key, 'escape'), 'parked', '', id, created_at, changed_at, changed_at, created_at
+    FROM lost;
+
+    UPDATE onceward_records r
+    SET attempts = v.attempts, last_error = v.last_error, recovery_id = CASE WHEN v.state <> 'compensated' THEN v.id END,
+        state = CASE
+            WHEN v.state IN ('compensating', 'compensated') THEN v.state
+            WHEN v.state = 'parked' OR v.is_orphan = 1 THEN 'parked'
+            WHEN r.state = 'reserved' THEN 'reserved'
+            ELSE 'unfinished'
+        END
+    FROM onceward_recovery v WHERE r.id = v.record_id AND r.created_at = v.created_at;
+
+    -- Recovery has no more to do for a call that is compensated, and nothing for one that is parked.
+    DELETE FROM onceward_recovery WHERE state = 'compensated';
+    UPDATE onceward_recovery v
+    SET due_at = NULL, request = CASE WHEN r.outcome IS NULL THEN request END,
+        context = CASE WHEN r.outcome IS NULL THEN context ELSE '' END
+    FROM onceward_records r WHERE r.id = v.record_id AND r.state = 'parked';
+
+    ALTER TABLE onceward_recovery
+        DROP COLUMN state,
+        DROP COLUMN attempts,
+        DROP COLUMN last_error,
+        -- Not even SQL can delete a record from under its call.
+        ADD FOREIGN KEY (record_id) REFERENCES onceward_records (id);
+
+    SET LOCAL row_security TO DEFAULT;
+    FOREACH forced_table IN ARRAY forced LOOP
+        EXECUTE format('ALTER TABLE %s FORCE ROW LEVEL SECURITY', forced_table);
+    END LOOP;
+END $$;
+
+DROP TABLE IF EXISTS onceward_recovery_schema;
+
+INSERT INTO onceward_schema (table_set, version, oldest_reader) VALUES ('recovery', 2, 2) ON CONFLICT DO NOTHING;

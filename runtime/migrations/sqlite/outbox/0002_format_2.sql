@@ -1,0 +1,14 @@
+-- Takes the outbox's tables from format 1 to format 2, on SQLite. The script for PostgreSQL says why.
+
+ALTER TABLE onceward_outbox RENAME COLUMN owner TO lease_owner;
+ALTER TABLE onceward_outbox ADD COLUMN lease_until BIGINT;
+ALTER TABLE onceward_outbox ADD COLUMN encoding BIGINT NOT NULL DEFAULT 0;
+
+-- Format 1 had the end of a lease in due_at alone.
+UPDATE onceward_outbox SET lease_until = due_at WHERE lease_owner IS NOT NULL;
+
+CREATE INDEX onceward_outbox_done ON onceward_outbox (id) WHERE state = 'done';
+
+DROP TABLE onceward_outbox_schema;
+
+INSERT INTO onceward_schema (table_set, version, oldest_reader) VALUES ('outbox', 2, 2) ON CONFLICT DO NOTHING;

@@ -1,0 +1,85 @@
+//! Counting the calls that may need an operator, and publishing the counts as gauges.
+
+use std::time::Duration;
+
+use super::sql::InstalledTables;
+use crate::base::DbResult;
+use crate::db::Begin;
+use crate::reserve::recovery::telemetry;
+
+/// The calls that have not reached their end, of every method and tenant. Each is counted once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Backlog {
+    /// Reserve calls that no attempt holds, and that may have done part of their work.
+    pub unfinished: Tally,
+    /// Calls that recovery should have resumed over a minute ago.
+    pub overdue: Tally,
+    /// Calls that wait for an operator to resume or compensate them.
+    pub parked: Tally,
+    /// Calls with compensations that are yet to be delivered.
+    pub compensating: Tally,
+    /// The outbox's calls that first fell due over a minute ago: no relay has taken them, or their attempts keep failing.
+    pub undelivered: Tally,
+    /// The outbox's dead letters.
+    pub dead: Tally,
+    /// [Stranded](crate::QueuedCall::is_stranded) compensations, which wait for an operator to release or discard them.
+    pub stranded: Tally,
+}
+
+/// How many calls are in a state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tally {
+    /// Their number.
+    pub count: u64,
+    /// The time since the oldest was first made.
+    pub oldest: Option<Duration>,
+}
+
+impl Backlog {
+    /// Each tally with the name of its field.
+    pub fn tallies(mut self) -> impl Iterator<Item = (&'static str, Tally)> {
+        self.fields().map(|(name, tally)| (name, *tally)).into_iter()
+    }
+
+    fn fields(&mut self) -> [(&'static str, &mut Tally); 7] {
+        let Self { unfinished, overdue, parked, compensating, undelivered, dead, stranded } = self;
+        [
+            ("unfinished", unfinished),
+            ("overdue", overdue),
+            ("parked", parked),
+            ("compensating", compensating),
+            ("undelivered", undelivered),
+            ("dead", dead),
+            ("stranded", stranded),
+        ]
+    }
+
+    /// Counts, and sets the gauges.
+    pub(super) async fn read(tables: &InstalledTables, begin: Begin) -> DbResult<Self> {
+        let (mut backlog, found) = (Self::default(), tables.tallies(begin).await?);
+        for (name, tally) in backlog.fields() {
+            if let Some(&(_, count, oldest)) = found.iter().find(|(state, ..)| state == name) {
+                *tally = Tally { count: count.unsigned_abs(), oldest };
+            }
+            telemetry::backlog(name, tally.count, tally.oldest.unwrap_or_default());
+        }
+        Ok(backlog)
+    }
+}
+
+/// Counting reads every record, so it is given at most a hundredth of the time.
+#[cfg(feature = "metrics")]
+pub(crate) async fn keep_gauges_current(admin: super::Admin) {
+    loop {
+        let started = tokio::time::Instant::now();
+        let begin = Begin::background(crate::db::Purpose::AdminRead, "gauges");
+        if let Err(error) = admin.with_tables(async |tables| Ok(Backlog::read(&tables, begin).await?)).await {
+            telemetry::database_failed();
+            tracing::warn!(error = error.to_string(), "the backlog's gauges cannot be updated");
+        }
+        let [least, most] = [60, 60 * 60].map(Duration::from_secs);
+        tokio::time::sleep((started.elapsed() * 100).clamp(least, most)).await;
+    }
+}

@@ -1,0 +1,88 @@
+//! How the pool is shared, so that callers keep at least half of it whatever else there is to do.
+//!
+//! All background work has one half between it: the relay, recovery, the sweep, and the handlers of local jobs and resumed
+//! calls. Those handlers can hold a connection for long, so they leave one of that half to the rest. Renewing a lease and
+//! recording an outcome are outside the budget, because a delay there would have work done twice.
+//!
+//! Duplicates that wait in the database for a call on another replica are kept to half of the pool too. Nothing shows
+//! beforehand that a claim will wait, so it needs a permit to be sent that way. One without a permit fails at once if the key
+//! is taken, and then polls, holding no connection in between.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::Permits;
+use crate::db::Purpose;
+use crate::exec::FairQueue;
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+
+/// The pause grows by this for each call that is pausing, so all of them together poll at a bounded rate.
+const PAUSE_FOR_EACH: Duration = Duration::from_millis(5);
+
+pub(crate) struct Budget {
+    /// Each kind of work takes its turn at these two, so that none starves another.
+    background: FairQueue,
+    background_handlers: FairQueue,
+    lock_waits: Semaphore,
+    /// Each call that is pausing holds a clone, which counts it.
+    pausing: Arc<()>,
+}
+
+impl Budget {
+    pub(super) fn new(pool_size: usize) -> Self {
+        let half = (pool_size / 2).min(Semaphore::MAX_PERMITS);
+        Self {
+            background: FairQueue::new(half.max(2)),
+            background_handlers: FairQueue::new(half.max(2) - 1),
+            // One connection of the half is left for the polls.
+            lock_waits: Semaphore::new(half.saturating_sub(1)),
+            pausing: Arc::default(),
+        }
+    }
+
+    /// Waits until the background work called `name` may take a connection.
+    pub(super) async fn for_background(&self, name: &str, purpose: Purpose) -> Permits {
+        let mut permits = Permits::new();
+        if purpose == Purpose::Handler {
+            permits.push(self.background_handlers.acquire(name, 1).await);
+        }
+        permits.push(self.background.acquire(name, 1).await);
+        permits
+    }
+
+    /// A permit to wait for a key in the database, if one is free.
+    pub fn lock_wait(&self) -> Option<SemaphorePermit<'_>> {
+        self.lock_waits.try_acquire().ok()
+    }
+
+    /// For a call that has found its key taken: such a permit, or else the pause before its next poll.
+    pub async fn lock_wait_or_pause(&self) -> Option<SemaphorePermit<'_>> {
+        if let Some(permit) = self.lock_wait() {
+            return Some(permit);
+        }
+        let counted = self.pausing.clone();
+        let calls = u32::try_from(Arc::strong_count(&counted)).unwrap_or(u32::MAX);
+        tokio::time::sleep(SHORTEST_PAUSE.max(PAUSE_FOR_EACH * calls).mul_f64(0.5 + fastrand::f64())).await;
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn background_work_has_half_of_the_pool_and_its_handlers_never_all_of_that() {
+        let budget = Budget::new(16);
+        let take_all = |purpose| -> Vec<_> {
+            let names = ["job", "resume"].into_iter().cycle();
+            names.map_while(|name| budget.for_background(name, purpose).now_or_never()).collect()
+        };
+        let held = [take_all(Purpose::Handler), take_all(Purpose::Relay), take_all(Purpose::Sweep)];
+        assert_eq!(held.each_ref().map(Vec::len), [7, 1, 0]);
+    }
+}

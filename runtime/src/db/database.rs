@@ -1,0 +1,99 @@
+//! The application's database: its pool, and the sessions and transactions that we begin in it.
+
+use std::{sync::Arc, time::Duration};
+
+use super::checkout::Checkout;
+use super::health::Health;
+use super::own_role::OwnRole;
+use super::{
+    Begin, Capabilities, DatabaseOptions, FromRow, PoolAdapter, Purpose, Query, Session, Sql, schema,
+};
+use crate::base::DbResult;
+use crate::exec::within;
+
+/// How long a transaction of our own may take, with its wait for a connection, if no call's deadline ends it.
+pub(crate) const OWN_LIMIT: Duration = Duration::from_secs(30);
+
+pub(crate) struct Database {
+    pub checkout: Checkout,
+    pub(super) health: Health,
+    pub capabilities: Capabilities,
+    pub options: DatabaseOptions,
+    pub sql: Sql,
+    /// On PostgreSQL, the schema that has our tables, whatever a handler does to the `search_path`.
+    pub(super) schema: Option<String>,
+    /// Present on PostgreSQL.
+    pub own_role: Option<OwnRole>,
+}
+
+impl Database {
+    /// Finds out what the server can do, and where the tables are.
+    pub async fn open(pool: &Arc<dyn PoolAdapter>, options: &DatabaseOptions) -> DbResult<Arc<Self>> {
+        let unprobed = Self::new(pool, options, Capabilities::default(), None);
+        let mut session = unprobed.check_out(&Begin::own(Purpose::Read, "")).await?;
+        let capabilities = session.probe_server().await?;
+        let schema = within(OWN_LIMIT, schema::find(&mut session)).await?;
+        Ok(Self::new(pool, options, capabilities, schema))
+    }
+
+    fn new(
+        pool: &Arc<dyn PoolAdapter>,
+        options: &DatabaseOptions,
+        capabilities: Capabilities,
+        schema: Option<String>,
+    ) -> Arc<Self> {
+        let prefix = schema.as_ref().map(|name| format!("\"{}\".", name.replace('"', "\"\"")));
+        Arc::new(Self {
+            checkout: Checkout::new(pool.clone()),
+            health: Health::new(pool.clone()),
+            own_role: capabilities
+                .role
+                .clone()
+                .map(|name| OwnRole::new(name, options.tenant_setting.clone())),
+            capabilities,
+            options: options.clone(),
+            sql: Sql { engine: pool.engine(), schema: prefix.unwrap_or_default() },
+            schema,
+        })
+    }
+
+    /// Lets go of the connections that we keep for ourselves. Later work that needs one opens it, and closes it again.
+    pub fn close_spares(&self) {
+        self.checkout.close_spare();
+        self.health.pool.close_spares();
+    }
+
+    #[cfg(feature = "recovery")]
+    pub fn pool_size(&self) -> usize {
+        self.health.pool.max_size()
+    }
+
+    /// The largest outcome or step result that the server takes, with room for the rest of the row.
+    pub fn max_payload_bytes(&self) -> usize {
+        // PostgreSQL and SQLite take a gigabyte.
+        self.capabilities.packet_limit.unwrap_or(1_000_000_000).saturating_sub(1024)
+    }
+
+    /// Waits for a connection for the transaction that `begin` describes, and does not begin it.
+    pub async fn check_out(self: &Arc<Self>, begin: &Begin) -> DbResult<Session> {
+        let (borrowed, permits) = self.checkout.get(begin).await?;
+        Session::new(self.clone(), borrowed, permits)
+    }
+
+    /// Waits for a connection, and queues the BEGIN on it.
+    pub async fn session(self: &Arc<Self>, begin: Begin) -> DbResult<Session> {
+        let mut session = self.check_out(&begin).await?;
+        session.begin(begin);
+        Ok(session)
+    }
+
+    /// Runs `write` as a whole transaction, in one round trip where the driver can. Gives how many rows it matched.
+    pub async fn execute(self: &Arc<Self>, begin: Begin, write: Query) -> DbResult<usize> {
+        within(OWN_LIMIT, async { Ok(self.session(begin).await?.queue(write).commit().await?.count) }).await
+    }
+
+    /// The same for a query that gives rows.
+    pub async fn fetch<R: FromRow>(self: &Arc<Self>, begin: Begin, query: Query<R>) -> DbResult<Vec<R>> {
+        within(OWN_LIMIT, async { self.session(begin).await?.fetch_and_commit(query).await }).await
+    }
+}

@@ -1,0 +1,154 @@
+//! A transaction that is lent to a handler or a step, and committed only if it comes back intact.
+//!
+//! A handler can break it and still return `Ok`: swallow a failed statement, send its own ROLLBACK,
+//! or drop a nested transaction halfway. A bare COMMIT would report success after each of those.
+//! So something that the break destroys is checked just before COMMIT: the claim, or a savepoint.
+
+use std::{any::Any, pin::pin, sync::Arc};
+
+use super::dialect::required_write::{self, ScriptedWrite};
+use super::lent::{Hook, LENT, Lent, address};
+use super::own_role::{OwnRole, Switch};
+use super::{Begin, Command, Connection, Database, Depth, Engine, Query, Session};
+use crate::base::{Commit, DbError, DbErrorKind, DbResult, Error, Result, SendFnOnce, send_fn};
+use crate::format::RecoveryId;
+
+/// Marks where the handler's own work begins.
+pub(crate) const SAVEPOINT: Command = Command::script("SAVEPOINT onceward");
+const RELEASE_SAVEPOINT: Command = Command::script("RELEASE SAVEPOINT onceward");
+const BACK_TO_SAVEPOINT: Command = Command::script("ROLLBACK TO SAVEPOINT onceward");
+
+/// Dropping it rolls it back.
+pub(crate) struct Transaction {
+    session: Session,
+    /// Whether a claim's completion is queued, which shows that it is intact as the savepoint otherwise does.
+    has_completion: bool,
+    after_commit: Vec<Hook>,
+    /// Set if it is a step of a recovering call, so that what it sends is linked to that call.
+    pub step_of: Option<RecoveryId>,
+}
+
+impl Transaction {
+    /// Begins a transaction that claims no key.
+    pub async fn begin(database: &Arc<Database>, begin: Begin) -> DbResult<Self> {
+        let mut session = database.session(begin).await?;
+        session.queue(SAVEPOINT).flush().await?;
+        Ok(Self::new(session))
+    }
+
+    /// The same, for a transaction that may end in [`commit_with`](Self::commit_with).
+    pub async fn begin_step(database: &Arc<Database>, begin: Begin) -> DbResult<Self> {
+        let mut session = database.session(begin).await?;
+        // A pipeline keeps its order only behind a query that the connection has prepared.
+        let prepare =
+            database.capabilities.pipelines.then(|| required_write::set_payload(&database.sql, &[]).into());
+        session.queue(SAVEPOINT).queue_all(prepare).flush().await?;
+        Ok(Self::new(session))
+    }
+
+    pub fn new(session: Session) -> Self {
+        Self { session, has_completion: false, after_commit: Vec::new(), step_of: None }
+    }
+
+    /// Runs a user's `work` on the connection. It fails too if it ends at another depth than it began.
+    pub async fn lend<C: Connection, T>(
+        &mut self,
+        work: impl for<'a> SendFnOnce<&'a mut C, Result<T>>,
+    ) -> Result<T> {
+        let (connection, token) = self.session.lend();
+        let connection: &mut C =
+            (connection as &mut dyn Any).downcast_mut().expect("handlers name the pool's type");
+        let lent = Lent::new(address(&*connection), self.step_of);
+        let working = async {
+            let work = send_fn::call(work, connection);
+            #[cfg(feature = "sqlite-system")]
+            let work = async {
+                if C::ENGINE.is_remote() { work.await } else { crate::exec::safe_drop::scoped(work).await }
+            };
+            let result = work.await;
+            LENT.with(|lent| (result, lent.after_commit.take(), lent.is_spoiled.get()))
+        };
+        let (mut result, is_spoiled);
+        (result, self.after_commit, is_spoiled) = token.cancel_on_drop(pin!(LENT.scope(lent, working))).await;
+        if result.is_ok() && (is_spoiled || self.session.connection().depth() != Depth::Open) {
+            let why = "the handler ended its transaction, left a nested one open, or dropped a send halfway";
+            result = Err(Error::database(DbErrorKind::Broken, why));
+        }
+        if let Err(error) = &result {
+            self.session.borrower_failed(error).await;
+        }
+        result
+    }
+
+    /// Undoes the handler's writes, and keeps what came before the savepoint.
+    pub async fn undo_work(&mut self) -> DbResult<()> {
+        self.session.queue(BACK_TO_SAVEPOINT).flush().await.map(drop)
+    }
+
+    /// Has COMMIT depend on `completion` finding the claim that this transaction wrote for `tenant` before it was lent.
+    ///
+    /// On PostgreSQL the completion must fail by itself if it misses, since COMMIT is on its way by then.
+    pub fn queue_completion(&mut self, completion: Query, tenant: &str) {
+        let database = self.session.database().clone();
+        let switch =
+            database.own_role.as_ref().filter(|role| role.is_at_risk()).map(|role| role.switch(Some(tenant)));
+        // A prepared statement is planned only once, so a script is for where that would take more round trips.
+        let needs_script =
+            database.sql.engine == Engine::Mysql || switch.is_some() && !database.capabilities.pipelines;
+        let (payload, write) =
+            match needs_script.then(|| required_write::script(&database, &completion)).flatten() {
+                Some(ScriptedWrite { payload, script }) => (Some(payload), script),
+                None => (None, Command::MustMatch(completion.statement)),
+            };
+        let (enter, leave) = switch.map(|Switch { enter, leave }| (enter, leave)).unzip();
+        self.session.queue_all(payload).queue_all(enter).queue(write).queue_all(leave);
+        self.has_completion = true;
+    }
+
+    pub async fn commit(mut self) -> DbResult<()> {
+        if !self.has_completion {
+            self.session.queue(RELEASE_SAVEPOINT);
+        }
+        let database = self.session.database().clone();
+        self.send_commit().await.map_err(|error| match (error.kind, error.commit) {
+            (DbErrorKind::NoRow | DbErrorKind::Data, Commit::NotReached) => {
+                DbError::new(DbErrorKind::Broken, format!("the claim went with its transaction: {error}"))
+            }
+            (DbErrorKind::Denied, _) => {
+                database.own_role.iter().for_each(OwnRole::note_risk);
+                error
+            }
+            _ => error,
+        })
+    }
+
+    /// Checks the savepoint, runs `write` for `tenant` and commits. It fails with `NoRow` if `write` matches no row. On
+    /// PostgreSQL it is `guard`, which goes first and has no payload, that must raise that error.
+    pub async fn commit_with(mut self, guard: Option<Query>, write: Query, tenant: &str) -> DbResult<()> {
+        let database = self.session.database().clone();
+        let switch = database.own_role.as_ref().map(|role| role.switch(Some(tenant)));
+        let (enter, leave) = switch.map(|Switch { enter, leave }| (enter, leave)).unzip();
+        let guard =
+            guard.map(|guard| Command::Script(required_write::inline(database.sql.engine, &guard).0.into()));
+        let before = [RELEASE_SAVEPOINT].into_iter().chain(enter).chain(guard);
+        if let Some(ScriptedWrite { payload, script }) = required_write::script(&database, &write) {
+            self.session.queue(payload).queue_all(before).queue(script);
+        } else {
+            // Each waits for the one before. If the transaction had ended, `write` would commit without the handler's writes.
+            self.session.queue_all(before).flush().await?;
+            self.session.queue(Command::MustMatch(write.statement)).flush().await?;
+        }
+        self.session.queue_all(leave);
+        self.send_commit().await
+    }
+
+    async fn send_commit(mut self) -> DbResult<()> {
+        self.session.commit().await?;
+        self.after_commit.into_iter().for_each(|hook| hook());
+        Ok(())
+    }
+
+    pub async fn roll_back(self) {
+        self.session.roll_back_or_close().await;
+    }
+}

@@ -1,0 +1,86 @@
+//! A record's row, and what it means for a call that finds it.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::base::MAX_DURATION;
+use crate::db::row;
+use crate::format::{RecordState, RecoveryId, Time};
+use crate::store::{Owner, Record, State};
+
+row! {
+    /// The migrations say what each column holds.
+    pub(crate) struct RecordRow {
+        state: String,
+        fingerprint: Bytes,
+        lease_owner: Option<[u8; 16]>,
+        outcome: Option<Bytes>,
+        created_at: Time,
+        lease_until: Time,
+        keep_until: Time,
+        ttl_ms: Duration,
+        attempts: u32,
+        recovery_id: Option<RecoveryId>,
+        last_error: String,
+    }
+}
+
+impl RecordRow {
+    /// A row that makes no sense reads as spent, which never runs a handler.
+    pub fn state(&self) -> RecordState {
+        use RecordState::{Completed, Failed, Reserved, Spent, Unfinished};
+
+        match (RecordState::parse(&self.state, self.lease_until), &self.outcome) {
+            (Reserved | Failed | Unfinished, Some(_)) | (Completed, None) => Spent,
+            (state, _) => self.lease_owner.map_or(Spent, |_| state),
+        }
+    }
+
+    pub fn owner(&self) -> Owner {
+        Owner::from_bytes(self.lease_owner.unwrap_or_default())
+    }
+
+    pub fn has_expired(&self, now: Time) -> bool {
+        self.keep_until <= now && self.recovery_id.is_none()
+    }
+
+    /// Whether its call has ended in neither an outcome nor a client fault. It is unfinished if it has steps.
+    pub fn may_be_unfinished(&self) -> bool {
+        matches!(self.state(), RecordState::Reserved | RecordState::Unfinished)
+    }
+
+    pub fn into_record(self, now: Time) -> Record {
+        let (stored, owner, is_recovering) = (self.state(), self.owner(), self.recovery_id.is_some());
+        let state = match (stored, self.outcome) {
+            (RecordState::Spent, _) | (RecordState::Compensating | RecordState::Compensated, None) => {
+                State::Spent
+            }
+            (_, Some(outcome)) => State::Completed { outcome },
+            (RecordState::Reserved, None) => State::Reserved { lease_left: self.lease_until.since(now) },
+            (_, None) => State::Released,
+        };
+        let expires_in = if is_recovering { MAX_DURATION } else { self.keep_until.since(now) };
+        let record = Record::new(state, self.fingerprint, owner, now.since(self.created_at), expires_in);
+        Record { is_recovering, is_parked: stored == RecordState::Parked, ..record }
+    }
+}
+
+/// What a read of a key has found.
+pub(crate) enum Found {
+    Nothing,
+    Expired { may_be_unfinished: bool },
+    Live(Record),
+}
+
+impl Found {
+    pub fn of(mut rows: Vec<(RecordRow, Time)>) -> Self {
+        match rows.pop() {
+            None => Self::Nothing,
+            Some((row, now)) if row.has_expired(now) => {
+                Self::Expired { may_be_unfinished: row.may_be_unfinished() }
+            }
+            Some((row, now)) => Self::Live(row.into_record(now)),
+        }
+    }
+}

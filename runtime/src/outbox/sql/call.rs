@@ -1,0 +1,154 @@
+//! A call as the outbox's table holds it.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::Instant;
+
+use crate::base::MAX_DURATION;
+use crate::db::row;
+use crate::format::{PLAIN_ENCODING, RecoveryId, Time, hash_parts};
+
+pub(crate) type CallId = [u8; 16];
+
+/// What is fixed when a call is sent. An empty text stands for none.
+#[derive(Clone, Default)]
+pub(crate) struct Content {
+    pub id: CallId,
+    pub destination: String,
+    pub method: String,
+    pub tenant: String,
+    pub order_key: String,
+    pub metadata_key: String,
+    pub traceparent: String,
+    pub tracestate: String,
+    pub payload: Bytes,
+    /// Of one attempt.
+    pub timeout: Duration,
+    /// How long the receiver remembers the key. Zero if it keeps none.
+    pub ttl: Duration,
+    /// The recovering call whose step wrote it.
+    pub step_of: Option<RecoveryId>,
+    /// Above zero for a compensation, which is stored dormant. The highest of a call's is released first.
+    pub undo_order: i64,
+}
+
+impl Content {
+    /// The id of its order key's row, if it is ordered.
+    pub fn order_id(&self) -> Option<[u8; 32]> {
+        let parts = [self.tenant.as_bytes(), self.order_key.as_bytes()];
+        (!self.order_key.is_empty()).then(|| hash_parts("onceward.order.v1", &parts))
+    }
+}
+
+row! {
+    /// A call's columns, less its payload, which may be 4 MiB. The migrations say what each holds.
+    pub(crate) struct CallRow {
+        id: CallId,
+        destination: String,
+        method: String,
+        tenant: String,
+        order_key: String,
+        metadata_key: String,
+        traceparent: String,
+        tracestate: String,
+        encoding: i64,
+        timeout_ms: Duration,
+        ttl_ms: Duration,
+        recovery_id: Option<RecoveryId>,
+        undo_order: i64,
+        state: String,
+        last_error: String,
+        attempts: u32,
+        created_at: Time,
+        due_at: Option<Time>,
+        eligible_at: Time,
+        first_effect_at: Option<Time>,
+        lease_owner: Option<[u8; 16]>,
+        lease_until: Time,
+    }
+}
+
+/// A row. Times are relative to the moment it was read.
+#[derive(Clone, Default)]
+pub(crate) struct StoredCall {
+    pub content: Content,
+    /// The table's state, or `stranded` for a dormant compensation that names no call.
+    pub state: String,
+    pub last_error: String,
+    pub attempts: u32,
+    pub age: Duration,
+    pub due_in: Option<Duration>,
+    pub eligible_for: Duration,
+    /// The time since the first attempt that may have had an effect.
+    pub since_first_effect: Option<Duration>,
+    /// Whether a relay has it, under a lease that has not ended.
+    pub is_leased: bool,
+    /// Whether the payload is in an encoding of a later release's, and so is left out.
+    pub is_unreadable: bool,
+}
+
+impl StoredCall {
+    /// `now` is when the row was read.
+    pub fn new((row, payload, now): (CallRow, Bytes, Time)) -> Self {
+        let lease_until = row.lease_owner.map(|_| row.lease_until);
+        let is_stranded = row.state == "dormant" && row.recovery_id.is_none();
+        let is_unreadable = row.encoding != PLAIN_ENCODING;
+        Self {
+            content: Content {
+                id: row.id,
+                destination: row.destination,
+                method: row.method,
+                tenant: row.tenant,
+                order_key: row.order_key,
+                metadata_key: row.metadata_key,
+                traceparent: row.traceparent,
+                tracestate: row.tracestate,
+                payload: if is_unreadable { Bytes::new() } else { payload },
+                timeout: row.timeout_ms.min(MAX_DURATION),
+                ttl: row.ttl_ms.min(MAX_DURATION),
+                step_of: row.recovery_id,
+                undo_order: row.undo_order,
+            },
+            state: if is_stranded { "stranded".to_owned() } else { row.state },
+            last_error: row.last_error,
+            attempts: row.attempts,
+            age: now.since(row.created_at),
+            due_in: lease_until.or(row.due_at).map(|at| at.since(now)),
+            eligible_for: now.since(row.eligible_at),
+            since_first_effect: row.first_effect_at.map(|at| now.since(at)),
+            is_leased: lease_until > Some(now),
+            is_unreadable,
+        }
+    }
+}
+
+/// A place in a destination's queue, which is a `due_at`. The default is the start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Position(pub(crate) i64);
+
+/// A call that a relay has taken. This attempt is not yet counted in it, or taken to have had an effect.
+pub(crate) struct Leased {
+    pub call: StoredCall,
+    pub owner: [u8; 16],
+    /// Where it stood in its destination's queue.
+    pub position: Position,
+    /// No later than the moment that the row's times are relative to.
+    pub read_at: Instant,
+    /// No later than the start of the lease.
+    pub taken_at: Instant,
+}
+
+/// A leased call that was not delivered.
+pub(crate) struct Postponed {
+    pub id: CallId,
+    pub owner: [u8; 16],
+    /// When to try again. `None` makes it a dead letter.
+    pub wait: Option<Duration>,
+    pub error: String,
+    pub attempts: u32,
+    /// Whether this attempt or an earlier one may have had an effect.
+    pub may_have_run: bool,
+    /// The TTL that the relay went by.
+    pub ttl: Duration,
+}

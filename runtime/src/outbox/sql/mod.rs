@@ -1,0 +1,100 @@
+//! The outbox's tables: a queue of calls for each destination, which relays take under a lease.
+//!
+//! A relay takes a call by becoming its `lease_owner` until just past the end of its attempt, so if the relay dies the call
+//! simply falls due again.
+//!
+//! The calls of one order key form a linked list, and only its head has a `due_at`. A sender appends to the
+//! list while it holds the key's row. A relay that deletes the head makes the next call due. So a call that is withdrawn or
+//! discarded must keep its place until its turn: it is only marked as `done`, for any relay to delete.
+//!
+//! Each file has the statements of one party: whoever [sends](send), the [relay], which also moves [orders] along, and an
+//! [operator].
+
+mod call;
+pub(crate) mod operator;
+mod orders;
+mod relay;
+pub(crate) mod send;
+
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use futures_util::FutureExt;
+use tokio::time::Instant;
+
+pub(crate) use self::call::{CallId, CallRow, Content, Leased, Position, Postponed, StoredCall};
+pub(crate) use self::relay::Settled;
+use crate::base::{DbError, DbErrorKind, DbResult};
+use crate::db::migrations::OUTBOX;
+use crate::db::schema::Permission;
+use crate::db::schema::row_security::{TRIAL_TENANT, hidden};
+use crate::db::{Begin, Database, Purpose, Session, query};
+use crate::exec::within;
+use crate::store::StoreError;
+
+/// How long one transaction may take, with its wait for the pool.
+const TIME_LIMIT: Duration = Duration::from_secs(15);
+
+/// A lease is sent with its COMMIT, so we never cancel it. The database must, or it could commit long after we gave up.
+const STATEMENT_LIMIT: Duration = Duration::from_secs(10);
+
+/// How long a frozen relay keeps its locks.
+const IDLE_LIMIT: Duration = Duration::from_secs(5);
+
+/// The outbox in a database. Making one checks nothing.
+#[derive(Clone)]
+pub(crate) struct OutboxTables(pub Arc<Database>);
+
+impl OutboxTables {
+    /// Creates the tables if `permission` allows that, and checks that a relay can use them.
+    pub async fn open(&self, permission: Permission) -> Result<(), StoreError> {
+        let (database, sql) = (&self.0, &self.0.sql);
+        database.open_tables(&OUTBOX, permission).await?;
+        if !database.has_row_security("onceward_outbox").await?
+            && !database.has_row_security("onceward_outbox_orders").await?
+        {
+            return Ok(());
+        }
+        let id = uuid::Uuid::new_v4();
+        let call = Content {
+            id: id.into_bytes(),
+            tenant: TRIAL_TENANT.to_owned(),
+            order_key: id.to_string(),
+            ..Content::default()
+        };
+        let order_id = call.order_id().unwrap_or_default();
+        let writes = vec![
+            query! { sql, "UPDATE {schema}onceward_outbox SET tenant = tenant WHERE id = {id}", id = call.id },
+            relay::delete(sql, &[call.id]),
+            query! { sql, "UPDATE {schema}onceward_outbox_orders SET tenant = tenant WHERE id = {id}", id = order_id },
+            orders::delete_orders(sql, &[order_id]),
+        ];
+        if database.reaches_tenants(Purpose::Relay, send::inserts(sql, &call, Duration::ZERO), writes).await?
+        {
+            return Ok(());
+        }
+        Err(hidden(format!(
+            "row-level security hides tenants' calls from the outbox's relay. Let it through with {} and {}",
+            database.policy("relay", "onceward_outbox"),
+            database.policy("relay", "onceward_outbox_orders")
+        )))
+    }
+
+    /// Runs a short transaction of our own, which `work` must end.
+    ///
+    /// A panic, such as in a pool's hook, is an error like any other, so that the relay goes on.
+    async fn transaction<T, F>(&self, begin: Begin, work: impl FnOnce(Session) -> F) -> DbResult<T>
+    where
+        F: Future<Output = DbResult<T>>,
+    {
+        let transaction = AssertUnwindSafe(async {
+            let mut session = self.0.check_out(&begin).await?;
+            session.begin(Begin {
+                timeout: Some(Instant::now() + STATEMENT_LIMIT),
+                ..begin.idle_at_most(IDLE_LIMIT)
+            });
+            work(session).await
+        });
+        let panicked = |_| Err(DbError::new(DbErrorKind::Other, "the pool or its connection panicked"));
+        within(TIME_LIMIT, transaction.catch_unwind().map(|result| result.unwrap_or_else(panicked))).await
+    }
+}

@@ -1,0 +1,192 @@
+//! The order in which a call meets its policies:
+//!
+//! tenant → rate limit → the bound on calls in flight → authorize → dedup → circuit breaker → handler
+//!
+//! A method that is not idempotent skips the bound and dedup. `once` has no plan and no caller, so it meets only its tenant, the
+//! bound and dedup. Dedup is given the breaker as a gate, so that replays skip it.
+
+use std::{pin::pin, sync::Arc};
+
+use bytes::Bytes;
+use prost::Message;
+use tokio::time::Instant;
+use tonic::{Request, Status};
+
+use super::decoding::decode;
+use super::hooks::authorize;
+use super::key::{self, KeyFields};
+use super::{Call, Pipeline, Tenant};
+use crate::base::wire::Malformed;
+use crate::base::{Error, Failure, HandlerWrites, Refusal, Result, header, timed_out};
+use crate::dedup::{Attempt, Mode, Operation};
+use crate::exec::{Deadline, Permit, Progress, handler};
+use crate::format::Fingerprint;
+use crate::policy::{BreakerGuard, PacedBy};
+
+impl Pipeline {
+    /// Names an rpc's tenant and applies its rate limit.
+    async fn admit(&self, call: &mut Call, started: Instant) -> Result<Deadline, Refusal> {
+        let plan = self.plans.of(call.method);
+        let deadline = Deadline::new(started, plan.timeout, header::timeout(&call.metadata));
+        if deadline.caller.is_some_and(|caller| caller <= started) {
+            return Err(timed_out());
+        }
+        let given = call.extensions.get::<Tenant>().map(|tenant| tenant.0.clone());
+        call.tenant = self.hooks.name_tenant(given, Some(call))?;
+        if let Some(bucket) = &plan.bucket {
+            if bucket.per_tenant() {
+                self.hooks.require_tenant(call.tenant())?;
+            }
+            if bucket.may_wait() {
+                deadline.limit(Box::pin(bucket.admit(call.tenant(), started, deadline.earliest()))).await?;
+            } else {
+                bucket.admit_now(call.tenant(), started)?;
+            }
+        }
+        Ok(deadline)
+    }
+
+    /// Takes a call of a method that is not idempotent through its policies and its handler. The outer error is from before the
+    /// handler began.
+    pub async fn run_plain<Req: Send + Sync + 'static, T, F: Future<Output = Result<T>>>(
+        &self,
+        (mut call, mut message): (Call, Req),
+        started: Instant,
+        streams_requests: bool,
+        handler: impl FnOnce(Request<Req>) -> F,
+    ) -> Result<(Result<T, Failure>, Deadline), Failure> {
+        let (plan, deadline) = (self.plans.of(call.method), self.admit(&mut call, started).await?);
+        if let Some(hook) = &self.hooks.authorize {
+            (call, message) = deadline.limit(Box::pin(authorize(hook, call, message))).await?;
+        }
+        // The clock is read again only if time can have passed.
+        let may_have_waited =
+            self.hooks.authorize.is_some() || plan.bucket.as_ref().is_some_and(|bucket| bucket.may_wait());
+        let paced_by = match (streams_requests, may_have_waited) {
+            (true, _) => PacedBy::Caller,
+            (false, true) => PacedBy::Handler(Instant::now()),
+            (false, false) => PacedBy::Handler(started),
+        };
+        let breaker = BreakerGuard::begin(plan.breaker.as_ref(), &deadline, paced_by)?;
+        let running = pin!(handler(call.into_request(message, deadline.earliest())));
+        let on_end = |error: Option<&Error>| breaker.end(error);
+        Ok((deadline.limit(pin!(handler::run(running, on_end, HandlerWrites::MayRemain))).await, deadline))
+    }
+
+    /// Takes a call of an idempotent method as far as dedup. Gives the request that its handler is to get, still as bytes.
+    pub async fn enter_rpc<Req: Message + Default + 'static>(
+        self: &Arc<Self>,
+        (mut call, bytes): (Call, Bytes),
+        started: Instant,
+    ) -> Result<(Attempt, Request<Bytes>), Failure> {
+        let deadline = self.admit(&mut call, started).await?;
+        let (attempt, call) =
+            deadline.limit(pin!(self.check_request::<Req>(call, bytes.clone(), deadline))).await?;
+        // A keyed call runs on when its caller's deadline has passed, so that a retry finds its outcome.
+        let stop = if attempt.fingerprint.is_some() { deadline.method } else { deadline.earliest() };
+        Ok((attempt, call.into_request(bytes, stop)))
+    }
+
+    /// Takes a run of `once` as far as dedup. `size` is that of its payload.
+    pub fn enter_once(
+        &self,
+        operation: Operation,
+        tenant: Option<Arc<str>>,
+        key: Vec<u8>,
+        (fingerprint, size): (Fingerprint, usize),
+        deadline: Deadline,
+    ) -> Result<Attempt, Refusal> {
+        let tenant = self.hooks.name_tenant(tenant, None)?;
+        key::check(&key)?;
+        self.hooks.require_tenant(tenant.as_deref())?;
+        let permit = self.in_flight.admit(tenant.clone(), size)?;
+        let attempt = self.attempt(operation.into(), tenant, deadline, permit);
+        Ok(Attempt { key: Some(key), fingerprint: Some(fingerprint.into()), ..attempt })
+    }
+
+    /// Counts the call among those in flight, and checks that its request decodes and is authorized.
+    async fn check_request<Req: Message + Default + 'static>(
+        self: &Arc<Self>,
+        mut call: Call,
+        bytes: Bytes,
+        deadline: Deadline,
+    ) -> Result<(Attempt, Call), Failure> {
+        let (tenant, size, decoding) = (call.tenant.clone().unwrap_or_default(), bytes.len(), &self.decoding);
+        let permit = self.in_flight.admit(self.hooks.tenant.is_some().then(|| tenant.clone()), size)?;
+        let encoded = bytes.clone();
+        if let Some(hook) = &self.hooks.authorize {
+            let _room = decoding.room_to_authorize(&tenant, size).await;
+            let message =
+                decoding.run(&tenant, size, || decode::<Req>(encoded)).await.map_err(Failure::Status)?;
+            call = authorize(hook, call, message).await?.0;
+        } else {
+            decoding
+                .run(&tenant, size, || decode::<Req>(encoded).map(drop))
+                .await
+                .map_err(Failure::Status)?;
+        }
+        let pipeline = self.clone();
+        decoding
+            .run(&tenant, size, move || Ok((pipeline.read_key(&call, &bytes, deadline, permit)?, call)))
+            .await
+    }
+
+    /// Finds an rpc's key, and takes its fingerprint.
+    fn read_key(
+        &self,
+        call: &Call,
+        message: &[u8],
+        deadline: Deadline,
+        permit: Permit,
+    ) -> Result<Attempt, Failure> {
+        let (spec, (operation, fingerprinter)) = call
+            .method
+            .spec()
+            .dedup
+            .as_ref()
+            .zip(self.plans.of(call.method).dedup.as_ref())
+            .expect("an idempotent method");
+        let malformed = |Malformed| Failure::Status(Status::internal("failed to decode Protobuf message"));
+
+        let fields = KeyFields::read(spec, message).map_err(malformed)?;
+        let key = fields.key(spec, &call.metadata)?;
+        let is_keyed = key.is_some() && !fields.validate_only;
+        if is_keyed || self.hooks.sets_tenant && spec.options.mode != Mode::BestEffort {
+            self.hooks.require_tenant(call.tenant())?;
+        }
+        Ok(Attempt {
+            key,
+            fingerprint: is_keyed
+                .then(|| fingerprinter.fingerprint(message))
+                .transpose()
+                .map_err(malformed)?
+                .map(Box::new),
+            validate_only: fields.validate_only,
+            #[cfg(feature = "outbox")]
+            is_background: call.extensions.get::<crate::outbox::Delivery>().is_some(),
+            ..self.attempt(operation.clone(), call.tenant.clone(), deadline, permit)
+        })
+    }
+
+    /// An attempt with no key.
+    fn attempt(
+        &self,
+        operation: Arc<Operation>,
+        tenant: Option<Arc<str>>,
+        deadline: Deadline,
+        permit: Permit,
+    ) -> Attempt {
+        Attempt {
+            operation,
+            tenant: tenant.unwrap_or_default(),
+            key: None,
+            fingerprint: None,
+            validate_only: false,
+            deadline,
+            permit: Arc::new(permit),
+            progress: Progress::default(),
+            key_locks: self.key_locks.clone(),
+            is_background: false,
+        }
+    }
+}

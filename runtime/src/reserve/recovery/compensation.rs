@@ -1,0 +1,126 @@
+//! Compensations: adding one in a step, and releasing them one at a time once their call has been given up.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+use std::time::Duration;
+
+use super::sql::{self, COMPENSATING};
+use super::{POLL_EVERY, Recovery};
+use crate::base::{DbResult, Error, Result};
+use crate::db::lent::{after_commit, is_in_transaction, step_of};
+use crate::db::{Begin, Connection, OWN_LIMIT, Purpose};
+use crate::exec::within;
+use crate::format::RecoveryId;
+use crate::outbox::Outgoing;
+use crate::outbox::sql::{Content, OutboxTables};
+use crate::reserve::machine::Call;
+use crate::reserve::{Reservation, sql::Locked};
+
+/// How many calls are taken from the queue at once, and how long other replicas then leave them alone.
+const BATCH: usize = 32;
+const HOLD: Duration = Duration::from_secs(5);
+
+/// Where the compensations that an attempt's steps add are to go.
+pub(crate) enum Compensations {
+    /// Nowhere: the method has no `recovery`.
+    Refused,
+    /// To the outbox, dormant. Each takes the next number, by which they are later sent in reverse.
+    Stored { call: RecoveryId, last_order: AtomicI64 },
+    /// To this function, as their steps commit, since the call has no record.
+    Reported(Arc<dyn Fn(Content) + Send + Sync>),
+}
+
+impl Compensations {
+    /// Those of a later attempt are newer than all of an earlier one's.
+    pub fn of(call: &Call) -> Self {
+        let last_order = (i64::from(call.attempts) << 31).into();
+        call.recovery.map_or(Self::Refused, |recovery| Self::Stored { call: recovery.id, last_order })
+    }
+
+    /// For a call with no record, which under recovery is a dry run.
+    pub fn unstored(has_recovery: bool) -> Self {
+        if has_recovery { Self::Reported(Arc::new(drop)) } else { Self::Refused }
+    }
+
+    pub fn call(&self) -> Option<RecoveryId> {
+        if let Self::Stored { call, .. } = self { Some(*call) } else { None }
+    }
+}
+
+impl<C: Connection> Reservation<C> {
+    /// Writes the call that undoes this step, on the step's `tx`. It lies dormant, and is sent through the outbox
+    /// only if the handler returns [`Error::compensate`], or an operator compensates the call.
+    ///
+    /// To undo a remote call that the handler makes itself, add the compensation in a step before making it. It may
+    /// then arrive before that call or without it, so its receiver must succeed, and refuse the call later.
+    ///
+    /// ```
+    /// # use onceward::{Connection, Outgoing, Reservation, Result};
+    /// # async fn hold<C: Connection>(reservation: &Reservation<C>) -> Result<()> {
+    /// # async fn take_from_stock<C>(_: &mut C) -> Result<u64> { Ok(7) }
+    /// reservation.step("hold stock", async |tx| {
+    ///     let hold = take_from_stock(tx).await?;
+    ///     reservation.add_compensation(tx, Outgoing::message("release", hold.to_string())).await
+    /// }).await
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Outside a step of a method with `recovery`; if `call` has a delay or an order key; and for whatever
+    /// [`Outbox::send`](crate::Outbox::send) would refuse.
+    pub async fn add_compensation(&self, tx: &mut C, call: Outgoing) -> Result<()> {
+        let tables = OutboxTables(self.steps.database()?.clone());
+        let mut content = call.into_compensation(&tables)?;
+        match &self.steps.compensations {
+            Compensations::Stored { call, last_order } if step_of() == Some(*call) => {
+                content.undo_order = last_order.fetch_add(1, SeqCst) + 1;
+                tables
+                    .insert(tx, &content, Duration::ZERO)
+                    .await
+                    .map_err(|error| Error::database(error.kind, error))
+            }
+            Compensations::Reported(report) if is_in_transaction() => {
+                let report = report.clone();
+                after_commit(move || report(Content { undo_order: 1, ..content }));
+                Ok(())
+            }
+            Compensations::Refused => {
+                Err(Error::internal("`add_compensation` needs a method with the option `recovery`"))
+            }
+            _ => Err(Error::internal("`add_compensation` must be called in a step, with that step's `tx`")),
+        }
+    }
+}
+
+/// The task that looks again at each call whose compensations are not all delivered.
+pub(super) async fn keep_advancing(recovery: Arc<Recovery>) {
+    loop {
+        recovery.wait_until_due(COMPENSATING, POLL_EVERY).await;
+        match sql::take_due(&recovery.records.database, COMPENSATING, BATCH, HOLD).await {
+            Ok(batch) => {
+                for (due, _) in batch {
+                    _ = advance(&recovery, &due.record_id, &due.tenant)
+                        .await
+                        .inspect_err(|error| recovery.database_failed(error));
+                }
+            }
+            Err(error) => {
+                recovery.database_failed(&error);
+                tokio::time::sleep(POLL_EVERY).await;
+            }
+        }
+    }
+}
+
+pub(crate) async fn advance(recovery: &Recovery, record_id: &[u8; 32], tenant: &str) -> DbResult<()> {
+    let begin = Begin { tenant: tenant.into(), ..Begin::background(Purpose::Write, "recovery") }
+        .idle_at_most(sql::IDLE_LIMIT);
+    within(OWN_LIMIT, async {
+        let Some(locked) = Locked::new(&recovery.records.database, begin, record_id).await? else {
+            return Ok(());
+        };
+        locked.advance_and_commit(Some(&recovery.relay)).await.map(drop)
+    })
+    .await
+}

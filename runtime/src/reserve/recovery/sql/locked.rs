@@ -1,0 +1,154 @@
+//! Recovery's part of a [`Locked`] call: its row, and what its steps have written to the outbox.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::{COMPENSATING, delete_disowned};
+use crate::base::{DbError, DbErrorKind, DbResult, Hex};
+use crate::db::{Query, Session, query, row};
+use crate::format::{RecordState, RecoveryId, Time};
+use crate::outbox::Relay;
+use crate::outbox::sql::{CallId, send::withdraw};
+use crate::reserve::machine::{Call, Event, Linked, Recovery, Verdict};
+use crate::reserve::recovery::telemetry;
+use crate::reserve::sql::Locked;
+
+row! {
+    /// [`Recovery`] says what each column holds.
+    struct RecoveryRow {
+        method: String,
+        due_at: Option<Time>,
+        changed_at: Time,
+        counted_from: u32,
+        resumes: u32,
+        park_at: Time,
+        park_after_ms: Duration,
+        retention_ms: Duration,
+        is_orphan: bool,
+    }
+}
+
+row! {
+    /// A call in the outbox that a step wrote.
+    struct LinkedRow { id: CallId, tenant: String, destination: String, state: String, attempts: u32, undo_order: i64, }
+}
+
+/// Locks the row that a locked record names, if it names one. Gives the call's method too.
+pub(crate) async fn lock(
+    session: &mut Session,
+    id: Option<RecoveryId>,
+    tenant: &str,
+) -> DbResult<Option<(Recovery, String)>> {
+    let Some(id) = id else { return Ok(None) };
+    let lock: Query<RecoveryRow> = query! { session.database().sql,
+        "SELECT {columns} FROM {schema}onceward_recovery WHERE id = {id} AND tenant = {tenant} FOR UPDATE",
+        columns = RecoveryRow::COLUMNS, id = id, tenant = tenant,
+    };
+    let missing = || {
+        DbError::new(
+            DbErrorKind::Other,
+            "a call's row in onceward_recovery has been deleted, or a policy hides it",
+        )
+    };
+    let row = session.fetch(lock).await?.pop().ok_or_else(missing)?;
+    let RecoveryRow { due_at, changed_at, counted_from, resumes, park_at, is_orphan, .. } = row;
+    let (park_after, retention) = (row.park_after_ms, row.retention_ms);
+    Ok(Some((
+        Recovery { id, due_at, changed_at, counted_from, resumes, park_at, park_after, retention, is_orphan },
+        row.method,
+    )))
+}
+
+impl Locked {
+    /// What the call's steps wrote to the outbox and is still there: the compensations, newest first, and then the rest.
+    async fn linked(&mut self) -> DbResult<Vec<LinkedRow>> {
+        let Some(call) = self.call.recovery_id() else { return Ok(Vec::new()) };
+        let linked = query! { self.session.database().sql,
+            "SELECT {columns} FROM {schema}onceward_outbox WHERE recovery_id = {call} AND state <> 'done' ORDER BY undo_order DESC, id",
+            columns = LinkedRow::COLUMNS, call = call,
+        };
+        self.session.fetch(linked).await
+    }
+
+    pub async fn has_compensations(&mut self) -> DbResult<bool> {
+        Ok(self.linked().await?.iter().any(|call| call.undo_order > 0))
+    }
+
+    /// Commits. If the call is being compensated, it first withdraws the calls that its steps sent and that are untried, and
+    /// releases the next compensation if its turn has come. `relay` is told of both.
+    pub async fn advance_and_commit(mut self, relay: Option<&Relay>) -> DbResult<Call> {
+        if self.call.state != RecordState::Compensating {
+            return self.commit().await;
+        }
+        let database = self.session.database().clone();
+        let (dormant, sent): (Vec<_>, Vec<_>) =
+            self.linked().await?.into_iter().partition(|call| call.state == "dormant");
+        let mut withdrawn = 0;
+        for call in sent.iter().filter(|call| call.attempts == 0 && call.undo_order == 0) {
+            withdrawn +=
+                self.session.queue(withdraw(&database.sql, call.id, &call.tenant)).flush().await?.count;
+        }
+        let verdict = self.apply(Event::Advance(Linked {
+            has_undelivered: sent.len() > withdrawn,
+            has_dormant: !dormant.is_empty(),
+        }));
+        let released = dormant.first().filter(|_| verdict == Verdict::ReleaseCompensation);
+        self.writes.extend(released.map(|newest| {
+            query! { database.sql,
+                "UPDATE {schema}onceward_outbox SET state = 'pending', due_at = {now}, eligible_at = {now} \
+                 WHERE id = {id} AND tenant = {tenant} AND state = 'dormant'",
+                id = newest.id, tenant = newest.tenant,
+            }
+        }));
+        let call = self.commit().await?;
+        if let Some(relay) = relay {
+            released.inspect(|newest| relay.wake(&newest.destination, Duration::ZERO));
+            (withdrawn > 0).then(|| relay.wake_to_tidy());
+        }
+        Ok(call)
+    }
+
+    /// Adds the writes that bring the row into line with the call.
+    pub(in crate::reserve) fn write_recovery(&mut self) {
+        let sql = &self.session.database().sql;
+        let is_compensating = self.call.state == RecordState::Compensating;
+        match (self.before.recovery, self.call.recovery) {
+            (Some(before), None) => self.writes.extend(delete_disowned(sql, &self.id, &self.tenant, before.id)),
+            (Some(before), Some(recovery)) if before != recovery => self.writes.push(query! { sql,
+                "UPDATE {schema}onceward_recovery SET due_at = {due_at}, changed_at = {changed_at}, counted_from = {counted_from}, \
+                 resumes = {resumes}, park_at = {park_at} WHERE id = {id} AND tenant = {tenant}",
+                id = recovery.id, tenant = &*self.tenant, due_at = recovery.due_at, changed_at = recovery.changed_at,
+                counted_from = recovery.counted_from, resumes = recovery.resumes, park_at = recovery.park_at,
+            }),
+            _ => {}
+        }
+        if let Some(id) =
+            self.call.recovery_id().filter(|_| is_compensating && self.before.state != self.call.state)
+        {
+            // The call will not run again, so its request is kept no longer.
+            self.writes.push(query! { sql,
+                "UPDATE {schema}onceward_recovery SET queue = {queue}, request = NULL, context = {empty} WHERE id = {id} AND tenant = {tenant}",
+                id = id, tenant = &*self.tenant, queue = COMPENSATING, empty = Bytes::new(),
+            });
+        }
+    }
+
+    /// Logs and counts a change of state that an operator should know of.
+    pub(in crate::reserve) fn report(&self) {
+        let (method, record_id, error) =
+            (&self.method, Hex(&self.id), crate::base::stored_error(&self.call.last_error));
+        match self.call.state {
+            state if state == self.before.state => return,
+            RecordState::Parked => {
+                tracing::error!(method, %record_id, attempts = self.call.attempts, error, "a call is parked for an operator")
+            }
+            RecordState::Compensating => {
+                tracing::info!(method, %record_id, error, "a call is being compensated")
+            }
+            RecordState::Compensated => tracing::info!(method, %record_id, error, "a call is compensated"),
+            _ => return,
+        }
+        telemetry::happened(method, self.call.state.as_str());
+    }
+}

@@ -1,0 +1,163 @@
+//! Recovery's table: a row beside the record of each call that recovery owns, with its request and its place in a queue.
+//!
+//! The record says how far the call has come, and names this row. The row is written with the reservation, and deleted when the
+//! call has a reply or has been compensated.
+
+mod locked;
+mod queue;
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+
+pub(crate) use self::locked::lock;
+pub(crate) use self::queue::{COMPENSATING, Due, next_due, take_due};
+use crate::base::DbResult;
+use crate::db::migrations::RECOVERY;
+use crate::db::schema::{Permission, row_security::hidden};
+use crate::db::{Command, Database, Purpose, Query, Session, Sql, query, row};
+use crate::dedup::sql::statements::{self as records, NewRecord};
+use crate::dedup::sql::trial_claim;
+use crate::format::{RecordState, RecoveryId, Time};
+use crate::outbox::Relay;
+use crate::reserve::machine::{Call, End, Ending, Event, RecoveryRules, Rules, Written};
+use crate::reserve::sql::Locked;
+use crate::store::{Claim, StoreError};
+
+/// How long a frozen worker or operator keeps its locks.
+pub(crate) const IDLE_LIMIT: Duration = Duration::from_secs(5);
+
+row! {
+    /// What a handler needs to run again without its caller. An empty value stands for none.
+    #[derive(Clone)]
+    pub(crate) struct Saved {
+        request: Bytes,
+        /// What the runtime's `save_context` gave.
+        context: Bytes,
+        traceparent: String,
+        tracestate: String,
+    }
+}
+
+/// Creates the table if `permission` allows that, and checks that work of this `purpose` can use it.
+pub(crate) async fn open(
+    database: &Arc<Database>,
+    purpose: Purpose,
+    permission: Permission,
+) -> Result<(), StoreError> {
+    database.open_tables(&RECOVERY, permission).await?;
+    if !database.has_row_security("onceward_recovery").await? {
+        return Ok(());
+    }
+    let (claim, new_id) = (trial_claim(), uuid::Uuid::now_v7().into_bytes());
+    let recovery = Some(RecoveryRules {
+        resume_after: Duration::ZERO,
+        max_attempts: 1,
+        park_after: Duration::ZERO,
+        new_id,
+    });
+    let rules = Rules { lease: claim.lease(), ttl: claim.ttl(), retention: claim.ttl(), recovery };
+    let mut call = Call::first(claim.owner(), &rules, Time(0));
+    call.adopt(&rules);
+    let record = records::insert(database, &claim, &NewRecord::new(RecordState::Reserved, &claim));
+    let inserts =
+        [record].into_iter().chain(insert(&database.sql, &claim, &call, &Saved::default())).collect();
+    if database
+        .reaches_tenants(purpose, inserts, vec![queue::hold(&database.sql, &[new_id], Duration::ZERO)])
+        .await?
+    {
+        return Ok(());
+    }
+    let policy = database.policy("relay", "onceward_recovery");
+    Err(hidden(format!(
+        "row-level security hides tenants' calls from recovery. Let it through with {policy}"
+    )))
+}
+
+/// What an attempt at a method with `recovery` writes beside its record.
+pub(crate) struct Recovering {
+    pub saved: Option<Saved>,
+    pub relay: Arc<Relay>,
+}
+
+impl Recovering {
+    /// Gives a first attempt's call to recovery. The command saves its request, and counts one row only if the claim has won.
+    pub fn adopt_first(&self, sql: &Sql, claim: &Claim, rules: &Rules, call: &mut Call) -> Option<Command> {
+        call.adopt(rules);
+        insert(sql, claim, call, self.saved.as_ref()?).map(Command::from)
+    }
+
+    /// Saves the request of a call that has had its earlier attempts without recovery.
+    pub fn save_if_adopted(&self, locked: &mut Locked, claim: &Claim) {
+        if let Some(saved) = self.saved.as_ref().filter(|_| locked.before.recovery.is_none()) {
+            locked.writes.extend(insert(&locked.session.database().sql, claim, &locked.call, saved));
+            claim.key().method().clone_into(&mut locked.method);
+        }
+    }
+
+    pub async fn end(&self, mut locked: Locked, mut end: End) -> DbResult<Written> {
+        if let Ending::ClientFault { outcome: Some(_), .. } = end.ending {
+            end.has_compensations = locked.has_compensations().await?;
+        }
+        let verdict = locked.apply(Event::End(end));
+        Ok(Written::of(verdict, &locked.advance_and_commit(Some(&self.relay)).await?))
+    }
+}
+
+/// Takes the row's times from the record, so it writes nothing unless `claim` has that.
+fn insert(sql: &Sql, claim: &Claim, call: &Call, saved: &Saved) -> Option<Query> {
+    let (recovery, key) = (call.recovery?, claim.key());
+    Some(query! { sql,
+        "INSERT INTO {schema}onceward_recovery (id, record_id, created_at, tenant, method, idempotency_key, changed_at, queue, due_at, \
+         counted_from, resumes, park_at, park_after_ms, retention_ms, traceparent, tracestate, context, request) \
+         SELECT {recovery_id}, id, created_at, tenant, method, {key}, created_at, method, created_at + {due_after}, \
+         {counted_from}, 0, created_at + {park_after}, {park_after}, {retention}, {traceparent}, {tracestate}, {context}, {request} \
+         FROM {schema}onceward_records WHERE id = {id} AND tenant = {tenant} AND lease_owner = {owner}",
+        recovery_id = recovery.id, key = Bytes::copy_from_slice(key.key()), due_after = recovery.due_at.map(|at| at.since(call.created_at)),
+        counted_from = recovery.counted_from, park_after = recovery.park_after, retention = recovery.retention,
+        traceparent = saved.traceparent, tracestate = saved.tracestate, context = saved.context, request = saved.request,
+        id = *key.id(), tenant = key.tenant(), owner = claim.owner(),
+    })
+}
+
+/// Runs `completion`, and deletes the call's row and its dormant compensations, in one round trip where the driver can. For an
+/// attempt that has lost the record it changes nothing. It can be repeated after a lost acknowledgement.
+pub(crate) async fn complete(
+    mut session: Session,
+    claim: &Claim,
+    call: RecoveryId,
+    completion: Query,
+) -> DbResult<Written> {
+    let (database, key) = (session.database().clone(), claim.key());
+    // It waits for any step that is committing, whose compensation would otherwise be left behind.
+    let lock: Query<[u8; 32]> = query! { database.sql,
+        "SELECT id FROM {schema}onceward_records \
+         WHERE id = {id} AND tenant = {tenant} AND lease_owner = {owner} AND state IN ('reserved', 'completed') FOR UPDATE",
+        id = *key.id(), tenant = key.tenant(), owner = claim.owner(),
+    };
+    session
+        .queue(lock)
+        .queue(completion)
+        .queue_all(delete_disowned(&database.sql, key.id(), key.tenant(), call).map(Command::from));
+    let is_ours = !session.commit().await?.into_rows::<[u8; 32]>().is_empty();
+    Ok(if is_ours { Written::Stored(RecordState::Completed) } else { Written::NotOwner })
+}
+
+/// Deletes a call's dormant compensations and its row, unless its record still says that recovery owns it. A step may send as
+/// another tenant than its call's, so what it has sent is found by the call alone.
+fn delete_disowned(sql: &Sql, id: &[u8; 32], tenant: &str, call: RecoveryId) -> [Query; 2] {
+    let dormant = query! { sql, {
+        Postgres | Sqlite => "DELETE FROM {schema}onceward_outbox WHERE recovery_id = {call} AND state = 'dormant' \
+            AND NOT EXISTS (SELECT 1 FROM {schema}onceward_records r WHERE r.id = {id} AND r.tenant = {tenant} AND r.recovery_id = {call})",
+        // A scan would wait for senders' rows.
+        Mysql => "DELETE onceward_outbox FROM onceward_outbox FORCE INDEX (onceward_outbox_recovery) \
+            WHERE recovery_id = {call} AND state = 'dormant' \
+            AND NOT EXISTS (SELECT 1 FROM onceward_records r WHERE r.id = {id} AND r.tenant = {tenant} AND r.recovery_id = {call})",
+    }, call = call, id = *id, tenant = tenant };
+    let row = query! { sql,
+        "DELETE FROM {schema}onceward_recovery WHERE id = {call} AND tenant = {tenant} \
+         AND NOT EXISTS (SELECT 1 FROM {schema}onceward_records r WHERE r.id = {id} AND r.tenant = {tenant} AND r.recovery_id = {call})",
+        call = call, id = *id, tenant = tenant,
+    };
+    [dormant, row]
+}

@@ -1,0 +1,165 @@
+//! The task that finds one method's abandoned calls, and runs their handler again.
+//!
+//! It takes only as many calls as it can run at once, so neither its memory nor its use of the pool depends on the
+//! backlog.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, sleep_until};
+use tracing::Instrument;
+
+use super::sql::{self, Due, Saved};
+use super::{POLL_EVERY, Recovery, telemetry};
+use crate::base::telemetry::{CallReport, name_record};
+use crate::base::{BoxError, DbResult, Failure, Refusal, lock, parked};
+use crate::dedup::{Attempt, Operation};
+use crate::exec::{Deadline, Progress};
+use crate::format::{PLAIN_ENCODING, RecordKey, RecoveryId};
+use crate::reserve::lease::{Lease, Terms};
+use crate::reserve::machine::{Claimant, Ending};
+use crate::reserve::protocol::{self, Handler};
+use crate::reserve::store::presumed_call;
+use crate::store::{Claim, Claimed};
+
+/// The most calls that are taken in one transaction.
+const MAX_BATCH: usize = 64;
+
+/// Makes the handler's run out of what was saved. An error parks the call.
+pub(crate) type Restore = Box<dyn Fn(&Attempt, Saved) -> Result<Handler, BoxError> + Send + Sync>;
+
+/// A method whose calls this process resumes.
+pub(crate) struct Resumable {
+    pub operation: Arc<Operation>,
+    pub timeout: Duration,
+    pub restore: Restore,
+}
+
+pub(crate) struct Worker {
+    recovery: Arc<Recovery>,
+    method: Resumable,
+    /// Until when it takes no calls, because the method's breaker is open or the server is full.
+    paused_until: Mutex<Instant>,
+}
+
+impl Worker {
+    pub(super) fn new(recovery: Arc<Recovery>, method: Resumable) -> Arc<Self> {
+        Arc::new(Self { recovery, method, paused_until: Instant::now().into() })
+    }
+
+    pub(super) async fn run(self: Arc<Self>) {
+        let Operation { name, options, .. } = &*self.method.operation;
+        loop {
+            self.recovery.wait_until_due(name, options.resume_after.min(POLL_EVERY)).await;
+            loop {
+                match self.take_due().await {
+                    Ok(true) => {}
+                    Ok(false) => break,
+                    Err(error) => {
+                        self.recovery.database_failed(&error);
+                        break self.pause(None);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Waits for room, and starts an attempt at as many due calls as there is room for. Returns whether more may be due.
+    pub async fn take_due(self: &Arc<Self>) -> DbResult<bool> {
+        let (Recovery { records, resumes, .. }, operation) = (&*self.recovery, &self.method.operation);
+        let paused_until = *lock(&self.paused_until);
+        sleep_until(paused_until).await;
+        let first = resumes.clone().acquire_owned().await.ok();
+        let more = std::iter::from_fn(|| resumes.clone().try_acquire_owned().ok());
+        let permits: Vec<_> = first.into_iter().chain(more).take(MAX_BATCH).collect();
+        let hold = operation.options.resume_after.clamp(POLL_EVERY, Duration::from_secs(60));
+        let due = sql::take_due(&records.database, operation.name, permits.len(), hold).await?;
+        let is_full = due.len() == permits.len();
+        // A request in a later release's encoding is left to a replica of that release.
+        for ((due, saved), permit) in
+            due.into_iter().filter(|(due, _)| due.encoding == PLAIN_ENCODING).zip(permits)
+        {
+            if let Err(refusal) = self.start(due, saved, permit) {
+                self.pause(refusal.retry_after());
+            }
+        }
+        Ok(is_full)
+    }
+
+    fn start(self: &Arc<Self>, due: Due, saved: Saved, room: OwnedSemaphorePermit) -> Result<(), Refusal> {
+        let (worker, tenant) = (self.clone(), Arc::<str>::from(due.tenant));
+        let permit = self
+            .recovery
+            .in_flight
+            .admit((!tenant.is_empty()).then(|| tenant.clone()), saved.request.len())?;
+        let attempt = Attempt {
+            operation: self.method.operation.clone(),
+            tenant,
+            key: Some(due.idempotency_key.into()),
+            fingerprint: None,
+            validate_only: false,
+            deadline: Deadline::new(Instant::now(), Some(self.method.timeout), None),
+            permit: Arc::new(permit),
+            progress: Progress::default(),
+            key_locks: Arc::default(),
+            is_background: true,
+        };
+        tokio::spawn(attempt.supervise(async move |attempt| {
+            worker.resume(&attempt, due.id, saved).await;
+            drop(room);
+            Ok(())
+        }));
+        Ok(())
+    }
+
+    async fn resume(&self, attempt: &Attempt, call: RecoveryId, saved: Saved) {
+        let Operation { name, options, .. } = &*attempt.operation;
+        // The breaker is asked first, so that its refusal spends no attempt. The call falls due again.
+        let on_end = match attempt.enter_gate() {
+            Ok(on_end) => on_end,
+            Err(refusal) => return self.pause(refusal.retry_after()),
+        };
+        let key = RecordKey::new(attempt.tenant.clone(), name, attempt.key.as_deref().unwrap_or_default());
+        let claim = Arc::new(Claim::new(key, Bytes::new(), options.lease, options.ttl));
+        let (leases, rules) = (Arc::new(self.recovery.leases(None)), protocol::rules_of(attempt, true));
+        let terms = &Terms {
+            store: leases.clone(),
+            records: Some(self.recovery.records.clone()),
+            claim: claim.clone(),
+            rules,
+        };
+        let take_over = async {
+            let taken = leases.take_over(attempt, &claim, &rules, Claimant::Worker(call)).await?;
+            Ok(taken.map_or(Claimed::Lost(()), Claimed::Won))
+        };
+        let lease = match Lease::take(attempt, terms, presumed_call(&claim, &rules, None), take_over).await {
+            Ok(Claimed::Won(lease)) => lease,
+            Ok(Claimed::Lost(())) => return,
+            Err(error) => return self.recovery.database_failed(&error),
+        };
+        telemetry::happened(name, "resumed");
+        let mut report = CallReport::new(name, attempt.deadline.started);
+        let running = async {
+            name_record(claim.key().id());
+            let restored = catch_unwind(AssertUnwindSafe(|| (self.method.restore)(attempt, saved)));
+            match restored.unwrap_or_else(|_| Err("it panicked".into())) {
+                Ok(handler) => protocol::run_handler(attempt, terms, lease, on_end, handler).await.0,
+                Err(error) => {
+                    lease
+                        .end(attempt, Ending::Stuck { error: format!("`restore_context` failed: {error}") })
+                        .await;
+                    Err(Failure::from(parked()))
+                }
+            }
+        };
+        let result = running.instrument(report.span.clone()).await;
+        report.end("resumed", result.as_ref().err());
+    }
+
+    fn pause(&self, wait: Option<Duration>) {
+        *lock(&self.paused_until) = Instant::now() + wait.unwrap_or(POLL_EVERY);
+    }
+}

@@ -1,0 +1,124 @@
+//! A call that is locked in a transaction, for the machine to decide what becomes of it.
+//!
+//! Locks are taken in one order: the record, its row in recovery's table, and then the outbox's calls. The lock on the record
+//! waits for a step that is committing, and holds up any that is about to.
+//!
+//! A step writes to the outbox before it locks the record. So on InnoDB, forgetting a call by force in the middle of a
+//! step can deadlock with it, and one of the two then fails.
+
+use std::sync::Arc;
+
+use super::statements;
+use crate::base::DbResult;
+use crate::db::{Begin, Command, Database, Query, Session};
+use crate::dedup::sql::statements as records;
+use crate::format::Time;
+use crate::reserve::machine::{Call, Event, Verdict};
+
+/// [`apply`](Self::apply) events, and then [`commit`](Self::commit). Dropping it changes nothing.
+pub(crate) struct Locked {
+    pub session: Session,
+    pub id: [u8; 32],
+    pub tenant: Arc<str>,
+    pub now: Time,
+    pub call: Call,
+    /// The call as it was read.
+    pub before: Call,
+    is_deleted: bool,
+    /// These follow the write to the record.
+    pub writes: Vec<Query>,
+    /// The method of a call that recovery owns, for the log.
+    #[cfg(feature = "recovery")]
+    pub method: String,
+}
+
+impl Locked {
+    /// `None` if the tenant of `begin` has no such record, or it has expired.
+    pub async fn new(database: &Arc<Database>, begin: Begin, id: &[u8; 32]) -> DbResult<Option<Self>> {
+        Self::lock(database, begin, id, false).await
+    }
+
+    /// The same, and the call's `last_step` counts even a step that the lock had to wait for.
+    pub async fn with_all_steps(
+        database: &Arc<Database>,
+        begin: Begin,
+        id: &[u8; 32],
+    ) -> DbResult<Option<Self>> {
+        Self::lock(database, begin, id, true).await
+    }
+
+    async fn lock(
+        database: &Arc<Database>,
+        begin: Begin,
+        id: &[u8; 32],
+        twice: bool,
+    ) -> DbResult<Option<Self>> {
+        let tenant = begin.tenant.clone();
+        // A compensation that the tenant's own policy hid would be taken for delivered.
+        let mut session = database.session(Begin { sees_outbox: true, ..begin }).await?;
+        let lock = || records::lock(&database.sql, id, &tenant);
+        let found = session.queue_all(twice.then(|| lock().into())).fetch(lock()).await?.pop();
+        let Some((row, now, last_step)) = found.filter(|(row, now, _)| !row.has_expired(*now)) else {
+            return Ok(None);
+        };
+        #[cfg(feature = "recovery")]
+        let (recovery, method) =
+            crate::reserve::recovery::sql::lock(&mut session, row.recovery_id, &tenant).await?.unzip();
+        let call = Call {
+            state: row.state(),
+            owner: row.owner(),
+            attempts: row.attempts,
+            last_step,
+            created_at: row.created_at,
+            lease_until: row.lease_until,
+            keep_until: row.keep_until,
+            ttl: row.ttl_ms,
+            outcome: row.outcome,
+            last_error: row.last_error,
+            #[cfg(feature = "recovery")]
+            recovery,
+        };
+        Ok(Some(Self {
+            session,
+            id: *id,
+            tenant,
+            now,
+            before: call.clone(),
+            call,
+            is_deleted: false,
+            writes: Vec::new(),
+            #[cfg(feature = "recovery")]
+            method: method.unwrap_or_default(),
+        }))
+    }
+
+    pub fn apply(&mut self, event: Event) -> Verdict {
+        let verdict = self.call.apply(event, self.now);
+        self.is_deleted |= verdict == Verdict::Delete;
+        verdict
+    }
+
+    /// Writes what has changed, and gives the call as it now is.
+    pub async fn commit(mut self) -> DbResult<Call> {
+        let database = self.session.database().clone();
+        let is_changed = self.call != self.before;
+        // SQLite's trigger lets a record go only once it says that recovery does not own it.
+        let must_save = is_changed && !(self.is_deleted && database.sql.engine.is_remote());
+        let save = must_save.then(|| {
+            statements::save(&database, &self.id, &self.tenant, self.before.owner, &self.call, self.now)
+        });
+        #[cfg(feature = "recovery")]
+        self.write_recovery();
+        let delete = self.is_deleted.then(|| records::delete(&database.sql, &self.id, &self.tenant));
+        let writes: Vec<Command> =
+            save.into_iter().chain(self.writes.drain(..)).chain(delete).map(Command::from).collect();
+        if !writes.is_empty() {
+            // Before the COMMIT is sent, so that the locks are certain to be held until they have run.
+            self.session.queue_all(writes).flush().await?;
+        }
+        self.session.commit().await?;
+        #[cfg(feature = "recovery")]
+        self.report();
+        Ok(self.call)
+    }
+}
