@@ -31,20 +31,16 @@ use crate::{
 pub const CONCURRENCY: usize = 32;
 
 pub struct Clients {
-    /// A released replica comes last.
     banks: Vec<Channel>,
-    /// How many of them know every method.
-    current: usize,
     attempts: AtomicI64,
     last_fault: Mutex<Instant>,
 }
 
 impl Clients {
     pub fn of(cluster: &Cluster) -> Self {
-        let banks = || cluster.servers.iter().filter(|server| server.service == Service::Bank);
+        let banks = cluster.servers.iter().filter(|server| server.service == Service::Bank);
         Self {
-            banks: banks().map(|server| channel(&format!("http://{}", server.front.address()))).collect(),
-            current: banks().filter(|server| !server.is_released).count(),
+            banks: banks.map(|server| channel(&format!("http://{}", server.front.address()))).collect(),
             attempts: 0.into(),
             last_fault: Instant::now().into(),
         }
@@ -100,7 +96,7 @@ impl Clients {
             1..7 => rng.u64(200..1000),
             _ => 4000, // past the method's timeout
         });
-        let server = rng.usize(..if plan.method.is_released() { self.banks.len() } else { self.current });
+        let server = rng.usize(..self.banks.len());
         let order = Order { amount, ..plan.order.clone() };
         self.send(server, plan.method, plan.key.tenant, order, Some(deadline)).await
     }

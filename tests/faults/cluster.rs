@@ -3,7 +3,6 @@
 use std::{
     env,
     net::{Ipv4Addr, SocketAddr},
-    path::PathBuf,
     process::Command,
     sync::Mutex,
     time::Duration,
@@ -41,16 +40,14 @@ pub struct Layout {
     pub banks: usize,
     /// With none, the banks serve only the methods that need nothing but dedup.
     pub clearings: usize,
-    /// The last release's `faults` program, to run as one more bank.
-    pub released: Option<PathBuf>,
-    /// For the command line of each server but the released one.
+    /// For the command line of each server.
     pub flags: Vec<String>,
 }
 
 impl Layout {
     /// Banks alone, on one database server.
     pub fn banks(engine: Engine, banks: usize, flags: Vec<String>) -> Self {
-        Self { engine, fsync: Fsync::Off, standby: false, banks, clearings: 0, released: None, flags }
+        Self { engine, fsync: Fsync::Off, standby: false, banks, clearings: 0, flags }
     }
 }
 
@@ -66,13 +63,11 @@ pub struct Cluster {
 
 pub struct Server {
     pub service: Service,
-    pub is_released: bool,
     /// Between its callers and this server.
     pub front: Proxy,
     pub back: Link,
     pub excuses: Excuses,
     address: SocketAddr,
-    program: PathBuf,
     arguments: Vec<String>,
     process: Mutex<Option<Process>>,
 }
@@ -86,7 +81,7 @@ pub struct Link {
 
 impl Cluster {
     pub async fn start(layout: Layout) -> anyhow::Result<Self> {
-        let Layout { engine, fsync, standby, banks, clearings, released, mut flags } = layout;
+        let Layout { engine, fsync, standby, banks, clearings, mut flags } = layout;
         anyhow::ensure!(engine != Engine::PgBouncer, "the fault test connects to its database directly");
         anyhow::ensure!(!standby || engine == Engine::Postgres, "`--standby` needs `--engine postgres`");
         let databases = Databases::start(engine, fsync).await;
@@ -99,17 +94,13 @@ impl Cluster {
 
         let mut servers = Vec::new();
         for service in [vec![Service::Bank; banks], vec![Service::Clearing; clearings]].concat() {
-            let mut server = Server::new(service, &databases, provider_address, env::current_exe()?).await;
+            let mut server = Server::new(service, &databases, provider_address).await;
             server.arguments.extend_from_slice(&flags);
             servers.push(server);
         }
         let (banks, clearings) = servers.split_at_mut(banks);
         introduce(banks, clearings, "--clearing-url");
         introduce(clearings, banks, "--bank-url");
-        if let Some(program) = released {
-            let server = Server::new(Service::Bank, &databases, provider_address, program).await;
-            servers.push(Server { is_released: true, ..server });
-        }
         for server in &servers {
             server.start().await;
         }
@@ -144,17 +135,18 @@ impl Link {
 }
 
 impl Server {
-    async fn new(service: Service, databases: &Databases, provider: SocketAddr, program: PathBuf) -> Self {
+    async fn new(service: Service, databases: &Databases, provider: SocketAddr) -> Self {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, free_port()));
         let (front, back) = (Proxy::start(address).await, Link::to(databases, service).await);
         let arguments = vec![address.port().to_string(), back.url.clone(), format!("http://{provider}")];
         let (excuses, process) = Default::default();
-        Self { service, is_released: false, front, back, excuses, address, program, arguments, process }
+        Self { service, front, back, excuses, address, arguments, process }
     }
 
     /// Starts the process, and waits until it listens.
     pub async fn start(&self) {
-        let process = Process::spawn(Command::new(&self.program).arg("serve").args(&self.arguments));
+        let program = env::current_exe().expect("this program has a path");
+        let process = Process::spawn(Command::new(program).arg("serve").args(&self.arguments));
         *self.process.lock().unwrap() = Some(process);
         let listening = async {
             while TcpStream::connect(self.address).await.is_err() {

@@ -27,10 +27,6 @@ impl Method {
     /// All that move money.
     pub const ALL: &[Self] =
         &[Self::Transfer, Self::Pay, Self::PayOrWait, Self::Webhook, Self::Remit, Self::Purchase];
-
-    pub fn is_released(self) -> bool {
-        matches!(self, Self::Transfer | Self::Pay | Self::PayOrWait | Self::Linger)
-    }
 }
 
 /// An idempotency key in its scope.

@@ -3,7 +3,6 @@
 use std::{
     cell::Cell,
     future::ready,
-    path::PathBuf,
     sync::Mutex,
     time::{Duration, Instant},
 };
@@ -50,9 +49,6 @@ pub struct Options {
     /// Has the database server wait for the disk at each commit
     #[arg(long)]
     fsync: bool,
-    /// The last release's `faults` program, to serve the methods that it knows as one more replica
-    #[arg(long, value_name = "PROGRAM")]
-    released: Option<PathBuf>,
     /// Has the servers make a mistake on purpose, for the checker to catch
     #[arg(long)]
     flaw: Option<Flaw>,
@@ -66,7 +62,6 @@ impl Options {
             fsync: if self.fsync { Fsync::On } else { Fsync::Off },
             standby: self.standby,
             clearings: 2,
-            released: self.released.clone(),
             ..Layout::banks(self.engine, 3, flags)
         }
     }

@@ -35,7 +35,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .extern_path(".probe.v1.Action", "crate::probe::Action");
     onceward_build::configure().tonic(tonic).compile_protos(&["proto/next/probe.proto"], &["proto"])?;
 
-    // And once more with recovery, so that its methods can also be called on a released server.
+    // And once more with recovery, so that its methods can also be called on a server without that.
     let recovering = out.join("recovering");
     fs::create_dir_all(&recovering)?;
     let tonic = ["Action", "Header", "Command", "Reply"]

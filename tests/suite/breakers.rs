@@ -3,10 +3,9 @@
 use std::sync::{Arc, Mutex};
 
 use futures_util::TryStreamExt;
-use onceward::{
-    Circuit, CircuitBreaker, Method, RateLimit, Refusal, Runtime, RuntimeBuilder,
-    Verdict::{self, Failure, Neutral, Success},
-};
+use onceward::breaker::Verdict::{self, Failure, Neutral, Success};
+use onceward::breaker::{Circuit, CircuitBreaker};
+use onceward::{Method, Refusal, Runtime, RuntimeBuilder, limit::RateLimit};
 use onceward_test_protos::probe::{
     bank_service_methods::{APPEND, BALANCE},
     guarded_service_methods::{BY_RATE, PLAIN, RESERVING, TRANSACTIONAL},

@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use futures_util::{TryStreamExt, future::select_all};
-use onceward::{Admission, Algorithm, LimitRequest, Method, RateLimit, RateLimiter, Runtime};
+use onceward::limit::{Admission, Algorithm, LimitRequest, RateLimit, RateLimiter};
+use onceward::{Method, Runtime};
 use onceward_test_protos::probe::{
     bank_service_methods::{APPEND, BALANCE, TRANSFER},
     limited_service_methods::{EXEMPT, FIXED, LEAKY, PER_TENANT, SLIDING, TOKENS, UNSET},

@@ -96,16 +96,16 @@ fn dedup(dedup: &Dedup, types: &[MessageType]) -> TokenStream {
 fn rate_limit(limit: &RateLimit) -> TokenStream {
     let (requests, per) = (integer(limit.requests), duration(limit.per));
     let algorithm = limit.algorithm.as_ref().map(variant);
-    Chain(quote!(::onceward::RateLimit::new(#requests, #per)))
+    Chain(quote!(::onceward::limit::RateLimit::new(#requests, #per)))
         .set("burst", limit.burst.map(integer))
-        .set("algorithm", algorithm.map(|it| quote!(::onceward::Algorithm::#it)))
+        .set("algorithm", algorithm.map(|it| quote!(::onceward::limit::Algorithm::#it)))
         .set("per_tenant", limit.per_tenant.then(|| quote!(true)))
         .set("bucket", limit.bucket.as_ref().map(|name| quote!(#name)))
         .0
 }
 
 fn circuit_breaker(breaker: &CircuitBreaker) -> TokenStream {
-    Chain(quote!(::onceward::CircuitBreaker::new()))
+    Chain(quote!(::onceward::breaker::CircuitBreaker::new()))
         .set("consecutive_failures", breaker.consecutive_failures.map(integer))
         .set("failure_rate", breaker.failure_rate.map(float))
         .set("window", breaker.window.map(duration))
@@ -117,7 +117,7 @@ fn circuit_breaker(breaker: &CircuitBreaker) -> TokenStream {
 }
 
 fn retry(retry: &Retry) -> TokenStream {
-    Chain(quote!(::onceward::Retry::new()))
+    Chain(quote!(::onceward::retry::Retry::new()))
         .set("max_attempts", retry.max_attempts.map(integer))
         .set("initial_backoff", retry.initial_backoff.map(duration))
         .set("max_backoff", retry.max_backoff.map(duration))

@@ -125,32 +125,28 @@ async fn a_risky_change_names_the_flag_that_allows_it() {
     program.run(&format!("calls forget {stored} --yes")).await.fails("pass --force");
     program.run(&format!("calls forget {stored} --yes --force")).await.succeeds();
     assert_eq!(program.column("calls list", "key").await, ["late"]);
-
-    let orphan = park(&node, "orphan").await;
-    database.execute("DELETE FROM onceward_records").await;
-    program.run(&format!("calls compensate {orphan} --yes")).await.fails("pass --force");
-    program.run(&format!("calls compensate {orphan} --yes --force")).await.succeeds();
-    assert_eq!(program.column("outbox list", "destination").await, ["topic:stock"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_released_tables_are_enough_on_sqlite() {
+async fn the_first_releases_tables_are_migrated_on_sqlite() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("v1.db");
     std::fs::write(&path, include_bytes!("../../../tests/fixtures/v1/sqlite.db")).unwrap();
-    reads_the_released_tables(&Program(path.display().to_string())).await;
+    migrates_and_reads(&Program(path.display().to_string())).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL"]
-async fn the_released_tables_are_enough_on_postgres() {
+async fn the_first_releases_tables_are_migrated_on_postgres() {
     let database = Database::new(Engine::Postgres).await;
     database.execute("DROP TABLE effects, counters").await;
     database.execute(include_str!("../../../tests/fixtures/v1/postgres.sql")).await;
-    reads_the_released_tables(&Program::on(&database)).await;
+    migrates_and_reads(&Program::on(&database)).await;
 }
 
-async fn reads_the_released_tables(program: &Program) {
+async fn migrates_and_reads(program: &Program) {
+    program.run("status").await.fails("run `onceward migrate`");
+    program.run("migrate --tables records --yes").await.succeeds();
     assert_eq!(program.json("status").await["states"]["unfinished"]["count"], 1);
     assert_eq!(program.column("calls list", "key").await.len(), 3);
     let unfinished = program.column("calls list --state unfinished", "id").await;

@@ -34,10 +34,16 @@ async fn a_server_that_refuses_or_is_silent() {
 #[tokio::test(flavor = "multi_thread")]
 async fn newer_tables() {
     let (database, _node, program) = sqlite().await;
-    database.execute("INSERT INTO onceward_recovery_schema VALUES (99, 99)").await;
+    database
+        .execute(
+            "INSERT INTO onceward_schema (table_set, version, oldest_reader) VALUES ('recovery', 99, 99)",
+        )
+        .await;
     program.run("calls list").await.fails("install the release of this program");
-    database.execute("DELETE FROM onceward_recovery_schema WHERE version = 99").await;
-    database.execute("INSERT INTO onceward_schema VALUES (99)").await;
+    database.execute("DELETE FROM onceward_schema WHERE version = 99").await;
+    database
+        .execute("INSERT INTO onceward_schema (table_set, version, oldest_reader) VALUES ('records', 99, 99)")
+        .await;
     for command in ["status", "migrate --yes"] {
         program.run(command).await.fails("are at version 99");
     }

@@ -9,8 +9,9 @@ use bytes::Bytes;
 
 use super::CallState;
 use crate::base::DbResult;
+use crate::db::Permission;
 use crate::db::migrations::{OUTBOX, RECOVERY};
-use crate::db::schema::{Installed, Permission, row_security::hidden};
+use crate::db::schema::{Installed, row_security::hidden};
 use crate::db::{Begin, Purpose, Query, query, row};
 use crate::dedup::Records;
 use crate::format::{RecoveryId, Time};
@@ -80,7 +81,7 @@ impl InstalledTables {
     /// Fails if a table cannot be used, or an operator would not see all of its rows.
     pub async fn check(records: Arc<Records>) -> Result<Self, StoreError> {
         let database = &records.database;
-        if records.hides_records {
+        if records.hides_tenants {
             return Err(hidden(format!(
                 "row-level security hides tenants' records. Let operators through with {}, and name the tenant \
                  setting that the other policies read; or use a role that bypasses row-level security",

@@ -80,11 +80,20 @@ impl<C> Fits<C> for NoDatabase {
     const USES_DATABASE: bool = false;
 }
 
+/// What may be done to tables that are not up to date.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Permission {
+    #[default]
+    Check,
+    Migrate,
+    /// Even from format 1, which stops the replicas that are still on it, and cannot be undone.
+    Upgrade,
+}
+
 /// What the runtime's builder says about the database.
 #[derive(Clone, Default)]
 pub(crate) struct DatabaseOptions {
-    pub migrate: bool,
-    pub upgrade_tables: bool,
+    pub permission: Permission,
     /// These three are for PostgreSQL alone.
     pub schema: Option<String>,
     pub tenant_setting: Option<String>,

@@ -46,7 +46,7 @@ mod spare;
 mod transaction;
 
 pub use self::api::{Connection, Fits, NoDatabase, Pool, PostgresConnection};
-pub(crate) use self::api::{DatabaseOptions, with_database};
+pub(crate) use self::api::{DatabaseOptions, Permission, with_database};
 pub use self::begin::Isolation;
 pub(crate) use self::begin::{Begin, KeyClaim, Purpose};
 

@@ -158,7 +158,8 @@ async fn keep_tidy(relay: Arc<Relay>) {
         let started = Instant::now();
         if started >= mend_at {
             _ = relay.mend_orders().await.inspect_err(|error| relay.database_failed(error));
-            mend_at = started + (started.elapsed() * 100).clamp(TIDY_EVERY - POLL_EVERY, TIDY_EVERY * 12);
+            mend_at = started
+                + (started.elapsed() * 100).clamp(TIDY_EVERY.saturating_sub(POLL_EVERY), TIDY_EVERY * 12);
         }
     }
 }

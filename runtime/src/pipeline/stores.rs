@@ -139,7 +139,7 @@ impl Stores {
                     match store.clone().sweep().await {
                         Ok(count) => tracing::debug!(count, "swept expired records"),
                         Err(error) => {
-                            tracing::warn!(error = error.to_string(), "the sweep failed, and will run again")
+                            tracing::warn!(error = error.to_string(), "the sweep failed, and will run again");
                         }
                     }
                     sleep(every).await;

@@ -6,7 +6,7 @@ use tonic::Status;
 
 use super::{BuildError, Runtime};
 use crate::base::{InvalidSetting, SendFnOnce, opaque_debug, send_fn};
-use crate::db::{Connection, DatabaseOptions, NoDatabase, Pool, PostgresConnection};
+use crate::db::{Connection, DatabaseOptions, NoDatabase, Permission, Pool, PostgresConnection};
 use crate::pipeline::plan::MethodSettings;
 use crate::pipeline::spec::{Method, Setting};
 use crate::pipeline::{Call, Config, Pipeline};
@@ -60,7 +60,7 @@ impl<C: Connection> RuntimeBuilder<C> {
     ///
     /// It does not touch tables of release 0.1, which need [`upgrade_tables`](Self::upgrade_tables).
     pub fn migrate(mut self) -> Self {
-        self.database.migrate = true;
+        self.database.permission = self.database.permission.max(Permission::Migrate);
         self
     }
 
@@ -69,7 +69,7 @@ impl<C: Connection> RuntimeBuilder<C> {
     /// **That cannot be undone.** From then on a replica of 0.1 refuses calls as it does when the database is down, and does
     /// not start again. All that it has stored is kept.
     pub fn upgrade_tables(mut self) -> Self {
-        self.database.upgrade_tables = true;
+        self.database.permission = Permission::Upgrade;
         self
     }
 }

@@ -21,7 +21,7 @@ impl<C: Connection> Runtime<C> {
     pub async fn outbox(&self) -> Result<Outbox<C>, BuildError> {
         let start = async || {
             let tables = OutboxTables(self.records().database.clone());
-            BuildError::of_set_up(tables.open(tables.0.options.permission())).await?;
+            BuildError::of_set_up(tables.open(tables.0.options.permission)).await?;
             Ok::<_, BuildError>(RunningRelay::new(Relay::start(tables)))
         };
         Ok(Outbox::new(self.pipeline.relay.get_or_try_init(start).await?.clone()))

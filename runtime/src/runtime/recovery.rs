@@ -112,7 +112,7 @@ impl<T: Send + Sync + 'static, C: Connection> Recover<T, C> {
         let relay = runtime.outbox().await?.shared().clone();
         let start = async || {
             let records = runtime.records().clone();
-            let permission = records.database.options.permission();
+            let permission = records.database.options.permission;
             BuildError::of_set_up(recovery::sql::open(&records.database, Purpose::Relay, permission)).await?;
             let max_resumes = pipeline.plans.settings.max_resumes;
             let recovery = Recovery::start(

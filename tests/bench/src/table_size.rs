@@ -29,7 +29,7 @@ pub async fn run(schedule: Schedule) {
     compare(&format!("First calls by live records in the table, {CLIENTS} clients"), schedule, &variants)
         .await;
 
-    let left = large.count("onceward_records WHERE expires_at < 1e9").await;
+    let left = large.count("onceward_records WHERE keep_until < 1e9").await;
     let seconds = (schedule.turn * (schedule.rounds + 2)).as_secs_f64();
     let swept = f64::from(u32::try_from(1_000_000 - left).expect("no more than there were"));
     println!("  the sweep deleted {:.0} records/s", swept / seconds);
@@ -39,8 +39,8 @@ pub async fn run(schedule: Schedule) {
 async fn fill(database: &Database, expired: u32, live: u32) {
     database
         .execute(&format!(
-            "INSERT INTO onceward_records (id, tenant, method, idempotency_key, state, fingerprint, owner, outcome,
-                 created_at, lease_until, expires_at, sweep_at)
+            "INSERT INTO onceward_records (id, tenant, method, idempotency_key, state, fingerprint, lease_owner, outcome,
+                 created_at, lease_until, keep_until, sweep_at)
              SELECT sha256(int4send(n)), '', 'bench.v1.Bank.Transfer', gen_random_uuid(), 'completed',
                  repeat('f', 41)::bytea, repeat('o', 16)::bytea, repeat('r', 20)::bytea, t, t, t, t
              FROM generate_series(1, {expired} + {live}) AS n,

@@ -91,9 +91,9 @@ impl<'a> Nemesis<'a> {
             Kind::Database(trouble) => {
                 let _excuse = server.excuses.add();
                 disturb(back(), trouble, fault).await;
-                // These two leave a silent connection to TCP's keepalives, which the proxy answers. So it gives up
+                // libpq leaves a silent connection to TCP's keepalives, which the proxy answers. So it gives up
                 // in TCP's place.
-                if trouble == Trouble::BlackHole && (server.is_released || self.driver == Driver::Blocking) {
+                if trouble == Trouble::BlackHole && self.driver == Driver::Blocking {
                     sleep(fault.length).await;
                     back().cut();
                 }
@@ -134,27 +134,16 @@ impl<'a> Nemesis<'a> {
     }
 
     async fn fail_over(&self, fault: &Fault) {
-        let (Cluster { servers, databases, .. }, demotes) = (self.cluster, fault.kind == Kind::Demotion);
-        // The last release stays on a demoted server for good, and replays what it reads there. So it is stopped.
-        let stopped = match servers.iter().position(|server| server.is_released && demotes) {
-            Some(index) => Some((&servers[index], self.servers[index].lock().await)),
-            None => None,
-        };
+        let (databases, demotes) = (&self.cluster.databases, fault.kind == Kind::Demotion);
         let (_down, excuses) = (self.database.write().await, self.excuse_all());
         databases.stall_replication();
         sleep(fault.length / 4).await;
-        if let Some((server, _)) = stopped {
-            server.kill();
-        }
         let primary = databases.promote().await;
         if demotes {
             databases.revive_former().await;
             sleep(fault.length).await;
         }
         self.cluster.redirect(primary);
-        if let Some((server, _turn)) = stopped {
-            server.start().await;
-        }
         drop(excuses);
         databases.add_standby().await;
     }

@@ -119,6 +119,11 @@ impl Probe {
         self.set(|settings| settings.no_migration = true)
     }
 
+    /// The runtime's `.upgrade_tables()`.
+    pub fn upgrade_tables(self) -> Self {
+        self.set(|settings| settings.upgrade_tables = true)
+    }
+
     /// The runtime's `.schema(..)`.
     pub fn schema(self, name: &str) -> Self {
         self.set(|settings| settings.schema = Some(name.to_owned()))

@@ -264,6 +264,9 @@ async fn on_database<C: Poolable>(
     if !settings.no_migration {
         builder = builder.migrate();
     }
+    if settings.upgrade_tables {
+        builder = builder.upgrade_tables();
+    }
     let runtime = C::configure(builder, settings).build().await?;
     if settings.outbox {
         let outbox = runtime.outbox().await?;

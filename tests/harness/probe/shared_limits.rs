@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use onceward::{Algorithm, Method, RateLimit, RedisLimiter};
+use onceward::Method;
+use onceward::limit::{Algorithm, RateLimit, RedisLimiter};
 
 use super::{Builder, Probe};
 use crate::MAX_WAIT;

@@ -7,7 +7,10 @@ mod python;
 
 use std::net::SocketAddr;
 
-use onceward::{CircuitBreaker, Client, RateLimit, Refusal, ResponseExt, Retrier, Retry, with_key};
+use onceward::breaker::CircuitBreaker;
+use onceward::limit::RateLimit;
+use onceward::retry::{Retrier, Retry};
+use onceward::{Client, Refusal, ResponseExt, with_key};
 use onceward_test_protos::probe::{
     bank_service_client::{BankServiceClient, BankServiceRetryingClient},
     bank_service_methods::{APPEND, BALANCE, CHARGE, TRANSFER},

@@ -8,7 +8,8 @@ use std::{
     },
 };
 
-use onceward::{CallError, Client, ResponseExt, Retry};
+use onceward::retry::Retry;
+use onceward::{CallError, Client, ResponseExt};
 use onceward_test_protos::probe::bank_service_client::{BankServiceClient, BankServiceRetryingClient};
 use tokio::{join, net::TcpSocket};
 use tonic::{

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use onceward::{Admission, LimitRequest, RateLimit, RateLimiter};
+use onceward::limit::{Admission, LimitRequest, RateLimit, RateLimiter};
 use onceward_test_protos::probe::{BANK_SERVICE_CONFIG, bank_service_methods::SETTLE};
 use onceward_tests::python::Python;
 

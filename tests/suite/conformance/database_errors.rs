@@ -1,6 +1,6 @@
 //! What a caller is told of a database's error, and what the breaker makes of it.
 
-use onceward::CircuitBreaker;
+use onceward::breaker::CircuitBreaker;
 
 use crate::support::prelude::*;
 

@@ -82,8 +82,8 @@ async fn the_sweep_works_through_many_batches(fx: Fixture) {
     let rows: Vec<_> = (0..2500)
         .map(|id| format!("({0}, '', '', '', 'spent', {0}, {0}, 0, 0, 0, 0)", blob(&fx, id)))
         .collect();
-    let columns = "id, tenant, method, idempotency_key, state, fingerprint, owner, \
-                   created_at, lease_until, expires_at, sweep_at";
+    let columns = "id, tenant, method, idempotency_key, state, fingerprint, lease_owner, \
+                   created_at, lease_until, keep_until, sweep_at";
     fx.db().execute(&format!("INSERT INTO onceward_records ({columns}) VALUES {}", rows.join(","))).await;
     node.send(&fx.call()).await.executed();
 

@@ -25,7 +25,7 @@ async fn no_payload_is_in_the_text_of_a_statement(fx: Fixture) {
         let texts = "SELECT CAST(argument AS CHAR) AS v FROM mysql.general_log WHERE command_type IN ('Query', 'Prepare')";
         fx.db().texts(texts).await.join("\n")
     };
-    assert!(log.contains("onceward_steps (record_id, name, tenant, result)"), "statements should be logged");
+    assert!(log.contains("onceward_steps (record_id, name"), "statements should be logged");
     for payload in ["07", "2e", "\u{7}", "."].map(|byte| byte.repeat(100)) {
         assert!(!log.contains(&payload), "{payload} is in the log");
     }

@@ -34,7 +34,6 @@ mod plain;
 mod postgres;
 mod records;
 mod recovery;
-mod released;
 mod replay;
 mod replication;
 mod reserve;

@@ -112,7 +112,7 @@ async fn everything_works_with_safe_updates(fx: Fixture) {
     assert!(forget(&node, &stepping).await);
     node.send(&failing).await.failed(Code::Unavailable);
 
-    fx.db().execute("UPDATE onceward_records SET expires_at = 0, sweep_at = 0").await;
+    fx.db().execute("UPDATE onceward_records SET keep_until = 0, sweep_at = 0").await;
     assert_eq!(node.runtime().sweep().await.unwrap(), 2);
     let setting = query("SELECT CAST(@@sql_safe_updates + 0 AS CHAR) AS v");
     for call in [fx.call(), Call::to(READ)] {
@@ -145,7 +145,7 @@ async fn a_reclaim_of_a_record_that_has_gone_holds_up_no_other_key(fx: Fixture) 
     let (probe, proxy) = fx.proxied().await;
     let node = probe.start().await;
     node.send(&fx.call()).await.executed();
-    fx.db().execute("UPDATE onceward_records SET expires_at = 0").await;
+    fx.db().execute("UPDATE onceward_records SET keep_until = 0").await;
     let trap = proxy.on(Direction::ToServer, b"DELETE FROM", Act::Stall);
     let _reclaiming = node.send(&fx.call().doing([gate("g")]));
     trap.sprung().await;

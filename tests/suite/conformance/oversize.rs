@@ -1,6 +1,6 @@
 //! What is too large for the store is recorded as such, and never makes the handler run again.
 
-use onceward::CircuitBreaker;
+use onceward::breaker::CircuitBreaker;
 
 use crate::support::prelude::*;
 

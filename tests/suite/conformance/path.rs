@@ -3,7 +3,8 @@
 
 use std::sync::{Arc, Mutex};
 
-use onceward::{CircuitBreaker, RateLimit};
+use onceward::breaker::CircuitBreaker;
+use onceward::limit::RateLimit;
 
 use crate::support::prelude::*;
 

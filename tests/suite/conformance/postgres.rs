@@ -44,7 +44,7 @@ async fn the_tables_can_live_in_any_schema(fx: Fixture) {
         assert_eq!(fx.db().count(&format!("{quoted}.onceward_records")).await, 3);
         assert_eq!(fx.db().count(&format!("{quoted}.onceward_steps")).await, 1);
 
-        fx.db().execute(&format!("UPDATE {quoted}.onceward_records SET expires_at = 0, sweep_at = 0")).await;
+        fx.db().execute(&format!("UPDATE {quoted}.onceward_records SET keep_until = 0, sweep_at = 0")).await;
         assert_eq!(nodes[0].runtime().sweep().await.unwrap(), 3);
     }
     assert_eq!(fx.db().count("effects").await, 4, "the handlers' search path is their own");
@@ -290,11 +290,11 @@ async fn the_sweep_takes_only_expired_records_from_a_partitioned_table(fx: Fixtu
     for key in 0..200 {
         node.send(&call(key)).await.executed();
     }
-    fx.db().execute("UPDATE onceward_records SET expires_at = 0 WHERE idempotency_key::int % 5 = 0").await;
+    fx.db().execute("UPDATE onceward_records SET keep_until = 0 WHERE idempotency_key::int % 5 = 0").await;
     fx.db().execute("UPDATE onceward_records SET sweep_at = 0").await;
 
     assert_eq!(node.runtime().sweep().await.unwrap(), 40);
-    assert_eq!(fx.db().count("onceward_records WHERE expires_at > 0").await, 160);
+    assert_eq!(fx.db().count("onceward_records WHERE keep_until > 0").await, 160);
 }
 
 async fn a_table_in_use_can_be_partitioned(fx: Fixture) {

@@ -56,7 +56,6 @@ macro_rules! setup {
     (mysql_reserve, $test:ident) => { setup!(mysql_reserve, $test, Reserve, Sql(Mysql, Bb8), Many, "needs MySQL, in ONCEWARD_MYSQLD"); };
     (redis_reserve, $test:ident) => { setup!(redis_reserve, $test, Reserve, Redis, Many, "needs Redis"); };
     (memory_reserve, $test:ident) => { setup!(memory_reserve, $test, Reserve, Memory, Many); };
-    (sqlite_released, $test:ident) => { setup!(sqlite_released, $test, Reserve, Sql(Sqlite, Deadpool), Many, "needs ONCEWARD_RELEASED_SERVER"); };
     (best_effort, $test:ident) => { setup!(best_effort, $test, BestEffort, Memory, Many); };
     ($name:ident, $test:ident, $mode:ident, $backend:ident $(($engine:ident, $pool:ident))?, $threads:ident $(, $needs:literal)?) => {
         #[test]

@@ -44,7 +44,11 @@ async fn the_plain_sql_makes_tables_that_work(fx: Fixture) {
 
 async fn newer_tables_fail_the_build_with_the_fix(fx: Fixture) {
     fx.start().await;
-    fx.db().execute("INSERT INTO onceward_schema (version) VALUES (999)").await;
+    fx.db()
+        .execute(
+            "INSERT INTO onceward_schema (table_set, version, oldest_reader) VALUES ('records', 999, 999)",
+        )
+        .await;
     for probe in [fx.probe(), fx.probe().no_migration()] {
         let error = build_error(probe, BuildErrorKind::TablesTooNew).await;
         assert!(error.contains("999") && error.contains("upgrade"), "{error}");

@@ -89,7 +89,7 @@ async fn what_an_operator_must_know_of_is_counted() {
     let fx = Fixture::sqlite().await;
     let node = fx.start().await;
     node.send(&fx.strict_call().doing([pad(2000)])).await.executed();
-    fx.db().execute("UPDATE onceward_records SET expires_at = 0, sweep_at = 0").await;
+    fx.db().execute("UPDATE onceward_records SET keep_until = 0, sweep_at = 0").await;
     node.runtime().sweep().await.unwrap();
 
     let call = |key| Call::to(RESERVE).key(key).doing([gate(key)]);

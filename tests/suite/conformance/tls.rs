@@ -1,6 +1,7 @@
 //! PostgreSQL and Redis over TLS.
 
-use onceward::{RateLimit, RedisLimiter, store::RedisStore};
+use onceward::limit::{RateLimit, RedisLimiter};
+use onceward::store::RedisStore;
 
 use crate::support::prelude::*;
 

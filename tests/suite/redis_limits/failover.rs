@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use futures_util::future::join_all;
-use onceward::{Fallback, RateLimit, Reason, RedisLimiter, Refusal, ResponseExt, store::RedisStore};
+use onceward::limit::{Fallback, RateLimit, RedisLimiter};
+use onceward::{Reason, Refusal, ResponseExt, store::RedisStore};
 use onceward_tests::{Call, Node, Probe, Proxy, RESERVE, RESERVE_WAITING, Server, eventually};
 use redis::{
     cluster::ClusterClient,

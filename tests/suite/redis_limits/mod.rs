@@ -6,7 +6,8 @@ mod store;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use onceward::{Algorithm, Fallback, Limiter, Method, RateLimit, Reason, RedisLimiter, Refusal};
+use onceward::limit::{Algorithm, Fallback, Limiter, RateLimit, RedisLimiter};
+use onceward::{Method, Reason, Refusal};
 use onceward_tests::{
     Act, Call, Child, Direction, Fsync, MAX_WAIT, Probe, Proxy, Server, eventually,
     probe::shared_limits::{METHODS, REQUESTS},

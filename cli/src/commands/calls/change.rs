@@ -29,7 +29,7 @@ pub struct Compensate {
     /// The message that the call's retries will get
     #[arg(long, default_value = "an operator has cancelled the call")]
     message: String,
-    /// Even for an orphan that has lost its record, and so may have succeeded
+    /// Even for a call whose record release 0.1 lost, and which may therefore have succeeded
     #[arg(long, conflicts_with_all = ["code", "message"])]
     force: bool,
 }

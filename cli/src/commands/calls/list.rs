@@ -19,7 +19,7 @@ pub struct Args {
     /// Only of this tenant
     #[arg(long)]
     tenant: Option<String>,
-    /// Only in this state. An orphan that has lost its record is listed only by its state
+    /// Only in this state
     #[arg(long, ignore_case = true, value_parser = state_parser())]
     state: Option<CallState>,
     /// Only if first made at least this long ago, such as `1h`

@@ -6,7 +6,8 @@ pub mod tables;
 
 use std::path::Path;
 
-use onceward::{Client, Retry, Runtime};
+use onceward::retry::Retry;
+use onceward::{Client, Runtime};
 use tonic::{
     service::Routes,
     transport::{Channel, Server, server::TcpIncoming},

@@ -9,9 +9,7 @@ use std::{sync::Arc, time::Duration};
 
 use crate::base::{DbErrorKind, DbResult};
 use crate::db::migrations::{ALL_SETS, TableSet};
-use crate::db::{
-    Begin, Command, Database, DatabaseOptions, Engine, OWN_LIMIT, Purpose, Query, Session, query,
-};
+use crate::db::{Begin, Command, Database, Engine, OWN_LIMIT, Permission, Purpose, Query, Session, query};
 use crate::exec::within;
 use crate::store::{StoreError, StoreErrorKind};
 
@@ -21,25 +19,6 @@ const BRIEF_TRIES: u32 = 12;
 
 /// After those, the wait doubles with each try.
 const MAX_TRIES: u32 = 21;
-
-/// What may be done to tables that are not up to date.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Permission {
-    Check,
-    Migrate,
-    /// Even from format 1, which stops the replicas that are still on it, and cannot be undone.
-    Upgrade,
-}
-
-impl DatabaseOptions {
-    pub fn permission(&self) -> Permission {
-        match (self.upgrade_tables, self.migrate) {
-            (true, _) => Permission::Upgrade,
-            (false, true) => Permission::Migrate,
-            (false, false) => Permission::Check,
-        }
-    }
-}
 
 /// Which of our tables a database has, and at which versions.
 pub(crate) struct Installed {
@@ -157,7 +136,7 @@ async fn migrate(
             .await
         {
             Err(error) if error.kind == DbErrorKind::Conflict && tries < MAX_TRIES => {
-                tokio::time::sleep(BRIEF_LOCK_WAIT).await
+                tokio::time::sleep(BRIEF_LOCK_WAIT).await;
             }
             result => return result?,
         }

@@ -6,7 +6,9 @@ pub(crate) mod row_security;
 
 use std::sync::Arc;
 
-pub(crate) use self::migrate::{Installed, Permission};
+#[cfg(feature = "recovery")]
+pub(crate) use self::migrate::Installed;
+use super::Permission;
 use super::migrations::TableSet;
 use super::{Begin, Database, Engine, Purpose, Query, Session, query};
 use crate::base::{DbError, DbErrorKind, DbResult};

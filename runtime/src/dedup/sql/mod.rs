@@ -25,7 +25,7 @@ use crate::store::{Claim, Record, StoreError, StoreErrorKind};
 pub(crate) struct Records {
     pub database: Arc<Database>,
     /// Whether row-level security hides other tenants' records from the sweep, and from operators.
-    pub hides_records: bool,
+    pub hides_tenants: bool,
     /// Whether row-level security may hide a record's steps, with no tenant setting to get past it.
     pub hides_steps: bool,
 }
@@ -40,10 +40,10 @@ impl Records {
                  `synchronous_commit` on"
             );
         }
-        database.open_tables(&RECORDS, options.permission()).await?;
+        database.open_tables(&RECORDS, options.permission).await?;
         database.look_for_lesser_roles("onceward_records").await?;
         Ok(Self {
-            hides_records: database.has_row_security("onceward_records").await?
+            hides_tenants: database.has_row_security("onceward_records").await?
                 && !sweep_reaches_tenants(&database).await?,
             hides_steps: options.tenant_setting.is_none()
                 && database.has_row_security("onceward_steps").await?,
@@ -53,7 +53,7 @@ impl Records {
 
     /// Fails, with the fix, if a sweep would miss records.
     pub fn check_sweep(&self) -> Result<(), StoreError> {
-        if !self.hides_records {
+        if !self.hides_tenants {
             return Ok(());
         }
         Err(hidden(format!(

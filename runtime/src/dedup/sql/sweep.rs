@@ -23,6 +23,9 @@ use crate::store::StoreError;
 /// How many records one transaction deletes. Its statement has the number as a literal, for the planner to see.
 const BATCH: usize = 1000;
 
+/// How many of one sweep's transactions are tried again after a conflict.
+const MAX_CONFLICTS: u32 = 5;
+
 /// Deletes a batch of the expired records that cannot be unfinished, and none that a call has reclaimed since it was found.
 fn delete_finished(sql: &Sql, from: Time) -> Query {
     let due: Query = query! { sql, {
@@ -76,22 +79,19 @@ impl Records {
     /// Returns how many records it deleted.
     pub async fn sweep(&self) -> Result<u64, StoreError> {
         self.check_sweep()?;
-        let mut total = 0;
+        let (mut total, mut conflicts) = (0, 0);
         for is_batch in [true, false] {
             let mut from = Some(Time(i64::MIN));
             while let Some(start) = from {
-                let mut session =
-                    within(OWN_LIMIT, self.database.session(Begin::background(Purpose::Sweep, "sweep")))
-                        .await?;
                 let started = Instant::now();
-                let pass = async move {
-                    if is_batch {
-                        self.sweep_batch(&mut session, start).await
-                    } else {
-                        self.sweep_abandoned(session, start).await
+                let Pass { deleted, next } = match within(OWN_LIMIT, self.sweep_once(is_batch, start)).await {
+                    // InnoDB can pick the sweep as the victim of a deadlock with a call.
+                    Err(error) if error.kind == DbErrorKind::Conflict && conflicts < MAX_CONFLICTS => {
+                        conflicts += 1;
+                        Pass { deleted: 0, next: from }
                     }
+                    pass => pass?,
                 };
-                let Pass { deleted, next } = within(OWN_LIMIT, pass).await?;
                 telemetry::records_swept(deleted as u64);
                 (total, from) = (total + deleted as u64, next);
                 if from.is_some() {
@@ -106,13 +106,22 @@ impl Records {
     /// Reports the expired record of `key` if it has steps. A retry is about to delete it in the sweep's place.
     pub(super) async fn report_if_unfinished(&self, key: &RecordKey) -> DbResult<()> {
         let count = statements::count_steps(&self.database.sql, key.id(), key.tenant());
-        if let [steps @ 1..] = *self.database.fetch(Begin::own(Purpose::Read, key.tenant()), count).await? {
+        if let [steps @ (1..)] = *self.database.fetch(Begin::own(Purpose::Read, key.tenant()), count).await? {
             report_unfinished(key.method(), key.tenant(), &key.key().escape_ascii().to_string(), steps);
         }
         Ok(())
     }
 
-    async fn sweep_batch(&self, session: &mut Session, from: Time) -> DbResult<Pass> {
+    async fn sweep_once(&self, is_batch: bool, from: Time) -> DbResult<Pass> {
+        let session = self.database.session(Begin::background(Purpose::Sweep, "sweep")).await?;
+        if is_batch {
+            self.sweep_batch(session, from).await
+        } else {
+            self.sweep_abandoned(session, from).await
+        }
+    }
+
+    async fn sweep_batch(&self, mut session: Session, from: Time) -> DbResult<Pass> {
         let sql = &self.database.sql;
         let output =
             session.queue(delete_finished(sql, from)).queue(next_finished(sql, from)).commit().await?;

@@ -21,8 +21,9 @@ pub use calls::{call, call_idempotent, call_stream};
 pub use error::CallError;
 pub use key::with_key;
 
-use super::{Sealed, header, spec::Method};
+use crate::base::header;
 use crate::base::lock;
+use crate::pipeline::{Sealed, spec::Method};
 use crate::policy::Breaker;
 use crate::policy::retry::Budget;
 

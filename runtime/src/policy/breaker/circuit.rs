@@ -21,7 +21,7 @@ pub enum Verdict {
 ///
 /// ```
 /// use std::{sync::atomic::{AtomicBool, Ordering}, time::Duration};
-/// use onceward::{Circuit, Verdict};
+/// use onceward::breaker::{Circuit, Verdict};
 ///
 /// struct Maintenance(AtomicBool);
 ///

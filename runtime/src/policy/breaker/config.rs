@@ -13,7 +13,7 @@ const SERVER_FAULTS: CodeSet =
 ///
 /// ```
 /// # use std::time::Duration;
-/// let breaker = onceward::CircuitBreaker::new().failure_rate(0.5).open_for(Duration::from_secs(5));
+/// let breaker = onceward::breaker::CircuitBreaker::new().failure_rate(0.5).open_for(Duration::from_secs(5));
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[must_use]

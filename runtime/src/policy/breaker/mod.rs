@@ -40,7 +40,8 @@ use crate::base::{CodeSet, InvalidSetting, Reason, Refusal};
 /// A circuit breaker to put around any future. Clones share their state.
 ///
 /// ```
-/// # use onceward::{Breaker, CircuitBreaker, Reason, Verdict};
+/// # use onceward::breaker::{Breaker, CircuitBreaker, Verdict};
+/// # use onceward::Reason;
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// # async fn send_email() -> std::io::Result<()> { Err(std::io::ErrorKind::TimedOut.into()) }

@@ -30,7 +30,7 @@ impl Algorithm {
 ///
 /// ```
 /// # use std::time::Duration;
-/// let limit = onceward::RateLimit::new(100, Duration::from_secs(1)).burst(20).per_tenant(true);
+/// let limit = onceward::limit::RateLimit::new(100, Duration::from_secs(1)).burst(20).per_tenant(true);
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]

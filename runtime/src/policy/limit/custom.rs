@@ -12,7 +12,7 @@ use super::Algorithm;
 ///
 /// ```
 /// use std::time::Duration;
-/// use onceward::{Admission, LimitRequest, RateLimiter};
+/// use onceward::limit::{Admission, LimitRequest, RateLimiter};
 ///
 /// struct Plans;
 ///

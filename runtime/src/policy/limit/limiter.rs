@@ -11,7 +11,8 @@ use crate::base::{InvalidSetting, Refusal};
 ///
 /// ```
 /// # use std::time::Duration;
-/// # use onceward::{Limiter, RateLimit, Reason};
+/// # use onceward::limit::{Limiter, RateLimit};
+/// # use onceward::Reason;
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// let emails = Limiter::new(RateLimit::new(1, Duration::from_secs(60)))?;

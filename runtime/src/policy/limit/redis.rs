@@ -41,7 +41,7 @@ pub enum Fallback {
 ///
 /// ```
 /// # use std::time::Duration;
-/// # use onceward::{Fallback, RedisLimiter};
+/// # use onceward::limit::{Fallback, RedisLimiter};
 /// let limiter = RedisLimiter::new("redis://127.0.0.1")?
 ///     .timeout(Duration::from_millis(50))?
 ///     .fallback(Fallback::Refuse);

@@ -10,7 +10,7 @@ use crate::base::{CodeSet, InvalidSetting, defaults, setters};
 ///
 /// ```
 /// # use std::time::Duration;
-/// let every_second = onceward::Retry::new().initial_backoff(Duration::from_secs(1)).multiplier(1.0);
+/// let every_second = onceward::retry::Retry::new().initial_backoff(Duration::from_secs(1)).multiplier(1.0);
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[must_use]

@@ -15,7 +15,7 @@ use crate::base::{Effect, InvalidSetting};
 ///
 /// ```
 /// # use std::io::{Error, ErrorKind};
-/// # use onceward::{Retrier, Retry};
+/// # use onceward::retry::{Retrier, Retry};
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// # async fn fetch_rate() -> Result<f64, Error> { Ok(1.25) }

@@ -59,6 +59,7 @@ pub struct Rules {
 }
 
 impl Rules {
+    #[cfg_attr(not(feature = "recovery"), expect(clippy::unused_self))]
     pub fn has_recovery(&self) -> bool {
         #[cfg(feature = "recovery")]
         return self.recovery.is_some();
@@ -205,6 +206,7 @@ impl Call {
         self.state == RecordState::Reserved && self.lease_until > now
     }
 
+    #[cfg_attr(not(feature = "recovery"), expect(clippy::unused_self))]
     pub fn recovery_id(&self) -> Option<RecoveryId> {
         #[cfg(feature = "recovery")]
         return self.recovery.map(|recovery| recovery.id);
@@ -251,7 +253,7 @@ impl Call {
         match ending {
             Ending::Reply(outcome) => self.complete(outcome, now),
             Ending::ClientFault { outcome: Some(outcome), .. } if has_nothing_to_undo => {
-                self.complete(outcome, now)
+                self.complete(outcome, now);
             }
             Ending::ClientFault { .. } | Ending::NotRun if is_untouched => return self.delete(),
             Ending::NotRun => {
@@ -327,7 +329,9 @@ impl Written {
         match verdict {
             Verdict::Delete => Self::Deleted,
             Verdict::NotOwner => Self::NotOwner,
-            _ => Self::Stored(call.state),
+            Verdict::Done => Self::Stored(call.state),
+            #[cfg(feature = "recovery")]
+            Verdict::ReleaseCompensation | Verdict::Refused(_) => Self::Stored(call.state),
         }
     }
 

@@ -35,7 +35,9 @@ impl Steps {
         let found = database.fetch(begin, statements::find_step(&database.sql, claim, name)).await;
         let found = found.map_err(|error| self.failed(error.ignoring_commit()))?.pop();
         #[cfg(feature = "crash-test")]
-        found.iter().for_each(|_| crash_points::note(|| Event::StepFound(Step { claim: Some(claim), name })));
+        if found.is_some() {
+            crash_points::note(|| Event::StepFound(Step { claim: Some(claim), name }));
+        }
         Ok(found)
     }
 

@@ -189,7 +189,7 @@ async fn a_lease_writes_no_index_entry(fx: Fixture) {
 async fn on_each_lease(fx: &Fixture, statement: &str) {
     let trigger = format!(
         "CREATE FUNCTION on_lease() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN {statement}; RETURN NEW; END';
-         CREATE TRIGGER on_lease BEFORE UPDATE ON onceward_outbox FOR EACH ROW WHEN (NEW.owner IS NOT NULL)
+         CREATE TRIGGER on_lease BEFORE UPDATE ON onceward_outbox FOR EACH ROW WHEN (NEW.lease_owner IS NOT NULL)
          EXECUTE FUNCTION on_lease()"
     );
     fx.db().execute(&trigger).await;

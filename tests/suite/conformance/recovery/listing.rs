@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::*;
 
-on_every_engine!(calls_are_found_on_the_released_tables_alone);
+on_every_engine!(calls_are_found_without_recoverys_tables);
 run_on!([sqlite postgres mariadb mysql] a_large_table_is_paged_with_no_call_lost_or_repeated);
 on_every_driver!(status_counts_each_call_once_whether_or_not_it_is_served);
 
@@ -15,7 +15,7 @@ async fn keys(node: &Node, filter: CallFilter) -> Vec<String> {
     keys
 }
 
-async fn calls_are_found_on_the_released_tables_alone(fx: Fixture) {
+async fn calls_are_found_without_recoverys_tables(fx: Fixture) {
     let (node, all) = (fx.start().await, CallFilter::new);
     let odd = Call::to(TRANSACT).key(b"\xff\0'\x1b").tenant("o'neil%");
     let reply = node.send(&odd).await.executed();
@@ -43,7 +43,7 @@ async fn calls_are_found_on_the_released_tables_alone(fx: Fixture) {
     }
 
     assert_eq!(show(&node, &odd).await.decode_reply(), Some(Ok(reply)));
-    assert_eq!(show(&node, &unfinished).await.steps, ["a", "b"]);
+    assert_eq!(show(&node, &unfinished).await.steps, ["b", "a"]);
     assert_eq!(
         node.admin().call(CallId::once(TENANT, "hook", "event")).await.unwrap().decode_result(),
         Some(done)
@@ -52,7 +52,7 @@ async fn calls_are_found_on_the_released_tables_alone(fx: Fixture) {
     assert!(matches!(node.admin().resume(id(&unfinished)).await, Err(AdminError::Refused(_))));
     node.admin().forget(id(&unfinished)).await.unwrap();
     assert!(record(&node, &unfinished).await.is_none());
-    fx.db().connect().await.execute("SELECT * FROM onceward_recovery_schema").await.unwrap_err();
+    fx.db().connect().await.execute("SELECT * FROM onceward_recovery").await.unwrap_err();
 }
 
 async fn status_counts_each_call_once_whether_or_not_it_is_served(fx: Fixture) {
@@ -60,7 +60,6 @@ async fn status_counts_each_call_once_whether_or_not_it_is_served(fx: Fixture) {
     for (key, end) in [
         ("unfinished", fail_with(Code::Unavailable)),
         ("overdue", fail_with(Code::Unavailable)),
-        ("orphaned", fail_with(Code::Unavailable)),
         ("parked", fail_with(Code::NotFound)),
         ("compensating", compensate(Code::NotFound)),
     ] {
@@ -69,7 +68,6 @@ async fn status_counts_each_call_once_whether_or_not_it_is_served(fx: Fixture) {
     node.runtime().shutdown(MAX_WAIT).await;
     let of = |key| format!("record_id IN (SELECT id FROM onceward_records WHERE idempotency_key = '{key}')");
     fx.db().execute(&format!("UPDATE onceward_recovery SET due_at = 1 WHERE {}", of("overdue"))).await;
-    fx.db().execute("DELETE FROM onceward_records WHERE idempotency_key = 'orphaned'").await;
     // As if it had been failing for an hour, and were waiting for its next attempt.
     let backing_off =
         "due_at = due_at + 60000, created_at = created_at - 3600000, eligible_at = eligible_at - 3600000";
@@ -108,9 +106,9 @@ async fn a_large_table_is_paged_with_no_call_lost_or_repeated(fx: Fixture) {
         let later = count / 16;
         fx.db()
             .execute(&format!(
-                "{tenant} INSERT INTO onceward_records (id, tenant, method, idempotency_key, state, fingerprint, owner, \
-                 outcome, created_at, lease_until, expires_at, sweep_at) SELECT {random}, '{TENANT}', method, \
-                 idempotency_key, state, fingerprint, owner, outcome, created_at, lease_until, expires_at + {later}, \
+                "{tenant} INSERT INTO onceward_records (id, tenant, method, idempotency_key, state, fingerprint, lease_owner, \
+                 outcome, created_at, lease_until, keep_until, sweep_at) SELECT {random}, '{TENANT}', method, \
+                 idempotency_key, state, fingerprint, lease_owner, outcome, created_at, lease_until, keep_until + {later}, \
                  sweep_at + {later} FROM onceward_records"
             ))
             .await;

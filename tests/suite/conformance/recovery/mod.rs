@@ -9,7 +9,6 @@ mod compensating;
 mod crashes;
 mod listing;
 mod operators;
-mod released;
 mod resuming;
 mod startup;
 mod stranded;
@@ -66,7 +65,9 @@ fn not_final(answer: Answer) -> Reason {
 
 /// Makes every call that recovery has look as if its last attempt ended long ago.
 async fn make_due(fx: &Fixture) {
-    fx.db().execute("UPDATE onceward_records SET lease_until = 1 WHERE state = 'released'").await;
+    fx.db()
+        .execute("UPDATE onceward_records SET lease_until = 1 WHERE state IN ('failed', 'unfinished')")
+        .await;
     fx.db().execute("UPDATE onceward_recovery SET due_at = 1").await;
 }
 

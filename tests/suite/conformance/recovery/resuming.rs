@@ -1,6 +1,6 @@
 //! A call that is left without an outcome is run again, until it ends or is parked.
 
-use onceward::CircuitBreaker;
+use onceward::breaker::CircuitBreaker;
 
 use super::*;
 use crate::support::capture::{Log, Metrics};

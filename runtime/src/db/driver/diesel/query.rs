@@ -39,7 +39,7 @@ where
                 Some(Value::Text(text)) => out.push_bind_param::<Text, str>(text)?,
                 Some(Value::Id(bytes) | Value::Blob(bytes)) => out.push_bind_param::<Binary, [u8]>(bytes)?,
                 Some(Value::Null(Column::Int)) => {
-                    out.push_bind_param::<Nullable<BigInt>, Option<i64>>(&None)?
+                    out.push_bind_param::<Nullable<BigInt>, Option<i64>>(&None)?;
                 }
                 Some(Value::Null(_)) => out.push_bind_param::<Nullable<Binary>, Option<&[u8]>>(&None)?,
             }

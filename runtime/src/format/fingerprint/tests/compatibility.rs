@@ -1,14 +1,14 @@
-//! Fingerprints that another release of onceward, or of the proto, has stored or will read.
+//! Fingerprints that an earlier release of onceward, or a replica with another proto, has stored.
 
 use sha2::{Digest, Sha256};
 
 use super::{
-    Comparison, Field, Fingerprint, HEADER, Kind, Label, MessageType, RULES, Rules, SCHEMA, Schema,
-    delimited, fingerprint, label, sorted, under, varint,
+    Comparison, Field, HEADER, ID, Kind, Label, MessageType, RULES, Rules, SCHEMA, Schema, delimited,
+    fingerprint, label, sorted, under, varint,
 };
 
-/// What 0.1.0 stores. It replays a request whose first 33 bytes are these.
-fn released(rules: Rules, request: &[u8]) -> Vec<u8> {
+/// What 0.1.0 stored.
+fn format_1(rules: Rules, request: &[u8]) -> Vec<u8> {
     [&[1], &Sha256::digest(sorted(rules, request).unwrap())[..], &rules.digest()].concat()
 }
 
@@ -21,26 +21,31 @@ const VERDICT_TYPES: &[MessageType] = &[
 const VERDICT_SCHEMA: Schema = Schema { types: VERDICT_TYPES, root: 1 };
 
 #[test]
-fn each_release_replays_the_others_request_in_any_encoding() {
+fn a_request_in_any_encoding_matches_what_0_1_0_stored() {
     let (usual, unusual) = (varint(2, 7), [varint(2, 1), varint(2, 7)].concat());
     let approve = delimited(1, delimited(1, "fine"));
     for (rules, schema, request) in
         [(RULES, SCHEMA, &usual), (RULES, SCHEMA, &unusual), (VERDICT, VERDICT_SCHEMA, &approve)]
     {
-        let (ours, theirs) = (under(rules, schema, request), released(rules, request));
-        assert_eq!(ours.compare(&theirs), Comparison::Same);
-        assert_eq!((ours.to_stored().len(), &ours.to_stored()[..33]), (41, &theirs[..33]));
+        assert_eq!(under(rules, schema, request).compare(ID, &format_1(rules, request)), Comparison::Same);
     }
-    assert_eq!(fingerprint(&usual), released(RULES, &usual));
-    assert_eq!(under(RULES, SCHEMA, &unusual).compare(&released(RULES, &usual)), Comparison::Same);
+    assert_eq!(under(RULES, SCHEMA, &unusual).compare(ID, &format_1(RULES, &usual)), Comparison::Same);
+    assert_eq!(
+        under(RULES, SCHEMA, &usual).compare(ID, &format_1(RULES, &varint(2, 8))),
+        Comparison::Different
+    );
 }
 
-/// Worked out with Python's `hashlib`.
+/// 0.1.1 ends the fingerprint of an unusual encoding otherwise. These bytes were worked out with Python's `hashlib`.
 #[test]
-fn the_end_of_an_unusual_encodings_fingerprint_is_pinned() {
+fn a_request_in_any_encoding_matches_what_0_1_1_marked() {
+    let unusual = [varint(2, 1), varint(2, 7)].concat();
+    let marked =
+        [&format_1(RULES, &unusual)[..33], &[0xc5, 0x86, 0x19, 0xf5, 0x4b, 0x6b, 0xd4, 0x67]].concat();
     assert_eq!(
-        fingerprint(&[varint(2, 1), varint(2, 7)].concat())[33..],
-        [0xc5, 0x86, 0x19, 0xf5, 0x4b, 0x6b, 0xd4, 0x67]
+        [unusual, varint(2, 7), varint(2, 1)]
+            .map(|request| under(RULES, SCHEMA, &request).compare(ID, &marked)),
+        [Comparison::Same, Comparison::Same, Comparison::Different]
     );
 }
 
@@ -49,13 +54,13 @@ fn a_proto_that_adds_a_map_replays_what_it_can_and_accuses_nobody() {
     const TYPES: &[MessageType] =
         &[("Node", &[(1, Kind::Bytes, Label::Implicit), (2, Kind::Int64, Label::Implicit)])];
     let old = |request| {
-        under(Rules { shapes: &[HEADER], root: 0 }, Schema { types: TYPES, root: 0 }, request).to_stored()
+        under(Rules { shapes: &[HEADER], root: 0 }, Schema { types: TYPES, root: 0 }, request).to_stored(ID)
     };
     let new = |request| under(RULES, SCHEMA, request);
     let (plain, unsorted) = (varint(2, 1), [label("b", "1"), label("a", "1")].concat());
-    assert_eq!(new(&plain).compare(&old(&plain)), Comparison::Same);
-    assert_eq!(new(&unsorted).compare(&old(&unsorted)), Comparison::Unverifiable);
-    assert_eq!(new(&unsorted).compare(&fingerprint(&plain)), Comparison::Different);
+    assert_eq!(new(&plain).compare(ID, &old(&plain)), Comparison::Same);
+    assert_eq!(new(&unsorted).compare(ID, &old(&unsorted)), Comparison::Unverifiable);
+    assert_eq!(new(&unsorted).compare(ID, &fingerprint(&plain)), Comparison::Different);
 }
 
 #[test]
@@ -68,9 +73,9 @@ fn a_proto_that_adds_a_message_replays_the_same_bytes_in_any_encoding() {
     // With explicit zeros, the two schemas give different canonical forms, and neither is the sorted one.
     let request = |amount| [varint(1, 0), delimited(2, [varint(1, 0), varint(3, amount)].concat())].concat();
     for (writer, reader) in [(OLD, NEW), (NEW, OLD)] {
-        let stored = under(RULES, writer, &request(1)).to_stored();
-        assert_eq!(under(RULES, reader, &request(1)).compare(&stored), Comparison::Same);
-        assert_eq!(under(RULES, reader, &request(2)).compare(&stored), Comparison::Unverifiable);
+        let stored = under(RULES, writer, &request(1)).to_stored(ID);
+        assert_eq!(under(RULES, reader, &request(1)).compare(ID, &stored), Comparison::Same);
+        assert_eq!(under(RULES, reader, &request(2)).compare(ID, &stored), Comparison::Unverifiable);
     }
 }
 
@@ -80,8 +85,8 @@ fn no_change_of_proto_makes_one_member_of_a_oneof_pass_for_another() {
         ("Remark", &[(1, Kind::Bytes, Label::Implicit), (2, Kind::Bool, Label::Implicit)]),
         VERDICT_TYPES[1],
     ];
-    let stored = under(VERDICT, VERDICT_SCHEMA, &delimited(1, [])).to_stored();
-    let later = |request| under(VERDICT, Schema { types: TYPES, root: 1 }, request).compare(&stored);
+    let stored = under(VERDICT, VERDICT_SCHEMA, &delimited(1, [])).to_stored(ID);
+    let later = |request| under(VERDICT, Schema { types: TYPES, root: 1 }, request).compare(ID, &stored);
     let (approve, reject) = (delimited(1, delimited(1, "fine")), delimited(2, []));
     assert_eq!(
         [later(&approve), later(&reject), later(&[])],

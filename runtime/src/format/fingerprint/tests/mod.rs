@@ -10,7 +10,7 @@ use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
 
 use super::types::{Field, FieldType, Kind, Label, MessageType, Shape};
-use super::{Comparison, Fingerprint, Fingerprinter, RequestFingerprint, Rules, Schema, canonical, sorted};
+use super::{Comparison, Fingerprint, Fingerprinter, Rules, Schema, canonical, sorted};
 use crate::base::wire::Malformed;
 
 #[derive(Clone, PartialEq, Message)]
@@ -59,12 +59,15 @@ const TYPES: &[MessageType] = &[
 ];
 const SCHEMA: Schema = Schema { types: TYPES, root: 4 };
 
-fn under(rules: Rules, schema: Schema, message: &[u8]) -> RequestFingerprint {
+/// The id of the record that holds each fingerprint.
+const ID: &[u8; 32] = &[7; 32];
+
+fn under(rules: Rules, schema: Schema, message: &[u8]) -> Fingerprint {
     Fingerprinter::new(rules, schema).fingerprint(message).unwrap()
 }
 
 fn fingerprint(message: &[u8]) -> Bytes {
-    under(RULES, SCHEMA, message).to_stored()
+    under(RULES, SCHEMA, message).to_stored(ID)
 }
 
 fn varint(number: u32, value: u64) -> Vec<u8> {
@@ -156,7 +159,7 @@ fn unknown_fields_count_in_every_wire_type_and_place() {
 #[test]
 fn an_unknown_field_that_may_be_a_map_or_a_message_makes_a_mismatch_unverifiable() {
     let likeness = |first: &[Vec<u8>], second: &[Vec<u8>]| {
-        under(RULES, SCHEMA, &second.concat()).compare(&fingerprint(&first.concat()))
+        under(RULES, SCHEMA, &second.concat()).compare(ID, &fingerprint(&first.concat()))
     };
     let [a, b] = ["a", "b"].map(|key| delimited(15, delimited(1, key)));
     assert_eq!(likeness(&[a.clone(), b.clone()], &[b, a]), Comparison::Unverifiable);
@@ -206,7 +209,29 @@ fn other_methods_shapes_do_not_change_the_rules() {
 #[test]
 fn a_short_or_newer_fingerprint_is_unreadable() {
     let stored = fingerprint(&[]);
-    for stored in [&[][..], &stored[..40], &[&[2], &stored[1..]].concat()] {
-        assert_eq!(under(RULES, SCHEMA, &[]).compare(stored), Comparison::Unreadable);
+    for stored in [&[][..], &[1; 40], &stored[..10], &[&[3], &stored[1..]].concat()] {
+        assert_eq!(under(RULES, SCHEMA, &[]).compare(ID, stored), Comparison::Unreadable);
     }
+}
+
+#[test]
+fn equal_requests_under_different_keys_leave_different_fingerprints() {
+    let request = under(RULES, SCHEMA, &varint(2, 42));
+    assert_ne!(request.to_stored(&[1; 32])[..19], request.to_stored(&[2; 32])[..19]);
+    assert_eq!(request.compare(&[2; 32], &request.to_stored(&[1; 32])), Comparison::Different);
+}
+
+#[test]
+fn a_key_that_belongs_to_its_caller_is_refused_to_another_whatever_the_request() {
+    let from = |caller: Option<&str>, amount| Fingerprint {
+        caller: caller.map(Into::into),
+        ..under(RULES, SCHEMA, &varint(2, amount))
+    };
+    let stored = from(Some("billing"), 1).to_stored(ID);
+    assert_eq!(from(Some("billing"), 1).compare(ID, &stored), Comparison::Same);
+    assert_eq!(from(Some("billing"), 2).compare(ID, &stored), Comparison::Different);
+    for amount in [1, 2] {
+        assert_eq!(from(Some("shop"), amount).compare(ID, &stored), Comparison::OtherCaller);
+    }
+    assert_eq!(from(Some("shop"), 1).compare(ID, &from(None, 1).to_stored(ID)), Comparison::Same);
 }

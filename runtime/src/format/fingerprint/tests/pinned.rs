@@ -3,7 +3,7 @@
 
 use std::fmt::Write;
 
-use super::{RULES, delimited, fingerprint, label, sorted, varint};
+use super::{Comparison, Fingerprint, ID, RULES, SCHEMA, delimited, label, sorted, under, varint};
 use crate::{store::RecordKey, testing::TestReservation};
 
 const TRANSFER: &str = "ledger.v1.LedgerService.Transfer";
@@ -16,7 +16,7 @@ fn hex(bytes: &[u8]) -> String {
 }
 
 #[test]
-fn fingerprint_format_1() {
+fn fingerprints() {
     let header = delimited(7, [delimited(1, "trace"), varint(2, 1)].concat());
     let request =
         [varint(15, 7), label("b", ""), delimited(1, "key"), header, label("a", "1"), varint(2, 42)].concat();
@@ -24,9 +24,19 @@ fn fingerprint_format_1() {
         sorted(RULES, &request).unwrap(),
         b"\x10\x2a\x1a\x06\x0a\x01a\x12\x011\x1a\x03\x0a\x01b\x3a\x02\x10\x01\x78\x07"
     );
+    let request = Fingerprint { caller: Some("billing".into()), ..under(RULES, SCHEMA, &request) };
+    let format_1 = b"\x01\xbc\x33\x62\xc8\xa8\x60\x34\x43\x69\xfc\xfb\x7b\x14\xa6\xef\x64\xc8\x7b\x6d\x02\
+                     \x10\x8e\x64\x28\xd8\x65\xb2\x02\x5d\x36\x59\x1b\x34\x20\x0a\x0d\xa5\xce\x51\x77";
+    assert_eq!(request.compare(ID, format_1), Comparison::Same);
     assert_eq!(
-        hex(&fingerprint(&request)),
-        concat!("01", "bc3362c8a860344369fcfb7b14a6ef64c87b6d02108e6428d865b2025d36591b", "34200a0da5ce5177")
+        hex(&request.to_stored(ID)),
+        concat!(
+            "02",
+            "0a10ec1effa647be58e57c3a2e066275df8f",
+            "1a0434200a0d",
+            "22048619XXXX",
+            "2a1046eb2f8ea84f689d127152cfb9adde60"
+        )
     );
 }
 

@@ -94,7 +94,15 @@ proptest! {
         prop_assert_eq!(sorted(RULES, &form).unwrap(), form);
     }
 
-    /// So what prost sends is stored exactly as 0.1.0 stores it.
+    /// So the sorted form need not be made, as a rule.
+    #[test]
+    fn the_two_forms_are_equal_unless_one_says_that_it_is_rewritten(node in nodes(), seed: u64, extra in 0..4_u64) {
+        let request = [varint(2, extra), scramble(&node, &mut Rng::with_seed(seed))].concat();
+        let canonical = canonical(RULES, SCHEMA, &request).unwrap();
+        prop_assert!(canonical.is_rewritten || canonical.form == sorted(RULES, &request).unwrap());
+    }
+
+    /// So what prost sends matches what 0.1.0 stored of it.
     #[test]
     fn the_two_forms_of_an_ordinary_encoding_are_equal(node in nodes(), seed: u64) {
         let form = canonical(RULES, SCHEMA, &scramble(&node, &mut Rng::with_seed(seed))).unwrap().form;

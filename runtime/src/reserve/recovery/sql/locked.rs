@@ -141,10 +141,10 @@ impl Locked {
         match self.call.state {
             state if state == self.before.state => return,
             RecordState::Parked => {
-                tracing::error!(method, %record_id, attempts = self.call.attempts, error, "a call is parked for an operator")
+                tracing::error!(method, %record_id, attempts = self.call.attempts, error, "a call is parked for an operator");
             }
             RecordState::Compensating => {
-                tracing::info!(method, %record_id, error, "a call is being compensated")
+                tracing::info!(method, %record_id, error, "a call is being compensated");
             }
             RecordState::Compensated => tracing::info!(method, %record_id, error, "a call is compensated"),
             _ => return,
