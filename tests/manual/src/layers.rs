@@ -8,11 +8,11 @@ const SOURCE: &str = "../../runtime/src";
 
 /// Names that only these folders and files may use.
 const CONFINED: &[(&[&str], &[&str])] = &[
-    (&["diesel", "diesel_async", "tokio_postgres", "deadpool", "bb8", "sqlx", "sqlx_core"], &["sql/driver/"]),
-    (&["Request", "Response"], &["grpc/", "testing/", "runtime/recovery.rs"]),
+    (&["diesel", "diesel_async", "tokio_postgres", "deadpool", "bb8", "sqlx", "sqlx_core"], &["db/driver/"]),
+    (&["Request", "Response"], &["grpc/", "pipeline/", "testing/", "base/header.rs", "runtime/recovery.rs"]),
 ];
 
-/// The layers that `layer` points to, directly or not, in lines such as `sql --> store & exec`.
+/// The layers that `layer` points to, directly or not, in lines such as `db --> store & exec`.
 fn below(layer: &str) -> Vec<&'static str> {
     let arrows =
         include_str!("../../../docs/architecture.md").lines().filter_map(|line| line.split_once(" --> "));
@@ -119,14 +119,14 @@ fn no_error_is_logged_unescaped() {
 #[test]
 fn a_wrong_import_is_found_however_it_is_written() {
     for (file, code, wrong) in [
-        ("sql/session.rs", "use crate::dedup::Attempt;", "crate::dedup"),
-        ("sql/session.rs", "use crate::{base::{Error, Result}, grpc::spec};", "crate::grpc"),
-        ("dedup/lease.rs", "fn f(_: &crate::policy::Breaker) {}", "crate::policy"),
-        ("dedup/lease.rs", "use crate::Runtime;", "crate::Runtime"),
+        ("db/session.rs", "use crate::dedup::Attempt;", "crate::dedup"),
+        ("db/session.rs", "use crate::{base::{Error, Result}, grpc::client};", "crate::grpc"),
+        ("dedup/attempt.rs", "fn f(_: &crate::policy::Breaker) {}", "crate::policy"),
+        ("dedup/attempt.rs", "use crate::Runtime;", "crate::Runtime"),
         ("store/mod.rs", "use super::exec::Progress;", "crate::exec"),
-        ("store/key.rs", "mod inner { use super::super::super::{base, sql}; }", "crate::sql"),
-        ("sql/dialect/mysql.rs", "fn f(error: diesel::result::Error) {}", "diesel"),
-        ("dedup/outcome.rs", "use tonic::{Code, Response};", "Response"),
+        ("format/key.rs", "mod inner { use super::super::super::{base, db}; }", "crate::db"),
+        ("db/dialect/mysql.rs", "fn f(error: diesel::result::Error) {}", "diesel"),
+        ("format/outcome.rs", "use tonic::{Code, Response};", "Response"),
     ] {
         assert_eq!(violations(file, code), [wrong], "{code}");
     }
