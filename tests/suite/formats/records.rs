@@ -29,12 +29,12 @@ pub async fn store(db: &Database) {
     let _dying = server.send(&interrupted().doing([step("hold", [write("held")]), gate("charging")]));
     points.reached("charging").await;
     server.kill();
-    let far = "expires_at = 253402300800000, sweep_at = 253402300800000";
+    let far = "keep_until = 253402300800000, sweep_at = 253402300800000";
     db.execute(&format!("UPDATE onceward_records SET {far}, lease_until = created_at")).await;
 }
 
 pub async fn check(db: &Database) {
-    let node = Probe::on(db).start().await;
+    let node = Probe::on(db).upgrade_tables().start().await;
 
     let reply = node.send(&completed().doing([write("again")])).await.unwrap();
     assert!(reply.is_replay());

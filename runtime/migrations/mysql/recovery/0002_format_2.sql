@@ -100,7 +100,8 @@ DEALLOCATE PREPARE onceward_step;
 DROP TABLE IF EXISTS onceward_recovery_schema;
 
 UPDATE onceward_recovery v JOIN onceward_records r ON r.id = v.record_id
-SET v.due_at = NULL, v.request = IF(r.outcome IS NULL, v.request, NULL), v.context = IF(r.outcome IS NULL, v.context, '')
+SET v.queue = v.method, v.due_at = NULL,
+    v.request = IF(r.outcome IS NULL, v.request, NULL), v.context = IF(r.outcome IS NULL, v.context, '')
 WHERE r.state = 'parked';
 
 INSERT IGNORE INTO onceward_schema (table_set, version, oldest_reader) VALUES ('recovery', 2, 2);

@@ -65,10 +65,11 @@ BEGIN
         END
     FROM onceward_recovery v WHERE r.id = v.record_id AND r.created_at = v.created_at;
 
-    -- Recovery has no more to do for a call that is compensated, and nothing for one that is parked.
+    -- Recovery has no more to do for a call that is compensated, and nothing for one that is parked. That one goes back to its
+    -- method's queue, where it is looked for once an operator has resumed it.
     DELETE FROM onceward_recovery WHERE state = 'compensated';
     UPDATE onceward_recovery v
-    SET due_at = NULL, request = CASE WHEN r.outcome IS NULL THEN request END,
+    SET queue = v.method, due_at = NULL, request = CASE WHEN r.outcome IS NULL THEN request END,
         context = CASE WHEN r.outcome IS NULL THEN context ELSE '' END
     FROM onceward_records r WHERE r.id = v.record_id AND r.state = 'parked';
 

@@ -38,7 +38,7 @@ FROM onceward_recovery v WHERE r.id = v.record_id AND r.created_at = v.created_a
 
 DELETE FROM onceward_recovery WHERE state = 'compensated';
 UPDATE onceward_recovery AS v
-SET due_at = NULL, request = CASE WHEN r.outcome IS NULL THEN request END,
+SET queue = v.method, due_at = NULL, request = CASE WHEN r.outcome IS NULL THEN request END,
     context = CASE WHEN r.outcome IS NULL THEN context ELSE x'' END
 FROM onceward_records r WHERE r.id = v.record_id AND r.state = 'parked';
 
