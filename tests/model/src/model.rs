@@ -1,34 +1,35 @@
 //! The bounds of a run, and every action that the checker may take next.
 
+use onceward::__private::machine::{RecordState, StepsDone};
 use stateright::{Model, Property};
 
+use crate::clock::{self, Deadline};
 use crate::flaw::Flaw;
-use crate::outbox::{Message, RelayEvent};
+use crate::operator::Command;
+use crate::outbox::{Compensation, RelayEvent};
 use crate::properties;
-use crate::released::ReleasedEnding;
-use crate::replica::{Commit, Ending};
-use crate::state::{Replica, State};
-use crate::tables::{AttemptId, Delivery, Expiry, Incarnation, Outcome, RecordState, RecoveryState};
+use crate::replica::{Commit, Handler, Seen};
+use crate::state::{Attempt, Replica, Slot, State, Token};
+use crate::store::Age;
 
 /// Who takes part in a run, and how far it goes. The number of states multiplies with each, so the quick
 /// tests check a few small scenarios in place of one large one.
 #[derive(Clone, Copy, Debug)]
-#[expect(clippy::struct_excessive_bools, reason = "they are separate switches, set by name")]
 pub struct Scenario {
-    /// How many steps the handler has, one or two. Each adds a compensation.
+    /// The kinds of replica that a caller may reach.
+    pub replicas: &'static [Replica],
+    /// How many steps the handler has, one or two. Under `recovery` each adds a compensation.
     pub steps: usize,
-    /// How many records the key may have, one after the other.
-    pub incarnations: usize,
-    /// Whether a record that replaces another gets more than one attempt.
-    pub retries_replacement: bool,
     /// How many attempts a call gets before it is parked.
-    pub max_attempts: u8,
-    /// Whether the first step also sends an outbox call.
+    pub max_attempts: u32,
+    /// How many attempts the checker follows a call through, operators' resumes included.
+    pub attempt_bound: u32,
+    /// Whether the first step also sends an outbox call, under `recovery`.
     pub outbox: bool,
-    /// Whether released replicas serve the key too.
-    pub released: bool,
-    /// Whether the properties also cover a released replica's steps and unstored answers. They then fail.
-    pub holds_released_to_account: bool,
+    /// Whether a worker must wait for `resume_after`, and a call can be parked for its age.
+    pub deadlines: bool,
+    /// Whether the key is used again, any number of times, after its record is deleted.
+    pub replaces_record: bool,
     /// The mistake to make, if any.
     pub flaw: Option<Flaw>,
 }
@@ -36,42 +37,30 @@ pub struct Scenario {
 /// One transaction or event, as a trace shows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// A caller reaches a new replica, and the key has no record.
-    Reserve,
-    /// A caller reaches a new replica, and the record is vacant.
-    Retry,
-    /// A caller reaches any replica, and the record is completed.
-    Replay,
-    /// A resumer looks at a call's recovery row.
-    Resume(Incarnation),
+    /// A caller reaches a replica, and the key has no record.
+    Reserve(Replica),
+    /// A caller reaches a replica, which asks for the record.
+    Retry(Replica, Seen),
+    /// Recovery's worker asks for the record.
+    Resume(Seen),
     /// An attempt commits the step with this index.
-    Step(AttemptId, usize),
-    /// An attempt ends on a new replica.
-    End(AttemptId, Ending, Commit),
-    /// An attempt's process dies, or it finds that it has lost the record.
-    Crash(AttemptId),
-    /// The lease runs out, whether or not its owner is alive.
-    LeaseRunsOut,
-    /// The record's expiry passes.
-    RecordExpires,
-    /// Any replica's sweep, or a caller, deletes the expired record with its steps.
-    Sweep,
-    /// A replica moves a call's compensation on.
-    Advance(Incarnation),
-    /// Something happens to one of a call's outbox rows.
-    Relay(Incarnation, Message, RelayEvent),
-    /// `calls resume`.
-    OperatorResume(Incarnation),
-    /// `calls compensate`.
-    OperatorCompensate(Incarnation),
-    /// `calls forget`, not forced.
-    OperatorForget,
-    /// A caller reaches a released replica, and the record is missing or vacant.
-    ReleasedReserve,
-    /// A released replica renews an attempt's lease.
-    ReleasedRenew(AttemptId),
-    /// An attempt ends on a released replica.
-    ReleasedEnd(AttemptId, ReleasedEnding),
+    Step(Slot, usize),
+    /// An attempt ends, knowing this much of its own steps.
+    End(Slot, Handler, StepsDone, Commit),
+    /// An attempt writes its ending again after a lost acknowledgement.
+    RepeatEnd(Slot),
+    /// An attempt's process dies.
+    Crash(Slot),
+    /// One of the call's deadlines comes.
+    Pass(Deadline),
+    /// The sweep, or a caller, deletes the record if it has expired at this age.
+    Sweep(Age),
+    /// A replica moves the call's compensation on.
+    Advance,
+    /// Something happens to one of the call's outbox rows.
+    Relay(RelayEvent),
+    /// An operator acts on the call.
+    Operator(Command),
 }
 
 impl Scenario {
@@ -79,65 +68,83 @@ impl Scenario {
         self.flaw == Some(flaw)
     }
 
-    fn attempt_actions(&self, id: AttemptId, replica: Replica, actions: &mut Vec<Action>) {
-        actions.push(Action::Crash(id));
-        actions.extend((0..self.steps).map(|step| Action::Step(id, step)));
-        match replica {
-            Replica::New => {
-                for ending in [Ending::Reply, Ending::Compensate, Ending::ClientFault, Ending::Retryable] {
-                    let commits = [Commit::Confirmed, Commit::AcknowledgementLost, Commit::RolledBack];
-                    actions.extend(commits.map(|commit| Action::End(id, ending, commit)));
-                }
+    pub(crate) fn has_replica(&self, replica: Replica) -> bool {
+        self.replicas.contains(&replica)
+    }
+
+    fn attempt_actions(&self, slot: Slot, attempt: Attempt, actions: &mut Vec<Action>) {
+        use Handler::{ClientFault, Compensate, Failure, NotRun, RecordedFault, Reply, Stuck};
+
+        actions.push(Action::Crash(slot));
+        actions.extend((0..self.steps).map(|step| Action::Step(slot, step)));
+        if attempt.unconfirmed.is_some() {
+            return actions.push(Action::RepeatEnd(slot));
+        }
+        let has_recovery = attempt.replica == Replica::WithRecovery;
+        let steps = if attempt.has_committed_step { StepsDone::Committed } else { StepsDone::None };
+        for handler in [Reply, ClientFault, RecordedFault, Failure, NotRun, Compensate, Stuck] {
+            let has_run = !matches!(handler, NotRun | Stuck);
+            if matches!(handler, Compensate | Stuck) && !has_recovery
+                || !has_run && attempt.has_committed_step
+            {
+                continue;
             }
-            Replica::Released => {
-                let endings = [
-                    ReleasedEnding::Complete(Outcome::Reply),
-                    ReleasedEnding::Complete(Outcome::Error),
-                    ReleasedEnding::ReplyUnstored,
-                    ReleasedEnding::ClientFault,
-                    ReleasedEnding::Release,
-                ];
-                actions.push(Action::ReleasedRenew(id));
-                actions.extend(endings.map(|ending| Action::ReleasedEnd(id, ending)));
+            for commit in [Commit::Confirmed, Commit::AcknowledgementLost, Commit::RolledBack] {
+                actions.push(Action::End(slot, handler, steps, commit));
             }
+            // The attempt has not heard the fate of a step's COMMIT, whether or not that step is stored.
+            if has_run {
+                actions.push(Action::End(slot, handler, StepsDone::MayYetCommit, Commit::Confirmed));
+            }
+        }
+    }
+
+    fn record_actions(&self, state: &State, actions: &mut Vec<Action>) {
+        let seen: &[_] =
+            if self.replaces_record { &[Seen::Current, Seen::Replaced] } else { &[Seen::Current] };
+        for &seen in seen {
+            actions.extend(self.replicas.iter().map(|&replica| Action::Retry(replica, seen)));
+            actions.extend(self.has_replica(Replica::WithRecovery).then_some(Action::Resume(seen)));
+        }
+        actions.extend([
+            Action::Pass(Deadline::Lease),
+            Action::Sweep(Age::Ttl),
+            Action::Sweep(Age::Retention),
+        ]);
+        if self.deadlines {
+            actions.extend([Deadline::Resume, Deadline::Park].map(Action::Pass));
+        }
+        actions.extend(Command::ALL.map(Action::Operator));
+        if state.record.as_ref().is_some_and(|call| call.state == RecordState::Compensating) {
+            actions.push(Action::Advance);
+        }
+        if state.outbox.sent.is_some() {
+            actions.extend([RelayEvent::Try, RelayEvent::Deliver, RelayEvent::GiveUp].map(Action::Relay));
+        }
+        if state.outbox.has(Compensation::Released) {
+            actions
+                .extend((0..self.steps).map(|step| Action::Relay(RelayEvent::DeliverCompensation { step })));
         }
     }
 
     /// Returns `None` if the action does not apply, and `state` must then be thrown away.
     fn apply(&self, state: &mut State, action: Action) -> Option<()> {
         match action {
-            Action::Reserve => self.reserve(state)?,
-            Action::Retry => self.retry(state)?,
-            Action::Replay => Self::replay(state)?,
-            Action::Resume(call) => self.resume(state, call)?,
-            Action::Step(id, step) => self.step(state, id, step)?,
-            Action::End(id, ending, commit) => self.end(state, id, ending, commit)?,
-            Action::Crash(id) => state.end_attempt(id),
-            Action::LeaseRunsOut => {
-                state.record.as_mut().filter(|it| it.state == RecordState::Leased)?.state =
-                    RecordState::Vacant;
+            Action::Reserve(replica) => self.reserve(state, replica),
+            Action::Retry(replica, seen) => self.retry(state, replica, seen)?,
+            Action::Resume(seen) => self.resume(state, seen)?,
+            Action::Step(slot, step) => self.step(state, slot, step)?,
+            Action::End(slot, handler, steps, commit) => self.end(state, slot, handler, steps, commit)?,
+            Action::RepeatEnd(slot) => self.repeat_end(state, slot)?,
+            Action::Crash(slot) => state.end_attempt(slot),
+            Action::Pass(deadline) => clock::pass(state.record.as_mut()?, deadline),
+            Action::Sweep(age) => self.sweep(state, age)?,
+            Action::Advance => {
+                let call = state.record.take()?;
+                self.advance_and_commit(state, call);
             }
-            Action::RecordExpires => {
-                // The expiry is counted from the end of the lease.
-                let record = state.record.as_mut().filter(|it| it.state != RecordState::Leased)?;
-                record.expiry = (record.expiry == Expiry::Ttl).then_some(Expiry::Expired)?;
-            }
-            Action::Sweep => {
-                let early = self.has(Flaw::SweepTimeNotPostponed);
-                let record = state.record.take_if(|it| {
-                    it.expiry == Expiry::Expired
-                        || early && it.state == RecordState::Vacant && !it.has_steps()
-                })?;
-                state.calls[record.incarnation].row.take_if(|row| row.state == RecoveryState::Compensated);
-            }
-            Action::Advance(call) => self.advance(state, call)?,
-            Action::Relay(call, message, event) => Self::relay(state, call, message, event)?,
-            Action::OperatorResume(call) => self.operator_resume(state, call)?,
-            Action::OperatorCompensate(call) => self.operator_compensate(state, call)?,
-            Action::OperatorForget => self.operator_forget(state)?,
-            Action::ReleasedReserve => self.released_reserve(state)?,
-            Action::ReleasedRenew(id) => Self::released_renew(state, id)?,
-            Action::ReleasedEnd(id, ending) => self.released_end(state, id, ending)?,
+            Action::Relay(event) => state.relay(event)?,
+            Action::Operator(command) => self.operate(state, command)?,
         }
         Some(())
     }
@@ -152,33 +159,17 @@ impl Model for Scenario {
     }
 
     fn actions(&self, state: &State, actions: &mut Vec<Action>) {
-        use Action::{LeaseRunsOut, OperatorForget, RecordExpires, Replay, Retry, Sweep};
-
-        match state.record {
-            None => actions.push(Action::Reserve),
-            Some(_) => actions.extend([Retry, Replay, LeaseRunsOut, RecordExpires, Sweep, OperatorForget]),
+        if state.record.is_some() {
+            self.record_actions(state, actions);
+        } else if state.history.removal.is_none() || self.replaces_record {
+            actions.extend(self.replicas.iter().copied().map(Action::Reserve));
+        } else {
+            // With no record and none to come, the machine has nothing more to decide.
+            return;
         }
-        if self.released {
-            actions.push(Action::ReleasedReserve);
-        }
-        for (id, attempt) in state.attempts.iter().enumerate() {
+        for (slot, attempt) in [Slot::Latest, Slot::Earlier].into_iter().zip(state.attempts) {
             if let Some(attempt) = attempt {
-                self.attempt_actions(id, attempt.replica, actions);
-            }
-        }
-        for (call, rows) in state.calls.iter().enumerate() {
-            if rows.row.is_some() {
-                let on_row =
-                    [Action::Resume, Action::Advance, Action::OperatorResume, Action::OperatorCompensate];
-                actions.extend(on_row.map(|action| action(call)));
-            }
-            let compensations =
-                (0..self.steps).map(|step| (Message::Compensation { step }, rows.outbox.compensations[step]));
-            for (message, row) in compensations.chain([(Message::Send, rows.outbox.send)]) {
-                if row.is_some_and(|row| row != Delivery::Dormant) {
-                    let events = [RelayEvent::Try, RelayEvent::Deliver, RelayEvent::GiveUp];
-                    actions.extend(events.map(|event| Action::Relay(call, message, event)));
-                }
+                self.attempt_actions(slot, attempt, actions);
             }
         }
     }
@@ -186,11 +177,16 @@ impl Model for Scenario {
     fn next_state(&self, state: &State, action: Action) -> Option<State> {
         let mut next = state.clone();
         self.apply(&mut next, action)?;
-        Some(next)
+        next.rename(Token::Fresh, Token::Nobody);
+        if let Some(call) = &mut next.record {
+            clock::normalize(call);
+        }
+        (next != *state).then_some(next)
     }
 
     fn within_boundary(&self, state: &State) -> bool {
-        self.retries_replacement || state.calls.iter().skip(1).all(|call| call.history.attempts == 1)
+        let attempts = state.record.as_ref().map_or(0, |call| call.attempts);
+        attempts.max(state.history.runs) <= self.attempt_bound
     }
 
     fn properties(&self) -> Vec<Property<Self>> {

@@ -1,60 +1,53 @@
-//! What an operator does. Each command takes the locks that a takeover takes and replaces the owner, so an
-//! attempt that is still running can write nothing more.
+//! An operator's commands, as `Admin::change` runs them.
 
-use crate::flaw::Flaw;
+use onceward::__private::machine::{Event, OperatorAction, RecordState, Verdict};
+
+use crate::clock::NOW;
+use crate::history::{Breach, Outcome, Removal};
 use crate::model::Scenario;
-use crate::state::{Answer, Replica, State};
-use crate::tables::{Expiry, Incarnation, Outcome, RecordState, RecoveryState};
+use crate::state::{State, Token};
+
+/// The methods of `Admin`. `force_compensate` differs from `compensate` only for an orphaned call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Command {
+    Resume,
+    ResumePastTtl,
+    Compensate,
+    Forget,
+    ForceForget,
+}
+
+impl Command {
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Resume, Self::ResumePastTtl, Self::Compensate, Self::Forget, Self::ForceForget];
+}
 
 impl Scenario {
-    /// Gives a call another attempt.
-    pub(crate) fn operator_resume(&self, state: &mut State, call: Incarnation) -> Option<()> {
-        let (RecoveryState::Pending { .. } | RecoveryState::Parked) = state.calls[call].recovery_state()?
-        else {
-            return None;
+    pub(crate) fn operate(&self, state: &mut State, command: Command) -> Option<()> {
+        let owner = Token::Fresh.owner();
+        let action = match command {
+            Command::Resume => OperatorAction::Resume { owner, past_ttl: false },
+            Command::ResumePastTtl => OperatorAction::Resume { owner, past_ttl: true },
+            Command::Compensate => {
+                let outcome = Outcome::Cancelled.bytes();
+                OperatorAction::Compensate { owner, outcome, error: String::new(), force: false }
+            }
+            Command::Forget => {
+                OperatorAction::Forget { has_compensations: self.has_compensations(state), force: false }
+            }
+            Command::ForceForget => OperatorAction::Forget { has_compensations: false, force: true },
         };
-        let mut record = state.live_record(call).filter(|record| record.outcome().is_none())?;
-        record.owner = None;
-        record.state = RecordState::Vacant;
-        record.expiry = Expiry::Never;
-        state.record = Some(record);
-        // Not zero, or the next attempt would pass for the first and could free the key.
-        let attempts = u8::from(!self.has(Flaw::OperatorResetsAttempts));
-        state.calls[call].set_recovery_state(RecoveryState::Pending { attempts });
-        state.calls[call].history.last_taken_by = Some(Replica::New);
-        Some(())
-    }
-
-    /// Needs the call's own record, for nothing else can show that a released replica has not completed it.
-    pub(crate) fn operator_compensate(&self, state: &mut State, call: Incarnation) -> Option<()> {
-        if let RecoveryState::Compensating | RecoveryState::Compensated =
-            state.calls[call].recovery_state()?
-        {
-            return None;
+        let mut call = state.record.take()?;
+        match call.apply(Event::Operator(action), NOW) {
+            Verdict::Refused(_) => return None,
+            Verdict::Delete if command == Command::ForceForget => state.delete(Removal::ForgottenByForce),
+            Verdict::Delete => state.delete(Removal::Forgotten),
+            _ => {
+                let is_unfenced = call.state == RecordState::Reserved && call.owner != owner;
+                state.history.breach_if(is_unfenced, Breach::UnfencedAttempt);
+                self.advance_and_commit(state, call);
+            }
         }
-        match state.live_record(call) {
-            Some(record) if record.outcome() == Some(Outcome::Reply) => return None,
-            Some(_) if self.has(Flaw::OperatorKeepsOwner) => {}
-            Some(_) => state.record.as_mut()?.owner = None,
-            None if self.has(Flaw::OperatorCompensatesWithoutRecord) => {}
-            None => return None,
-        }
-        self.start_compensating(state, call);
-        let history = &mut state.calls[call].history;
-        history.last_taken_by = Some(Replica::New);
-        history.note_stored(Answer::Outcome(Outcome::Error), Replica::New);
-        Some(())
-    }
-
-    /// Deletes the record, unless its call has a request or undelivered compensations.
-    pub(crate) fn operator_forget(&self, state: &mut State) -> Option<()> {
-        let call = &mut state.calls[state.record?.incarnation];
-        let is_finished = call.row.is_none_or(|row| row.state == RecoveryState::Compensated);
-        if !is_finished && !self.has(Flaw::ForgetIgnoresRecovery) {
-            return None;
-        }
-        call.clean_up();
-        state.record = None;
         Some(())
     }
 }

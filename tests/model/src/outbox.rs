@@ -1,87 +1,102 @@
-//! Compensating a call, and delivering its outbox rows.
+//! The rows that a call's steps write to the transactional outbox: releasing them, and delivering them.
 
+use onceward::__private::machine::{Call, Event, Linked, RecordState, Verdict};
+
+use crate::clock::NOW;
 use crate::flaw::Flaw;
 use crate::model::Scenario;
-use crate::state::State;
-use crate::tables::{Delivery, Expiry, Incarnation, Outcome, RecordState, RecoveryRow, RecoveryState};
+use crate::state::{STEPS, State};
 
-/// Names one of a call's outbox rows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Message {
-    Send,
-    Compensation { step: usize },
+/// A row that is delivered or withdrawn is `None`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct OutboxRows {
+    /// An ordinary call from the first step, which that step's compensation undoes.
+    pub sent: Option<Sent>,
+    /// Indexed by step.
+    pub compensations: [Option<Compensation>; STEPS],
 }
 
-/// What can happen to an outbox row that is not dormant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Sent {
+    Untried,
+    /// The relay has counted an attempt, so the receiver may have the call.
+    Tried,
+    Dead,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Compensation {
+    Dormant,
+    Released,
+}
+
+/// What the relay can do to a row that is not dormant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RelayEvent {
-    /// The relay counts an attempt, or an operator has a dead letter tried again.
+    /// The relay counts an attempt at the ordinary call, or an operator has its dead letter tried again.
     Try,
     Deliver,
     GiveUp,
+    DeliverCompensation {
+        step: usize,
+    },
+}
+
+impl OutboxRows {
+    /// The dormant compensations, oldest first.
+    pub fn dormant(&mut self) -> impl DoubleEndedIterator<Item = &mut Option<Compensation>> {
+        self.compensations.iter_mut().filter(|row| **row == Some(Compensation::Dormant))
+    }
+
+    pub fn has(self, compensation: Compensation) -> bool {
+        self.compensations.contains(&Some(compensation))
+    }
 }
 
 impl Scenario {
-    /// The transaction that a handler's `Error::compensate` and an operator's `compensate` share.
-    pub(crate) fn start_compensating(&self, state: &mut State, call: Incarnation) {
-        if let Some(record) = state.record.as_mut().filter(|record| record.incarnation == call) {
-            record.state = RecordState::Completed(Outcome::Error);
-            record.expiry =
-                if self.has(Flaw::CompensatingRecordExpires) { Expiry::Ttl } else { Expiry::Never };
-        }
-        let call = &mut state.calls[call];
-        let has_request = self.has(Flaw::CompensateKeepsRequest);
-        call.row = Some(RecoveryRow { state: RecoveryState::Compensating, has_request });
-        call.outbox.send.take_if(|send| *send == Delivery::Untried);
-        call.history.compensated = true;
+    /// As `Locked::has_compensations`.
+    pub(crate) fn has_compensations(&self, state: &State) -> bool {
+        state.outbox.compensations != [None; STEPS] && !self.has(Flaw::CompensationsNotLookedUp)
     }
 
-    /// Releases the newest dormant compensation once nothing else is undelivered, or finishes the call.
-    pub(crate) fn advance(&self, state: &mut State, call: Incarnation) -> Option<()> {
-        let rows = &mut state.calls[call];
-        let blocks = |row: Option<Delivery>| match row {
-            None | Some(Delivery::Dormant) => false,
-            Some(Delivery::Dead) => !self.has(Flaw::DeadLettersDoNotBlock),
-            Some(Delivery::Untried | Delivery::Tried) => true,
-        };
-        if rows.recovery_state()? != RecoveryState::Compensating
-            || blocks(rows.outbox.send) && !self.has(Flaw::CompensationsDoNotWait)
-            || rows.outbox.compensations.into_iter().any(blocks)
-        {
-            return None;
-        }
-        if let Some(newest) =
-            rows.outbox.compensations.iter_mut().flatten().rfind(|it| **it == Delivery::Dormant)
-        {
-            *newest = Delivery::Untried;
-        } else {
-            rows.set_recovery_state(RecoveryState::Compensated);
-            if let Some(record) = state.record.as_mut().filter(|record| record.incarnation == call) {
-                record.expiry = Expiry::Ttl;
+    /// As `Locked::advance_and_commit`.
+    pub(crate) fn advance_and_commit(&self, state: &mut State, mut call: Call) {
+        if call.state == RecordState::Compensating {
+            let rows = &mut state.outbox;
+            rows.sent.take_if(|sent| *sent == Sent::Untried);
+            let is_sending =
+                rows.sent.is_some_and(|sent| sent != Sent::Dead || !self.has(Flaw::DeadLettersDoNotBlock));
+            let linked = Linked {
+                has_undelivered: is_sending || rows.has(Compensation::Released),
+                has_dormant: rows.has(Compensation::Dormant),
+            };
+            if call.apply(Event::Advance(linked), NOW) == Verdict::ReleaseCompensation {
+                let mut dormant = rows.dormant();
+                let next = if self.has(Flaw::OldestCompensationFirst) {
+                    dormant.next()
+                } else {
+                    dormant.next_back()
+                };
+                if let Some(row) = next {
+                    *row = Some(Compensation::Released);
+                }
             }
         }
-        Some(())
+        self.commit(state, call);
     }
+}
 
-    pub(crate) fn relay(
-        state: &mut State,
-        call: Incarnation,
-        message: Message,
-        event: RelayEvent,
-    ) -> Option<()> {
-        let call = &mut state.calls[call];
-        let row = match message {
-            Message::Send => &mut call.outbox.send,
-            Message::Compensation { step } => &mut call.outbox.compensations[step],
-        };
-        *row = match ((*row)?, event) {
-            (Delivery::Untried | Delivery::Dead, RelayEvent::Try) => Some(Delivery::Tried),
-            (Delivery::Tried, RelayEvent::GiveUp) => Some(Delivery::Dead),
-            (Delivery::Tried, RelayEvent::Deliver) => None,
+impl State {
+    pub(crate) fn relay(&mut self, event: RelayEvent) -> Option<()> {
+        match (event, self.outbox.sent) {
+            (RelayEvent::Try, Some(Sent::Untried | Sent::Dead)) => self.outbox.sent = Some(Sent::Tried),
+            (RelayEvent::GiveUp, Some(Sent::Tried)) => self.outbox.sent = Some(Sent::Dead),
+            (RelayEvent::Deliver, Some(Sent::Tried)) => self.outbox.sent = None,
+            (RelayEvent::DeliverCompensation { step }, _) => {
+                self.outbox.compensations[step].take_if(|row| *row == Compensation::Released)?;
+                self.history.to_undo[step] = false;
+            }
             _ => return None,
-        };
-        if let (Message::Compensation { step }, RelayEvent::Deliver) = (message, event) {
-            call.history.to_undo[step] = false;
         }
         Some(())
     }

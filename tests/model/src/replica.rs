@@ -1,21 +1,68 @@
-//! What a new replica does, for a caller or as a resumer. Each function is one transaction, which locks
-//! the record and then the recovery row. It returns `None` if it does not apply.
+//! What a replica does, for a caller or as recovery's worker. Each action is one transaction, and returns `None`
+//! if it does not apply.
+//!
+//! A claim is offered to the machine whatever state the record is in, since the record can change between the
+//! claimant's read and its lock.
 
-use crate::flaw::Flaw;
-use crate::model::Scenario;
-use crate::state::{Answer, Replica, State};
-use crate::tables::{
-    AttemptId, Delivery, Expiry, Incarnation, Outcome, Record, RecordState, RecoveryRow, RecoveryState,
+use std::time::Duration;
+
+use onceward::__private::machine::{
+    Answer, Call, Claimant, End, Ending, Event, RecordState, RecoveryRules, Rules, StepsDone, Verdict,
+    Written,
 };
 
-/// How a handler ends.
+use crate::clock::{LEASE, NOW, PARK_AFTER, RESUME_AFTER, RETENTION, TTL};
+use crate::flaw::Flaw;
+use crate::history::{Breach, Outcome, Removal};
+use crate::model::Scenario;
+use crate::outbox::{Compensation, Sent};
+use crate::state::{Replica, Slot, State, Token};
+
+const RECOVERY_ID: [u8; 16] = [1; 16];
+const REPLACED_RECOVERY_ID: [u8; 16] = [2; 16];
+
+/// Which record a claimant has read, or taken from recovery's queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum Seen {
+    Current,
+    /// A record that the key had before, for another request.
+    Replaced,
+}
+
+/// How a handler ends. Each stands for an [`Ending`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Handler {
     Reply,
-    Compensate,
     ClientFault,
-    /// Any other error, a timeout or a panic.
-    Retryable,
+    /// A client fault under `record_errors`.
+    RecordedFault,
+    Failure,
+    NotRun,
+    Compensate,
+    Stuck,
+}
+
+impl Handler {
+    fn ending(self) -> Ending {
+        let error = String::new();
+        match self {
+            Self::Reply => Ending::Reply(Outcome::Reply.bytes()),
+            Self::ClientFault => Ending::ClientFault { outcome: None, error },
+            Self::RecordedFault => Ending::ClientFault { outcome: Some(Outcome::Error.bytes()), error },
+            Self::Failure => Ending::Failure { error },
+            Self::NotRun => Ending::NotRun,
+            Self::Compensate => Ending::Compensate { outcome: Outcome::Error.bytes(), error },
+            Self::Stuck => Ending::Stuck { error },
+        }
+    }
+
+    fn outcome(self) -> Option<Outcome> {
+        match self {
+            Self::Reply => Some(Outcome::Reply),
+            Self::RecordedFault | Self::Compensate => Some(Outcome::Error),
+            Self::ClientFault | Self::Failure | Self::NotRun | Self::Stuck => None,
+        }
+    }
 }
 
 /// What becomes of the transaction that stores an ending.
@@ -28,160 +75,209 @@ pub enum Commit {
 }
 
 impl Scenario {
-    /// A caller's first reservation commits the record and the recovery row together.
-    pub(crate) fn reserve(&self, state: &mut State) -> Option<()> {
-        let expiry = if self.has(Flaw::UnfinishedRecordExpires) { Expiry::Ttl } else { Expiry::Never };
-        let call = state.insert_record(Replica::New, expiry, self.incarnations)?;
-        if self.has(Flaw::NewCallReplacesOrphan) {
-            state.calls.iter_mut().for_each(|older| older.row = None);
+    fn rules(&self, replica: Replica) -> Rules {
+        let recovery = (replica == Replica::WithRecovery).then_some(RecoveryRules {
+            resume_after: if self.deadlines { RESUME_AFTER } else { Duration::ZERO },
+            max_attempts: self.max_attempts,
+            park_after: PARK_AFTER,
+            new_id: RECOVERY_ID,
+        });
+        Rules { lease: LEASE, ttl: TTL, retention: RETENTION, recovery }
+    }
+
+    /// Begins a new call. Of the key's previous call, only the attempts that are still running remain.
+    pub(crate) fn reserve(&self, state: &mut State, replica: Replica) {
+        let rules = self.rules(replica);
+        let mut call = Call::first(Token::Fresh.owner(), &rules, NOW);
+        if !self.has(Flaw::FirstAttemptNotAdopted) {
+            call.adopt(&rules);
         }
-        if !self.has(Flaw::RecoveryRowWrittenLater) {
-            state.calls[call].row = Some(RecoveryRow::pending(1));
+        *state = State { record: Some(call), attempts: state.attempts, ..State::default() };
+        state.attempts.iter_mut().flatten().for_each(|attempt| attempt.is_of_replaced_record = true);
+        state.start_attempt(replica);
+    }
+
+    pub(crate) fn retry(&self, state: &mut State, replica: Replica, seen: Seen) -> Option<()> {
+        let replacing = if seen == Seen::Current || self.has(Flaw::RetryTakesAnyRecord) {
+            state.record.as_ref()?.owner
+        } else {
+            Token::OfReplacedRecord.owner()
+        };
+        self.take_over(state, replica, Claimant::Caller { replacing }, seen)
+    }
+
+    pub(crate) fn resume(&self, state: &mut State, seen: Seen) -> Option<()> {
+        let id = if seen == Seen::Current { RECOVERY_ID } else { REPLACED_RECOVERY_ID };
+        self.take_over(state, Replica::WithRecovery, Claimant::Worker(id), seen)
+    }
+
+    /// As `SqlLeases::take_over`. The call is stored whatever the verdict, since a claim that loses may park it.
+    fn take_over(&self, state: &mut State, replica: Replica, by: Claimant, seen: Seen) -> Option<()> {
+        let before = state.record.take()?;
+        let mut call = before.clone();
+        let claim = Event::Claim { owner: Token::Fresh.owner(), by, rules: self.rules(replica) };
+        let is_won = call.apply(claim, NOW) == Verdict::Done;
+        state.history.breach_if(is_won && !self.is_timely(&before, &call), Breach::UntimelyAttempt);
+        state.history.breach_if(seen == Seen::Replaced && (is_won || call != before), Breach::WrongRecord);
+        self.commit(state, call);
+        if is_won {
+            state.history.is_turned_down = false;
+            state.start_attempt(replica);
         }
         Some(())
     }
 
-    /// A caller's retry takes a vacant record over, and adopts it if a released replica created it.
-    pub(crate) fn retry(&self, state: &mut State) -> Option<()> {
-        let call = state.record.filter(Record::can_be_taken_over)?.incarnation;
-        // The released replica's attempt counts, or ours would pass for the first and could free the key.
-        let earlier = u8::from(!self.has(Flaw::AdoptionCountsAsFirst));
-        state.calls[call].row.get_or_insert(RecoveryRow::pending(earlier));
-        self.take_over(state, call)
+    /// Whether it was right to begin the attempt that took the record from `before` to `after`.
+    fn is_timely(&self, before: &Call, after: &Call) -> bool {
+        let is_leased = before.state == RecordState::Reserved && before.lease_until > NOW;
+        let is_within_limits = after.recovery.is_none_or(|recovery| {
+            NOW < recovery.park_at && after.attempts <= recovery.counted_from + self.max_attempts
+        });
+        !is_leased && before.state != RecordState::Parked && before.outcome.is_none() && is_within_limits
     }
 
-    /// A caller's retry hears the stored outcome.
-    pub(crate) fn replay(state: &mut State) -> Option<()> {
-        let record = state.record.filter(|record| record.expiry != Expiry::Expired)?;
-        state.calls[record.incarnation].history.heard = Some(Answer::Outcome(record.outcome()?));
-        Some(())
-    }
-
-    /// A resumer looks at a pending row, and runs it only on the record that it was written with.
-    pub(crate) fn resume(&self, state: &mut State, call: Incarnation) -> Option<()> {
-        let RecoveryState::Pending { .. } = state.calls[call].recovery_state()? else { return None };
-        if self.has(Flaw::ResumerRecreatesRecord) && state.record.is_none() {
-            state.record = Some(Record::new(call, state.start_attempt(Replica::New, call)?, Expiry::Never));
-            return Some(());
-        }
-        let record =
-            if self.has(Flaw::ResumerIgnoresIncarnation) { state.record } else { state.live_record(call) };
-        match record.map(|record| record.state) {
-            Some(RecordState::Leased) => return None,
-            Some(RecordState::Vacant) => return self.take_over(state, call),
-            Some(RecordState::Completed(Outcome::Reply)) => state.calls[call].clean_up(),
-            None if self.has(Flaw::OrphansDeleted) => state.calls[call].clean_up(),
-            Some(RecordState::Completed(Outcome::Error)) | None => {
-                state.calls[call].set_recovery_state(RecoveryState::Orphaned);
-            }
-        }
-        Some(())
-    }
-
-    /// Counts the attempt before making it, so that a handler that kills its process is parked in the end.
-    fn take_over(&self, state: &mut State, call: Incarnation) -> Option<()> {
-        let RecoveryState::Pending { attempts } = state.calls[call].recovery_state()? else { return None };
-        if attempts >= self.max_attempts {
-            state.calls[call].set_recovery_state(RecoveryState::Parked);
-            return Some(());
-        }
-        state.calls[call].set_recovery_state(RecoveryState::Pending { attempts: attempts + 1 });
-        let owner = state.start_attempt(Replica::New, call)?;
-        let record = state.record.as_mut()?;
-        record.owner = Some(owner);
-        record.state = RecordState::Leased;
-        if !self.has(Flaw::TakeoverKeepsExpiry) {
-            record.expiry = Expiry::Never;
-        }
-        Some(())
-    }
-
-    /// Commits a step with its outbox rows. Released replicas run steps the same way, but write no such rows.
+    /// Commits a step with its outbox rows, behind the fence of `save_step`.
     ///
-    /// An attempt may run any step whose predecessors are stored, and may end at any point. That covers
-    /// every handler without keeping track of where each one is.
-    pub(crate) fn step(&self, state: &mut State, id: AttemptId, step: usize) -> Option<()> {
-        let attempt = state.attempts[id]?;
-        let record = state.record.as_mut()?;
-        let may_write = record.is_held_by(id) || self.has(Flaw::StepsNotFenced);
-        let is_replayed = record.steps[step] && !self.has(Flaw::StepsNotReplayed);
-        if !may_write || is_replayed || record.steps[..step].contains(&false) {
+    /// An attempt may run any step whose predecessors are stored, and may end at any point. That covers every
+    /// handler without keeping track of where each one is. A step that follows the ending is a late COMMIT.
+    pub(crate) fn step(&self, state: &mut State, slot: Slot, step: usize) -> Option<()> {
+        let call = state.record.as_mut()?;
+        let is_ours = call.owner == Token::Attempt(slot).owner()
+            && (call.state == RecordState::Reserved || self.has(Flaw::StepsFencedByOwnerAlone));
+        let order = u32::try_from(step + 1).ok()?;
+        let is_stored = call.last_step >= Some(order);
+        if !is_ours && !self.has(Flaw::StepsNotFenced)
+            || is_stored && !self.has(Flaw::StepsNotReplayed)
+            || order > call.last_step.unwrap_or(0) + 1
+        {
             return None;
         }
-        record.steps[step] = true;
+        call.last_step = call.last_step.max(Some(order));
+        state.history.breach_if(is_stored, Breach::RepeatedStep);
+        state.history.has_steps = true;
 
-        let call = &mut state.calls[attempt.call];
-        call.history.step_commits[step] = (call.history.step_commits[step] + 1).min(2);
-        call.history.to_undo[step] = attempt.replica == Replica::New || self.holds_released_to_account;
-        if attempt.replica == Replica::New {
-            call.outbox.compensations[step] = Some(Delivery::Dormant);
+        let attempt = state.attempt(slot)?;
+        attempt.has_committed_step = true;
+        if attempt.replica == Replica::WithRecovery {
+            state.history.to_undo[step] = true;
+            state.outbox.compensations[step] = Some(Compensation::Dormant);
             if step == 0 && self.outbox {
-                call.outbox.send = Some(Delivery::Untried);
+                state.outbox.sent = Some(Sent::Untried);
             }
         }
         Some(())
     }
 
-    /// Ends an attempt. Its caller hears a final answer only once that is known to be stored.
-    ///
-    /// A resumed attempt has no caller, but a retry that hears its outcome as a replay comes to the same.
-    pub(crate) fn end(&self, state: &mut State, id: AttemptId, ending: Ending, commit: Commit) -> Option<()> {
-        let call = state.attempts[id]?.call;
-        let may_write = state.record.is_some_and(|it| it.is_held_by(id) || self.has(Flaw::EndingsNotFenced));
-        let stored = if may_write && commit != Commit::RolledBack {
-            self.store_ending(state, call, ending)
-        } else {
-            None
+    /// Ends an attempt, and answers its caller. A resumed attempt has none, and is judged as if it had.
+    pub(crate) fn end(
+        &self,
+        state: &mut State,
+        slot: Slot,
+        handler: Handler,
+        steps: StepsDone,
+        commit: Commit,
+    ) -> Option<()> {
+        let rules = self.rules(state.attempt(slot)?.replica);
+        let had_outcome = state.history.stored.is_some();
+        let written = match commit {
+            Commit::RolledBack => Written::Unconfirmed,
+            _ => self.write_end(state, slot, handler, steps)?,
         };
+        let known = if commit == Commit::Confirmed { written } else { Written::Unconfirmed };
 
-        let history = &mut state.calls[call].history;
-        if let Some(answer) = stored {
-            history.note_stored(answer, Replica::New);
-            if commit == Commit::Confirmed {
-                history.heard = Some(answer);
+        let history = &mut state.history;
+        let is_final = match handler {
+            // `claim_and_run` says that the call had no effect only if the key is free again.
+            Handler::NotRun => known == Written::Deleted,
+            Handler::Stuck => false,
+            _ => {
+                let answer = known.answer(&handler.ending(), &rules);
+                let is_parked = state.record.as_ref().is_some_and(|call| call.state == RecordState::Parked);
+                history.breach_if(answer == Answer::Parked && !is_parked, Breach::FalseAnswer);
+                let is_promised =
+                    rules.has_recovery() || handler.outcome().is_some() && commit == Commit::Confirmed;
+                answer == Answer::Result && is_promised
             }
+        };
+        if is_final {
+            let is_true = match handler.outcome() {
+                Some(outcome) => !had_outcome && history.stored == Some(outcome),
+                None => written == Written::Deleted && history.runs <= 1 && !history.has_steps,
+            };
+            history.breach_if(!is_true, Breach::FalseAnswer);
+            history.is_answered = true;
         }
-        if self.has(Flaw::AnswerBeforeConfirmation) && ending == Ending::Reply {
-            history.heard = Some(Answer::Outcome(Outcome::Reply));
+
+        match (commit, written) {
+            // The attempt stays as it was, so that writing the ending again is among the actions that follow.
+            (Commit::RolledBack, _) => {}
+            (Commit::Confirmed, _) | (_, Written::NotOwner) => state.end_attempt(slot),
+            (Commit::AcknowledgementLost, _) => state.attempt(slot)?.unconfirmed = Some(handler),
         }
-        state.end_attempt(id);
         Some(())
     }
 
-    /// Returns the final answer that it stored, if the ending has one.
-    fn store_ending(&self, state: &mut State, call: Incarnation, ending: Ending) -> Option<Answer> {
-        let record = state.record.as_mut()?;
-        let rows = &mut state.calls[call];
-        let is_first = rows.recovery_state() == Some(RecoveryState::Pending { attempts: 1 });
-        match ending {
-            Ending::Reply => {
-                record.state = RecordState::Completed(Outcome::Reply);
-                record.expiry = Expiry::Ttl;
-                let dormant = rows.outbox.compensations;
-                rows.clean_up();
-                if self.has(Flaw::ReplyReleasesCompensations) {
-                    rows.outbox.compensations = dormant.map(|row| row.and(Some(Delivery::Untried)));
-                }
-                Some(Answer::Outcome(Outcome::Reply))
-            }
-            Ending::Compensate => {
-                self.start_compensating(state, call);
-                Some(Answer::Outcome(Outcome::Error))
-            }
-            Ending::ClientFault if !record.has_steps() && (is_first || self.has(Flaw::FreeOnAnyAttempt)) => {
-                state.record = None;
-                rows.clean_up();
-                Some(Answer::Rejected)
-            }
-            Ending::ClientFault => {
-                record.state = RecordState::Vacant;
-                rows.set_recovery_state(RecoveryState::Parked);
-                None
-            }
-            Ending::Retryable => {
-                record.state = RecordState::Vacant;
-                None
-            }
-        }
+    /// The renewer writes an unconfirmed ending again. The caller has been answered by then.
+    pub(crate) fn repeat_end(&self, state: &mut State, slot: Slot) -> Option<()> {
+        let attempt = *state.attempt(slot)?;
+        let steps = if attempt.has_committed_step { StepsDone::Committed } else { StepsDone::None };
+        self.write_end(state, slot, attempt.unconfirmed?, steps)?;
+        state.end_attempt(slot);
+        Some(())
     }
+
+    /// As `SqlLeases::write_end` does it with a locked call.
+    fn write_end(
+        &self,
+        state: &mut State,
+        slot: Slot,
+        handler: Handler,
+        steps: StepsDone,
+    ) -> Option<Written> {
+        let attempt = *state.attempt(slot)?;
+        let Some(before) = state.record.take() else { return Some(Written::NotOwner) };
+        // A step whose COMMIT is still on its way can add a compensation that the lookup misses.
+        let finds_compensations = steps != StepsDone::MayYetCommit && self.has_compensations(state);
+        let end = End {
+            owner: Token::Attempt(slot).owner(),
+            ending: handler.ending(),
+            steps,
+            has_compensations: handler == Handler::RecordedFault && finds_compensations,
+            rules: self.rules(attempt.replica),
+        };
+        let mut call = before.clone();
+        let verdict = call.apply(Event::End(end.clone()), NOW);
+        if verdict == Verdict::Delete || call != before {
+            let history = &mut state.history;
+            history.breach_if(!blind_write_agrees(&before, end, verdict, &call), Breach::WrongBlindWrite);
+            history.breach_if(attempt.is_of_replaced_record, Breach::WrongRecord);
+            if handler == Handler::NotRun && verdict != Verdict::Delete {
+                history.runs = history.runs.saturating_sub(1);
+            }
+            history.is_turned_down =
+                handler == Handler::ClientFault && attempt.replica == Replica::WithoutRecovery;
+        }
+        if verdict == Verdict::Delete {
+            state.delete(Removal::Freed);
+            return Some(Written::of(verdict, &call));
+        }
+        self.advance_and_commit(state, call);
+        Some(Written::of(verdict, state.record.as_ref()?))
+    }
+}
+
+/// The runtime stores a reply, and any ending of a first attempt without `recovery`, without reading the record: it
+/// gives the machine the attempt's own copy of the call. That must come to what the locked record would have.
+fn blind_write_agrees(before: &Call, end: End, verdict: Verdict, after: &Call) -> bool {
+    let is_blind =
+        matches!(end.ending, Ending::Reply(_)) || before.attempts == 1 && !end.rules.has_recovery();
+    if !is_blind || before.owner != end.owner {
+        return true;
+    }
+    let mut copy = Call::first(end.owner, &end.rules, NOW);
+    copy.apply(Event::End(end), NOW) == verdict
+        && (verdict == Verdict::Delete
+            || copy.state == after.state
+                && copy.outcome == after.outcome
+                && copy.keep_until == after.keep_until)
 }

@@ -1,23 +1,36 @@
-//! Every state of the protocol as designed.
+//! Every state that the runtime's machine can reach.
 
-use stateright::{Checker, Model};
+use std::time::Instant;
 
-use super::{MIXED_REPLICAS, NEW_REPLICAS, REPLACED_RECORD};
+use stateright::{Checker, Expectation, HasDiscoveries, Model};
+
+use super::{DEADLINES, MIXED_REPLICAS, REPLACED_RECORD, WITH_RECOVERY, WITHOUT_RECOVERY, trace};
 use crate::Scenario;
 
 fn check(scenario: Scenario) {
-    let checker = scenario.checker().spawn_bfs().join();
-    println!("{} states in {scenario:?}", checker.unique_state_count());
+    let started = Instant::now();
+    let checker = scenario.checker().finish_when(HasDiscoveries::AnyFailures).spawn_bfs().join();
+    println!("{} states in {:.1?}: {scenario:?}", checker.unique_state_count(), started.elapsed());
+    for property in scenario.properties().iter().filter(|it| it.expectation == Expectation::Always) {
+        if let Some(path) = checker.discovery(property.name) {
+            panic!("\"{}\" is broken by {:?}", property.name, trace(&scenario, property.name, path));
+        }
+    }
     checker.assert_properties();
 }
 
 #[test]
-fn holds_among_new_replicas() {
-    check(NEW_REPLICAS);
+fn holds_with_recovery() {
+    check(WITH_RECOVERY);
 }
 
 #[test]
-fn holds_beside_released_replicas() {
+fn holds_without_recovery() {
+    check(WITHOUT_RECOVERY);
+}
+
+#[test]
+fn holds_when_only_some_replicas_have_recovery() {
     check(MIXED_REPLICAS);
 }
 
@@ -27,7 +40,12 @@ fn holds_when_the_record_is_replaced() {
 }
 
 #[test]
-#[ignore = "takes about ten seconds"]
-fn holds_when_the_replacement_is_retried_too() {
-    check(Scenario { retries_replacement: true, ..REPLACED_RECORD });
+fn holds_as_deadlines_pass() {
+    check(DEADLINES);
+}
+
+#[test]
+#[ignore = "takes about a minute"]
+fn holds_with_everything_at_once() {
+    check(Scenario { outbox: true, deadlines: true, replaces_record: true, ..MIXED_REPLICAS });
 }
