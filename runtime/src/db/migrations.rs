@@ -97,18 +97,22 @@ mod tests {
     /// Users have run these, so a change to the tables is a new script. Only comments and spacing may be edited.
     #[test]
     fn a_released_script_never_changes() {
-        let digest = |scripts: &[&str]| {
-            let lines = scripts[0].lines().filter(|line| !line.trim_start().starts_with("--"));
+        let digest = |script: &&str| {
+            let lines = script.lines().filter(|line| !line.trim_start().starts_with("--"));
             Hex(&Sha256::digest(lines.flat_map(str::split_whitespace).collect::<String>())[..4]).to_string()
         };
-        assert_eq!([POSTGRES, SQLITE, MYSQL].map(digest), ["f4eca788", "75ab83aa", "9d93a1c5"]);
-        assert_eq!(
-            [outbox::POSTGRES, outbox::SQLITE, outbox::MYSQL].map(digest),
-            ["69ae06fd", "5ebe9151", "dd3392e4"]
-        );
-        assert_eq!(
-            [recovery::POSTGRES, recovery::SQLITE, recovery::MYSQL].map(digest),
-            ["cda71ccd", "15a63fe6", "e40d3108"]
-        );
+        for (scripts, pinned) in [
+            (POSTGRES, ["f4eca788", "a7317370"]),
+            (SQLITE, ["75ab83aa", "13b01c6a"]),
+            (MYSQL, ["9d93a1c5", "3e773f57"]),
+            (outbox::POSTGRES, ["69ae06fd", "5822a7ae"]),
+            (outbox::SQLITE, ["5ebe9151", "3107e376"]),
+            (outbox::MYSQL, ["dd3392e4", "d91622b2"]),
+            (recovery::POSTGRES, ["cda71ccd", "b90136a4"]),
+            (recovery::SQLITE, ["15a63fe6", "e11cc7e2"]),
+            (recovery::MYSQL, ["e40d3108", "8559d7a9"]),
+        ] {
+            assert_eq!(scripts.iter().map(digest).collect::<Vec<_>>(), pinned);
+        }
     }
 }

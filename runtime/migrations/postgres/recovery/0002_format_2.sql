@@ -5,12 +5,18 @@
 
 DO $$
 DECLARE
+    lock_timeout text := current_setting('lock_timeout');
     forced regclass[];
     forced_table regclass;
 BEGIN
     IF NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = 'onceward_recovery'::regclass AND attname = 'state') THEN
         RETURN;
     END IF;
+
+    -- Autovacuum gives way only to a lock that has waited for a second. This one holds up no call while it waits.
+    PERFORM set_config('lock_timeout', '1min', true);
+    LOCK TABLE onceward_records, onceward_outbox, onceward_recovery IN SHARE UPDATE EXCLUSIVE MODE;
+    PERFORM set_config('lock_timeout', lock_timeout, true);
 
     ALTER TABLE onceward_recovery
         -- 1 if a replica without recovery deleted the call's record or ended the call, as format 1 allowed. It is never run again.

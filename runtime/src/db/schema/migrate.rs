@@ -13,7 +13,8 @@ use crate::db::{Begin, Command, Database, Engine, OWN_LIMIT, Permission, Purpose
 use crate::exec::within;
 use crate::store::{StoreError, StoreErrorKind};
 
-/// Calls queue behind a migration that waits for a table's lock. So its first tries wait this long, and then let them by.
+/// Calls queue behind a migration that waits for a table's lock. So its first tries wait this long, and then let them by. MySQL's
+/// `ALTER` has no such limit: it takes its lock again at the end, and would lose a rebuild of the table to it.
 const BRIEF_LOCK_WAIT: Duration = Duration::from_millis(250);
 const BRIEF_TRIES: u32 = 12;
 

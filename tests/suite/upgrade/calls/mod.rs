@@ -25,8 +25,7 @@ pub async fn finish_all(db: &Database, probe: impl Fn() -> Probe) {
     recovery::refused_without_recovery(probe()).await;
 
     let node = probe().recovery().start().await;
-    recovery::finish(db, &node).await;
-    orphans::finish(db, &node).await;
+    tokio::join!(recovery::finish(db, &node), orphans::finish(db, &node));
     for left in ["recovery", "outbox", "outbox_orders"].map(|table| format!("onceward_{table}")) {
         eventually(&format!("{left} is empty"), async || tables::count(db, &left).await == 0).await;
     }

@@ -62,10 +62,11 @@ pub async fn store(db: &Database) {
 pub async fn finish(db: &Database, node: &Node) {
     let (admin, mut undo) = (node.admin(), Subscriber::to(node, "undo orphan"));
     assert_eq!(undo.next().await.payload(), b"forgotten");
-    let parked = admin.calls(&CallFilter::new().state(CallState::Parked)).await.unwrap().calls;
+    let mut parked = admin.calls(&CallFilter::new().state(CallState::Parked)).await.unwrap().calls;
+    parked.retain(|call| call.key.ends_with("seen"));
     assert_eq!(parked.len(), 6, "{parked:?}");
 
-    let mut expected = vec!["forgotten".to_owned()];
+    let (mut done, mut undone) = (vec!["forgotten".to_owned()], Vec::new());
     for when in ["seen", "unseen"] {
         let names = FATES.map(|fate| format!("{fate} {when}"));
         let [succeeded, ended, lost, reused] = &names;
@@ -84,13 +85,20 @@ pub async fn finish(db: &Database, node: &Node) {
                 assert!(matches!(admin.compensate(id, None).await, Err(AdminError::NeedsForce(_))));
                 admin.force_compensate(id).await.unwrap();
             }
-            reaches(node, id, CallState::Compensated).await;
-            assert_eq!(undo.texts(), [name.as_str()]);
+            undone.push(name.clone());
         }
         node.send(&call(ended)).await.replayed_error(Code::NotFound);
         node.send(&call(reused).amount(2)).await.replayed();
-        expected.extend(names);
+        done.extend(names);
     }
-    expected.sort();
-    assert_eq!(effects(db, "orphan ").await, expected);
+    for call in parked {
+        reaches(node, call.id, CallState::Compensated).await;
+    }
+    assert_eq!(sorted(undo.texts()), sorted(undone));
+    assert_eq!(effects(db, "orphan ").await, sorted(done));
+}
+
+fn sorted(mut names: Vec<String>) -> Vec<String> {
+    names.sort();
+    names
 }

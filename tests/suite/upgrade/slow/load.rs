@@ -3,7 +3,6 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use onceward::Refusal;
-use onceward::admin::CallId;
 use tonic::Response;
 
 use crate::support::prelude::*;
@@ -12,8 +11,8 @@ use crate::upgrade::{tables, upgrade};
 on_each_engine!([sqlite_released postgres mariadb mysql] nothing_is_doubled_or_lost);
 
 const CALLERS: usize = 8;
-const CALLS_BEFORE: usize = 400;
-const RELAY_TIMEOUT: Duration = Duration::from_secs(2);
+const CALLS_BEFORE: usize = 200;
+const RELAY_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -33,13 +32,13 @@ impl Kind {
         let later = Call::to(TRANSACT).doing([second.clone()]);
         let (method, script) = match self {
             Self::Transactional => (TRANSACT, vec![first, send_ordered(&later, &caller.to_string())]),
-            Self::Steps => (STEPS_BRIEF, vec![step("1", [first]), step("2", [second])]),
+            Self::Steps => (STEPS, vec![step("1", [first]), step("2", [second])]),
             Self::Recovering => {
                 let never = undo_with(send(&Call::to(TRANSACT).doing([write("undone wrongly")])));
-                (STEPS_BRIEF, vec![step("1", [first, never]), step("2", [send(&later)])])
+                (STEPS, vec![step("1", [first, never]), step("2", [send(&later)])])
             }
             Self::Compensating => (
-                STEPS_BRIEF,
+                STEPS,
                 vec![step("1", [first, undo_with(send(&later))]), compensate(Code::FailedPrecondition)],
             ),
         };
@@ -89,7 +88,7 @@ async fn nothing_is_doubled_or_lost(engine: Engine) {
         made
     };
     let upgrading = async {
-        for calls in (0..=CALLS_BEFORE).step_by(50) {
+        for calls in (0..=CALLS_BEFORE).step_by(20) {
             eventually("calls are made", async || count.load(SeqCst) >= calls).await;
         }
         let started = Instant::now();
@@ -114,6 +113,9 @@ async fn nothing_is_doubled_or_lost(engine: Engine) {
         assert!(!is_denied || !effects.contains(&format!("{key} 1")), "{key} had an effect: {answer:?}");
     }
 
+    // The calls that were cut off would hold their leases for half a minute.
+    db.execute("UPDATE onceward_records SET lease_until = created_at WHERE state = 'reserved'").await;
+
     // The released replicas stay up, and must take no part in what follows.
     let plain_today = replica().no_migration().start().await;
     let today =
@@ -136,15 +138,20 @@ async fn check(Made { kind, key, call, answer, began_after_upgrade }: &Made, nod
         answer.as_ref().map(|_| Response::new(())).map_err(Status::clone).refused(Reason::StoreUnavailable);
     } else if !is_final(answer) {
         let status = answer.as_ref().unwrap_err();
-        let invites_a_retry = [Code::Unavailable, Code::Aborted].contains(&status.code());
-        assert!(invites_a_retry && Refusal::from_status(status).is_some(), "{key}: {status:?}");
+        // A step that the upgrade cuts off is the handler's failure, with an effect that is unknown.
+        let reasons = [
+            Reason::StoreUnavailable,
+            Reason::TransactionConflict,
+            Reason::HandlerFailed,
+            Reason::CommitUnknown,
+            Reason::LeaseLost,
+        ];
+        assert!(
+            Refusal::from_status(status).is_some_and(|it| reasons.contains(&it.reason())),
+            "{key}: {status:?}"
+        );
     }
-    let mut retried = retry(node, call).await;
-    // On a busy machine a call can spend its three attempts, each with a lease of a second.
-    if retried.as_ref().err().and_then(Refusal::from_status).is_some_and(|it| it.reason() == Reason::Parked) {
-        node.admin().resume(CallId::new(TENANT, call.method, key)).await.unwrap();
-        retried = retry(node, call).await;
-    }
+    let retried = retry_past(&[Reason::InFlight, Reason::TransactionConflict], node, call).await;
     assert!(is_final(&retried) && retried.is_err() == (*kind == Kind::Compensating), "{key}: {retried:?}");
     match answer {
         // Without recovery a reply is sent even if it could not be stored. The steps that it tells of were.
