@@ -53,6 +53,19 @@ pub fn expand_service(input: TokenStream) -> TokenStream {
     parse_macro_input!(input as expand::Input).expand().into()
 }
 
+/// With `drop_item`, a `#[cfg]` for generated code that follows one of the runtime's features, and not the user's.
+#[doc(hidden)]
+#[proc_macro_attribute]
+pub fn keep_item(_: TokenStream, item: TokenStream) -> TokenStream {
+    item
+}
+
+#[doc(hidden)]
+#[proc_macro_attribute]
+pub fn drop_item(_: TokenStream, _: TokenStream) -> TokenStream {
+    TokenStream::new()
+}
+
 /// Fails unless it is given our own version, which is the runtime's. Generated code gives it that of
 /// `onceward-build`. The name is what a user reads if the runtime is too old to have it.
 #[doc(hidden)]

@@ -14,10 +14,11 @@
 //!
 //! # Features
 //!
-//! None is on by default.
+//! Only `resilience` is on by default.
 //!
 //! | Feature | Adds |
 //! |---|---|
+//! | `resilience` | rate limits, circuit breakers, retries and the retrying client. Without it there is just dedup |
 //! | `sqlite`, `postgres`, `mysql`, `mariadb` | that engine's diesel-async connection as a [`Connection`] |
 //! | `sqlite-system` | the same as `sqlite`, on the system's SQLite in place of a bundled one |
 //! | `deadpool`, `bb8` | that diesel-async pool as a [`Pool`] |
@@ -62,6 +63,7 @@ mod once;
 #[cfg(feature = "outbox")]
 mod outbox;
 mod pipeline;
+#[cfg(feature = "resilience")]
 mod policy;
 mod reserve;
 mod runtime;
@@ -84,7 +86,9 @@ pub use self::db::{Connection, Isolation, NoDatabase, Pool, PostgresConnection};
 #[cfg(feature = "serde")]
 pub use self::format::Json;
 pub use self::format::Storable;
-pub use self::grpc::client::{CallError, Client, ClientBuilder, ResponseExt, with_key};
+pub use self::grpc::ResponseExt;
+#[cfg(feature = "resilience")]
+pub use self::grpc::client::{CallError, Client, ClientBuilder, with_key};
 #[cfg(feature = "outbox")]
 pub use self::grpc::outbox::RelayClient;
 pub use self::grpc::server::Wrapped;
@@ -94,6 +98,7 @@ pub use self::once::{Done, Once, OnceError};
 #[cfg(feature = "outbox")]
 pub use self::outbox::{Delivery, InvalidOutgoingId, Outbox, Outgoing, OutgoingId, QueuedCall, RelayOptions};
 pub use self::pipeline::{Call, RequestExt, Tenant, spec::Method};
+#[cfg(feature = "resilience")]
 pub use self::policy::{breaker, limit, retry};
 pub use self::reserve::Reservation;
 pub use self::runtime::{BuildError, BuildErrorKind, Runtime, RuntimeBuilder};

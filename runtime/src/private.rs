@@ -15,6 +15,7 @@ pub use crate::base::wire::Wire;
 pub use crate::db::{Fits, Isolation};
 pub use crate::dedup::{InFlight, Mode};
 pub use crate::format::fingerprint::types::{Field, Kind, Label, MessageType, Shape};
+#[cfg(feature = "resilience")]
 pub use crate::grpc::client::{Wrap, call, call_idempotent, call_stream};
 pub use crate::grpc::server::idempotent::{best_effort, reserve, transactional};
 pub use crate::grpc::server::plain::{client_streaming, server_streaming, streaming, unary};
@@ -69,6 +70,33 @@ macro_rules! __require_recovery {
 }
 
 pub use __require_recovery as require_recovery;
+
+/// The same for a service whose proto sets a rate limit, a circuit breaker or retries.
+#[doc(hidden)]
+#[macro_export]
+#[cfg(not(feature = "resilience"))]
+macro_rules! __require_resilience {
+    () => {
+        ::core::compile_error!(
+            "the options `rate_limit`, `circuit_breaker` and `retry` need onceward's feature `resilience`: turn it on in Cargo.toml"
+        );
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+#[cfg(feature = "resilience")]
+macro_rules! __require_resilience {
+    () => {};
+}
+
+pub use __require_resilience as require_resilience;
+
+// An attribute on each item of the retrying client.
+#[cfg(not(feature = "resilience"))]
+pub use onceward_macros::drop_item as if_resilience;
+#[cfg(feature = "resilience")]
+pub use onceward_macros::keep_item as if_resilience;
 
 /// Gives every handler's future one type, whichever error it returns.
 pub fn boxed<'a, R, E: Into<crate::Error>>(

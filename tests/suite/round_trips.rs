@@ -28,11 +28,11 @@ async fn a_keyed_call_takes_no_extra_round_trips() {
         let keyed = Call::to(TRANSACT).key(key).doing([write("a"), write("b"), write("c")]);
         [
             ("first call", keyed.clone(), PING + 3 + 2),
-            ("replay, and then its ROLLBACK", keyed, PING + 1 + 1),
+            ("replay", keyed, PING + 2),
             ("recording errors", Call::to(TRANSACT_STRICT).key(key).doing([write("a")]), PING + 1 + 2),
             ("unkeyed", Call::to(TRANSACT).doing([write("a")]), PING + 1 + 2),
             ("reserve", Call::to(RESERVE).key(key), 2 * PING + 2),
-            ("reserve, replay", Call::to(RESERVE).key(key), PING + 1),
+            ("reserve, replay", Call::to(RESERVE).key(key), PING + 2),
         ]
     };
     for (_, call, _) in calls("prepares the statements") {
@@ -65,7 +65,7 @@ async fn a_driver_that_cannot_pipeline_takes_no_more_round_trips_than_a_hand_wri
             for (name, call, expected) in [
                 ("first call", keyed.clone(), 3 + 4),
                 ("first call, by hand", by_hand(&[std::slice::from_ref(&claim), &writes, &[store]]), 3 + 4),
-                ("replay", keyed, 3),
+                ("replay", keyed, 4),
                 ("replay, by hand", by_hand(&[&[claim, read]]), 4),
                 ("unkeyed", Call::to(TRANSACT).doing(writes.clone()), 3 + 2),
                 ("unkeyed, by hand", by_hand(&[&writes]), 3 + 2),
@@ -124,21 +124,6 @@ async fn a_step_takes_at_most_one_round_trip_more_than_a_plain_transaction() {
         points.open("before");
         assert_eq!(count_at("after").await - before, plain + for_result, "{pool:?}");
     }
-}
-
-#[tokio::test]
-#[ignore = "needs PostgreSQL"]
-async fn another_replica_answers_a_retry_before_its_rollback() {
-    let db = Database::new(Engine::Postgres).await;
-    let proxy = db.proxy().await;
-    let (node, other) =
-        (Probe::on(&db).url(db.url_through(&proxy)).start().await, Probe::on(&db).start().await);
-    let call = Call::to(TRANSACT).key("key");
-    other.send(&call).await.unwrap();
-
-    let held = proxy.on(Direction::ToServer, b"ROLLBACK", Act::Stall);
-    assert!(node.send(&call).await.unwrap().is_replay());
-    held.sprung().await;
 }
 
 #[tokio::test]

@@ -25,6 +25,7 @@ fn retrying(names: &Names) -> TokenStream {
     let docs = format!(" A [`{plain}`] that sends keys, and retries when that is safe, as the proto says.");
     let methods = names.rpcs.iter().map(|rpc| method(names, rpc, &plain));
     quote! {
+        #[::onceward::__private::if_resilience]
         #[doc = #docs]
         #[derive(Debug, Clone)]
         pub struct #retrying<T> {
@@ -32,6 +33,7 @@ fn retrying(names: &Names) -> TokenStream {
             client: ::onceward::Client,
         }
 
+        #[::onceward::__private::if_resilience]
         impl<T> ::onceward::__private::Wrap for #plain<T> {
             type Retrying = #retrying<T>;
 
@@ -40,6 +42,7 @@ fn retrying(names: &Names) -> TokenStream {
             }
         }
 
+        #[::onceward::__private::if_resilience]
         #[allow(deprecated, clippy::missing_errors_doc, clippy::extra_unused_lifetimes)]
         impl<T> #retrying<T>
         where

@@ -27,6 +27,10 @@ pub(super) fn module(names: &Names) -> TokenStream {
     let specs = names.model.methods.iter().map(|method| spec(names.model, method));
     let shapes = names.model.shapes.iter().map(shape);
     let (types, release) = (names.model.types.iter().map(message_type), env!("CARGO_PKG_VERSION"));
+    let needs_resilience =
+        |it: &Method| it.rate_limit.is_some() || it.circuit_breaker.is_some() || it.retry.is_some();
+    let require =
+        names.model.methods.iter().any(needs_resilience).then(|| quote!(__::require_resilience!();));
     quote! {
         #[doc = #docs]
         pub mod #module {
@@ -34,6 +38,7 @@ pub(super) fn module(names: &Names) -> TokenStream {
             use ::onceward::__private as __;
 
             __::onceward_and_onceward_build_must_be_the_same_release!(#release);
+            #require
 
             #(#constants)*
 

@@ -124,7 +124,7 @@ impl InstalledTables {
         // A call is overdue a minute after recovery should have resumed or parked it. Only format 1 has the state `released`.
         query! { sql,
             "SELECT place, id, tenant, method, idempotency_key, state, row_id AS recovery_id, attempts, last_error, created_at, {now} - created_at AS age, \
-             keep_until - {now} AS expires_in, due_at - {now} AS due_in, park_at - {now} AS parks_in, CASE \
+             keep_until - {now} AS expires_in, due_at - {now} AS due_in, CASE WHEN is_orphan = 0 THEN park_at - {now} END AS parks_in, CASE \
                 WHEN state = 'reserved' AND lease_until > {now} THEN 'running' \
                 WHEN state IN ('reserved', 'unfinished') AND (due_at < {now} - 60000 OR park_at < {now} - 60000) THEN 'overdue' \
                 WHEN state = 'reserved' OR state = 'released' AND lease_until > 0 THEN 'unfinished' \

@@ -126,6 +126,7 @@ impl Error {
     }
 
     /// Whether the database turned down the request's values, which says nothing of its health.
+    #[cfg(feature = "resilience")]
     pub(crate) fn is_bad_data(&self) -> bool {
         self.database_kind() == Some(DbErrorKind::Data)
     }

@@ -29,6 +29,7 @@ impl Mark {
 }
 
 /// The source that `status` had before any marking. One that came over the wire has none.
+#[cfg(feature = "resilience")]
 pub(crate) fn own_source(status: &Status) -> Option<&(dyn Error + 'static)> {
     Marked::of(status).map_or_else(|| status.source(), |marked| own_source(&marked.before))
 }

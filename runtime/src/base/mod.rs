@@ -1,5 +1,6 @@
 //! What every other layer uses: errors, refusals, metrics and protobuf's wire format.
 
+#[cfg(feature = "resilience")]
 mod code_set;
 mod db_error;
 mod error;
@@ -17,6 +18,7 @@ pub(crate) mod wire;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+#[cfg(feature = "resilience")]
 pub(crate) use self::code_set::CodeSet;
 pub(crate) use self::db_error::{Commit, DbError, DbErrorKind, DbResult, TimedOut};
 pub(crate) use self::error::{BoxError, Failure, HandlerWrites};
@@ -24,7 +26,9 @@ pub use self::error::{Error, Result};
 pub(crate) use self::fault::{is_client_fault, is_permanent};
 pub use self::invalid_setting::InvalidSetting;
 pub(crate) use self::invalid_setting::MAX_DURATION;
-pub(crate) use self::mark::{Mark, own_source};
+pub(crate) use self::mark::Mark;
+#[cfg(feature = "resilience")]
+pub(crate) use self::mark::own_source;
 pub use self::reason::{Effect, Reason};
 pub use self::refusal::Refusal;
 pub(crate) use self::refusal::{handler_failed, outcome_lost, overloaded, panicked, parked, timed_out};

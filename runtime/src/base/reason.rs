@@ -108,6 +108,7 @@ impl Effect {
     }
 
     /// What two attempts may have done between them.
+    #[cfg(feature = "resilience")]
     pub(crate) fn and(self, other: Self) -> Self {
         match (self, other) {
             (Self::Unknown, _) | (_, Self::Unknown) => Self::Unknown,

@@ -92,6 +92,7 @@ pub(crate) fn unfinished_swept(method: &str) {
     metrics::counter!("onceward_unfinished_swept_total", "method" => method.to_owned()).increment(1);
 }
 
+#[cfg(feature = "resilience")]
 pub(crate) fn circuit_changed(name: &'static str, state: &'static str) {
     #[cfg(feature = "metrics")]
     metrics::counter!("onceward_circuit_changes_total", "circuit" => name, "state" => state).increment(1);

@@ -12,14 +12,20 @@ pub trait Driver: Send + 'static {}
 pub trait IntoAdapter: Send + Sync + 'static {}
 
 /// Stands for an expression that needs an engine, in a function that only a [`Connection`] can reach.
+#[cfg(feature = "_sql")]
 macro_rules! with_database {
-    ($work:expr) => {{
-        #[cfg(not(feature = "_sql"))]
-        unreachable!("with no engine, no type is a `Connection`");
-        #[cfg(feature = "_sql")]
+    ($work:expr) => {
         $work
-    }};
+    };
 }
+
+#[cfg(not(feature = "_sql"))]
+macro_rules! with_database {
+    ($work:expr) => {
+        unreachable!("with no engine, no type is a `Connection`")
+    };
+}
+
 pub(crate) use with_database;
 
 /// A database connection that onceward can keep its records on, and that handlers take as `tx`.

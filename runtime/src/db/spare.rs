@@ -32,6 +32,7 @@ impl<T: Send + 'static> Spare<T> {
     }
 
     /// `None` if the spare is in use, or is closed.
+    #[cfg(feature = "_blocking")]
     pub fn try_lock(&self) -> Option<SpareGuard<T>> {
         let connection =
             self.connection.clone().try_lock_owned().ok().filter(|_| !self.is_closed.load(SeqCst))?;

@@ -52,12 +52,6 @@ impl Deadline {
         until(self.earliest(), work).await.unwrap_or_else(|| Err(timed_out().into()))
     }
 
-    /// Whether a call that ends at `end` has had the time that its method allows. Nine tenths will
-    /// do: a client that copies the method's timeout gives up just before we do.
-    pub fn is_used_up_at(&self, end: Instant) -> bool {
-        self.method.is_some_and(|method| end + (method - self.started) / 10 >= method)
-    }
-
     /// All the time that the call has had and still has.
     pub fn allowed(&self) -> Duration {
         self.earliest().map_or(MAX_DURATION, |end| end - self.started)
@@ -67,15 +61,6 @@ impl Deadline {
     #[cfg(feature = "recovery")]
     pub fn allowed_by_method(&self) -> Duration {
         self.method.map_or(MAX_DURATION, |end| end - self.started)
-    }
-
-    pub fn has_half_left_at(&self, now: Instant) -> bool {
-        self.method.is_none_or(|method| now - self.started <= method - now)
-    }
-
-    /// Whether the caller allows less time than the method does.
-    pub fn is_cut_short(&self) -> bool {
-        self.caller.is_some_and(|caller| !self.is_used_up_at(caller))
     }
 }
 
@@ -102,21 +87,4 @@ where
 
 pub(crate) fn poll_once<F: Future + Unpin>(future: &mut F) -> impl Future<Output = Poll<F::Output>> {
     poll_fn(move |cx| Poll::Ready(Pin::new(&mut *future).poll(cx)))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_deadline_well_under_the_timeout_is_short() {
-        let millis = |count| Some(Duration::from_millis(count));
-        let short = |timeout, caller| Deadline::new(Instant::now(), timeout, caller).is_cut_short();
-        assert!(short(millis(1000), millis(800)));
-        assert!(short(None, millis(800)));
-        assert!(!short(millis(1000), millis(995)));
-        assert!(!short(millis(100), millis(99)));
-        assert!(!short(millis(1000), None));
-        assert!(!short(millis(1000), Some(Duration::MAX)));
-    }
 }

@@ -7,6 +7,8 @@ pub(crate) mod hooks;
 pub(crate) mod key;
 pub(crate) mod order;
 pub(crate) mod plan;
+#[cfg(feature = "resilience")]
+pub(crate) mod resilience;
 pub(crate) mod spec;
 pub(crate) mod stores;
 

@@ -3,7 +3,7 @@
 //! tenant → rate limit → the bound on calls in flight → authorize → dedup → circuit breaker → handler
 //!
 //! A method that is not idempotent skips the bound and dedup. `once` has no plan and no caller, so it meets only its tenant, the
-//! bound and dedup. Dedup is given the breaker as a gate, so that replays skip it.
+//! bound and dedup. The limit and the breaker come with the feature `resilience`.
 
 use std::{pin::pin, sync::Arc};
 
@@ -17,14 +17,14 @@ use super::hooks::authorize;
 use super::key::{self, KeyFields};
 use super::{Call, Pipeline, Tenant};
 use crate::base::wire::Malformed;
-use crate::base::{Error, Failure, HandlerWrites, Refusal, Result, header, timed_out};
+use crate::base::{Error, Failure, HandlerWrites, Reason, Refusal, Result, header, timed_out};
 use crate::dedup::{Attempt, Mode, Operation};
 use crate::exec::{Deadline, Permit, Progress, handler};
 use crate::format::Fingerprint;
-use crate::policy::{BreakerGuard, PacedBy};
 
 impl Pipeline {
     /// Names an rpc's tenant and applies its rate limit.
+    #[cfg_attr(not(feature = "resilience"), expect(clippy::unused_async))]
     async fn admit(&self, call: &mut Call, started: Instant) -> Result<Deadline, Refusal> {
         let plan = self.plans.of(call.method);
         let deadline = Deadline::new(started, plan.timeout, header::timeout(&call.metadata));
@@ -33,21 +33,14 @@ impl Pipeline {
         }
         let given = call.extensions.get::<Tenant>().map(|tenant| tenant.0.clone());
         call.tenant = self.hooks.name_tenant(given, Some(call))?;
-        if let Some(bucket) = &plan.bucket {
-            if bucket.per_tenant() {
-                self.hooks.require_tenant(call.tenant())?;
-            }
-            if bucket.may_wait() {
-                deadline.limit(Box::pin(bucket.admit(call.tenant(), started, deadline.earliest()))).await?;
-            } else {
-                bucket.admit_now(call.tenant(), started)?;
-            }
-        }
+        #[cfg(feature = "resilience")]
+        plan.policies.admit(&self.hooks, call.tenant(), started, &deadline).await?;
         Ok(deadline)
     }
 
     /// Takes a call of a method that is not idempotent through its policies and its handler. The outer error is from before the
     /// handler began.
+    #[cfg_attr(not(feature = "resilience"), expect(unused_variables))]
     pub async fn run_plain<Req: Send + Sync + 'static, T, F: Future<Output = Result<T>>>(
         &self,
         (mut call, mut message): (Call, Req),
@@ -55,21 +48,22 @@ impl Pipeline {
         streams_requests: bool,
         handler: impl FnOnce(Request<Req>) -> F,
     ) -> Result<(Result<T, Failure>, Deadline), Failure> {
-        let (plan, deadline) = (self.plans.of(call.method), self.admit(&mut call, started).await?);
+        let deadline = self.admit(&mut call, started).await?;
         if let Some(hook) = &self.hooks.authorize {
             (call, message) = deadline.limit(Box::pin(authorize(hook, call, message))).await?;
         }
-        // The clock is read again only if time can have passed.
-        let may_have_waited =
-            self.hooks.authorize.is_some() || plan.bucket.as_ref().is_some_and(|bucket| bucket.may_wait());
-        let paced_by = match (streams_requests, may_have_waited) {
-            (true, _) => PacedBy::Caller,
-            (false, true) => PacedBy::Handler(Instant::now()),
-            (false, false) => PacedBy::Handler(started),
-        };
-        let breaker = BreakerGuard::begin(plan.breaker.as_ref(), &deadline, paced_by)?;
+        #[cfg(feature = "resilience")]
+        let breaker = self.plans.of(call.method).policies.enter_breaker(
+            &self.hooks,
+            started,
+            &deadline,
+            streams_requests,
+        )?;
         let running = pin!(handler(call.into_request(message, deadline.earliest())));
-        let on_end = |error: Option<&Error>| breaker.end(error);
+        let on_end = |error: Option<&Error>| {
+            #[cfg(feature = "resilience")]
+            breaker.end(error);
+        };
         Ok((deadline.limit(pin!(handler::run(running, on_end, HandlerWrites::MayRemain))).await, deadline))
     }
 
@@ -98,7 +92,10 @@ impl Pipeline {
     ) -> Result<Attempt, Refusal> {
         let tenant = self.hooks.name_tenant(tenant, None)?;
         key::check(&key)?;
-        self.hooks.require_tenant(tenant.as_deref())?;
+        let fix = "this runtime has tenants: give `once` a `.tenant(..)` of 1 to 255 bytes with no NUL";
+        self.hooks
+            .require_tenant(tenant.as_deref())
+            .map_err(|_| Refusal::new(Reason::TenantRequired, fix))?;
         let permit = self.in_flight.admit(tenant.clone(), size)?;
         let attempt = self.attempt(operation.into(), tenant, deadline, permit);
         Ok(Attempt { key: Some(key), fingerprint: Some(fingerprint.into()), ..attempt })

@@ -5,28 +5,30 @@ use std::ptr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+#[cfg(feature = "resilience")]
+use super::resilience::{self, Policies};
 use super::spec::{Method, ServiceSpec, Setting};
 use crate::base::{InvalidSetting, MAX_DURATION, defaults};
 use crate::dedup::{Mode, Operation, Options};
 use crate::format::fingerprint::{Fingerprinter, Rules, Schema};
-use crate::policy::limit::{Bucket, Buckets};
-use crate::policy::{Breaker, Circuit, CircuitBreaker, RateLimit, RateLimiter};
+#[cfg(feature = "resilience")]
+use crate::policy::limit::{Buckets, RateLimiter};
 
 /// What the runtime's builder says of one method, or of all.
 #[derive(Clone, Default)]
 pub(crate) struct MethodSettings {
     pub timeout: Setting<Duration>,
-    pub rate_limit: Setting<RateLimit>,
-    pub circuit_breaker: Setting<CircuitBreaker>,
-    pub circuit: Option<Arc<dyn Circuit>>,
     pub ttl: Option<Duration>,
     pub lease: Option<Duration>,
+    #[cfg(feature = "resilience")]
+    pub resilience: resilience::Settings,
 }
 
 #[derive(Default)]
 pub(crate) struct Settings {
     pub defaults: MethodSettings,
     pub overrides: HashMap<Method, MethodSettings>,
+    #[cfg(feature = "resilience")]
     pub rate_limiter: Option<Arc<dyn RateLimiter>>,
     pub retention: Option<Duration>,
     #[cfg(feature = "recovery")]
@@ -41,19 +43,10 @@ impl Settings {
 
         let timeout = defaults.timeout.or(Some(defaults::TIMEOUT));
         let timeout = overrides.timeout.or(spec.timeout.or(timeout));
-        // A default's burst or bucket was chosen for the default's rate, so a method with a limit
-        // of its own takes neither.
-        let default_limit = match overrides.rate_limit {
-            Setting::On(_) => defaults.rate_limit.value().map(RateLimit::without_burst_and_bucket),
-            Setting::Off | Setting::Unset => defaults.rate_limit.value(),
-        };
-        let rate_limit = spec.rate_limit.or(default_limit);
-        let breaker = spec.circuit_breaker.over(defaults.circuit_breaker.value(), CircuitBreaker::or);
-        let breaker = breaker.or_else(|| overrides.circuit.is_some().then(CircuitBreaker::new));
         MethodSettings {
             timeout: timeout.or(spec.dedup.is_some().then_some(defaults::TIMEOUT)).into(),
-            rate_limit: overrides.rate_limit.over(rate_limit, RateLimit::or).into(),
-            circuit_breaker: overrides.circuit_breaker.over(breaker, CircuitBreaker::or).into(),
+            #[cfg(feature = "resilience")]
+            resilience: overrides.resilience.merge(&spec.resilience, &defaults.resilience),
             ..overrides
         }
     }
@@ -79,15 +72,8 @@ impl Settings {
         } else {
             InvalidSetting::unless(overrides.ttl.is_none(), "ttl", "be set on an idempotent method")?;
         }
-        if let Some((own, proto)) = overrides.rate_limit.value().zip(method.spec().rate_limit.value())
-            && let Some(burst) = own.outsized_burst(proto)
-        {
-            tracing::warn!(
-                method = method.name(),
-                burst,
-                "this override lowers the rate limit but keeps the proto's burst: give it a `.burst(..)` of its own"
-            );
-        }
+        #[cfg(feature = "resilience")]
+        overrides.resilience.warn_of_outsized_burst(method);
         let reserves = method.mode() == Some(Mode::Reserve);
         InvalidSetting::unless(reserves || overrides.lease.is_none(), "lease", "be set on a reserve method")?;
         if let Some(proto) = method.spec().dedup.as_ref().map(|dedup| dedup.options).filter(|it| it.recovery)
@@ -104,18 +90,18 @@ impl MethodSettings {
     fn check(&self) -> Result<(), InvalidSetting> {
         InvalidSetting::check_duration("timeout", self.timeout.value())?;
         InvalidSetting::check_duration("ttl", self.ttl)?;
+        #[cfg(feature = "resilience")]
+        self.resilience.check()?;
         let renewable = |lease| (Duration::from_millis(100)..=MAX_DURATION).contains(&lease);
-        InvalidSetting::unless(self.lease.is_none_or(renewable), "lease", "be between 100 ms and 10 years")?;
-        self.rate_limit.value().map_or(Ok(()), |limit| limit.check())?;
-        self.circuit_breaker.value().map_or(Ok(()), |breaker| breaker.check())
+        InvalidSetting::unless(self.lease.is_none_or(renewable), "lease", "be between 100 ms and 10 years")
     }
 }
 
 /// One method's policies, with their state.
 pub(crate) struct Plan {
     pub timeout: Option<Duration>,
-    pub bucket: Option<Arc<Bucket>>,
-    pub breaker: Option<Breaker>,
+    #[cfg(feature = "resilience")]
+    pub policies: Policies,
     /// Present if the method is idempotent. The operation's gate is the breaker.
     pub dedup: Option<(Arc<Operation>, Fingerprinter)>,
 }
@@ -124,6 +110,7 @@ pub(crate) struct Plan {
 /// this is a linked list that grows on first use, and is read without a lock.
 pub(crate) struct Plans {
     pub settings: Settings,
+    #[cfg(feature = "resilience")]
     buckets: Buckets,
     services: OnceLock<Box<ServicePlans>>,
 }
@@ -136,7 +123,12 @@ struct ServicePlans {
 
 impl Plans {
     pub fn new(settings: Settings) -> Self {
-        Self { buckets: Buckets::new(settings.rate_limiter.clone()), settings, services: OnceLock::new() }
+        Self {
+            #[cfg(feature = "resilience")]
+            buckets: Buckets::new(settings.rate_limiter.clone()),
+            settings,
+            services: OnceLock::new(),
+        }
     }
 
     /// The timeout of idempotent work for which nothing sets one.
@@ -164,15 +156,18 @@ impl Plans {
     }
 
     fn plan(&self, method: Method) -> Plan {
-        let MethodSettings { timeout, rate_limit, circuit_breaker, circuit, ttl, lease } =
-            self.settings.merge(method);
-        let name = method.name();
-        let breaker = circuit_breaker.value().map(|breaker| Breaker::for_method(name, breaker, circuit));
+        let (name, merged) = (method.name(), self.settings.merge(method));
+        let MethodSettings { timeout, ttl, lease, .. } = merged;
+        #[cfg(feature = "resilience")]
+        let policies = Policies::new(name, merged.resilience, &self.buckets);
         let dedup = method.spec().dedup.as_ref().map(|spec| {
             let proto = spec.options;
             let options =
                 Options { ttl: ttl.unwrap_or(proto.ttl), lease: lease.unwrap_or(proto.lease), ..proto };
-            let gate = breaker.clone().map(|breaker| Box::new(breaker) as _);
+            #[cfg(feature = "resilience")]
+            let gate = policies.gate();
+            #[cfg(not(feature = "resilience"))]
+            let gate = None;
             let rules = Rules { shapes: method.service.shapes, root: spec.shape };
             let schema = Schema { types: method.service.types, root: spec.request_type };
             (
@@ -180,7 +175,11 @@ impl Plans {
                 Fingerprinter::new(rules, schema),
             )
         });
-        let bucket = rate_limit.value().map(|limit| self.buckets.get(name, limit));
-        Plan { timeout: timeout.value(), bucket, breaker, dedup }
+        Plan {
+            timeout: timeout.value(),
+            #[cfg(feature = "resilience")]
+            policies,
+            dedup,
+        }
     }
 }

@@ -11,7 +11,6 @@ use crate::base::setters;
 use crate::db::Isolation;
 use crate::dedup::{InFlight, Mode, Options};
 use crate::format::fingerprint::types::{MessageType, Shape};
-use crate::policy::{CircuitBreaker, RateLimit, Retry};
 
 /// One rpc, named by the constant that the build generates for it: `ledger_service_methods::TRANSFER`.
 #[derive(Clone, Copy)]
@@ -124,9 +123,8 @@ pub struct MethodSpec {
     pub(crate) timeout: Setting<Duration>,
     pub(crate) safe_to_retry: bool,
     pub(crate) dedup: Option<DedupSpec>,
-    pub(crate) rate_limit: Setting<RateLimit>,
-    pub(crate) circuit_breaker: Setting<CircuitBreaker>,
-    pub(crate) retry: Setting<Retry>,
+    #[cfg(feature = "resilience")]
+    pub(crate) resilience: super::resilience::Spec,
 }
 
 impl MethodSpec {
@@ -136,9 +134,8 @@ impl MethodSpec {
             timeout: Setting::Unset,
             safe_to_retry: false,
             dedup: None,
-            rate_limit: Setting::Unset,
-            circuit_breaker: Setting::Unset,
-            retry: Setting::Unset,
+            #[cfg(feature = "resilience")]
+            resilience: super::resilience::Spec::UNSET,
         }
     }
 
@@ -151,12 +148,6 @@ impl MethodSpec {
         no_timeout() => timeout = Setting::Off;
         safe_to_retry() => safe_to_retry = true;
         dedup(dedup: DedupSpec) => dedup = Some(dedup);
-        rate_limit(limit: RateLimit) => rate_limit = Setting::On(limit);
-        no_rate_limit() => rate_limit = Setting::Off;
-        circuit_breaker(breaker: CircuitBreaker) => circuit_breaker = Setting::On(breaker);
-        no_circuit_breaker() => circuit_breaker = Setting::Off;
-        retry(retry: Retry) => retry = Setting::On(retry);
-        no_retry() => retry = Setting::Off;
     }
 }
 

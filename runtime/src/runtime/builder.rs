@@ -8,9 +8,8 @@ use super::{BuildError, Runtime};
 use crate::base::{InvalidSetting, SendFnOnce, opaque_debug, send_fn};
 use crate::db::{Connection, DatabaseOptions, NoDatabase, Permission, Pool, PostgresConnection};
 use crate::pipeline::plan::MethodSettings;
-use crate::pipeline::spec::{Method, Setting};
+use crate::pipeline::spec::Method;
 use crate::pipeline::{Call, Config, Pipeline};
-use crate::policy::{Circuit, CircuitBreaker, RateLimit, RateLimiter};
 use crate::store::{MemoryStore, Store};
 
 /// Builds a [`Runtime`]. It must be told about tenants, once, through [`tenant`](Self::tenant),
@@ -211,12 +210,6 @@ impl<C: 'static> RuntimeBuilder<C> {
         self
     }
 
-    /// Has `limiter` count every rate limit, in place of this process.
-    pub fn rate_limiter(mut self, limiter: impl RateLimiter) -> Self {
-        self.config.settings.rate_limiter = Some(Arc::new(limiter));
-        self
-    }
-
     /// The timeout of unary methods whose proto sets none. The default is 30 s, which idempotent
     /// methods keep under `None`.
     pub fn default_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
@@ -224,39 +217,9 @@ impl<C: 'static> RuntimeBuilder<C> {
         self
     }
 
-    /// The limit of each method whose proto sets none. If it names a bucket, they share it.
-    pub fn default_rate_limit(mut self, limit: RateLimit) -> Self {
-        self.config.settings.defaults.rate_limit = Setting::On(limit);
-        self
-    }
-
-    /// Gives each method a breaker like this one. What a method's proto sets still wins.
-    pub fn default_circuit_breaker(mut self, breaker: CircuitBreaker) -> Self {
-        self.config.settings.defaults.circuit_breaker = Setting::On(breaker);
-        self
-    }
-
     /// Overrides a method's timeout. `None` switches it off, unless the method is idempotent.
     pub fn timeout(self, method: Method, timeout: impl Into<Option<Duration>>) -> Self {
         self.override_with(method, |own| own.timeout = timeout.into().into())
-    }
-
-    /// Overrides a method's rate limit, field by field. `None` switches it off.
-    ///
-    /// It takes no burst or bucket from the default limit. It does take the proto's, so when you
-    /// lower the rate, set the burst too.
-    pub fn rate_limit(self, method: Method, limit: impl Into<Option<RateLimit>>) -> Self {
-        self.override_with(method, |own| own.rate_limit = limit.into().into())
-    }
-
-    /// Overrides a method's circuit breaker, field by field. `None` switches it off.
-    pub fn circuit_breaker(self, method: Method, breaker: impl Into<Option<CircuitBreaker>>) -> Self {
-        self.override_with(method, |own| own.circuit_breaker = breaker.into().into())
-    }
-
-    /// Has `circuit` decide when a method's breaker is open. The breaker's `codes` still say what fails.
-    pub fn circuit(self, method: Method, circuit: impl Circuit) -> Self {
-        self.override_with(method, |own| own.circuit = Some(Arc::new(circuit)))
     }
 
     /// Overrides how long an idempotent method's outcomes replay.
@@ -271,7 +234,7 @@ impl<C: 'static> RuntimeBuilder<C> {
         self.override_with(method, |own| own.lease = Some(lease))
     }
 
-    fn override_with(mut self, method: Method, change: impl FnOnce(&mut MethodSettings)) -> Self {
+    pub(super) fn override_with(mut self, method: Method, change: impl FnOnce(&mut MethodSettings)) -> Self {
         change(self.config.settings.overrides.entry(method).or_default());
         self
     }

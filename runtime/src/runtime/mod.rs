@@ -7,6 +7,8 @@ mod builder;
 mod outbox;
 #[cfg(feature = "recovery")]
 pub(crate) mod recovery;
+#[cfg(feature = "resilience")]
+mod resilience;
 
 use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
 

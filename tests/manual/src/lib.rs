@@ -87,6 +87,8 @@ mod page_checks;
 #[cfg(test)]
 mod recipes;
 #[cfg(test)]
+mod size;
+#[cfg(test)]
 extern crate self as my_service;
 
 #[cfg(doctest)]

@@ -20,12 +20,15 @@ run_on!([all_postgres postgres_bb8]
     a_busy_pool_is_not_taken_for_a_silent_one,
 );
 // Synchronous diesel is left out: only libpq's own timeouts can free a thread that waits on a silent connection.
-run_on!([postgres postgres_bb8 sqlx] connects_that_were_black_holed_do_not_keep_their_places);
+// So is bb8, which connects in the background with no time limit.
+run_on!([postgres sqlx] connects_that_were_black_holed_do_not_keep_their_places);
+// Nothing outside bb8 can close a connection that goes silent in its ping.
+run_on!([sqlx_one_thread postgres_one_thread mysql_one_thread] silent_connections_are_closed_and_logged);
 run_on!([sqlx_one_thread postgres_one_thread postgres_bb8_one_thread mariadb_one_thread mysql_one_thread]
-    silent_connections_are_closed_and_logged,
     silent_connections_are_closed_by_a_pool_that_does_not_ping,
     the_sweep_outlives_a_silent_connection,
 );
+run_on!([postgres_bb8_one_thread] a_bb8_pool_that_pings_is_warned_of);
 on_network_drivers!(a_read_only_connection_is_closed_though_the_handler_hides_the_error);
 run_on!([postgres] an_outage_of_the_database_spares_the_other_stores);
 
@@ -184,9 +187,17 @@ async fn silent_connections_are_closed_by_a_pool_that_does_not_ping(fx: Fixture)
     recovers(&node, &fx.call()).await;
 }
 
+async fn a_bb8_pool_that_pings_is_warned_of(fx: Fixture) {
+    let (log, _guard) = Log::capture();
+    fx.probe().no_ping().start().await;
+    assert_eq!(log.lines_with("test_on_check_out").len(), 0);
+    fx.start().await;
+    assert_eq!(log.lines_with("test_on_check_out").len(), 1);
+}
+
 async fn the_sweep_outlives_a_silent_connection(fx: Fixture) {
     let forgetful = fx.probe().ttl(Duration::from_millis(1)).start().await;
-    for pings in [true, false] {
+    for pings in [!fx.is_through(PoolKind::Bb8), false] {
         let (probe, proxy) = proxied(&fx).await;
         let probe = if pings { probe } else { probe.no_ping() };
         let sweeper = probe.pool_size(1).sweep_every(BRIEF).start().await;
@@ -228,10 +239,11 @@ async fn connects_that_were_black_holed_do_not_keep_their_places(fx: Fixture) {
 }
 
 /// bb8 tries to connect after 0.4 s, and doubles that pause: its try after 12.4 s is followed by one at 25.2 s.
-/// So does r2d2, up to half of its timeout, and only a shorter timeout can hurry it.
+/// r2d2 does the same. Each stops at half of its timeout, so only a shorter timeout can hurry them.
 async fn a_long_outage_is_not_followed_by_a_long_wait(fx: Fixture) {
     let (probe, proxy) = proxied(&fx).await;
-    let probe = if fx.is_through(PoolKind::R2d2) { probe.checkout_timeout(BRIEF * 5) } else { probe };
+    let pauses = fx.is_through(PoolKind::R2d2) || fx.is_through(PoolKind::Bb8);
+    let probe = if pauses { probe.checkout_timeout(BRIEF * 5) } else { probe };
     let node = probe.pool_size(1).start().await;
     proxy.go_down();
     node.send(&fx.call().deadline(BRIEF)).await.unwrap_err();
@@ -254,17 +266,12 @@ async fn a_busy_pool_is_not_taken_for_a_silent_one(fx: Fixture) {
     assert_eq!(proxy.connects(), 1 + spare(&fx));
 }
 
-/// On diesel-async such a read is outside any transaction, where no timeout of ours is set.
 async fn a_replay_that_gives_up_on_a_lock_leaves_no_backend(fx: Fixture) {
     let node = fx.start().await;
     node.send(&fx.call()).await.executed();
     let mut maintenance = fx.db().connect().await;
     maintenance.execute("BEGIN; LOCK onceward_records").await.unwrap();
-    if fx.is_through(PoolKind::Deadpool) {
-        node.send(&fx.call()).await.refused(Reason::StoreUnavailable);
-    } else {
-        node.send(&fx.call().deadline(BRIEF)).await.missed_its_deadline();
-    }
+    node.send(&fx.call().deadline(BRIEF)).await.missed_its_deadline();
     let waiting = "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
     eventually("the read is cancelled", async || fx.db().count(waiting).await == 0).await;
 }

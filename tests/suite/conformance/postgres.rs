@@ -166,7 +166,7 @@ async fn entries_read_by_sweep(fx: &Fixture, rows: i64) -> i64 {
     let node = fx.start().await;
     fx.db()
         .execute(&format!(
-            "INSERT INTO onceward_records SELECT 0, 0, n, n, int8send(n), '', '', '', \
+            "INSERT INTO onceward_records SELECT 0, 0, n, n, sha256(int8send(n)), '', '', '', \
              CASE WHEN n % 300 = 0 THEN 'reserved' ELSE 'spent' END, '', '' FROM generate_series(1::int8, {rows}) n"
         ))
         .await;

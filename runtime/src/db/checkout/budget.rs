@@ -1,6 +1,6 @@
-//! How the pool is shared, so that callers keep at least half of it whatever else there is to do.
+//! How the pool is shared, so that callers keep half of it whatever else there is to do.
 //!
-//! All background work has one half between it: the relay, recovery, the sweep, and the handlers of local jobs and resumed
+//! All background work has one half between it, or two connections of a pool of under four: the relay, recovery, the sweep, and the handlers of local jobs and resumed
 //! calls. Those handlers can hold a connection for long, so they leave one of that half to the rest. Renewing a lease and
 //! recording an outcome are outside the budget, because a delay there would have work done twice.
 //!

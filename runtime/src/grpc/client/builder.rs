@@ -81,7 +81,7 @@ impl ClientBuilder {
 
 impl Settings {
     pub fn retry(&self, method: Method) -> Retry {
-        let proto = method.spec().retry.over(Some(self.default_retry), Retry::or);
+        let proto = method.spec().resilience.retry.over(Some(self.default_retry), Retry::or);
         match self.retry.get(&method) {
             Some(own) => own.or(proto.unwrap_or(self.default_retry)),
             None => proto.unwrap_or(Retry::new().max_attempts(1)),

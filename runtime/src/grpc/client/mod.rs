@@ -21,9 +21,8 @@ pub use calls::{call, call_idempotent, call_stream};
 pub use error::CallError;
 pub use key::with_key;
 
-use crate::base::header;
 use crate::base::lock;
-use crate::pipeline::{Sealed, spec::Method};
+use crate::pipeline::spec::Method;
 use crate::policy::Breaker;
 use crate::policy::retry::Budget;
 
@@ -76,16 +75,4 @@ pub trait Wrap {
 
     /// Puts this client inside it.
     fn wrap(self, client: Client) -> Self::Retrying;
-}
-
-/// Tells a replay from a first run.
-pub trait ResponseExt: Sealed {
-    /// Whether this is the stored reply of an earlier call or attempt with the same key.
-    fn is_replay(&self) -> bool;
-}
-
-impl<T> ResponseExt for tonic::Response<T> {
-    fn is_replay(&self) -> bool {
-        self.metadata().contains_key(header::REPLAYED)
-    }
 }

@@ -23,6 +23,7 @@ mod guard;
 mod state_machine;
 #[cfg(test)]
 mod tests;
+mod timing;
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, resume_unwind};

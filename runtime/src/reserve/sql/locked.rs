@@ -101,11 +101,9 @@ impl Locked {
     /// Writes what has changed, and gives the call as it now is.
     pub async fn commit(mut self) -> DbResult<Call> {
         let database = self.session.database().clone();
-        let is_changed = self.call != self.before;
-        // SQLite's trigger lets a record go only once it says that recovery does not own it.
-        let must_save = is_changed && !(self.is_deleted && database.sql.engine.is_remote());
-        let save = must_save.then(|| {
-            statements::save(&database, &self.id, &self.tenant, self.before.owner, &self.call, self.now)
+        // Even a record that is to be deleted. It can go only after recovery's row, which goes once the record disowns it.
+        let save = (self.call != self.before).then(|| {
+            statements::save(&database, &self.id, &self.tenant, self.before.owner, &self.call, Some(self.now))
         });
         #[cfg(feature = "recovery")]
         self.write_recovery();

@@ -116,7 +116,7 @@ impl SqlLeases {
         let write = match &call.outcome {
             _ if verdict == Verdict::Delete => records::delete_own(&database.sql, claim),
             Some(outcome) => records::complete(&database.sql, claim, RecordState::Reserved, outcome),
-            None => statements::save(database, key.id(), key.tenant(), claim.owner(), &call, Time(0)),
+            None => statements::save(database, key.id(), key.tenant(), claim.owner(), &call, None),
         };
         let mut session = database.session(lease_update(claim)).await?;
         #[cfg(feature = "recovery")]

@@ -16,25 +16,27 @@ pub(super) fn renew(sql: &Sql, claim: &Claim, rules: &Rules) -> Query {
     }
 }
 
-/// Stores `call` as the machine left it at `now`, unless the record has another owner than `previous` by then. It can be
-/// repeated after a lost acknowledgement.
+/// Stores `call`, unless the record has another owner than `previous` by then. It can be repeated after a lost acknowledgement.
+///
+/// `read_at` is the time that the machine was given. With none it was given zero, which stands for the time of this statement.
 pub(super) fn save(
     database: &Database,
     id: &[u8; 32],
     tenant: &str,
     previous: Owner,
     call: &Call,
-    now: Time,
+    read_at: Option<Time>,
 ) -> Query {
+    let now = read_at.unwrap_or(Time(0));
     let keep = call.keep_until.since(now);
     query! { database.sql,
         "UPDATE {schema}onceward_records SET state = {state}, lease_owner = {owner}, attempts = {attempts}, ttl_ms = {ttl}, \
          outcome = {outcome}, last_error = {error}, recovery_id = {recovery_id}, \
-         lease_until = {now} + {lease}, keep_until = {now} + {keep}, sweep_at = {now} + {sweep} \
+         lease_until = coalesce({read_at}, {now}) + {lease}, keep_until = coalesce({read_at}, {now}) + {keep}, sweep_at = {now} + {sweep} \
          WHERE id = {id} AND tenant = {tenant} AND lease_owner = {previous}",
         id = *id, tenant = tenant, previous = previous, state = call.state, owner = call.owner, attempts = call.attempts, ttl = call.ttl,
         outcome = call.outcome, error = database.capabilities.error_text(&call.last_error), recovery_id = call.recovery_id(),
-        lease = call.lease_until.0.saturating_sub(now.0), keep = keep,
+        lease = call.lease_until.0.saturating_sub(now.0), keep = keep, read_at = read_at,
         // A completion leaves `sweep_at` alone, so that must be no later than one TTL from now.
         sweep = if call.state == RecordState::Reserved { call.ttl } else { keep },
     }

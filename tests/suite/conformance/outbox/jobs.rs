@@ -95,11 +95,11 @@ async fn a_backlog_of_jobs_leaves_most_of_the_pool_to_callers(fx: Fixture) {
     let node = fx.probe().pool_size(8).outbox().start().await;
     node.relay_to_itself();
     node.enqueue((0..20).map(|_| outgoing([gate("g"), write("job")]))).await.unwrap();
-    fx.points.reached_by("g", 2).await;
+    fx.points.reached_by("g", 3).await;
     eventually("all are leased", async || fx.db().count("onceward_outbox WHERE attempts = 1").await == 20)
         .await;
     node.send(&fx.call()).await.executed();
-    assert_eq!(fx.points.waiting("g"), 2);
+    assert_eq!(fx.points.waiting("g"), 3);
 
     fx.points.open("g");
     drained(&fx).await;

@@ -52,7 +52,7 @@ async fn an_error_is_stored_whatever_the_databases_encoding(fx: Fixture) {
     let call = Call::to(STEPS_STRICT).key("key");
     let failure = fail(Status::unavailable("\u{1f600}".repeat(500)));
     node.send(&call.doing([step("s", []), failure])).await.unwrap_err();
-    let stored = r"onceward_recovery WHERE strpos(last_error, '\u{1f600}') > 0 AND length(last_error) = 1000";
+    let stored = r"onceward_records WHERE strpos(last_error, '\u{1f600}') > 0 AND length(last_error) = 1000";
     assert_eq!(fx.db().count(stored).await, 1);
 }
 
