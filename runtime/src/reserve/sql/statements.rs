@@ -32,7 +32,8 @@ pub(super) fn save(
     query! { database.sql,
         "UPDATE {schema}onceward_records SET state = {state}, lease_owner = {owner}, attempts = {attempts}, ttl_ms = {ttl}, \
          outcome = {outcome}, last_error = {error}, recovery_id = {recovery_id}, \
-         lease_until = coalesce({read_at}, {now}) + {lease}, keep_until = coalesce({read_at}, {now}) + {keep}, sweep_at = {now} + {sweep} \
+         lease_until = coalesce({read_at}, {now}) + {lease}, keep_until = coalesce({read_at}, {now}) + {keep}, \
+         sweep_at = coalesce({read_at}, {now}) + {sweep} \
          WHERE id = {id} AND tenant = {tenant} AND lease_owner = {previous}",
         id = *id, tenant = tenant, previous = previous, state = call.state, owner = call.owner, attempts = call.attempts, ttl = call.ttl,
         outcome = call.outcome, error = database.capabilities.error_text(&call.last_error), recovery_id = call.recovery_id(),
