@@ -11,3 +11,4 @@ mod limits;
 mod redis_limits;
 mod round_trips;
 mod support;
+mod upgrade;

@@ -62,8 +62,8 @@ impl Release {
             times.extend(db.engine().is_postgres().then_some(("outbox", "lease_until")));
         }
         for (table, columns) in times {
-            let moved = |time| format!("{time} = CASE WHEN {time} = 0 THEN 0 ELSE {time} + {by} END");
-            let moves: Vec<_> = columns.split(' ').map(moved).collect();
+            let shift = |time| format!("{time} = CASE WHEN {time} = 0 THEN 0 ELSE {time} + {by} END");
+            let moves: Vec<_> = columns.split(' ').map(shift).collect();
             db.execute(&format!("UPDATE onceward_{table} SET {}", moves.join(", "))).await;
         }
         if self == Self::V0_1_1 {

@@ -156,7 +156,7 @@ async fn check(Made { kind, key, call, answer, began_after_upgrade }: &Made, nod
     match answer {
         // Without recovery a reply is sent even if it could not be stored. The steps that it tells of were.
         Ok(reply) if *kind == Kind::Steps => {
-            assert_eq!(retried.unwrap().get_ref().notes, reply.get_ref().notes)
+            assert_eq!(retried.unwrap().get_ref().notes, reply.get_ref().notes);
         }
         Ok(reply) => assert_eq!(retried.replayed(), *reply.get_ref()),
         Err(_) if is_final(answer) => _ = retried.replayed_error(Code::FailedPrecondition),
