@@ -87,7 +87,7 @@ message Numbered {{ int64 request_id = 1; }}"#
 pub fn policies(output: &Output) -> Vec<String> {
     let code = syn::parse_file(&output["t.rs"]).unwrap().into_token_stream().to_string();
     let mut code = code.replace(' ', "").replace(",)", ")").replace(",]", "]");
-    for path in ["::onceward::", "__::"] {
+    for path in ["::onceward::", "__::", "limit::", "breaker::", "retry::"] {
         code = code.replace(path, "");
     }
     let (_, table) = code.split_once("ServiceSpec::of(").unwrap();

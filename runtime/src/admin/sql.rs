@@ -110,14 +110,14 @@ impl InstalledTables {
         let sql = &self.records.database.sql;
         let stored: Query = match (self.has_recovery, only_recovering) {
             (false, _) => query! { sql,
-                "SELECT r.*, sweep_at AS place, recovery_id AS row_id, {now} AS due_at, {now} AS park_at FROM {schema}onceward_records r"
+                "SELECT r.*, sweep_at AS place, recovery_id AS row_id, {now} AS due_at, {now} AS park_at, 0 AS is_orphan FROM {schema}onceward_records r"
             },
             (true, false) => query! { sql,
-                "SELECT r.*, r.sweep_at AS place, v.id AS row_id, v.due_at, v.park_at \
+                "SELECT r.*, r.sweep_at AS place, v.id AS row_id, v.due_at, v.park_at, v.is_orphan \
                  FROM {schema}onceward_records r LEFT JOIN {schema}onceward_recovery v ON v.id = r.recovery_id"
             },
             (true, true) => query! { sql,
-                "SELECT r.*, v.created_at AS place, v.id AS row_id, v.due_at, v.park_at \
+                "SELECT r.*, v.created_at AS place, v.id AS row_id, v.due_at, v.park_at, v.is_orphan \
                  FROM {schema}onceward_recovery v CROSS JOIN {schema}onceward_records r WHERE r.id = v.record_id"
             },
         };

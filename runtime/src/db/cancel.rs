@@ -1,10 +1,8 @@
 //! Noticing that nobody waits for a statement any more, so that it can be stopped.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
-
-use uuid::Uuid;
 
 /// A session's flag, which is set when a future that may be running a statement is dropped.
 #[derive(Clone, Debug, Default)]
@@ -13,7 +11,8 @@ pub struct CancelToken(Arc<State>);
 #[derive(Debug, Default)]
 struct State {
     is_cancelled: AtomicBool,
-    session_id: OnceLock<Uuid>,
+    #[cfg(any(feature = "mysql", feature = "mariadb", feature = "blocking-postgres"))]
+    session_id: std::sync::OnceLock<uuid::Uuid>,
 }
 
 impl CancelToken {
@@ -22,8 +21,9 @@ impl CancelToken {
     }
 
     /// Tells this session from every other, on any server.
-    pub(super) fn session_id(&self) -> Uuid {
-        *self.0.session_id.get_or_init(Uuid::new_v4)
+    #[cfg(any(feature = "mysql", feature = "mariadb", feature = "blocking-postgres"))]
+    pub(super) fn session_id(&self) -> uuid::Uuid {
+        *self.0.session_id.get_or_init(uuid::Uuid::new_v4)
     }
 
     /// Runs `work`, and sets the flag just before `work` is dropped unfinished. The order matters,

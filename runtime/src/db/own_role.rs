@@ -18,12 +18,6 @@ pub(crate) struct OwnRole {
     is_at_risk: AtomicBool,
 }
 
-/// The commands that go before and after a write of ours.
-pub(crate) struct Switch {
-    pub enter: Command,
-    pub leave: Command,
-}
-
 impl OwnRole {
     pub fn new(name: String, tenant_setting: Option<String>) -> Self {
         Self { name, tenant_setting, is_at_risk: false.into() }
@@ -38,8 +32,9 @@ impl OwnRole {
         self.is_at_risk.store(true, Relaxed);
     }
 
-    /// With a `tenant`, the write also gets that tenant back in the setting that the policies read.
-    pub fn switch(&self, tenant: Option<&str>) -> Switch {
+    /// The commands that go before and after a write of ours. With a `tenant`, the write also gets that tenant back in the
+    /// setting that the policies read.
+    pub fn switch(&self, tenant: Option<&str>) -> (Command, Command) {
         let role = ("role", "onceward.lent_role", &*self.name);
         let tenant = self
             .tenant_setting
@@ -58,6 +53,6 @@ impl OwnRole {
             leave.push(format!("set_config('{name}', current_setting('{saved}'), true)"));
         }
         let select = |calls: Vec<String>| Command::Script(format!("SELECT {}", calls.join(", ")).into());
-        Switch { enter: select(enter), leave: select(leave) }
+        (select(enter), select(leave))
     }
 }

@@ -8,7 +8,7 @@ use std::{any::Any, pin::pin, sync::Arc};
 
 use super::dialect::required_write::{self, ScriptedWrite};
 use super::lent::{Hook, LENT, Lent, address};
-use super::own_role::{OwnRole, Switch};
+use super::own_role::OwnRole;
 use super::{Begin, Command, Connection, Database, Depth, Engine, Query, Session};
 use crate::base::{Commit, DbError, DbErrorKind, DbResult, Error, Result, SendFnOnce, send_fn};
 use crate::format::RecoveryId;
@@ -100,7 +100,7 @@ impl Transaction {
                 Some(ScriptedWrite { payload, script }) => (Some(payload), script),
                 None => (None, Command::MustMatch(completion.statement)),
             };
-        let (enter, leave) = switch.map(|Switch { enter, leave }| (enter, leave)).unzip();
+        let (enter, leave) = switch.unzip();
         self.session.queue_all(payload).queue_all(enter).queue(write).queue_all(leave);
         self.has_completion = true;
     }
@@ -126,8 +126,7 @@ impl Transaction {
     /// PostgreSQL it is `guard`, which goes first and has no payload, that must raise that error.
     pub async fn commit_with(mut self, guard: Option<Query>, write: Query, tenant: &str) -> DbResult<()> {
         let database = self.session.database().clone();
-        let switch = database.own_role.as_ref().map(|role| role.switch(Some(tenant)));
-        let (enter, leave) = switch.map(|Switch { enter, leave }| (enter, leave)).unzip();
+        let (enter, leave) = database.own_role.as_ref().map(|role| role.switch(Some(tenant))).unzip();
         let guard =
             guard.map(|guard| Command::Script(required_write::inline(database.sql.engine, &guard).0.into()));
         let before = [RELEASE_SAVEPOINT].into_iter().chain(enter).chain(guard);

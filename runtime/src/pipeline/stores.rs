@@ -50,27 +50,21 @@ impl AnyStore {
     async fn get(self, key: RecordKey) -> Result<Option<Record>, StoreError> {
         match self {
             Self::Database(records) => with_database!(Ok(records.get(&key).await?)),
-            Self::Other(store) => {
-                within(KEY_LIMIT, SafeDrop::new(async move { store.get(&key).await })).await
-            }
+            Self::Other(it) => within(KEY_LIMIT, SafeDrop::new(async move { it.get(&key).await })).await,
         }
     }
 
     async fn forget(self, key: RecordKey) -> Result<bool, StoreError> {
         match self {
             Self::Database(records) => with_database!(records.forget(&key).await),
-            Self::Other(store) => {
-                within(KEY_LIMIT, SafeDrop::new(async move { store.forget(&key).await })).await
-            }
+            Self::Other(it) => within(KEY_LIMIT, SafeDrop::new(async move { it.forget(&key).await })).await,
         }
     }
 
     async fn sweep(self) -> Result<u64, StoreError> {
         match self {
             Self::Database(records) => with_database!(within(SWEEP_LIMIT, records.sweep()).await),
-            Self::Other(store) => {
-                within(SWEEP_LIMIT, SafeDrop::new(async move { store.sweep().await })).await
-            }
+            Self::Other(it) => within(SWEEP_LIMIT, SafeDrop::new(async move { it.sweep().await })).await,
         }
     }
 }

@@ -32,7 +32,7 @@ pub struct Canonical {
     pub form: Vec<u8>,
     /// Whether it holds an `Any` or an unknown field that was copied as it came, and may have other encodings.
     pub is_opaque: bool,
-    /// Whether it may differ from the sorted form. If not, that form need not be made to find out.
+    /// Whether it may differ from the sorted form, other than by a member of a oneof that the latter hides.
     pub is_rewritten: bool,
 }
 

@@ -65,7 +65,7 @@ impl Fingerprinter {
             });
         };
         let mut fingerprint = Fingerprint::of(&canonical.form);
-        if canonical.is_rewritten {
+        if canonical.is_rewritten || self.proto.hides_members {
             let sorted = sorted(self.rules, request)?;
             fingerprint.sorted = (sorted != canonical.form).then(|| Sha256::digest(sorted).into());
         }

@@ -7,7 +7,6 @@ use bytes::Bytes;
 use super::{CallId, Content, OutboxTables};
 use crate::base::{DbError, DbErrorKind, DbResult};
 use crate::db::lent::{is_lent, spoil_lent};
-use crate::db::own_role::Switch;
 use crate::db::{BatchOutput, CancelToken, Capabilities, Command, Connection, Depth, Query, Sql, query};
 
 const SAVEPOINT: Command = Command::script("SAVEPOINT onceward_send");
@@ -164,7 +163,7 @@ impl OutboxTables {
             return tx.run(commands, capabilities).await;
         };
         if role.is_at_risk() {
-            let Switch { enter, leave } = role.switch(None);
+            let (enter, leave) = role.switch(None);
             let guard = RoleGuard;
             let output =
                 tx.run([enter].into_iter().chain(commands).chain([leave]).collect(), capabilities).await;

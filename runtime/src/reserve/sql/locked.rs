@@ -55,7 +55,9 @@ impl Locked {
     ) -> DbResult<Option<Self>> {
         let tenant = begin.tenant.clone();
         // A compensation that the tenant's own policy hid would be taken for delivered.
-        let mut session = database.session(Begin { sees_outbox: true, ..begin }).await?;
+        #[cfg(feature = "recovery")]
+        let begin = Begin { sees_outbox: true, ..begin };
+        let mut session = database.session(begin).await?;
         let lock = || records::lock(&database.sql, id, &tenant);
         let found = session.queue_all(twice.then(|| lock().into())).fetch(lock()).await?.pop();
         let Some((row, now, last_step)) = found.filter(|(row, now, _)| !row.has_expired(*now)) else {

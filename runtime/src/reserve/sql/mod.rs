@@ -13,7 +13,7 @@ use async_trait::async_trait;
 pub(crate) use self::locked::Locked;
 use super::LeaseStore;
 use super::machine::{Call, Claimant, End, Ending, Event, Rules, Verdict, Written};
-use crate::base::DbResult;
+use crate::base::{DbErrorKind, DbResult};
 use crate::db::{Begin, Purpose};
 use crate::dedup::sql::statements::{self as records, NewRecord};
 use crate::dedup::{Attempt, Records};
@@ -137,10 +137,13 @@ impl LeaseStore for SqlLeases {
         rules: &Rules,
         replacing: Option<Owner>,
     ) -> DbResult<Claimed<Call>> {
-        if let Some(replacing) = replacing
-            && let Some(call) = self.take_over(attempt, claim, rules, Claimant::Caller { replacing }).await?
-        {
-            return Ok(Claimed::Won(call));
+        if let Some(replacing) = replacing {
+            match self.take_over(attempt, claim, rules, Claimant::Caller { replacing }).await {
+                Ok(Some(call)) => return Ok(Claimed::Won(call)),
+                Err(error) if error.kind != DbErrorKind::Conflict => return Err(error),
+                // The insert finds the record as it now is.
+                _ => {}
+            }
         }
         self.insert(attempt, claim, rules).await
     }

@@ -33,7 +33,7 @@ macro_rules! implement {
                 if settings.bb8 {
                     let timeout = checkout_timeout(settings);
                     let pool = bb8::Pool::builder().max_size(settings.pool_size).connection_timeout(timeout);
-                    let pool = pool.build_unchecked(manager);
+                    let pool = pool.test_on_check_out(!settings.no_ping).build_unchecked(manager);
                     (builder.database(pool.clone()), Arc::new(pool))
                 } else {
                     let pool = deadpool::Pool::builder(manager).max_size(settings.pool_size as usize);

@@ -1,5 +1,5 @@
 //! Hashes that stored records and remote systems hold. If one of these fails, a deploy would run
-//! keys twice: fix the code, never the vector. Each was worked out with Python's `hashlib`.
+//! keys twice: fix the code, never the vector. Each hash of a request, a caller or a key was worked out with Python's `hashlib`.
 
 use std::fmt::Write;
 
@@ -34,7 +34,7 @@ fn fingerprints() {
             "02",
             "0a10ec1effa647be58e57c3a2e066275df8f",
             "1a0434200a0d",
-            "22048619XXXX",
+            "22048619ffd5",
             "2a1046eb2f8ea84f689d127152cfb9adde60"
         )
     );
