@@ -1,8 +1,8 @@
 //! The bound on idempotent calls that are running, waiting or outliving their callers, and on their bytes.
 //!
 //! A call that has been let in is never pushed out, so room for those who need it most is kept free
-//! beforehand. Past half of a bound, duplicates may not wait. The last eighth is for the tenants that
-//! hold little.
+//! beforehand. Past half of a bound, duplicates may not wait, and local jobs may not start. The last
+//! eighth is for the tenants that hold little.
 
 use std::collections::HashMap;
 use std::pin::pin;
@@ -108,12 +108,22 @@ pub(crate) struct Permit {
 impl Permit {
     /// Refuses this call, which is about to wait for another with its key, if others may need its room.
     pub fn may_wait_as_duplicate(&self) -> Result<(), Refusal> {
-        let (total, max) = (lock(&self.limit.state).total, self.limit.max);
-        if total.calls - 1 > max.calls / 2 || total.bytes - self.bytes > max.bytes / 2 {
+        if self.is_past_half() {
             let why = "the server is too busy to let a call wait for another with the same key";
             return Err(self.log_if_overloaded(overloaded(why)).after_earlier_run(true));
         }
         Ok(())
+    }
+
+    fn is_past_half(&self) -> bool {
+        let (total, max) = (lock(&self.limit.state).total, self.limit.max);
+        total.calls - 1 > max.calls / 2 || total.bytes - self.bytes > max.bytes / 2
+    }
+
+    /// Refuses this call, which is a local job, if callers may need its room. The relay tries it again.
+    #[cfg(feature = "outbox")]
+    pub fn may_run_as_job(&self) -> Result<(), Refusal> {
+        if self.is_past_half() { Err(overloaded("the server is too busy for a local job")) } else { Ok(()) }
     }
 
     /// Logs `refusal` if it is for overload, at most once in a few seconds.

@@ -81,6 +81,10 @@ pub(crate) async fn attempt(route: &Route, leased: Leased) -> Outcome {
     let Leased { call, owner, read_at, taken_at, .. } = leased;
     let (content, number) = (Arc::new(call.content), call.attempts.saturating_add(1));
     let id = content.id;
+    // A call that was cancelled has no payload, and is never sent, whoever has made it due.
+    if call.state == "done" {
+        return Outcome::Delivered(id, content.order_id());
+    }
     let ttl = options.ttl.filter(|_| !content.ttl.is_zero()).unwrap_or(content.ttl);
     let give_up_at = |since_first_effect: Option<Duration>| match since_first_effect {
         Some(elapsed) if !ttl.is_zero() => {

@@ -11,6 +11,7 @@ use super::alarm::Alarm;
 use super::sql::{OutboxTables, Settled};
 use super::worker::Worker;
 use super::{RelayOptions, Transport, telemetry};
+use super::{attempt::Outcome, settlement};
 use crate::base::{DbError, DbResult, MAX_DURATION, Throttle, lock};
 use crate::exec::Tasks;
 
@@ -151,10 +152,7 @@ async fn keep_tidy(relay: Arc<Relay>) {
         if !is_relaying {
             continue;
         }
-        match relay.tables.delete_done().await {
-            Ok(settled) => relay.wake_after(settled),
-            Err(error) => relay.database_failed(&error),
-        }
+        _ = delete_done(&relay).await.inspect_err(|error| relay.database_failed(error));
         let started = Instant::now();
         if started >= mend_at {
             _ = relay.mend_orders().await.inspect_err(|error| relay.database_failed(error));
@@ -162,6 +160,19 @@ async fn keep_tidy(relay: Arc<Relay>) {
                 + (started.elapsed() * 100).clamp(TIDY_EVERY.saturating_sub(POLL_EVERY), TIDY_EVERY * 12);
         }
     }
+}
+
+/// They are settled as deliveries are, so that one which cannot be deleted holds up no other order.
+async fn delete_done(relay: &Relay) -> DbResult<()> {
+    const BATCH: usize = 4096;
+    let done = relay.tables.find_done(BATCH).await?;
+    let found = done.len();
+    if found > 0 {
+        let outcomes = done.into_iter().map(|(id, order)| Outcome::Delivered(id, order)).collect();
+        let left = settlement::settle(relay, "", outcomes).await.len();
+        (found == BATCH && left < BATCH).then(|| relay.wake_to_tidy());
+    }
+    Ok(())
 }
 
 /// Finds the calls that this process was not told of: another's, a dead one's, or those of users' own transactions.

@@ -110,6 +110,10 @@ impl Pipeline {
     ) -> Result<(Attempt, Call), Failure> {
         let (tenant, size, decoding) = (call.tenant.clone().unwrap_or_default(), bytes.len(), &self.decoding);
         let permit = self.in_flight.admit(self.hooks.tenant.is_some().then(|| tenant.clone()), size)?;
+        #[cfg(feature = "outbox")]
+        if call.extensions.get::<crate::outbox::Delivery>().is_some() {
+            permit.may_run_as_job()?;
+        }
         let encoded = bytes.clone();
         if let Some(hook) = &self.hooks.authorize {
             let _room = decoding.room_to_authorize(&tenant, size).await;

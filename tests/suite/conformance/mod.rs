@@ -38,6 +38,7 @@ mod replay;
 mod replication;
 mod reserve;
 mod roles;
+mod sharding;
 mod shutdown;
 mod startup;
 mod steps;

@@ -11,7 +11,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 use tokio::{sync::OwnedSemaphorePermit, time::timeout};
 
 use self::{budget::Budget, connections::Connections, queue::Queue};
-use super::{Begin, Borrowed, PoolAdapter, Purpose};
+use super::{Begin, Borrowed, PoolAdapter, Purpose, lent::is_in_transaction};
 use crate::base::{BoxError, DbError, DbErrorKind, DbResult};
 
 pub(crate) struct Checkout {
@@ -39,7 +39,8 @@ impl Checkout {
 
     pub(super) async fn get(&self, begin: &Begin) -> DbResult<(Borrowed, Permits)> {
         let mut permits = Permits::new();
-        if let Some(name) = begin.background {
+        // Work inside a transaction has its part of the budget already, and could wait for ever for another.
+        if let Some(name) = begin.background.filter(|_| !is_in_transaction()) {
             let busy = |_| {
                 DbError::new(DbErrorKind::PoolBusy, "background work is using all of its share of the pool")
             };

@@ -66,12 +66,12 @@ impl Installed {
         set.tables.iter().all(|wanted| self.columns.iter().any(|(table, _)| table == wanted))
     }
 
-    /// The version of `set`, and the oldest that a release must know to use it. It is zero if a table is missing.
+    /// The version of `set`, and the oldest that a release must know to use it. The former is zero if a table is missing.
     fn version(&self, set: &TableSet) -> (usize, usize) {
         let rows = self.versions.iter().filter(|row| row.0 == set.name);
         let (version, oldest) =
             rows.fold((1, 1), |highest, row| (row.1.max(highest.0), row.2.max(highest.1)));
-        if self.has(set) { (version as usize, oldest as usize) } else { (0, 0) }
+        (if self.has(set) { version as usize } else { 0 }, oldest as usize)
     }
 
     /// The scripts that `set` has yet to run, if it may.

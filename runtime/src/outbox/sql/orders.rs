@@ -9,23 +9,22 @@ use crate::db::{Begin, Purpose, Query, Session, Sql, query};
 pub(super) type Head = (CallId, [u8; 32]);
 
 impl OutboxTables {
-    /// Deletes some of the calls that are done and have none ahead of them.
+    /// Makes one try to delete the calls that are done, for where no relay's task may be running.
     pub async fn delete_done(&self) -> DbResult<Settled> {
-        const BATCH: usize = 4096;
+        self.settle("", &self.find_done(1024).await?, &[]).await
+    }
+
+    /// Up to `limit` of the calls that are done and have none ahead of them, each with the id of its order.
+    pub async fn find_done(&self, limit: usize) -> DbResult<Vec<(CallId, Option<[u8; 32]>)>> {
         let find: Query<(CallId, String, String)> = query! { self.0.sql,
             "SELECT id, tenant, order_key FROM {schema}onceward_outbox WHERE state = 'done' AND after_id IS NULL LIMIT {limit}",
-            limit = BATCH,
+            limit = limit,
         };
         let begin = Begin::background(Purpose::Poll, "relay");
         let found = self.transaction(begin, async |mut session| session.fetch_and_commit(find).await).await?;
         let with_order =
             |(id, tenant, order_key)| (id, Content { tenant, order_key, ..Content::default() }.order_id());
-        let done: Vec<_> = found.into_iter().map(with_order).collect();
-        if done.is_empty() {
-            return Ok(Settled::default());
-        }
-        let settled = self.settle("", &done, &[]).await?;
-        Ok(Settled { leaves_done: settled.leaves_done || done.len() == BATCH, ..settled })
+        Ok(found.into_iter().map(with_order).collect())
     }
 
     /// Makes due the earliest call of each order that has lost its first, as after someone has deleted a dead letter with SQL.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::{Call, Claimant, Rules, Verdict};
-use crate::format::{RecordState, RecoveryId, Time};
+use crate::format::{Outcome, RecordState, RecoveryId, Time};
 use crate::store::Owner;
 
 const HOUR: Duration = Duration::from_secs(60 * 60);
@@ -196,10 +196,8 @@ impl Call {
             // As when the operator asks again, after a lost answer.
             OperatorAction::Compensate { .. } if is_compensating => {}
             OperatorAction::Compensate { owner, outcome, error, force } => {
-                if self.recovery.ok_or(Objection::NotRecovering)?.is_orphan
-                    && self.outcome.is_none()
-                    && !force
-                {
+                let has_failed = self.outcome.as_ref().and_then(Outcome::decode).is_some();
+                if self.recovery.ok_or(Objection::NotRecovering)?.is_orphan && !has_failed && !force {
                     return Err(Objection::MayHaveSucceeded);
                 }
                 self.owner = owner;

@@ -226,7 +226,9 @@ fn an_orphan_is_never_resumed_and_is_compensated_only_by_force_unless_it_has_fai
     );
     assert_eq!(obey(&orphan, compensate(false)), Verdict::Refused(Objection::MayHaveSucceeded));
     assert_eq!(obey(&orphan, compensate(true)), Verdict::Done);
-    assert_eq!(obey(&Call { outcome: Some(Bytes::new()), ..orphan }, compensate(false)), Verdict::Done);
+    let with = |outcome| obey(&Call { outcome: Some(outcome), ..orphan.clone() }, compensate(false));
+    assert_eq!(with(crate::format::Outcome::of_error(&tonic::Status::not_found(""))), Verdict::Done);
+    assert_eq!(with(Bytes::from_static(b"damaged")), Verdict::Refused(Objection::MayHaveSucceeded));
 }
 
 #[test]

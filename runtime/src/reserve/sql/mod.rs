@@ -63,7 +63,7 @@ impl SqlLeases {
         };
         let verdict = locked.apply(Event::Claim { owner: claim.owner(), by, rules: *rules });
         #[cfg(feature = "recovery")]
-        self.recovery.iter().for_each(|recovery| recovery.save_if_adopted(&mut locked, claim));
+        self.recovery.iter().for_each(|recovery| recovery.after_claim(&mut locked, claim));
         attempt.progress.enter(Stage::Running);
         Ok(Some(locked.commit().await?).filter(|_| verdict == Verdict::Done))
     }
@@ -118,12 +118,13 @@ impl SqlLeases {
             Some(outcome) => records::complete(&database.sql, claim, RecordState::Reserved, outcome),
             None => statements::save(database, key.id(), key.tenant(), claim.owner(), &call, None),
         };
-        let mut session = database.session(lease_update(claim)).await?;
         #[cfg(feature = "recovery")]
         if let Some(id) = recovery_id {
+            // A compensation that the tenant's own policy hid would be left behind.
+            let session = database.session(Begin { sees_outbox: true, ..lease_update(claim) }).await?;
             return super::recovery::sql::complete(session, claim, id, write).await;
         }
-        let is_ours = session.queue(write).commit().await?.count == 1;
+        let is_ours = database.session(lease_update(claim)).await?.queue(write).commit().await?.count == 1;
         Ok(if is_ours { Written::of(verdict, &call) } else { Written::NotOwner })
     }
 }

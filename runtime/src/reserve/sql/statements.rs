@@ -27,19 +27,18 @@ pub(super) fn save(
     call: &Call,
     read_at: Option<Time>,
 ) -> Query {
-    let now = read_at.unwrap_or(Time(0));
-    let keep = call.keep_until.since(now);
+    // A completion leaves `sweep_at` alone, so that must be no later than one TTL from now.
+    let is_reserved = call.state == RecordState::Reserved;
+    let sweep_at = if is_reserved { read_at.unwrap_or(Time(0)) + call.ttl } else { call.keep_until };
     query! { database.sql,
         "UPDATE {schema}onceward_records SET state = {state}, lease_owner = {owner}, attempts = {attempts}, ttl_ms = {ttl}, \
          outcome = {outcome}, last_error = {error}, recovery_id = {recovery_id}, \
-         lease_until = coalesce({read_at}, {now}) + {lease}, keep_until = coalesce({read_at}, {now}) + {keep}, \
-         sweep_at = coalesce({read_at}, {now}) + {sweep} \
+         lease_until = {lease_until} + {now} * {is_relative}, keep_until = {keep_until} + {now} * {is_relative}, \
+         sweep_at = {sweep_at} + {now} * {is_relative} \
          WHERE id = {id} AND tenant = {tenant} AND lease_owner = {previous}",
         id = *id, tenant = tenant, previous = previous, state = call.state, owner = call.owner, attempts = call.attempts, ttl = call.ttl,
         outcome = call.outcome, error = database.capabilities.error_text(&call.last_error), recovery_id = call.recovery_id(),
-        lease = call.lease_until.0.saturating_sub(now.0), keep = keep, read_at = read_at,
-        // A completion leaves `sweep_at` alone, so that must be no later than one TTL from now.
-        sweep = if call.state == RecordState::Reserved { call.ttl } else { keep },
+        lease_until = call.lease_until, keep_until = call.keep_until, sweep_at = sweep_at, is_relative = read_at.is_none(),
     }
 }
 

@@ -89,7 +89,7 @@ async fn a_job_is_retried_only_within_the_ttl_that_its_runtime_gives_it() {
     assert_eq!(fx.db().number("SELECT ttl_ms AS v FROM onceward_outbox").await, 3_600_000);
 }
 
-run_on!([postgres] a_backlog_of_jobs_leaves_most_of_the_pool_to_callers);
+run_on!([postgres] a_backlog_of_jobs_leaves_most_of_the_pool_to_callers, a_backlog_of_jobs_leaves_room_in_flight_for_callers);
 
 async fn a_backlog_of_jobs_leaves_most_of_the_pool_to_callers(fx: Fixture) {
     let node = fx.probe().pool_size(8).outbox().start().await;
@@ -104,4 +104,17 @@ async fn a_backlog_of_jobs_leaves_most_of_the_pool_to_callers(fx: Fixture) {
     fx.points.open("g");
     drained(&fx).await;
     assert_eq!(fx.effects().await, 20);
+}
+
+async fn a_backlog_of_jobs_leaves_room_in_flight_for_callers(fx: Fixture) {
+    let node = fx.probe().pool_size(8).tune(|it| it.max_in_flight(8)).outbox().start().await;
+    node.relay_to_itself();
+    node.enqueue((0..20).map(|_| outgoing([gate("g")]))).await.unwrap();
+    fx.points.reached_by("g", 3).await;
+    eventually("some are refused", async || {
+        fx.db().count("onceward_outbox WHERE last_error <> ''").await > 0
+    })
+    .await;
+    assert!(node.runtime().in_flight() <= 6, "{}", node.runtime().in_flight());
+    node.send(&fx.call()).await.executed();
 }

@@ -12,7 +12,7 @@ on_every_engine!(
     a_call_that_cannot_have_run_outlives_the_ttl,
     a_message_is_retried_with_one_id_until_its_time_is_up,
 );
-run_on!([sqlite] the_reason_decides_before_the_code, pushback_is_obeyed);
+run_on!([sqlite] the_reason_decides_before_the_code, pushback_is_obeyed, a_payload_in_a_later_encoding_is_not_delivered);
 run_on!([sqlite_bb8_one_thread] attempts_and_dead_letters_are_logged_and_counted);
 
 async fn dead_letter(node: &Node) -> QueuedCall {
@@ -175,4 +175,14 @@ async fn attempts_and_dead_letters_are_logged_and_counted(fx: Fixture) {
         "{errors:?}"
     );
     assert_eq!(log.lines_with("secret"), [""; 0]);
+}
+
+async fn a_payload_in_a_later_encoding_is_not_delivered(fx: Fixture) {
+    let node = fx.probe().outbox().start().await;
+    node.enqueue([message("news", "sealed")]).await.unwrap();
+    fx.db().execute("UPDATE onceward_outbox SET encoding = 7").await;
+    node.enqueue([message("news", "plain")]).await.unwrap();
+    assert_eq!(Subscriber::to(&node, "news").next().await.payload(), b"plain");
+    let is_left = "onceward_outbox WHERE state = 'pending' AND last_error LIKE '%only a later release%'";
+    eventually("the other is left for later", async || fx.db().count(is_left).await == 1).await;
 }

@@ -6,6 +6,7 @@ use super::*;
 
 run_on!([all_postgres] an_error_is_stored_whatever_the_databases_encoding);
 run_on!([sqlite postgres mariadb] a_row_that_cannot_be_written_spares_its_neighbours);
+run_on!([sqlite] a_done_row_that_cannot_be_deleted_spares_the_others, a_done_row_that_falls_due_is_not_sent);
 run_on!([postgres sqlx mariadb mysql]
     a_row_that_is_locked_spares_its_neighbours,
     a_relay_that_stops_reading_loses_its_locks,
@@ -68,6 +69,26 @@ async fn a_row_that_cannot_be_written_spares_its_neighbours(fx: Fixture) {
     fx.db().execute(refuse).await;
     let (published, _) = relay_a_batch(&node, "poison").await;
     each_good_one_goes_once(&fx, &published).await;
+}
+
+async fn a_done_row_that_cannot_be_deleted_spares_the_others(fx: Fixture) {
+    let node = fx.probe().outbox().start().await;
+    node.enqueue(["stuck", "a", "b"].map(|key| message("news", "cancelled").ordered_by(key))).await.unwrap();
+    node.enqueue(["a", "b"].map(|key| message("news", "next").ordered_by(key))).await.unwrap();
+    let jam = "UPDATE onceward_outbox SET state = 'done', due_at = NULL WHERE after_id IS NULL; \
+               CREATE TRIGGER refuse BEFORE DELETE ON onceward_outbox WHEN old.order_key = 'stuck' \
+               BEGIN SELECT RAISE(ABORT, 'refused'); END";
+    fx.db().execute(jam).await;
+    let mut news = Subscriber::to(&node, "news");
+    assert_eq!([news.next().await.payload(), news.next().await.payload()], [b"next"; 2]);
+}
+
+async fn a_done_row_that_falls_due_is_not_sent(fx: Fixture) {
+    let node = fx.probe().outbox().start().await;
+    node.enqueue([message("news", "cancelled")]).await.unwrap();
+    fx.db().execute("UPDATE onceward_outbox SET state = 'done'").await;
+    node.enqueue([message("news", "wanted")]).await.unwrap();
+    assert_eq!(Subscriber::to(&node, "news").next().await.payload(), b"wanted");
 }
 
 async fn a_row_that_is_locked_spares_its_neighbours(fx: Fixture) {

@@ -11,6 +11,7 @@ on_every_engine!(
     a_retry_takes_the_call_over_and_counts_as_an_attempt,
     a_record_outlives_its_ttl_and_its_call_is_parked,
     a_call_from_before_recovery_is_adopted_by_its_retry,
+    a_retry_that_comes_too_late_parks_the_call_and_hears_so,
 );
 run_on!([sqlite]
     a_panic_and_a_timeout_are_resumed,
@@ -18,9 +19,11 @@ run_on!([sqlite]
     a_resumed_call_has_its_key_trace_and_context_and_skips_the_hooks,
     a_context_that_cannot_be_restored_parks_the_call,
     the_wait_doubles_with_each_resume,
+    a_request_in_a_later_encoding_is_left_for_a_later_release,
     an_open_breaker_spends_no_attempt,
     shutdown_waits_for_a_resumed_call_and_takes_no_more,
 );
+run_on!([postgres] a_resumed_step_can_run_another_inside_it_on_a_small_pool);
 run_on!([sqlite_bb8_one_thread] recovery_is_logged_and_counted);
 
 async fn a_failed_call_is_finished_without_its_caller(fx: Fixture) {
@@ -104,6 +107,28 @@ async fn a_call_from_before_recovery_is_adopted_by_its_retry(fx: Fixture) {
     assert_eq!((fx.points.runs(), fx.db().effects().await.len()), (3, 1));
 }
 
+async fn a_retry_that_comes_too_late_parks_the_call_and_hears_so(fx: Fixture) {
+    let [owned, adopted] = ["owned", "adopted"].map(|key| call(STEPS_STRICT, [fails_at_first()]).key(key));
+    fx.start().await.send(&adopted).await.failed(Code::Unavailable);
+    fx.db().execute("UPDATE onceward_records SET created_at = 1").await;
+    let node = recovering(&fx).await;
+    not_final(node.send(&owned).await);
+    fx.db().execute("UPDATE onceward_recovery SET park_at = 1").await;
+
+    for call in [owned, adopted] {
+        node.send(&call).await.refused(Reason::Parked);
+        assert!(reaches(&node, &call, CallState::Parked).await.request.is_some());
+    }
+    assert_eq!(fx.points.runs(), 2);
+}
+
+async fn a_resumed_step_can_run_another_inside_it_on_a_small_pool(fx: Fixture) {
+    let node = fx.probe().pool_size(4).recovery().start().await;
+    let call = call(STEPS, [fails_at_first(), step("outer", [step("inner", [write("a")])])]);
+    not_final(node.send(&call).await);
+    assert_eq!(reaches(&node, &call, CallState::Completed).await.steps.len(), 2);
+}
+
 async fn a_panic_and_a_timeout_are_resumed(fx: Fixture) {
     let node = fx.probe().recovery().timeout(BRIEF).start().await;
     for (failure, reason) in [(panic("on purpose"), Reason::HandlerFailed), (gate("shut"), Reason::Timeout)] {
@@ -157,6 +182,18 @@ async fn a_context_that_cannot_be_restored_parks_the_call(fx: Fixture) {
         assert_eq!(error, Some(format!("`restore_context` failed: {why}")));
     }
     assert_eq!(fx.points.runs(), 2);
+}
+
+async fn a_request_in_a_later_encoding_is_left_for_a_later_release(fx: Fixture) {
+    let node = recovering(&fx).await;
+    let [later, plain] = ["later", "plain"].map(|key| call(STEPS_STRICT, [fails_at_first()]).key(key));
+    not_final(node.send(&later).await);
+    fx.db().execute("UPDATE onceward_recovery SET encoding = 7").await;
+    not_final(node.send(&plain).await);
+    make_due(&fx).await;
+    reaches(&node, &plain, CallState::Completed).await;
+    let left = show(&node, &later).await;
+    assert_eq!((left.summary.state, left.request, fx.points.runs()), (CallState::Unfinished, None, 3));
 }
 
 async fn the_wait_doubles_with_each_resume(fx: Fixture) {

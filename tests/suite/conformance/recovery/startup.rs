@@ -107,6 +107,10 @@ async fn row_level_security_lets_recovery_through_or_fails_at_start(fx: Fixture)
     assert!(without_setting.admin().call(id(&parked)).await.unwrap_err().to_string().contains("steps"));
     without_setting.admin().compensate(id(&parked), None).await.unwrap();
     assert_eq!(Subscriber::to(&node, "undo").next().await.tenant(), Some(TENANT));
+
+    node.send(&call(STEPS, [undoable("b")]).key("succeeds")).await.executed();
+    fx.db().execute("ALTER TABLE onceward_outbox NO FORCE ROW LEVEL SECURITY").await;
+    assert_eq!(fx.db().count("onceward_outbox WHERE state = 'dormant'").await, 0);
 }
 
 async fn a_setting_that_defeats_recovery_is_refused(fx: Fixture) {

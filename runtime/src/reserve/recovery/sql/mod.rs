@@ -22,7 +22,7 @@ use crate::format::{RecordState, RecoveryId, Time};
 use crate::outbox::Relay;
 use crate::reserve::machine::{Call, End, Ending, Event, RecoveryRules, Rules, Written};
 use crate::reserve::sql::Locked;
-use crate::store::{Claim, StoreError};
+use crate::store::{Claim, Owner, StoreError};
 
 /// How long a frozen worker or operator keeps its locks.
 pub(crate) const IDLE_LIMIT: Duration = Duration::from_secs(5);
@@ -87,8 +87,12 @@ impl Recovering {
         insert(sql, claim, call, self.saved.as_ref()?).map(Command::from)
     }
 
-    /// Saves the request of a call that has had its earlier attempts without recovery.
-    pub fn save_if_adopted(&self, locked: &mut Locked, claim: &Claim) {
+    /// Follows a later attempt's claim. It saves the request of a call that has had its earlier attempts without recovery.
+    pub fn after_claim(&self, locked: &mut Locked, claim: &Claim) {
+        // A claim that has parked the call goes on to try an insert, and must not take the record for its own there.
+        if locked.call.state == RecordState::Parked && locked.call.owner == claim.owner() {
+            locked.call.owner = Owner::random();
+        }
         if let Some(saved) = self.saved.as_ref().filter(|_| locked.before.recovery.is_none()) {
             locked.writes.extend(insert(&locked.session.database().sql, claim, &locked.call, saved));
             claim.key().method().clone_into(&mut locked.method);
@@ -104,7 +108,7 @@ impl Recovering {
     }
 }
 
-/// Takes the row's times from the record, so it writes nothing unless `claim` has that.
+/// Takes the row's times from the record, so it writes nothing unless that has the owner of `call`.
 fn insert(sql: &Sql, claim: &Claim, call: &Call, saved: &Saved) -> Option<Query> {
     let (recovery, key) = (call.recovery?, claim.key());
     Some(query! { sql,
@@ -116,7 +120,7 @@ fn insert(sql: &Sql, claim: &Claim, call: &Call, saved: &Saved) -> Option<Query>
         recovery_id = recovery.id, key = Bytes::copy_from_slice(key.key()), due_after = recovery.due_at.map(|at| at.since(call.created_at)),
         counted_from = recovery.counted_from, park_after = recovery.park_after, retention = recovery.retention,
         traceparent = saved.traceparent, tracestate = saved.tracestate, context = saved.context, request = saved.request,
-        id = *key.id(), tenant = key.tenant(), owner = claim.owner(),
+        id = *key.id(), tenant = key.tenant(), owner = call.owner,
     })
 }
 
