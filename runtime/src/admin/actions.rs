@@ -3,16 +3,22 @@
 //! Each takes the record's lock and replaces its owner. So an attempt that is running, or frozen, can commit no more
 //! steps and store no outcome.
 
+use std::error::Error;
+
 use tonic::{Code, Status};
 
 use super::{Admin, AdminError, CallId};
+use crate::base::{DbError, DbErrorKind};
 use crate::db::{Begin, OWN_LIMIT, Purpose};
 use crate::exec::within;
 use crate::format::Outcome;
 use crate::outbox::{QueuedCall, sql::OutboxTables};
 use crate::reserve::machine::{Event, Objection, OperatorAction, Verdict};
 use crate::reserve::{protocol::describe, recovery::sql::IDLE_LIMIT, sql::Locked};
-use crate::store::Owner;
+use crate::store::{Owner, StoreError};
+
+/// How often a change is tried, if it keeps conflicting with other transactions.
+const MAX_TRIES: u32 = 4;
 
 impl Admin {
     /// Has a replica run a call that has no outcome, such as a parked one, with `max_attempts` afresh.
@@ -71,7 +77,18 @@ impl Admin {
         .await
     }
 
-    async fn change(&self, id: CallId, mut action: OperatorAction) -> Result<(), AdminError> {
+    /// InnoDB can pick the change as the victim of a deadlock with the call's own work. It has then rolled back.
+    async fn change(&self, id: CallId, action: OperatorAction) -> Result<(), AdminError> {
+        for _ in 1..MAX_TRIES {
+            match self.try_change(id, action.clone()).await {
+                Err(AdminError::Database(error)) if is_conflict(&error) => {}
+                result => return result,
+            }
+        }
+        self.try_change(id, action).await
+    }
+
+    async fn try_change(&self, id: CallId, mut action: OperatorAction) -> Result<(), AdminError> {
         self.with_call(id, async move |mut locked| {
             if let OperatorAction::Forget { has_compensations, force: false } = &mut action {
                 *has_compensations = locked.has_compensations().await?;
@@ -108,6 +125,11 @@ impl Admin {
         })
         .await
     }
+}
+
+fn is_conflict(error: &StoreError) -> bool {
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<DbError>());
+    cause.is_some_and(|cause| cause.kind == DbErrorKind::Conflict)
 }
 
 fn compensation(status: Option<Status>, force: bool) -> Result<OperatorAction, AdminError> {
