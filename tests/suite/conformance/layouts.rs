@@ -5,6 +5,7 @@ use onceward::BuildErrorKind;
 use super::startup::build_error;
 use crate::support::prelude::*;
 
+run_on!([postgres] partitioning_drops_no_record_that_a_policy_hides);
 run_on!([postgres] a_database_with_tables_in_citus_is_refused, an_unlogged_table_is_refused);
 run_on!([mariadb mysql] a_table_with_no_transactions_is_refused);
 
@@ -58,4 +59,17 @@ async fn a_table_with_no_transactions_is_refused(fx: Fixture) {
     fx.db().execute("ALTER TABLE onceward_outbox ENGINE = MyISAM").await;
     let error = build_error(fx.probe().outbox(), BuildErrorKind::Other).await;
     assert!(error.contains("`onceward_outbox`") && error.contains("InnoDB"), "{error}");
+}
+
+async fn partitioning_drops_no_record_that_a_policy_hides(fx: Fixture) {
+    fx.start().await.send(&fx.call()).await.executed();
+    fx.db().execute("ALTER TABLE onceward_records ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY").await;
+    let section = include_str!("../../../docs/databases.md").split_once("### Partitioning").unwrap().1;
+    let script = section.split_once("```sql").unwrap().1.split_once("```").unwrap().0;
+    let refusal = fx.db().connect().await.execute(script).await.unwrap_err().to_string();
+    assert!(refusal.contains("row-level security"), "{refusal}");
+
+    fx.db().execute("ALTER TABLE onceward_records NO FORCE ROW LEVEL SECURITY").await;
+    fx.db().execute(script).await;
+    assert_eq!(fx.db().count("onceward_records").await, 1);
 }
