@@ -6,7 +6,7 @@ use crate::support::prelude::*;
 
 run_on!([mariadb mysql mariadb_reserve mysql_reserve] a_reply_over_the_packet_limit_is_recorded_as_not_stored);
 run_on!([mariadb_reserve redis_reserve] so_is_a_reply_over_a_limit_that_was_lowered_after_start_up);
-
+run_on!([redis_reserve] a_reply_over_the_limit_does_not_break_the_connection_that_calls_share);
 run_on!([postgres_reserve] a_large_reply_outlasts_a_database_that_is_slow_to_take_it);
 run_on!([mariadb mysql] a_statement_over_the_packet_limit_is_no_outage);
 
@@ -56,6 +56,17 @@ async fn so_is_a_reply_over_a_limit_that_was_lowered_after_start_up(fx: Fixture)
         .await
         .refused(Reason::ResponseNotStored);
     assert_eq!(fx.effects().await, 1);
+}
+
+async fn a_reply_over_the_limit_does_not_break_the_connection_that_calls_share(fx: Fixture) {
+    lower_the_limit(&fx).await;
+    let (probe, proxy) = fx.proxied().await;
+    let node = probe.start().await;
+    let call = fx.call().doing([pad(2 * LIMIT)]);
+    _ = node.send(&call).await;
+    assert_eq!(proxy.connects(), 1);
+    retry(&node, &call).await.refused(Reason::ResponseNotStored);
+    assert_eq!(proxy.connects(), 1);
 }
 
 /// Renewals get through, and the first five writes of the reply end as they would at a `statement_timeout`.

@@ -129,16 +129,14 @@ impl Store for RedisStore {
     }
 
     async fn complete(&self, claim: &Claim, outcome: Bytes) -> Result<bool, StoreError> {
-        let completed = self.run(self.operation("complete", claim).arg(&outcome[..])).await;
-        // Redis closes the connection of a value that is too large, so the error alone does not tell.
-        if completed.is_err() && outcome.len() > LEAST_BULK_LIMIT {
-            let mut script = self.on(&IS_TOO_LARGE, claim.key());
-            if self.run(script.arg(outcome.len() - 1)).await.unwrap_or(false) {
-                let error = StoreError::new("the outcome is over Redis's `proto-max-bulk-len`");
-                return Err(error.with_kind(StoreErrorKind::TooLarge));
-            }
+        // Ask first. Redis would answer a value that is too large by closing the connection, which other calls share.
+        if outcome.len() > LEAST_BULK_LIMIT
+            && self.run(self.on(&IS_TOO_LARGE, claim.key()).arg(outcome.len() - 1)).await?
+        {
+            let error = StoreError::new("the outcome is over Redis's `proto-max-bulk-len`");
+            return Err(error.with_kind(StoreErrorKind::TooLarge));
         }
-        completed
+        self.run(self.operation("complete", claim).arg(&outcome[..])).await
     }
 
     async fn release(&self, claim: &Claim) -> Result<bool, StoreError> {
