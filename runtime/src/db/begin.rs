@@ -42,8 +42,9 @@ pub struct Begin {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
-    /// A handler or a step will run in it.
+    /// A transactional handler will run in it.
     Handler,
+    Step,
     Read,
     Write,
     /// Renews or ends a lease. It must not wait behind new calls, or the lease could lapse.

@@ -1,8 +1,9 @@
 //! How the pool is shared, so that callers keep half of it whatever else there is to do.
 //!
-//! All background work has one half between it, or two connections of a pool of under four: the relay, recovery, the sweep, and the handlers of local jobs and resumed
-//! calls. Those handlers can hold a connection for long, so they leave one of that half to the rest. Renewing a lease and
-//! recording an outcome are outside the budget, because a delay there would have work done twice.
+//! All background work has one half between it, or two connections of a pool of under four: the relay, recovery, the sweep,
+//! local jobs and resumed calls. A job's transaction can last long, so jobs leave one connection of that half to the rest, and
+//! so do steps. Renewing a lease and recording an outcome are outside the budget, because a delay there would have work done
+//! twice.
 //!
 //! Duplicates that wait in the database for a call on another replica are kept to half of the pool too. Nothing shows
 //! beforehand that a claim will wait, so it needs a permit to be sent that way. One without a permit fails at once if the key
@@ -22,9 +23,10 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const PAUSE_FOR_EACH: Duration = Duration::from_millis(5);
 
 pub(crate) struct Budget {
-    /// Each kind of work takes its turn at these two, so that none starves another.
+    /// Each kind of work takes its turn at these three, so that none starves another.
     background: FairQueue,
-    background_handlers: FairQueue,
+    jobs: FairQueue,
+    steps: FairQueue,
     lock_waits: Semaphore,
     /// Each call that is pausing holds a clone, which counts it.
     pausing: Arc<()>,
@@ -35,7 +37,8 @@ impl Budget {
         let half = (pool_size / 2).min(Semaphore::MAX_PERMITS);
         Self {
             background: FairQueue::new(half.max(2)),
-            background_handlers: FairQueue::new(half.max(2) - 1),
+            jobs: FairQueue::new(half.max(2) - 1),
+            steps: FairQueue::new(half.max(2) - 1),
             // One connection of the half is left for the polls.
             lock_waits: Semaphore::new(half.saturating_sub(1)),
             pausing: Arc::default(),
@@ -45,8 +48,10 @@ impl Budget {
     /// Waits until the background work called `name` may take a connection.
     pub(super) async fn for_background(&self, name: &str, purpose: Purpose) -> Permits {
         let mut permits = Permits::new();
-        if purpose == Purpose::Handler {
-            permits.push(self.background_handlers.acquire(name, 1).await);
+        match purpose {
+            Purpose::Handler => permits.push(self.jobs.acquire(name, 1).await),
+            Purpose::Step => permits.push(self.steps.acquire(name, 1).await),
+            _ => {}
         }
         permits.push(self.background.acquire(name, 1).await);
         permits

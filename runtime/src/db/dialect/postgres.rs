@@ -156,7 +156,7 @@ fn begin_script(begin: &Begin, capabilities: &Capabilities) -> String {
     }
     // A plan that was made while the table was tiny is kept, and would scan it once it is large.
     script += match begin.purpose {
-        Purpose::Handler | Purpose::Migrate => "",
+        Purpose::Handler | Purpose::Step | Purpose::Migrate => "",
         Purpose::Read | Purpose::Write | Purpose::LeaseUpdate => ";SET LOCAL enable_seqscan=off",
         // With stale statistics, each batch could also read every due record, to sort them.
         Purpose::Sweep => {

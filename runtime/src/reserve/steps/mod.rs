@@ -19,7 +19,7 @@ use super::machine::{Call, StepsDone};
 #[cfg(feature = "recovery")]
 use super::recovery::Compensations;
 use crate::base::lock;
-use crate::db::Begin;
+use crate::db::{Begin, Purpose};
 use crate::dedup::{Attempt, Records};
 use crate::store::Claim;
 
@@ -72,7 +72,8 @@ impl Steps {
     /// For a call with no key, or a dry run.
     pub fn unkeyed(attempt: &Attempt, records: Option<Arc<Records>>) -> Self {
         // A frozen owner must not keep its locks from the successor that the lease lets in.
-        let begin = attempt.begin().idle_at_most(attempt.operation.options.lease);
+        let begin =
+            Begin { purpose: Purpose::Step, ..attempt.begin() }.idle_at_most(attempt.operation.options.lease);
         Self {
             #[cfg(feature = "recovery")]
             compensations: Compensations::unstored(attempt.operation.options.recovery),

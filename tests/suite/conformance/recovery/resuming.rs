@@ -23,7 +23,7 @@ run_on!([sqlite]
     an_open_breaker_spends_no_attempt,
     shutdown_waits_for_a_resumed_call_and_takes_no_more,
 );
-run_on!([postgres] a_resumed_step_can_run_another_inside_it_on_a_small_pool);
+run_on!([postgres] a_resumed_step_can_run_another_inside_it_on_a_small_pool, a_slow_job_holds_up_no_resumed_step);
 run_on!([sqlite_bb8_one_thread] recovery_is_logged_and_counted);
 
 async fn a_failed_call_is_finished_without_its_caller(fx: Fixture) {
@@ -127,6 +127,19 @@ async fn a_resumed_step_can_run_another_inside_it_on_a_small_pool(fx: Fixture) {
     let call = call(STEPS, [fails_at_first(), step("outer", [step("inner", [write("a")])])]);
     not_final(node.send(&call).await);
     assert_eq!(reaches(&node, &call, CallState::Completed).await.steps.len(), 2);
+}
+
+async fn a_slow_job_holds_up_no_resumed_step(fx: Fixture) {
+    let node = fx.probe().pool_size(4).recovery().start().await;
+    node.relay_to_itself();
+    let job = Command { script: vec![gate("job")], ..Command::default() };
+    node.enqueue([onceward_test_protos::probe::local_calls::transact(job).tenant(TENANT)]).await.unwrap();
+    fx.points.reached("job").await;
+
+    let call = call(STEPS, [fails_at_first(), step("a", [write("a")])]);
+    not_final(node.send(&call).await);
+    assert_eq!(reaches(&node, &call, CallState::Completed).await.steps, ["a"]);
+    assert_eq!((fx.points.visits("job"), fx.points.waiting("job")), (1, 1));
 }
 
 async fn a_panic_and_a_timeout_are_resumed(fx: Fixture) {
