@@ -110,7 +110,7 @@ mod tests {
             (outbox::MYSQL, ["dd3392e4", "d91622b2"]),
             (recovery::POSTGRES, ["cda71ccd", "b90136a4"]),
             (recovery::SQLITE, ["15a63fe6", "e11cc7e2"]),
-            (recovery::MYSQL, ["e40d3108", "8559d7a9"]),
+            (recovery::MYSQL, ["e40d3108", "ed8f84b1"]),
         ] {
             assert_eq!(scripts.iter().map(digest).collect::<Vec<_>>(), pinned);
         }

@@ -53,6 +53,9 @@ async fn newer_tables_fail_the_build_with_the_fix(fx: Fixture) {
         let error = build_error(probe, BuildErrorKind::TablesTooNew).await;
         assert!(error.contains("999") && error.contains("upgrade"), "{error}");
     }
+    // A later release may have dropped a table, which this one must not create again.
+    fx.db().execute("DROP TABLE onceward_steps").await;
+    build_error(fx.probe(), BuildErrorKind::TablesTooNew).await;
 }
 
 async fn replicas_can_migrate_at_once(fx: Fixture) {

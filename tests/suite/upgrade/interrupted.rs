@@ -7,6 +7,7 @@ use crate::support::prelude::*;
 
 on_each_engine!(an_upgrade_is_finished_from_wherever_it_stopped);
 on_each_engine!([postgres mariadb mysql] an_upgrade_is_killed_in_each_script);
+on_each_engine!([mariadb mysql] a_first_install_that_stopped_needs_no_permission_to_upgrade);
 
 async fn no_replica_starts(db: &Database) {
     let error = Probe::on(db).no_migration().try_start().await.err().expect("the upgrade is not finished");
@@ -44,6 +45,18 @@ async fn an_upgrade_is_finished_from_wherever_it_stopped(engine: Engine) {
         upgrade(&db).await;
         assert_eq!(tables::snapshot(&db).await, expected, "it stopped after {}", commits[done - 1]);
     }
+}
+
+async fn a_first_install_that_stopped_needs_no_permission_to_upgrade(engine: Engine) {
+    let db = Database::new(engine).await;
+    let proxy = db.proxy().await;
+    let _second_script = proxy.on(Direction::ToServer, b"RENAME COLUMN", Act::Cut);
+    assert!(Probe::on(&db).url(db.url_through(&proxy)).try_start().await.is_err());
+    assert_eq!(sets_upgraded(&db).await, 0, "it should have run the first script alone");
+    no_replica_starts(&db).await;
+
+    Probe::on(&db).recovery().start().await;
+    assert_eq!(tables::shape(&db).await, tables::fresh_shape(engine).await);
 }
 
 /// Kills a server that is upgrading `db`, once `is_stuck`.

@@ -15,10 +15,12 @@ PREPARE onceward_step FROM @onceward_sql;
 EXECUTE onceward_step;
 
 -- Until the record has its recovery_id, a call's state is still in this table.
-SET @onceward_sql = IF(EXISTS (
+SET @onceward_has_state = EXISTS (
     SELECT 1 FROM information_schema.columns
     WHERE table_schema = DATABASE() AND table_name = 'onceward_recovery' AND column_name = 'state'
-), '
+);
+
+SET @onceward_sql = IF(@onceward_has_state, '
     DELETE v, o FROM onceward_recovery v
     JOIN onceward_records r ON r.id = v.record_id AND r.created_at = v.created_at
     LEFT JOIN onceward_outbox o ON o.recovery_id = v.id AND o.state = ''dormant''
@@ -28,10 +30,7 @@ SET @onceward_sql = IF(EXISTS (
 PREPARE onceward_step FROM @onceward_sql;
 EXECUTE onceward_step;
 
-SET @onceward_sql = IF(EXISTS (
-    SELECT 1 FROM information_schema.columns
-    WHERE table_schema = DATABASE() AND table_name = 'onceward_recovery' AND column_name = 'state'
-), '
+SET @onceward_sql = IF(@onceward_has_state, '
     UPDATE onceward_recovery v
     LEFT JOIN onceward_records r ON r.id = v.record_id AND r.created_at = v.created_at
     SET v.record_id = IF(r.id IS NULL, RPAD(v.id, 32, UNHEX(''00'')), v.record_id), v.is_orphan = 1
@@ -41,10 +40,7 @@ SET @onceward_sql = IF(EXISTS (
 PREPARE onceward_step FROM @onceward_sql;
 EXECUTE onceward_step;
 
-SET @onceward_sql = IF(EXISTS (
-    SELECT 1 FROM information_schema.columns
-    WHERE table_schema = DATABASE() AND table_name = 'onceward_recovery' AND column_name = 'state'
-), '
+SET @onceward_sql = IF(@onceward_has_state, '
     INSERT INTO onceward_records
         (id, tenant, method, idempotency_key, state, fingerprint, lease_owner, created_at, lease_until, keep_until, sweep_at)
     SELECT v.record_id, v.tenant, v.method,
@@ -56,10 +52,7 @@ SET @onceward_sql = IF(EXISTS (
 PREPARE onceward_step FROM @onceward_sql;
 EXECUTE onceward_step;
 
-SET @onceward_sql = IF(EXISTS (
-    SELECT 1 FROM information_schema.columns
-    WHERE table_schema = DATABASE() AND table_name = 'onceward_recovery' AND column_name = 'state'
-), '
+SET @onceward_sql = IF(@onceward_has_state, '
     UPDATE onceward_records r JOIN onceward_recovery v ON r.id = v.record_id AND r.created_at = v.created_at
     SET r.attempts = v.attempts, r.last_error = v.last_error, r.recovery_id = IF(v.state = ''compensated'', NULL, v.id),
         r.state = CASE
@@ -73,19 +66,13 @@ SET @onceward_sql = IF(EXISTS (
 PREPARE onceward_step FROM @onceward_sql;
 EXECUTE onceward_step;
 
-SET @onceward_sql = IF(EXISTS (
-    SELECT 1 FROM information_schema.columns
-    WHERE table_schema = DATABASE() AND table_name = 'onceward_recovery' AND column_name = 'state'
-), '
+SET @onceward_sql = IF(@onceward_has_state, '
     DELETE FROM onceward_recovery WHERE state = ''compensated''
 ', 'DO 0');
 PREPARE onceward_step FROM @onceward_sql;
 EXECUTE onceward_step;
 
-SET @onceward_sql = IF(EXISTS (
-    SELECT 1 FROM information_schema.columns
-    WHERE table_schema = DATABASE() AND table_name = 'onceward_recovery' AND column_name = 'state'
-), '
+SET @onceward_sql = IF(@onceward_has_state, '
     ALTER TABLE onceward_recovery
         DROP COLUMN state,
         DROP COLUMN attempts,

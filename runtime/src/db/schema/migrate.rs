@@ -62,6 +62,11 @@ impl Installed {
         self.columns.iter().any(|(table, column)| table == "onceward_schema" && column == "table_set")
     }
 
+    /// Whether replicas of release 0.1 may be using the tables.
+    fn may_serve_format_1(&self) -> bool {
+        !self.names_sets() && !self.columns.iter().any(|(table, _)| table == "onceward_installing")
+    }
+
     pub fn has(&self, set: &TableSet) -> bool {
         set.tables.iter().all(|wanted| self.columns.iter().any(|(table, _)| table == wanted))
     }
@@ -89,7 +94,7 @@ impl Installed {
                 "{description} are at version {version}, and this release knows versions up to {known}: upgrade onceward to the release that migrated them"
             );
             (StoreErrorKind::TablesTooNew, fix)
-        } else if version == 1 && !self.names_sets() && permission != Permission::Upgrade {
+        } else if version == 1 && self.may_serve_format_1() && permission != Permission::Upgrade {
             let fix = "onceward's tables are in format 1, of release 0.1. Upgrading them stops every replica of that release, and \
                        cannot be undone: run `onceward migrate`, or call `.upgrade_tables()` on the builder";
             (StoreErrorKind::TablesMissing, fix.to_owned())
@@ -163,11 +168,11 @@ async fn try_migrate(
         Engine::Mysql | Engine::Sqlite => None,
     };
     session.queue_all(take_turn.map(Command::script));
-    let scripts =
-        match Installed::read_in(&mut session).await?.scripts_left(set, database.sql.engine, permission) {
-            Ok(scripts) => scripts,
-            Err(refusal) => return Ok(Err(refusal)),
-        };
+    let installed = Installed::read_in(&mut session).await?;
+    let scripts = match installed.scripts_left(set, database.sql.engine, permission) {
+        Ok(scripts) => scripts,
+        Err(refusal) => return Ok(Err(refusal)),
+    };
     if let Some((name, quoted)) = database.schema.as_deref().zip(database.sql.schema.strip_suffix('.')) {
         // Even with IF NOT EXISTS, creating it takes a right that the owner of a schema may lack.
         let exists: Query<bool> =
@@ -177,7 +182,12 @@ async fn try_migrate(
             format!("{} SET LOCAL search_path = {quoted}", create.unwrap_or_default()).into(),
         ));
     }
-    for script in scripts {
+    // On MySQL each statement commits by itself, so a first install that is killed leaves tables of format 1. This marks them as ours.
+    let is_mysql = database.sql.engine == Engine::Mysql;
+    let mark = (is_mysql && installed.columns.is_empty())
+        .then_some("CREATE TABLE onceward_installing (id INT PRIMARY KEY)");
+    let unmark = is_mysql.then_some("DROP TABLE IF EXISTS onceward_installing");
+    for script in mark.iter().chain(scripts).chain(&unmark) {
         session.queue(Command::script(script)).flush().await?;
     }
     session.commit().await.map(|_| Ok(()))
