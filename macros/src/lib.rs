@@ -66,6 +66,13 @@ pub fn drop_item(_: TokenStream, _: TokenStream) -> TokenStream {
     TokenStream::new()
 }
 
+/// Stands in for `compile_error!` where the runtime has the feature that generated code asks for.
+#[doc(hidden)]
+#[proc_macro]
+pub fn no_error(_: TokenStream) -> TokenStream {
+    TokenStream::new()
+}
+
 /// Fails unless it is given our own version, which is the runtime's. Generated code gives it that of
 /// `onceward-build`. The name is what a user reads if the runtime is too old to have it.
 #[doc(hidden)]

@@ -24,73 +24,24 @@ pub use crate::pipeline::spec::{DedupSpec, MethodSpec, ServiceSpec, method};
 #[cfg(feature = "outbox")]
 pub use crate::grpc::outbox::outgoing;
 
-/// Generated code for the outbox begins with this, so that its first error names the fix.
-#[doc(hidden)]
-#[macro_export]
-#[cfg(not(feature = "outbox"))]
-macro_rules! __require_outbox {
-    () => {
-        ::core::compile_error!(
-            "`outbox_calls()` in build.rs needs onceward's feature `outbox`: turn it on in Cargo.toml"
-        );
-    };
-}
-
-#[doc(hidden)]
-#[macro_export]
-#[cfg(feature = "outbox")]
-macro_rules! __require_outbox {
-    () => {};
-}
-
-pub use __require_outbox as require_outbox;
-
 #[cfg(feature = "recovery")]
 pub use crate::grpc::server::recovering::{recoverable, wrapped};
 #[cfg(feature = "recovery")]
 pub use crate::runtime::recovery::Recover;
 
-/// The same for the server of a method with `recovery`.
-#[doc(hidden)]
-#[macro_export]
-#[cfg(not(feature = "recovery"))]
-macro_rules! __require_recovery {
-    () => {
-        ::core::compile_error!(
-            "serving a method with the option `recovery` needs onceward's feature `recovery`: turn it on in Cargo.toml"
-        );
-    };
-}
-
-#[doc(hidden)]
-#[macro_export]
+// Generated code that needs a feature begins with one of these, so that its first error names the fix.
+#[cfg(feature = "outbox")]
+pub use onceward_macros::no_error as require_outbox;
 #[cfg(feature = "recovery")]
-macro_rules! __require_recovery {
-    () => {};
-}
-
-pub use __require_recovery as require_recovery;
-
-/// The same for a service whose proto sets a rate limit, a circuit breaker or retries.
-#[doc(hidden)]
-#[macro_export]
-#[cfg(not(feature = "resilience"))]
-macro_rules! __require_resilience {
-    () => {
-        ::core::compile_error!(
-            "the options `rate_limit`, `circuit_breaker` and `retry` need onceward's feature `resilience`: turn it on in Cargo.toml"
-        );
-    };
-}
-
-#[doc(hidden)]
-#[macro_export]
+pub use onceward_macros::no_error as require_recovery;
 #[cfg(feature = "resilience")]
-macro_rules! __require_resilience {
-    () => {};
-}
-
-pub use __require_resilience as require_resilience;
+pub use onceward_macros::no_error as require_resilience;
+#[cfg(not(feature = "outbox"))]
+pub use std::compile_error as require_outbox;
+#[cfg(not(feature = "recovery"))]
+pub use std::compile_error as require_recovery;
+#[cfg(not(feature = "resilience"))]
+pub use std::compile_error as require_resilience;
 
 // An attribute on each item of the retrying client.
 #[cfg(not(feature = "resilience"))]

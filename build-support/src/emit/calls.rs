@@ -26,7 +26,9 @@ pub(super) fn module(names: &Names) -> TokenStream {
         pub mod #module {
             #![allow(dead_code, deprecated, missing_docs)]
 
-            ::onceward::__private::require_outbox!();
+            ::onceward::__private::require_outbox!(
+                "`outbox_calls()` in build.rs needs onceward's feature `outbox`: turn it on in Cargo.toml"
+            );
 
             #(#functions)*
         }

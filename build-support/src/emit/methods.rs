@@ -29,8 +29,9 @@ pub(super) fn module(names: &Names) -> TokenStream {
     let (types, release) = (names.model.types.iter().map(message_type), env!("CARGO_PKG_VERSION"));
     let needs_resilience =
         |it: &Method| it.rate_limit.is_some() || it.circuit_breaker.is_some() || it.retry.is_some();
+    let fix = "the options `rate_limit`, `circuit_breaker` and `retry` need onceward's feature `resilience`: turn it on in Cargo.toml";
     let require =
-        names.model.methods.iter().any(needs_resilience).then(|| quote!(__::require_resilience!();));
+        names.model.methods.iter().any(needs_resilience).then(|| quote!(__::require_resilience!(#fix);));
     quote! {
         #[doc = #docs]
         pub mod #module {

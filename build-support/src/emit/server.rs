@@ -30,8 +30,9 @@ pub(super) fn modules(
         // The server's type is only a marker, so that one service's `recover` cannot stand for another's.
         let recovering = quote!(::onceward::Recovering<T, C, self::#server<()>>);
         let recover = recover(names, style, &recovering, &bounds);
+        let fix = "serving a method with the option `recovery` needs onceward's feature `recovery`: turn it on in Cargo.toml";
         (
-            quote!(::onceward::__private::require_recovery!();),
+            quote!(::onceward::__private::require_recovery!(#fix);),
             recover,
             quote!(::onceward::Connection),
             recovering,
