@@ -3,22 +3,17 @@
 //! Each takes the record's lock and replaces its owner. So an attempt that is running, or frozen, can commit no more
 //! steps and store no outcome.
 
-use std::error::Error;
-
 use tonic::{Code, Status};
 
 use super::{Admin, AdminError, CallId};
-use crate::base::{DbError, DbErrorKind};
-use crate::db::{Begin, OWN_LIMIT, Purpose};
+use crate::base::DbResult;
+use crate::db::{Begin, OWN_LIMIT, Purpose, retry_conflicts};
 use crate::exec::within;
 use crate::format::Outcome;
 use crate::outbox::{QueuedCall, sql::OutboxTables};
 use crate::reserve::machine::{Event, Objection, OperatorAction, Verdict};
 use crate::reserve::{protocol::describe, recovery::sql::IDLE_LIMIT, sql::Locked};
-use crate::store::{Owner, StoreError};
-
-/// How often a change is tried, if it keeps conflicting with other transactions.
-const MAX_TRIES: u32 = 4;
+use crate::store::Owner;
 
 impl Admin {
     /// Has a replica run a call that has no outcome, such as a parked one, with `max_attempts` afresh.
@@ -77,59 +72,46 @@ impl Admin {
         .await
     }
 
-    /// InnoDB can pick the change as the victim of a deadlock with the call's own work. It has then rolled back.
-    async fn change(&self, id: CallId, action: OperatorAction) -> Result<(), AdminError> {
-        for _ in 1..MAX_TRIES {
-            match self.try_change(id, action.clone()).await {
-                Err(AdminError::Database(error)) if is_conflict(&error) => {}
-                result => return result,
-            }
-        }
-        self.try_change(id, action).await
-    }
-
-    async fn try_change(&self, id: CallId, mut action: OperatorAction) -> Result<(), AdminError> {
-        self.with_call(id, async move |mut locked| {
+    async fn change(&self, id: CallId, mut action: OperatorAction) -> Result<(), AdminError> {
+        let change = async move |mut locked: Locked| {
             if let OperatorAction::Forget { has_compensations, force: false } = &mut action {
                 *has_compensations = locked.has_compensations().await?;
             }
             match locked.apply(Event::Operator(action)) {
-                Verdict::Refused(objection) => return Err(objection.into()),
+                Verdict::Refused(objection) => return Ok(Err(objection)),
                 Verdict::Delete => locked.commit().await?,
                 _ => locked.advance_and_commit(None).await?,
             };
-            Ok(())
-        })
-        .await
+            Ok(Ok(()))
+        };
+        Ok(self.with_call(id, change).await??)
     }
 
     /// Locks a call, and gives it to `work`.
     async fn with_call<T: 'static, F>(
         &self,
         id: CallId,
-        work: impl FnOnce(Locked) -> F + Send + 'static,
+        work: impl FnOnce(Locked) -> F + Clone + Send + Sync + 'static,
     ) -> Result<T, AdminError>
     where
-        F: Future<Output = Result<T, AdminError>> + Send,
+        F: Future<Output = DbResult<T>> + Send,
     {
         self.with_tables(async move |tables| {
             let found = id.find(&tables).await?;
             let begin = Begin::own(Purpose::AdminWrite, found.tenant).idle_at_most(IDLE_LIMIT);
-            within(OWN_LIMIT, async {
-                let locked = Locked::new(&tables.records.database, begin, &found.id).await?;
-                // If the key has been forgotten and used again meanwhile, the record is another call's.
-                let is_same = |locked: &Locked| locked.call.created_at == found.created_at;
-                work(locked.filter(is_same).ok_or(AdminError::NotFound)?).await
-            })
-            .await
+            let change = retry_conflicts(|| async {
+                match Locked::new(&tables.records.database, begin.clone(), &found.id).await? {
+                    Some(locked) if locked.call.created_at == found.created_at => {
+                        work.clone()(locked).await.map(Some)
+                    }
+                    // If the key has been forgotten and used again meanwhile, the record is another call's.
+                    _ => Ok(None),
+                }
+            });
+            within(OWN_LIMIT, change).await?.ok_or(AdminError::NotFound)
         })
         .await
     }
-}
-
-fn is_conflict(error: &StoreError) -> bool {
-    let cause = error.source().and_then(|cause| cause.downcast_ref::<DbError>());
-    cause.is_some_and(|cause| cause.kind == DbErrorKind::Conflict)
 }
 
 fn compensation(status: Option<Status>, force: bool) -> Result<OperatorAction, AdminError> {

@@ -8,11 +8,26 @@ use super::own_role::OwnRole;
 use super::{
     Begin, Capabilities, DatabaseOptions, FromRow, PoolAdapter, Purpose, Query, Session, Sql, schema,
 };
-use crate::base::DbResult;
+use crate::base::{DbErrorKind, DbResult};
 use crate::exec::within;
 
 /// How long a transaction of our own may take, with its wait for a connection, if no call's deadline ends it.
 pub(crate) const OWN_LIMIT: Duration = Duration::from_secs(30);
+
+/// Runs a transaction of our own, and again a few times if it loses to a concurrent one. InnoDB locks an index's entry and
+/// its row one after the other, so it can deadlock two statements that reach one row through different indexes.
+pub(crate) async fn retry_conflicts<T, F>(transaction: impl Fn() -> F) -> DbResult<T>
+where
+    F: Future<Output = DbResult<T>>,
+{
+    for _ in 0..5 {
+        match transaction().await {
+            Err(error) if error.kind == DbErrorKind::Conflict => {}
+            result => return result,
+        }
+    }
+    transaction().await
+}
 
 pub(crate) struct Database {
     pub checkout: Checkout,

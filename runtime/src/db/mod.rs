@@ -54,7 +54,7 @@ pub(crate) use self::begin::{Begin, KeyClaim, Purpose};
 pub(crate) use self::{
     cancel::CancelToken,
     command::{BatchOutput, Command},
-    database::{Database, OWN_LIMIT},
+    database::{Database, OWN_LIMIT, retry_conflicts},
     dialect::{Capabilities, Engine},
     driver::{Depth, Driver},
     pool::{IntoAdapter, PoolAdapter},

@@ -15,16 +15,13 @@ use tokio::time::{Instant, sleep};
 
 use super::{RecordRow, Records, statements};
 use crate::base::{DbError, DbErrorKind, DbResult, telemetry};
-use crate::db::{Begin, OWN_LIMIT, Purpose, Query, Session, Sql, query, row};
+use crate::db::{Begin, OWN_LIMIT, Purpose, Query, Session, Sql, query, retry_conflicts, row};
 use crate::exec::within;
 use crate::format::{RecordKey, Time};
 use crate::store::StoreError;
 
 /// How many records one transaction deletes. Its statement has the number as a literal, for the planner to see.
 const BATCH: usize = 1000;
-
-/// How many of one sweep's transactions are tried again after a conflict.
-const MAX_CONFLICTS: u32 = 5;
 
 /// Deletes a batch of the expired records that cannot be unfinished, and none that a call has reclaimed since it was found.
 fn delete_finished(sql: &Sql, from: Time) -> Query {
@@ -79,19 +76,13 @@ impl Records {
     /// Returns how many records it deleted.
     pub async fn sweep(&self) -> Result<u64, StoreError> {
         self.check_sweep()?;
-        let (mut total, mut conflicts) = (0, 0);
+        let mut total = 0;
         for is_batch in [true, false] {
             let mut from = Some(Time(i64::MIN));
             while let Some(start) = from {
                 let started = Instant::now();
-                let Pass { deleted, next } = match within(OWN_LIMIT, self.sweep_once(is_batch, start)).await {
-                    // InnoDB can pick the sweep as the victim of a deadlock with a call.
-                    Err(error) if error.kind == DbErrorKind::Conflict && conflicts < MAX_CONFLICTS => {
-                        conflicts += 1;
-                        Pass { deleted: 0, next: from }
-                    }
-                    pass => pass?,
-                };
+                let pass = || within(OWN_LIMIT, self.sweep_once(is_batch, start));
+                let Pass { deleted, next } = retry_conflicts(pass).await?;
                 telemetry::records_swept(deleted as u64);
                 (total, from) = (total + deleted as u64, next);
                 if from.is_some() {

@@ -15,7 +15,7 @@ use tracing::Instrument;
 use super::sql::{self, Due, Saved};
 use super::{POLL_EVERY, Recovery, telemetry};
 use crate::base::telemetry::{CallReport, name_record};
-use crate::base::{BoxError, DbErrorKind, DbResult, Failure, Refusal, lock, parked};
+use crate::base::{BoxError, DbResult, Failure, Refusal, lock, parked};
 use crate::dedup::{Attempt, Operation};
 use crate::exec::{Deadline, Progress};
 use crate::format::{PLAIN_ENCODING, RecordKey, RecoveryId};
@@ -132,13 +132,8 @@ impl Worker {
             rules,
         };
         let take_over = async {
-            loop {
-                match leases.take_over(attempt, &claim, &rules, Claimant::Worker(call)).await {
-                    // InnoDB can pick it as the victim of a deadlock with the sweep. The attempt's deadline bounds the loop.
-                    Err(error) if error.kind == DbErrorKind::Conflict => {}
-                    taken => return Ok(taken?.map_or(Claimed::Lost(()), Claimed::Won)),
-                }
-            }
+            let taken = leases.take_over(attempt, &claim, &rules, Claimant::Worker(call)).await?;
+            Ok(taken.map_or(Claimed::Lost(()), Claimed::Won))
         };
         let lease = match Lease::take(attempt, terms, presumed_call(&claim, &rules, None), take_over).await {
             Ok(Claimed::Won(lease)) => lease,

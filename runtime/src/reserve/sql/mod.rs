@@ -13,8 +13,8 @@ use async_trait::async_trait;
 pub(crate) use self::locked::Locked;
 use super::LeaseStore;
 use super::machine::{Call, Claimant, End, Ending, Event, Rules, Verdict, Written};
-use crate::base::{DbErrorKind, DbResult};
-use crate::db::{Begin, Purpose};
+use crate::base::DbResult;
+use crate::db::{Begin, Purpose, retry_conflicts};
 use crate::dedup::sql::statements::{self as records, NewRecord};
 use crate::dedup::{Attempt, Records};
 use crate::exec::Stage;
@@ -55,17 +55,19 @@ impl SqlLeases {
         by: Claimant,
     ) -> DbResult<Option<Call>> {
         // A reservation waits for a connection for at most a quarter of the time, since each step queues for one too.
-        let begin = within_lease(attempt.begin_own(4), claim);
-        let Some(mut locked) =
-            Locked::with_all_steps(&self.records.database, begin, claim.key().id()).await?
-        else {
-            return Ok(None);
-        };
-        let verdict = locked.apply(Event::Claim { owner: claim.owner(), by, rules: *rules });
-        #[cfg(feature = "recovery")]
-        self.recovery.iter().for_each(|recovery| recovery.after_claim(&mut locked, claim));
-        attempt.progress.enter(Stage::Running);
-        Ok(Some(locked.commit().await?).filter(|_| verdict == Verdict::Done))
+        let (database, begin) = (&self.records.database, &within_lease(attempt.begin_own(4), claim));
+        retry_conflicts(|| async move {
+            let Some(mut locked) = Locked::with_all_steps(database, begin.clone(), claim.key().id()).await?
+            else {
+                return Ok(None);
+            };
+            let verdict = locked.apply(Event::Claim { owner: claim.owner(), by, rules: *rules });
+            #[cfg(feature = "recovery")]
+            self.recovery.iter().for_each(|recovery| recovery.after_claim(&mut locked, claim));
+            attempt.progress.enter(Stage::Running);
+            Ok(Some(locked.commit().await?).filter(|_| verdict == Verdict::Done))
+        })
+        .await
     }
 
     async fn insert(&self, attempt: &Attempt, claim: &Claim, rules: &Rules) -> DbResult<Claimed<Call>> {
@@ -138,14 +140,12 @@ impl LeaseStore for SqlLeases {
         rules: &Rules,
         replacing: Option<Owner>,
     ) -> DbResult<Claimed<Call>> {
-        if let Some(replacing) = replacing {
-            match self.take_over(attempt, claim, rules, Claimant::Caller { replacing }).await {
-                Ok(Some(call)) => return Ok(Claimed::Won(call)),
-                Err(error) if error.kind != DbErrorKind::Conflict => return Err(error),
-                // The insert finds the record as it now is.
-                _ => {}
-            }
+        if let Some(replacing) = replacing
+            && let Some(call) = self.take_over(attempt, claim, rules, Claimant::Caller { replacing }).await?
+        {
+            return Ok(Claimed::Won(call));
         }
+        // After a takeover that has missed, this finds the record as it now is.
         self.insert(attempt, claim, rules).await
     }
 
