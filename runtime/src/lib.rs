@@ -14,11 +14,12 @@
 //!
 //! # Features
 //!
-//! Only `resilience` is on by default.
+//! `resilience` and `steps` are on by default. Without them there is just dedup.
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `resilience` | rate limits, circuit breakers, retries and the retrying client. Without it there is just dedup |
+//! | `resilience` | rate limits, circuit breakers, retries and the retrying client. |
+//! | `steps` | a [`Reservation`]'s `step` and `remote` |
 //! | `sqlite`, `postgres`, `mysql`, `mariadb` | that engine's diesel-async connection as a [`Connection`] |
 //! | `sqlite-system` | the same as `sqlite`, on the system's SQLite in place of a bundled one |
 //! | `deadpool`, `bb8` | that diesel-async pool as a [`Pool`] |
@@ -29,7 +30,8 @@
 //! | `redis-cluster`, `redis-sentinel` | the same, on Redis Cluster or under Sentinel |
 //! | `metrics` | counters and a histogram, through the `metrics` crate |
 //! | `outbox` | `Outbox`: calls to other services that commit with your writes |
-//! | `recovery` | the `recovery` option, compensations, and `Runtime::admin` for operators. It turns `outbox` on |
+//! | `admin` | `Runtime::admin`, for operators. It turns `outbox` on |
+//! | `recovery` | the `recovery` option, and compensations. It turns `admin` and `steps` on |
 //! | `crash-test` | `testing::CrashTest`, for `[dev-dependencies]`. It turns `recovery` on |
 //! | `serde` | `Json`, which makes any serde type the result of a step or of `once` |
 
@@ -50,7 +52,7 @@
     allow(unused, clippy::diverging_sub_expression, clippy::unused_async, clippy::needless_pass_by_value)
 )]
 
-#[cfg(feature = "recovery")]
+#[cfg(feature = "admin")]
 pub mod admin;
 mod base;
 mod crash_points;

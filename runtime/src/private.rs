@@ -74,6 +74,7 @@ pub fn enter_handler<C>(reservation: &crate::Reservation<C>) -> impl Send + Sync
 /// The state machine of reserve mode, for the model that checks it.
 #[cfg(feature = "recovery")]
 pub mod machine {
+    pub use crate::dedup::Versions;
     pub use crate::format::{RecordState, Time};
     pub use crate::reserve::machine::*;
 }

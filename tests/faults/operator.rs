@@ -153,6 +153,6 @@ impl Operator {
 async fn admin(url: &str) -> anyhow::Result<Admin> {
     with_connection_type!(url, C => {
         let pool = deadpool(AsyncDieselConnectionManager::<C>::new(url))?;
-        Ok(Runtime::builder().database(pool).multi_tenant().no_sweep().build().await?.admin())
+        Ok(Runtime::builder().database(pool).multi_tenant().callers_share_keys().no_sweep().build().await?.admin())
     })
 }

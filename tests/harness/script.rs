@@ -142,6 +142,11 @@ pub fn remote(label: &str) -> Action {
     action(Kind::Remote(label.into()))
 }
 
+/// Runs `script` as the reservation's `remote`, once it has reported its key as [`remote`] does. Its result is as a [`step`]'s.
+pub fn call_remote(name: &str, script: impl Into<Vec<Action>>) -> Action {
+    action(Kind::CallRemote(Block { name: name.into(), script: script.into() }))
+}
+
 /// Adds `text` to the reply's notes.
 pub fn note(text: &str) -> Action {
     action(Kind::Note(text.into()))

@@ -26,6 +26,22 @@ fn main() -> Result<(), Box<dyn Error>> {
         .policy("timing.v1.Timed.Overlaid", r#"timeout: "90s""#)
         .compile_protos(&["proto/timing/v1/timing.proto"], &["proto"])?;
 
+    let hotel = ["proto/hotel/v1/hotel.proto"];
+    onceward_build::configure().compile_protos(&hotel, &["proto"])?;
+    let second = out.join("second");
+    fs::create_dir_all(&second)?;
+    let tonic = tonic_prost_build::configure()
+        .out_dir(second)
+        .build_client(false)
+        .extern_path(".hotel.v1.Stay", "crate::hotel::Stay")
+        .extern_path(".hotel.v1.Booking", "crate::hotel::Booking");
+    let version = "version: {current: 2 oldest: 1}";
+    onceward_build::configure()
+        .tonic(tonic)
+        .policy("hotel.v1.Hotel.Book", version)
+        .policy("hotel.v1.Hotel.BookWithRecovery", version)
+        .compile_protos(&hotel, &["proto"])?;
+
     // The same package again, so it needs a folder of its own.
     let next = out.join("next");
     fs::create_dir_all(&next)?;

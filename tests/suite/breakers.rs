@@ -379,8 +379,10 @@ async fn the_runtime_gives_a_default_and_overrides_the_proto() {
         assert_eq!(fx.points.runs() - before, expected, "{method}");
     }
 
-    let builder =
-        Runtime::builder().single_tenant().circuit_breaker(PLAIN, CircuitBreaker::new().failure_rate(1.5));
+    let builder = Runtime::builder()
+        .single_tenant()
+        .callers_share_keys()
+        .circuit_breaker(PLAIN, CircuitBreaker::new().failure_rate(1.5));
     let message = builder.build().await.unwrap_err().to_string();
     assert!(message.contains("GuardedService.Plain: `circuit_breaker.failure_rate`"), "{message}");
 }

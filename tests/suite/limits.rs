@@ -182,7 +182,7 @@ impl RateLimiter for BucketNames {
 
 #[tokio::test]
 async fn nonsense_fails_the_build_and_names_the_method() {
-    let builder = || Runtime::builder().single_tenant();
+    let builder = || Runtime::builder().single_tenant().callers_share_keys();
     for (builder, expected) in [
         (builder().default_rate_limit(RateLimit::new(0, HOUR)), "`rate_limit.requests` must be at least 1"),
         (

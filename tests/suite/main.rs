@@ -1,6 +1,7 @@
 //! The integration suite, in one binary so that it links once. `tests/README.md` says how to add to it.
 
 mod breakers;
+mod changing;
 mod client;
 mod conformance;
 mod crash_test;

@@ -130,8 +130,8 @@ fn starts_with_keyword(text: &str) -> bool {
 }
 
 async fn start<C: Connection>(builder: RuntimeBuilder<C>, migrate: Option<Tables>) -> Result<Admin> {
-    // This runtime serves no calls, so it is never asked for a tenant. A tenant setting needs the hook all the same.
-    let builder = builder.tenant(|_| None::<String>).no_sweep();
+    // This runtime serves no calls, so it is never asked for a tenant. A tenant setting needs tenants all the same.
+    let builder = builder.multi_tenant().callers_share_keys().no_sweep();
     let builder = if migrate.is_some() { builder.upgrade_tables() } else { builder };
     let runtime = builder.build().await.map_err(advice::setup)?;
     match migrate {

@@ -105,7 +105,7 @@ async fn a_listed_key_of_any_bytes_names_its_call() {
 async fn a_risky_change_names_the_flag_that_allows_it() {
     let (database, node, program) = sqlite().await;
     let late = park(&node, "late").await;
-    database.execute("UPDATE onceward_recovery SET park_at = 0").await;
+    database.execute("UPDATE onceward_records SET retry_until = 0").await;
     program.run(&format!("calls resume {late} --yes")).await.fails("pass --past-ttl");
     program.run(&format!("calls resume {late} --yes --past-ttl")).await.exits(0, "may be done twice");
     let show = format!("calls show {late}");

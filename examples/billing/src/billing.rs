@@ -78,7 +78,8 @@ pub async fn serve(file: &Path, notifier: Option<&str>) -> anyhow::Result<()> {
 /// Starts all of billing but its port. With no `notifier`, notices stay in the outbox for another process to relay.
 pub async fn start(file: &Path, notifier: Option<&str>) -> anyhow::Result<Router> {
     let pool = database::open(file, TABLES).await?;
-    let runtime = Runtime::builder().database(pool).migrate().single_tenant().build().await?;
+    let runtime =
+        Runtime::builder().database(pool).migrate().single_tenant().callers_share_keys().build().await?;
     let outbox = runtime.outbox().await?;
     if let Some(url) = notifier {
         outbox.relay(NotifierServiceClient::new(Endpoint::new(url.to_owned())?.connect_lazy()));

@@ -65,8 +65,14 @@ impl Fixture {
         let billing = database::open(&billing_file, billing::TABLES).await.unwrap();
         let notifier = database::open(&folder.path().join("notifier.db"), notifier::TABLES).await.unwrap();
 
-        let runtime =
-            Runtime::builder().database(notifier.clone()).migrate().single_tenant().build().await.unwrap();
+        let runtime = Runtime::builder()
+            .database(notifier.clone())
+            .migrate()
+            .single_tenant()
+            .callers_share_keys()
+            .build()
+            .await
+            .unwrap();
         let incoming = TcpIncoming::bind("127.0.0.1:0".parse().unwrap()).unwrap();
         let notifier_url = format!("http://{}", incoming.local_addr().unwrap());
         let server = Server::builder().add_service(NotifierServiceServer::new(runtime.wrap(Notifier)));

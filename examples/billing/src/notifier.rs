@@ -38,7 +38,8 @@ impl NotifierService for Notifier {
 /// Prints its address, and serves. If `is_mute`, it commits but never answers: the worst moment for a crash.
 pub async fn serve(file: &Path, address: SocketAddr, is_mute: bool) -> anyhow::Result<()> {
     let pool = database::open(file, TABLES).await?;
-    let runtime = Runtime::builder().database(pool).migrate().single_tenant().build().await?;
+    let runtime =
+        Runtime::builder().database(pool).migrate().single_tenant().callers_share_keys().build().await?;
     let incoming = TcpIncoming::bind(address)?;
     println!("{}", incoming.local_addr()?);
     let mute = ThenLayer::new(move |reply| async move { if is_mute { pending().await } else { reply } });

@@ -95,8 +95,14 @@ impl Fixture {
         let shop = database::open(&shop_file, tables::SQL).await.unwrap();
         let provider = database::open(&folder.path().join("provider.db"), provider::TABLES).await.unwrap();
 
-        let runtime =
-            Runtime::builder().database(provider.clone()).migrate().single_tenant().build().await.unwrap();
+        let runtime = Runtime::builder()
+            .database(provider.clone())
+            .migrate()
+            .single_tenant()
+            .callers_share_keys()
+            .build()
+            .await
+            .unwrap();
         let incoming = TcpIncoming::bind("127.0.0.1:0".parse().unwrap()).unwrap();
         let provider_url = format!("http://{}", incoming.local_addr().unwrap());
         let server = Server::builder()

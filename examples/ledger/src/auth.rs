@@ -6,15 +6,16 @@ use tonic::{Request, Status};
 #[derive(Clone)]
 pub struct Caller {
     pub tenant: String,
+    pub user: String,
 }
 
-/// Takes the bearer token for the tenant's name. A real service verifies the token here.
+/// Takes the bearer token for the tenant's name, and gives each tenant one user. A real service verifies the token here.
 pub fn authenticate(mut request: Request<()>) -> Result<Request<()>, Status> {
     let header = request.metadata().get("authorization").and_then(|value| value.to_str().ok());
     let Some(tenant) = header.and_then(|value| value.strip_prefix("Bearer ")) else {
         return Err(Status::unauthenticated("send `authorization: Bearer <tenant>`"));
     };
-    let caller = Caller { tenant: tenant.to_owned() };
+    let caller = Caller { tenant: tenant.to_owned(), user: "owner".to_owned() };
     request.extensions_mut().insert(caller);
     Ok(request)
 }

@@ -36,6 +36,7 @@ pub async fn start(database_url: &str) -> anyhow::Result<(Runtime<Connection>, R
         .database(pool.clone())
         .migrate()
         .tenant(|call| call.extensions().get::<Caller>().map(|caller| caller.tenant.clone()))
+        .caller(|call| call.extensions().get::<Caller>().map(|caller| caller.user.clone()))
         .build()
         .await?;
     let ledger = LedgerServiceServer::with_interceptor(runtime.wrap(Bank { pool }), auth::authenticate);

@@ -16,6 +16,8 @@ SET @onceward_sql = IF(EXISTS (
         ADD COLUMN attempts        BIGINT NOT NULL DEFAULT 1,
         ADD COLUMN handler_version BIGINT NOT NULL DEFAULT 1,
         ADD COLUMN ttl_ms          BIGINT,
+        ADD COLUMN retry_until     BIGINT,
+        ADD COLUMN has_sent_key    BIGINT NOT NULL DEFAULT 0,
         ADD COLUMN recovery_id     BINARY(16),
         ADD COLUMN last_error      TEXT
 ', 'DO 0');
@@ -28,7 +30,9 @@ SET @onceward_sql = IF(NOT EXISTS (
 ), '
     ALTER TABLE onceward_steps
         ADD COLUMN step_order   BIGINT NOT NULL DEFAULT 0,
-        ADD COLUMN committed_at BIGINT NOT NULL DEFAULT 0
+        ADD COLUMN committed_at BIGINT NOT NULL DEFAULT 0,
+        ADD COLUMN attempt      BIGINT NOT NULL DEFAULT 0,
+        ADD COLUMN also_begun   MEDIUMTEXT
 ', 'DO 0');
 PREPARE onceward_step FROM @onceward_sql;
 EXECUTE onceward_step;

@@ -16,7 +16,10 @@ BEGIN
     ALTER TABLE onceward_steps
         -- A call's steps in the order of their commits, from 1. Both are 0 for a step of format 1.
         ADD COLUMN IF NOT EXISTS step_order   BIGINT NOT NULL DEFAULT 0,
-        ADD COLUMN IF NOT EXISTS committed_at BIGINT NOT NULL DEFAULT 0;
+        ADD COLUMN IF NOT EXISTS committed_at BIGINT NOT NULL DEFAULT 0,
+        -- The attempt that wrote the row, and the names of the other steps that it had begun and not committed, as hashes.
+        ADD COLUMN IF NOT EXISTS attempt      BIGINT NOT NULL DEFAULT 0,
+        ADD COLUMN IF NOT EXISTS also_begun   TEXT;
 
     IF EXISTS (SELECT FROM pg_attribute WHERE attrelid = 'onceward_records'::regclass AND attname = 'expires_at') THEN
         ALTER TABLE onceward_records RENAME owner TO lease_owner;
@@ -29,6 +32,10 @@ BEGIN
             ADD COLUMN handler_version BIGINT NOT NULL DEFAULT 1,
             -- NULL for a record of format 1.
             ADD COLUMN ttl_ms          BIGINT,
+            -- No attempt begins from then on, since a remote system may have forgotten a key that it was sent. NULL for no limit.
+            ADD COLUMN retry_until     BIGINT,
+            -- 1 once an attempt has died, or has used key_for. The limit then stays, whatever later attempts do.
+            ADD COLUMN has_sent_key    BIGINT NOT NULL DEFAULT 0,
             -- While recovery owns the call: the id of its row in onceward_recovery.
             ADD COLUMN recovery_id     BYTEA,
             -- Why the last attempt failed, if recovery has owned the call and it has not succeeded.

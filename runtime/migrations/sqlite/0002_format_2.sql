@@ -8,6 +8,8 @@ ALTER TABLE onceward_records RENAME COLUMN expires_at TO keep_until;
 ALTER TABLE onceward_records ADD COLUMN attempts BIGINT NOT NULL DEFAULT 1;
 ALTER TABLE onceward_records ADD COLUMN handler_version BIGINT NOT NULL DEFAULT 1;
 ALTER TABLE onceward_records ADD COLUMN ttl_ms BIGINT;
+ALTER TABLE onceward_records ADD COLUMN retry_until BIGINT;
+ALTER TABLE onceward_records ADD COLUMN has_sent_key BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE onceward_records ADD COLUMN recovery_id BLOB;
 ALTER TABLE onceward_records ADD COLUMN last_error TEXT;
 
@@ -19,6 +21,8 @@ END;
 
 ALTER TABLE onceward_steps ADD COLUMN step_order BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE onceward_steps ADD COLUMN committed_at BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE onceward_steps ADD COLUMN attempt BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE onceward_steps ADD COLUMN also_begun TEXT;
 
 DROP TABLE onceward_schema;
 CREATE TABLE onceward_schema (

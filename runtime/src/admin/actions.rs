@@ -3,6 +3,8 @@
 //! Each takes the record's lock and replaces its owner. So an attempt that is running, or frozen, can commit no more
 //! steps and store no outcome.
 
+use std::time::Duration;
+
 use tonic::{Code, Status};
 
 use super::{Admin, AdminError, CallId};
@@ -12,17 +14,22 @@ use crate::exec::within;
 use crate::format::Outcome;
 use crate::outbox::{QueuedCall, sql::OutboxTables};
 use crate::reserve::machine::{Event, Objection, OperatorAction, Verdict};
-use crate::reserve::{protocol::describe, recovery::sql::IDLE_LIMIT, sql::Locked};
+use crate::reserve::{protocol::describe, sql::Locked};
 use crate::store::Owner;
 
+/// How long a frozen operator's program keeps its locks.
+const IDLE_LIMIT: Duration = Duration::from_secs(5);
+
 impl Admin {
-    /// Has a replica run a call that has no outcome, such as a parked one, with `max_attempts` afresh.
+    /// Has recovery run a call that has no outcome, such as a parked one, with `max_attempts` afresh.
     pub async fn resume(&self, id: CallId) -> Result<(), AdminError> {
         self.change(id, OperatorAction::Resume { owner: Owner::random(), past_ttl: false }).await
     }
 
     /// The same as [`resume`](Self::resume), even if remote systems may have forgotten the call's keys. **What it did
     /// there may then be done twice**, so ask them first.
+    ///
+    /// For a method without `recovery`, it lets the caller's next retry run.
     pub async fn resume_past_ttl(&self, id: CallId) -> Result<(), AdminError> {
         self.change(id, OperatorAction::Resume { owner: Owner::random(), past_ttl: true }).await
     }
@@ -33,8 +40,10 @@ impl Admin {
         self.change(id, compensation(status, false)?).await
     }
 
-    /// Has the compensations sent of a parked call whose record release 0.1 had lost. **That call may have succeeded**, or may
-    /// run again under its key, so check your books first.
+    /// The same as [`compensate`](Self::compensate) for two kinds of call that it refuses. Check your books first.
+    ///
+    /// - A call without `recovery` has no compensations. This ends it, and records that **you have undone it by hand**.
+    /// - A parked call whose record release 0.1 had lost **may have succeeded**, or may run again under its key.
     pub async fn force_compensate(&self, id: CallId) -> Result<(), AdminError> {
         self.change(id, compensation(None, true)?).await
     }
@@ -72,15 +81,18 @@ impl Admin {
         .await
     }
 
+    #[cfg_attr(not(feature = "recovery"), expect(unused_mut))]
     async fn change(&self, id: CallId, mut action: OperatorAction) -> Result<(), AdminError> {
         let change = async move |mut locked: Locked| {
+            #[cfg(feature = "recovery")]
             if let OperatorAction::Forget { has_compensations, force: false } = &mut action {
                 *has_compensations = locked.has_compensations().await?;
             }
             match locked.apply(Event::Operator(action)) {
                 Verdict::Refused(objection) => return Ok(Err(objection)),
-                Verdict::Delete => locked.commit().await?,
-                _ => locked.advance_and_commit(None).await?,
+                #[cfg(feature = "recovery")]
+                Verdict::Done => locked.advance_and_commit(None).await?,
+                _ => locked.commit().await?,
             };
             Ok(Ok(()))
         };
@@ -98,6 +110,11 @@ impl Admin {
     {
         self.with_tables(async move |tables| {
             let found = id.find(&tables).await?;
+            if !cfg!(feature = "recovery") && found.recovery_id.is_some() {
+                let fix =
+                    "recovery owns the call: use the `onceward` program, or turn on the feature `recovery`";
+                return Err(AdminError::Refused(fix.into()));
+            }
             let begin = Begin::own(Purpose::AdminWrite, found.tenant).idle_at_most(IDLE_LIMIT);
             let change = retry_conflicts(|| async {
                 match Locked::new(&tables.records.database, begin.clone(), &found.id).await? {
@@ -130,8 +147,12 @@ fn compensation(status: Option<Status>, force: bool) -> Result<OperatorAction, A
 impl From<Objection> for AdminError {
     fn from(objection: Objection) -> Self {
         match objection {
+            Objection::HasEnded => Self::Refused("the call has ended".into()),
             Objection::NotRecovering => Self::Refused(
-                "recovery does not have this call: it has succeeded, or its method has no `recovery`".into(),
+                "the call's method has no `recovery`, so only its caller's retry can run it, and that is allowed".into(),
+            ),
+            Objection::NoCompensations => Self::NeedsForce(
+                "the call's method has no `recovery`, so nothing would be sent, and the call must be undone by hand".into(),
             ),
             Objection::Orphaned => {
                 Self::Refused("release 0.1 left the call orphaned, so its steps could run twice".into())

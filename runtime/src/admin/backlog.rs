@@ -5,7 +5,6 @@ use std::time::Duration;
 use super::sql::InstalledTables;
 use crate::base::DbResult;
 use crate::db::Begin;
-use crate::reserve::recovery::telemetry;
 
 /// The calls that have not reached their end, of every method and tenant. Each is counted once.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -63,20 +62,26 @@ impl Backlog {
             if let Some(&(_, count, oldest)) = found.iter().find(|(state, ..)| state == name) {
                 *tally = Tally { count: count.unsigned_abs(), oldest };
             }
-            telemetry::backlog(name, tally.count, tally.oldest.unwrap_or_default());
+            #[cfg(feature = "metrics")]
+            {
+                metrics::gauge!("onceward_backlog_calls", "state" => name)
+                    .set(u32::try_from(tally.count).unwrap_or(u32::MAX));
+                metrics::gauge!("onceward_backlog_oldest_seconds", "state" => name)
+                    .set(tally.oldest.unwrap_or_default());
+            }
         }
         Ok(backlog)
     }
 }
 
 /// Counting reads every record, so it is given at most a hundredth of the time.
-#[cfg(feature = "metrics")]
+#[cfg(all(feature = "metrics", feature = "recovery"))]
 pub(crate) async fn keep_gauges_current(admin: super::Admin) {
     loop {
         let started = tokio::time::Instant::now();
         let begin = Begin::background(crate::db::Purpose::AdminRead, "gauges");
         if let Err(error) = admin.with_tables(async |tables| Ok(Backlog::read(&tables, begin).await?)).await {
-            telemetry::database_failed();
+            crate::reserve::recovery::telemetry::database_failed();
             tracing::warn!(error = error.to_string(), "the backlog's gauges cannot be updated");
         }
         let [least, most] = [60, 60 * 60].map(Duration::from_secs);

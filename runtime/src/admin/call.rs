@@ -39,26 +39,27 @@ states! {
     Running = "running",
     /// It has an outcome, which retries get.
     Completed = "completed",
-    /// No attempt holds it, and it may have done part of its work. Recovery or a retry will run it again.
+    /// No attempt holds it, and it may have done part of its work. Recovery or a retry will run it again, unless it has an
+    /// outcome: a client fault that came after a step, which nothing has undone.
     Unfinished = "unfinished",
-    /// Without `recovery`: its last attempt was turned down, or failed before any step. A retry will run it again.
+    /// Without `recovery`: its last attempt failed before any step. A retry will run it again.
     Failed = "failed",
     /// It had its effect and left no outcome, so retries get `OUTCOME_LOST`.
     Spent = "spent",
-    /// Recovery should have resumed or parked it over a minute ago: no replica serves its method, or they are behind.
+    /// Recovery should have resumed or parked it over a minute ago: no replica serves its method and version, or they are behind.
     Overdue = "overdue",
     /// It waits for an operator to resume or compensate it.
     Parked = "parked",
     /// It has ended with an error, and has compensations that are yet to be delivered.
     Compensating = "compensating",
-    /// It has ended with an error, and every compensation was delivered or discarded.
+    /// It has ended with an error, and every compensation was delivered or discarded, or it was undone by hand.
     Compensated = "compensated",
 }
 
 impl CallState {
     /// Whether only a call with a row in recovery's table can be in it.
     pub(super) fn needs_recovery(self) -> bool {
-        matches!(self, Self::Overdue | Self::Parked | Self::Compensating)
+        matches!(self, Self::Overdue | Self::Compensating)
     }
 }
 
@@ -108,7 +109,9 @@ pub struct CallSummary {
     pub age: Duration,
     /// How many attempts have begun. They are shown only under `recovery`, and until the call has a reply.
     pub attempts: Option<u32>,
-    /// Why the last of those failed, in at most 1,000 characters. It first names any compensation that was discarded.
+    /// The `version` of the handler that began it. Only a replica that has this version runs it.
+    pub version: u32,
+    /// Why its last attempt failed, in at most 1,000 characters. It first names any compensation that was discarded.
     pub last_error: Option<String>,
 }
 
@@ -125,6 +128,7 @@ impl CallSummary {
             age: call.age,
             attempts: (call.recovery_id.is_some() || state == CallState::Compensated)
                 .then_some(call.attempts),
+            version: call.handler_version,
             last_error: non_empty(&call.last_error),
         }
     }
@@ -138,6 +142,8 @@ pub struct CallDetails {
     pub summary: CallSummary,
     /// The names of the steps that have committed, in that order.
     pub steps: Vec<String>,
+    /// The names of the `remote`s that have no result. The other system may have acted on each.
+    pub unresolved: Vec<String>,
     /// How it ended, if it has.
     pub outcome: Option<CallOutcome>,
     /// The encoded request, while recovery keeps it.
@@ -150,7 +156,7 @@ pub struct CallDetails {
     pub expires_in: Option<Duration>,
     /// How long until recovery resumes it, if it is to.
     pub resumes_in: Option<Duration>,
-    /// How long it can still be resumed without an override. Zero if it is past its TTL.
+    /// How long it can still be resumed without an override. Zero if it is past its TTL, and `None` if it has no such limit.
     pub resumable_for: Option<Duration>,
 }
 
@@ -170,14 +176,19 @@ pub enum CallOutcome {
 
 impl CallDetails {
     pub(super) fn of(call: &Listed, shown: Shown) -> Self {
-        use CallState::{Overdue, Parked, Running, Unfinished};
+        use CallState::{Failed, Overdue, Parked, Running, Unfinished};
 
         let summary = CallSummary::of(call);
         let is_in = |states: &[CallState]| call.recovery_id.is_some() && states.contains(&summary.state);
-        let is_open = is_in(&[Running, Unfinished, Overdue, Parked]);
+        let is_open = [Running, Failed, Unfinished, Overdue, Parked].contains(&summary.state)
+            && shown.outcome.is_none();
+        let names = |unresolved| {
+            shown.steps.iter().filter(move |step| step.1 == unresolved).map(|step| step.0.clone())
+        };
 
         Self {
-            steps: shown.steps,
+            steps: names(false).collect(),
+            unresolved: names(true).collect(),
             outcome: shown.outcome.map(|outcome| match Outcome::decode(&outcome) {
                 Some(Outcome::Reply(reply)) => CallOutcome::Reply(reply.body),
                 Some(Outcome::Error(status)) => CallOutcome::Error(status),
@@ -189,7 +200,7 @@ impl CallDetails {
             outbox: shown.linked.into_iter().map(QueuedCall).collect(),
             expires_in: call.recovery_id.is_none().then_some(call.expires_in),
             resumes_in: call.due_in.filter(|_| is_in(&[Unfinished, Overdue])),
-            resumable_for: call.parks_in.filter(|_| is_open),
+            resumable_for: call.parks_in.filter(|_| is_open && !call.is_orphan),
             summary,
         }
     }
@@ -220,6 +231,7 @@ impl fmt::Debug for CallDetails {
         f.debug_struct("CallDetails")
             .field("summary", &self.summary)
             .field("steps", &self.steps)
+            .field("unresolved", &self.unresolved)
             .field("outcome", &self.outcome)
             .field("outbox", &self.outbox)
             .finish_non_exhaustive()

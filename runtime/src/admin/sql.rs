@@ -14,9 +14,8 @@ use crate::db::migrations::{OUTBOX, RECOVERY};
 use crate::db::schema::{Installed, row_security::hidden};
 use crate::db::{Begin, Purpose, Query, query, row};
 use crate::dedup::Records;
-use crate::format::{RecoveryId, Time};
+use crate::format::{RecoveryId, Time, storable::INTENT};
 use crate::outbox::sql::{OutboxTables, StoredCall};
-use crate::reserve::recovery;
 use crate::store::StoreError;
 
 /// How many records a search reads through the index before it turns to a scan.
@@ -57,6 +56,7 @@ row! {
         call_state: String,
         recovery_id: Option<RecoveryId>,
         attempts: u32,
+        handler_version: u32,
         last_error: String,
         created_at: Time,
         age: Duration,
@@ -64,6 +64,7 @@ row! {
         /// How long until recovery next looks at it, and until it may no longer run.
         due_in: Option<Duration>,
         parks_in: Option<Duration>,
+        is_orphan: bool,
     }
 }
 
@@ -71,7 +72,8 @@ row! {
 #[derive(Default)]
 pub(crate) struct Shown {
     pub outcome: Option<Bytes>,
-    pub steps: Vec<String>,
+    /// Each name, and whether it is that of an unresolved `remote`.
+    pub steps: Vec<(String, bool)>,
     pub request: Option<Bytes>,
     pub traceparent: String,
     pub linked: Vec<StoredCall>,
@@ -95,7 +97,10 @@ impl InstalledTables {
             OutboxTables(database.clone()).open(Permission::Check).await?;
         }
         if has_recovery {
-            recovery::sql::open(database, Purpose::AdminWrite, Permission::Check).await?;
+            #[cfg(feature = "recovery")]
+            crate::reserve::recovery::sql::open(database, Purpose::AdminWrite, Permission::Check).await?;
+            #[cfg(not(feature = "recovery"))]
+            database.open_tables(&RECOVERY, Permission::Check).await?;
         }
         Ok(Self { records, has_outbox, has_recovery })
     }
@@ -110,23 +115,24 @@ impl InstalledTables {
         let sql = &self.records.database.sql;
         let stored: Query = match (self.has_recovery, only_recovering) {
             (false, _) => query! { sql,
-                "SELECT r.*, sweep_at AS place, recovery_id AS row_id, {now} AS due_at, {now} AS park_at, 0 AS is_orphan FROM {schema}onceward_records r"
+                "SELECT r.*, sweep_at AS place, recovery_id AS row_id, {now} AS due_at, 0 AS is_orphan FROM {schema}onceward_records r"
             },
             (true, false) => query! { sql,
-                "SELECT r.*, r.sweep_at AS place, v.id AS row_id, v.due_at, v.park_at, v.is_orphan \
+                "SELECT r.*, r.sweep_at AS place, v.id AS row_id, v.due_at, v.is_orphan \
                  FROM {schema}onceward_records r LEFT JOIN {schema}onceward_recovery v ON v.id = r.recovery_id"
             },
             (true, true) => query! { sql,
-                "SELECT r.*, v.created_at AS place, v.id AS row_id, v.due_at, v.park_at, v.is_orphan \
+                "SELECT r.*, v.created_at AS place, v.id AS row_id, v.due_at, v.is_orphan \
                  FROM {schema}onceward_recovery v CROSS JOIN {schema}onceward_records r WHERE r.id = v.record_id"
             },
         };
         // A call is overdue a minute after recovery should have resumed or parked it. Only format 1 has the state `released`.
         query! { sql,
-            "SELECT place, id, tenant, method, idempotency_key, state, row_id AS recovery_id, attempts, last_error, created_at, {now} - created_at AS age, \
-             keep_until - {now} AS expires_in, due_at - {now} AS due_in, CASE WHEN is_orphan = 0 THEN park_at - {now} END AS parks_in, CASE \
+            "SELECT place, id, tenant, method, idempotency_key, state, row_id AS recovery_id, attempts, handler_version, last_error, created_at, \
+             is_orphan, {now} - created_at AS age, \
+             keep_until - {now} AS expires_in, due_at - {now} AS due_in, retry_until - {now} AS parks_in, CASE \
                 WHEN state = 'reserved' AND lease_until > {now} THEN 'running' \
-                WHEN state IN ('reserved', 'unfinished') AND (due_at < {now} - 60000 OR park_at < {now} - 60000) THEN 'overdue' \
+                WHEN state IN ('reserved', 'unfinished') AND row_id IS NOT NULL AND (due_at < {now} - 60000 OR retry_until < {now} - 60000) THEN 'overdue' \
                 WHEN state = 'reserved' OR state = 'released' AND lease_until > 0 THEN 'unfinished' \
                 WHEN state = 'released' THEN 'failed' ELSE state END AS call_state \
              FROM ({stored}) AS s WHERE keep_until > {now} OR s.recovery_id IS NOT NULL",
@@ -233,8 +239,9 @@ impl InstalledTables {
             "SELECT outcome FROM {schema}onceward_records WHERE id = {id} AND tenant = {tenant}", id = call.id, tenant = tenant,
         };
         let steps = query! { sql,
-            "SELECT name FROM {schema}onceward_steps WHERE record_id = {id} AND tenant = {tenant} ORDER BY step_order, name",
-            id = call.id, tenant = tenant,
+            "SELECT name, CASE WHEN result = {intent} THEN {yes} END FROM {schema}onceward_steps \
+             WHERE record_id = {id} AND tenant = {tenant} ORDER BY step_order, name",
+            id = call.id, tenant = tenant, intent = INTENT, yes = true,
         };
         let mut shown = Shown {
             outcome: self.read(tenant, outcome).await?.pop().flatten(),

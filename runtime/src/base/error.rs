@@ -70,10 +70,11 @@ impl Error {
         Self::database(DbErrorKind::Other, error)
     }
 
-    /// Ends a call for good with this status, whatever its code, and has the compensations of its steps sent.
+    /// Turns a reserve call down for good: this status becomes its outcome, whatever its code.
     ///
-    /// That holds in a method with `recovery`, even if the error becomes a [`Status`] on its way out of the handler.
-    /// In any other method it is just its status.
+    /// In a method with `recovery`, the compensations of its steps are then sent. In any other reserve method, it says that the
+    /// handler has undone its steps itself. That holds even if the error becomes a [`Status`] on its way out of the handler. In a
+    /// transactional method it is just its status.
     ///
     /// ```
     /// let declined = onceward::Error::compensate(tonic::Status::failed_precondition("declined"));

@@ -44,13 +44,15 @@ reasons! {
     KeyInvalid = "KEY_INVALID", InvalidArgument, None;
     /// The method requires a key and the call has none.
     KeyRequired = "KEY_REQUIRED", InvalidArgument, None;
-    /// The key was first used with another request.
+    /// The key was first used with another request, or by another caller.
     KeyReused = "KEY_REUSED", InvalidArgument, None;
     /// The key was first used with a request that may or may not be this one: the fingerprint rules
     /// have changed, or they differ and hold an `Any` or a nested field of an unknown type.
     KeyUnverifiable = "KEY_UNVERIFIABLE", FailedPrecondition, Earlier;
     /// The call needs a tenant and names no usable one.
     TenantRequired = "TENANT_REQUIRED", Unauthenticated, None;
+    /// The call has a key, and the server cannot tell who makes it.
+    CallerRequired = "CALLER_REQUIRED", Unauthenticated, None;
     /// The first call with this key is still running.
     InFlight = "IN_FLIGHT", Aborted, Earlier;
     /// The first call succeeded, but its reply was too large to store.
@@ -75,8 +77,10 @@ reasons! {
     Timeout = "TIMEOUT", DeadlineExceeded, Unknown;
     /// The handler panicked, met a database error or broke its transaction.
     HandlerFailed = "HANDLER_FAILED", Internal, Unknown;
-    /// Recovery has stopped running the call, and an operator must decide what becomes of it.
+    /// The call is not safe to run again, or keeps failing, and an operator must decide what becomes of it.
     Parked = "PARKED", Unavailable, Unknown;
+    /// Another version of the handler began the call, and this replica cannot go on with it. Another may.
+    HandlerChanged = "HANDLER_CHANGED", Unavailable, Earlier;
 }
 
 impl fmt::Display for Reason {

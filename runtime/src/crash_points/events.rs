@@ -15,6 +15,8 @@ pub(crate) enum Action<'a> {
     /// Reserving a key, or taking it over.
     Reserve(&'a Claim),
     CommitStep(Step<'a>),
+    /// Storing that a `remote` is about to be called.
+    CommitIntent(Step<'a>),
     /// Storing a reserved call's outcome, or releasing its key.
     EndReservation(&'a Claim),
     /// One attempt at calling this method of another service.
@@ -42,6 +44,8 @@ pub(crate) enum Event<'a> {
     },
     /// The handler has got this step's result from an earlier attempt.
     StepFound(Step<'a>),
+    /// The attempt is stopped, with this message, because a new step has come before a stored one.
+    StepsChanged(String),
     Calling(RemoteCall<'a>),
 }
 

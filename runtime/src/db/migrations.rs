@@ -102,15 +102,15 @@ mod tests {
             Hex(&Sha256::digest(lines.flat_map(str::split_whitespace).collect::<String>())[..4]).to_string()
         };
         for (scripts, pinned) in [
-            (POSTGRES, ["f4eca788", "a7317370"]),
-            (SQLITE, ["75ab83aa", "13b01c6a"]),
-            (MYSQL, ["9d93a1c5", "3e773f57"]),
+            (POSTGRES, ["f4eca788", "4a41bbc4"]),
+            (SQLITE, ["75ab83aa", "cb4ccb6b"]),
+            (MYSQL, ["9d93a1c5", "08fb301f"]),
             (outbox::POSTGRES, ["69ae06fd", "5822a7ae"]),
             (outbox::SQLITE, ["5ebe9151", "3107e376"]),
             (outbox::MYSQL, ["dd3392e4", "d91622b2"]),
-            (recovery::POSTGRES, ["cda71ccd", "b90136a4"]),
-            (recovery::SQLITE, ["15a63fe6", "e11cc7e2"]),
-            (recovery::MYSQL, ["e40d3108", "ed8f84b1"]),
+            (recovery::POSTGRES, ["cda71ccd", "67d7f185"]),
+            (recovery::SQLITE, ["15a63fe6", "a14eb1f0"]),
+            (recovery::MYSQL, ["e40d3108", "025b9f0c"]),
         ] {
             assert_eq!(scripts.iter().map(digest).collect::<Vec<_>>(), pinned);
         }

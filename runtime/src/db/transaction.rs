@@ -37,6 +37,7 @@ impl Transaction {
     }
 
     /// The same, for a transaction that may end in [`commit_with`](Self::commit_with).
+    #[cfg(feature = "steps")]
     pub async fn begin_step(database: &Arc<Database>, begin: Begin) -> DbResult<Self> {
         let mut session = database.session(begin).await?;
         // A pipeline keeps its order only behind a query that the connection has prepared.
@@ -124,6 +125,7 @@ impl Transaction {
 
     /// Checks the savepoint, runs `write` for `tenant` and commits. It fails with `NoRow` if `write` matches no row. On
     /// PostgreSQL it is `guard`, which goes first and has no payload, that must raise that error.
+    #[cfg(feature = "steps")]
     pub async fn commit_with(mut self, guard: Option<Query>, write: Query, tenant: &str) -> DbResult<()> {
         let database = self.session.database().clone();
         let (enter, leave) = database.own_role.as_ref().map(|role| role.switch(Some(tenant))).unzip();

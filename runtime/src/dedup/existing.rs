@@ -52,6 +52,13 @@ pub(super) fn decide(
         }
         // Without `recovery`, our steps would add no compensations, and our outcome would leave the saved request behind.
         _ if record.is_recovering && !options.recovery => MAX_WAIT,
+        _ if !options.versions.contains(record.version) => {
+            let why = format!(
+                "version {} of the handler began the call, and this replica does not run it",
+                record.version
+            );
+            return Err(Refusal::new(Reason::HandlerChanged, why));
+        }
         State::Reserved { .. } | State::Released => return Ok(OnExisting::TakeOver(record.owner)),
     };
     match options.in_flight {

@@ -17,7 +17,7 @@ pub(crate) mod sql;
 pub(crate) mod transactional;
 
 pub(crate) use self::attempt::{Answer, Attempt};
-pub use self::operation::{InFlight, Mode};
+pub use self::operation::{InFlight, Mode, Versions};
 pub(crate) use self::operation::{Operation, Options};
 #[cfg(feature = "_sql")]
 pub(crate) use self::sql::Records;

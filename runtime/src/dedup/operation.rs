@@ -29,6 +29,7 @@ pub(crate) struct Options {
     pub record_errors: bool,
     /// Zero for no cap.
     pub max_response_bytes: u64,
+    pub versions: Versions,
     /// The two after it matter only if it is on.
     pub recovery: bool,
     pub resume_after: Duration,
@@ -46,10 +47,26 @@ impl Options {
             fingerprint: true,
             record_errors: false,
             max_response_bytes: 0,
+            versions: Versions::FIRST,
             recovery: false,
             resume_after: defaults::RESUME_AFTER,
             max_attempts: defaults::MAX_RECOVERY_ATTEMPTS,
         }
+    }
+}
+
+/// The versions of a handler that a replica can run. A new call gets `current`, and keeps it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Versions {
+    pub current: u32,
+    pub oldest: u32,
+}
+
+impl Versions {
+    pub const FIRST: Self = Self { current: 1, oldest: 1 };
+
+    pub fn contains(self, version: u32) -> bool {
+        (self.oldest..=self.current).contains(&version)
     }
 }
 

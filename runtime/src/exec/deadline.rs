@@ -58,7 +58,6 @@ impl Deadline {
     }
 
     /// The method's timeout, whatever the caller allows.
-    #[cfg(feature = "recovery")]
     pub fn allowed_by_method(&self) -> Duration {
         self.method.map_or(MAX_DURATION, |end| end - self.started)
     }

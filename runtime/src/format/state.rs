@@ -7,9 +7,10 @@ use std::{ops::Add, time::Duration};
 pub enum RecordState {
     /// An attempt is running, or died while it was.
     Reserved,
-    /// The last attempt was turned down, or failed before any step.
+    /// The last attempt failed before any step.
     Failed,
-    /// The last attempt failed, and the call has steps or is recovery's to resume.
+    /// The last attempt failed, and the call has steps or is recovery's to resume. If it has an outcome too, that is a client
+    /// fault which came after a step, and nothing has undone the step.
     Unfinished,
     /// The call waits for an operator.
     Parked,

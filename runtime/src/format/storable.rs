@@ -52,6 +52,9 @@ impl<T: Message + Default> Codec for T {
     }
 }
 
+/// What a `remote` has stored in place of its result until it has one. No result is this, since no format has the version zero.
+pub(crate) const INTENT: Bytes = Bytes::from_static(&[0]);
+
 /// The tag of field 19000, as a varint. The kind's number follows it.
 const KIND_TAG: [u8; 3] = [0xc0, 0xa3, 0x09];
 

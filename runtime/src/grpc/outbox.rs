@@ -156,7 +156,7 @@ fn judge(status: Status) -> Result<(), Failed> {
         _ if failure.is_connection_failure() => FailureScope::Destination,
         _ if is_lasting => FailureScope::Call,
         (Code::Internal | Code::Unknown | Code::Aborted, _)
-        | (_, Some(Reason::InFlight | Reason::Parked)) => FailureScope::Call,
+        | (_, Some(Reason::InFlight | Reason::Parked | Reason::HandlerChanged)) => FailureScope::Call,
         _ => FailureScope::Receiver,
     };
     Err(Failed {

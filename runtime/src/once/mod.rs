@@ -25,6 +25,7 @@ pub struct Once<'a, C> {
     scope: &'static str,
     key: Vec<u8>,
     tenant: Option<Arc<str>>,
+    caller: Option<Arc<str>>,
     /// The payload's fingerprint, and its size.
     payload: (Fingerprint, usize),
     options: Options,
@@ -40,6 +41,7 @@ impl<'a, C: Connection> Once<'a, C> {
             // One byte more than fits is enough to refuse it.
             key: key.iter().copied().take(MAX_KEY_BYTES + 1).collect(),
             tenant: None,
+            caller: None,
             payload: (Fingerprint::of(&[]), 0),
             options: Options::new(Mode::Transactional),
             timeout: pipeline.plans.default_timeout(),
@@ -50,6 +52,12 @@ impl<'a, C: Connection> Once<'a, C> {
     /// Whose key it is. A runtime with tenants requires this, and a single-tenant one refuses any name but the empty one.
     pub fn tenant(self, name: impl Into<Arc<str>>) -> Self {
         Self { tenant: Some(name.into()), ..self }
+    }
+
+    /// Who asks for the work, if the key comes from one of several users. The same key from another caller is then refused with
+    /// `KEY_REUSED`, and an empty name with `CALLER_REQUIRED`.
+    pub fn caller(self, name: impl Into<Arc<str>>) -> Self {
+        Self { caller: Some(name.into()), ..self }
     }
 
     /// What a retry must repeat, byte for byte. The same key with another payload is refused with `KEY_REUSED`.
@@ -120,7 +128,8 @@ impl<'a, C: Connection> Once<'a, C> {
             tracing::error!("`once` is misused: {mistake}");
             Refusal::new(Reason::HandlerFailed, mistake.0).with_effect(Effect::None)
         })?;
-        let Self { pipeline, key, tenant, payload, options, timeout, .. } = self;
+        let Self { pipeline, key, tenant, caller, mut payload, options, timeout, .. } = self;
+        payload.0.caller = caller;
         let operation = Operation { name, options, retention: options.ttl, gate: None };
         pipeline.enter_once(operation, tenant, key, payload, Deadline::new(started, Some(timeout), None))
     }

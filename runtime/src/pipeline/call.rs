@@ -7,7 +7,7 @@ use tonic::{Extensions, Request, metadata::MetadataMap};
 
 use super::spec::Method;
 
-/// A call, as the [tenant](crate::RuntimeBuilder::tenant) and
+/// A call, as the [tenant](crate::RuntimeBuilder::tenant), [caller](crate::RuntimeBuilder::caller) and
 /// [authorize](crate::RuntimeBuilder::authorize) hooks see it.
 pub struct Call {
     pub(crate) method: Method,
@@ -49,8 +49,7 @@ impl Call {
         self.tenant.as_deref()
     }
 
-    /// The request, if it is a `T`. The tenant hook runs before there is one, and a stream of
-    /// requests has no single one.
+    /// The request, if it is a `T`. Only the authorize hook is shown it, and a stream of requests has no single one.
     pub fn message<T: 'static>(&self) -> Option<&T> {
         self.message.as_ref()?.downcast_ref()
     }

@@ -1,4 +1,4 @@
-//! The user's tenant and authorize hooks.
+//! The user's tenant, caller and authorize hooks.
 
 use std::sync::Arc;
 
@@ -15,12 +15,14 @@ use crate::format::is_name;
 /// Takes the call and gives it back, so that its future borrows nothing.
 pub(crate) type Authorize = Arc<dyn Fn(Call) -> BoxFuture<'static, Result<Call, Status>> + Send + Sync>;
 
-pub(crate) type NameTenant = Box<dyn Fn(&Call) -> Option<Arc<str>> + Send + Sync>;
+pub(crate) type NameHook = Box<dyn Fn(&Call) -> Option<Arc<str>> + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Hooks {
     /// `None` for a single tenant.
-    pub tenant: Option<NameTenant>,
+    pub tenant: Option<NameHook>,
+    /// `None` if callers share their keys.
+    pub caller: Option<NameHook>,
     pub authorize: Option<Authorize>,
     /// Whether every transaction tells the database its tenant.
     pub sets_tenant: bool,
@@ -56,6 +58,17 @@ impl Hooks {
         }
     }
 
+    /// Who makes a keyed call, unless callers share their keys.
+    pub(super) fn name_caller(&self, call: &Call) -> Result<Option<Arc<str>>, Refusal> {
+        let Some(hook) = &self.caller else { return Ok(None) };
+        #[cfg(feature = "outbox")]
+        if call.extensions.get::<crate::outbox::Delivery>().is_some() {
+            // All local jobs have this caller. No hook can name it, since an empty name is nobody's.
+            return Ok(Some("".into()));
+        }
+        hook(call).filter(|name| !name.is_empty()).map(Some).ok_or_else(caller_required)
+    }
+
     pub(super) fn require_tenant(&self, tenant: Option<&str>) -> Result<(), Refusal> {
         if self.tenant.is_some() && tenant.is_none() {
             return Err(Refusal::new(
@@ -65,6 +78,10 @@ impl Hooks {
         }
         Ok(())
     }
+}
+
+pub(super) fn caller_required() -> Refusal {
+    Refusal::new(Reason::CallerRequired, "the call has an idempotency key, and names no caller")
 }
 
 /// Shows the call and its request to the hook, and gives both back if it allows them.

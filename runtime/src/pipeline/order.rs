@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use tonic::{Request, Status};
 
 use super::decoding::decode;
-use super::hooks::authorize;
+use super::hooks::{authorize, caller_required};
 use super::key::{self, KeyFields};
 use super::{Call, Pipeline, Tenant};
 use crate::base::wire::Malformed;
@@ -96,6 +96,9 @@ impl Pipeline {
         self.hooks
             .require_tenant(tenant.as_deref())
             .map_err(|_| Refusal::new(Reason::TenantRequired, fix))?;
+        if fingerprint.caller.as_deref() == Some("") {
+            return Err(caller_required());
+        }
         let permit = self.in_flight.admit(tenant.clone(), size)?;
         let attempt = self.attempt(operation.into(), tenant, deadline, permit);
         Ok(Attempt { key: Some(key), fingerprint: Some(fingerprint.into()), ..attempt })
@@ -155,13 +158,15 @@ impl Pipeline {
         if is_keyed || self.hooks.sets_tenant && spec.options.mode != Mode::BestEffort {
             self.hooks.require_tenant(call.tenant())?;
         }
+        let mut fingerprint = None;
+        if is_keyed {
+            let caller = self.hooks.name_caller(call)?;
+            fingerprint.insert(Box::new(fingerprinter.fingerprint(message).map_err(malformed)?)).caller =
+                caller;
+        }
         Ok(Attempt {
             key,
-            fingerprint: is_keyed
-                .then(|| fingerprinter.fingerprint(message))
-                .transpose()
-                .map_err(malformed)?
-                .map(Box::new),
+            fingerprint,
             validate_only: fields.validate_only,
             #[cfg(feature = "outbox")]
             is_background: call.extensions.get::<crate::outbox::Delivery>().is_some(),

@@ -9,7 +9,7 @@ use std::{fmt, hash, time::Duration};
 
 use crate::base::setters;
 use crate::db::Isolation;
-use crate::dedup::{InFlight, Mode, Options};
+use crate::dedup::{InFlight, Mode, Options, Versions};
 use crate::format::fingerprint::types::{MessageType, Shape};
 
 /// One rpc, named by the constant that the build generates for it: `ledger_service_methods::TRANSFER`.
@@ -166,6 +166,11 @@ impl DedupSpec {
     pub const fn new(mode: Mode, shape: u32) -> Self {
         let options = Options::new(mode);
         Self { options, shape, request_type: 0, key_field: &[], validate_only: None, require_key: false }
+    }
+
+    pub const fn version(mut self, current: u32, oldest: u32) -> Self {
+        self.options.versions = Versions { current, oldest };
+        self
     }
 
     setters! {

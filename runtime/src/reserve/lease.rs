@@ -29,6 +29,8 @@ pub(super) struct Terms {
     pub records: Option<Arc<Records>>,
     pub claim: Arc<Claim>,
     pub rules: Rules,
+    /// Whether recovery makes it, with no caller.
+    pub is_resume: bool,
 }
 
 /// A reservation of ours. Dropping it releases it.

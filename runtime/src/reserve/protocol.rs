@@ -12,7 +12,7 @@ use super::store::presumed_call;
 use super::{LeaseStore, Reservation, Steps};
 use crate::base::telemetry::code_name;
 use crate::base::{
-    Effect, Failure, HandlerWrites, Reason, Refusal, Result, handler_failed, is_client_fault, parked,
+    Effect, Failure, HandlerWrites, Mark, Reason, Refusal, Result, handler_failed, is_client_fault, parked,
     timed_out,
 };
 use crate::dedup::acquire::{Acquired, acquire};
@@ -35,7 +35,10 @@ pub(crate) async fn run(
 
 pub(super) fn rules_of(attempt: &Attempt, has_steps: bool) -> Rules {
     let options = &attempt.operation.options;
+    let margin = attempt.deadline.allowed_by_method().clamp(options.ttl / 10, options.ttl / 2);
     Rules {
+        retry_for: options.ttl.saturating_sub(margin),
+        versions: options.versions,
         lease: options.lease,
         ttl: options.ttl,
         retention: if has_steps || options.recovery {
@@ -58,7 +61,8 @@ async fn claim_and_run(
         let running = start(attempt, Steps::unkeyed(attempt, records).into(), attempt.enter_gate()?, handler);
         return attempt.in_time(running).await.ok_or_else(timed_out)?.map(Answer::Executed);
     };
-    let terms = &Terms { store, rules: rules_of(attempt, records.is_some()), records, claim: claim.into() };
+    let rules = rules_of(attempt, records.is_some());
+    let terms = &Terms { store, records, claim: claim.into(), rules, is_resume: false };
     let Terms { store, claim, rules, .. } = terms;
     // Recovery may yet run any call that has been reserved, whatever this caller is told.
     let refused = |refusal: Refusal| {
@@ -113,8 +117,11 @@ async fn start(
     on_end: OnEnd<'_>,
     handler: Handler,
 ) -> Result<Reply, Failure> {
-    let running = SafeDrop::from(handler(Reservation::new(attempt.key.clone(), steps)));
-    handler::run(running, on_end, HandlerWrites::MayRemain).await
+    let running = SafeDrop::from(handler(Reservation::new(attempt.key.clone(), steps.clone())));
+    let running = handler::run(running, on_end, HandlerWrites::MayRemain);
+    #[cfg(all(feature = "steps", feature = "_sql"))]
+    let running = steps.watch(running);
+    running.await
 }
 
 /// Runs the handler of an attempt that has its call, a caller's or a worker's, and ends the reservation. Gives what a caller may
@@ -137,12 +144,17 @@ pub(super) async fn run_handler(
 
     let written = lease.end(attempt, ending.clone()).await;
     let result = match written.answer(&ending, &terms.rules) {
+        // Such as another service's `ALREADY_EXISTS`, for a call that is in flight there.
+        machine::Answer::Result if ending.outcome().is_none() => result.map_err(|failure| match &failure {
+            Failure::Status(status) if sounds_final(status) => not_final(failure).into(),
+            _ => failure,
+        }),
         machine::Answer::Result => result,
         machine::Answer::NotFinal => result.map_err(|failure| not_final(failure).into()),
         machine::Answer::Parked => Err(parked().into()),
         machine::Answer::LeaseLost => Err(lease::lost(attempt.operation.name).into()),
         machine::Answer::CommitUnknown => {
-            let message = "the database did not confirm the call's outcome; retry with the same key";
+            let message = "the database or store did not confirm the call's outcome; retry with the same key";
             Err(Refusal::new(Reason::CommitUnknown, message).into())
         }
     };
@@ -157,16 +169,18 @@ fn ending_of(
 ) -> Ending {
     let max_bytes = terms.store.max_outcome_bytes();
     match result {
-        #[cfg(feature = "recovery")]
-        Err(Failure::Status(status))
-            if terms.rules.has_recovery() && crate::base::Mark::Compensate.is_on(status) =>
-        {
+        Err(Failure::Status(status)) if Mark::Compensate.is_on(status) => {
             Ending::Compensate { outcome: attempt.error_outcome(status, max_bytes), error: describe(status) }
         }
         Err(Failure::Status(status)) if is_client_fault(status) => {
-            Ending::ClientFault { outcome: attempt.outcome(result, max_bytes), error: describe(status) }
+            let (outcome, is_recorded) =
+                (attempt.error_outcome(status, max_bytes), attempt.operation.options.record_errors);
+            Ending::ClientFault { outcome, is_recorded, error: describe(status) }
         }
         Err(Failure::Status(status)) => Ending::Failure { error: describe(status) },
+        Err(Failure::Refused(refusal)) if refusal.reason() == Reason::HandlerChanged => {
+            Ending::Stuck { error: refusal.to_string() }
+        }
         Err(Failure::Refused(refusal)) => {
             Ending::Failure { error: cause.unwrap_or_else(|| refusal.to_string()) }
         }
@@ -179,16 +193,20 @@ pub(crate) fn describe(status: &Status) -> String {
     format!("{}: {}", code_name(status.code()), status.message())
 }
 
-/// What a caller hears of an attempt that has failed, when the call will be resumed.
+/// What a caller hears of an attempt that has failed, when the call may yet run again.
 fn not_final(failure: Failure) -> Refusal {
     match failure {
         // Such as a step's result that this release cannot read, and another may.
         Failure::Refused(refusal) if refusal.is_final() => handler_failed().with_code(Code::Unavailable),
         Failure::Refused(refusal) => refusal.with_effect(Effect::Unknown),
         Failure::Status(status) => {
-            let sounds_final = is_client_fault(&Status::new(status.code(), ""));
-            let code = if sounds_final { Code::Unavailable } else { status.code() };
+            let code = if sounds_final(&status) { Code::Unavailable } else { status.code() };
             Refusal::new(Reason::HandlerFailed, status.message().to_owned()).with_code(code)
         }
     }
+}
+
+/// Whether a caller would take it for a client fault, which it can tell only by the code.
+fn sounds_final(status: &Status) -> bool {
+    is_client_fault(&Status::new(status.code(), ""))
 }

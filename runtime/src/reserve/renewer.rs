@@ -10,7 +10,7 @@ use tonic::Code;
 
 use super::Steps;
 use super::lease::Terms;
-use super::machine::{Call, End, Ending, StepsDone, Written};
+use super::machine::{Call, End, Ending, Written};
 use crate::base::telemetry::{self, Event};
 use crate::crash_points::crash_point;
 use crate::exec::{Permit, SafeDrop, within};
@@ -68,7 +68,13 @@ impl Renewer {
         let stopped = || Ending::Failure { error: "the attempt was stopped".to_owned() };
         let EndRequest { mut ending, first_try } =
             request.unwrap_or(EndRequest { ending: stopped(), first_try: None });
-        let written = self.write(Some(ending.clone())).await;
+        let mut tried = self.try_write(Some(ending.clone()), self.write_limit()).await;
+        if tried.as_ref().is_err_and(|error| error.kind() == StoreErrorKind::TooLarge)
+            && self.shrink(&mut ending)
+        {
+            tried = self.try_write(Some(ending.clone()), self.write_limit()).await;
+        }
+        let written = tried.unwrap_or(Written::Unconfirmed);
         first_try.map(|sender| sender.send(written));
         if written != Written::Unconfirmed {
             return;
@@ -124,13 +130,20 @@ impl Renewer {
             }
             pause = (pause * 2).min(LARGE_OUTCOME_LIMIT / 10);
         }
-        if self.hold_for(Duration::ZERO, &mut valid_until).await
-            && let Some(outcome) = ending.outcome()
-        {
-            let code = Outcome::decode(outcome).map_or(Code::Ok, |outcome| outcome.code());
-            *outcome = not_stored(self.terms.claim.key().method(), code, outcome.len());
+        if self.hold_for(Duration::ZERO, &mut valid_until).await {
+            self.shrink(&mut ending);
         }
         self.retry(ending, valid_until).await
+    }
+
+    /// Puts "not stored" in the place of a large outcome. Returns whether there was one.
+    fn shrink(&self, ending: &mut Ending) -> bool {
+        let Some(outcome) = ending.outcome().filter(|outcome| outcome.len() > LARGE_OUTCOME) else {
+            return false;
+        };
+        let code = Outcome::decode(outcome).map_or(Code::Ok, |outcome| outcome.code());
+        *outcome = not_stored(self.terms.claim.key().method(), code, outcome.len());
+        true
     }
 
     /// Keeps the lease for `period`, and ends with it just renewed. Returns `false` once it has been lost.
@@ -158,15 +171,22 @@ impl Renewer {
     }
 
     async fn try_write(&self, ending: Option<Ending>, limit: Duration) -> Result<Written, StoreError> {
-        let Terms { store, claim, rules, .. } = self.terms.clone();
-        let (call, steps) =
-            (self.call.clone(), self.steps.as_ref().map_or(StepsDone::None, |steps| steps.done()));
+        let Terms { store, claim, rules, is_resume, .. } = self.terms.clone();
+        let call = self.call.clone();
+        let effects = self.steps.as_deref().map(Steps::effects).unwrap_or_default();
         let write = SafeDrop::new(async move {
             let Some(ending) = ending else {
                 let is_ours = store.renew(&claim, &rules).await?;
                 return Ok(if is_ours { Written::Stored(RecordState::Reserved) } else { Written::NotOwner });
             };
-            let end = End { owner: claim.owner(), ending, steps, has_compensations: false, rules };
+            let end = End {
+                owner: claim.owner(),
+                ending,
+                effects,
+                is_counted: is_resume,
+                has_compensations: false,
+                rules,
+            };
             crash_point!(EndReservation(&claim), store.end(&claim, call, end)).await
         });
         within(limit, write).await.inspect_err(|error: &StoreError| {

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::machine::{Call, End, Event, Rules, Verdict, Written};
 use crate::base::{DbError, DbErrorKind, DbResult};
-use crate::dedup::Attempt;
+use crate::dedup::{Attempt, Versions};
 use crate::exec::Stage;
 use crate::format::Time;
 use crate::store::{Claim, Claimed, Owner, Store, StoreError};
@@ -53,6 +53,10 @@ impl LeaseStore for Arc<dyn Store> {
         rules: &Rules,
         replacing: Option<Owner>,
     ) -> DbResult<Claimed<Call>> {
+        if rules.versions != Versions::FIRST {
+            let fix = "a method with `version` needs its records in the database: have its handler take `&Reservation<C>`";
+            return Err(DbError::new(DbErrorKind::Other, fix));
+        }
         attempt.progress.enter(Stage::Running);
         let found = Store::reserve(self, claim, replacing).await.map_err(unavailable)?;
         Ok(found.map_or_else(|| Claimed::Won(presumed_call(claim, rules, replacing)), Claimed::Lost))

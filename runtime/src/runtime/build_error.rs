@@ -14,7 +14,7 @@ use crate::store::{StoreError, StoreErrorKind};
 /// # async fn main() {
 /// use onceward::{BuildErrorKind, Runtime};
 ///
-/// let error = Runtime::builder().single_tenant().max_in_flight(0).build().await.unwrap_err();
+/// let error = Runtime::builder().single_tenant().callers_share_keys().max_in_flight(0).build().await.unwrap_err();
 /// assert_eq!(error.kind(), BuildErrorKind::InvalidSetting);
 /// # }
 /// ```

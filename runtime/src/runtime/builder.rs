@@ -13,7 +13,8 @@ use crate::pipeline::{Call, Config, Pipeline};
 use crate::store::{MemoryStore, Store};
 
 /// Builds a [`Runtime`]. It must be told about tenants, once, through [`tenant`](Self::tenant),
-/// [`multi_tenant`](Self::multi_tenant) or [`single_tenant`](Self::single_tenant); all else has a default.
+/// [`multi_tenant`](Self::multi_tenant) or [`single_tenant`](Self::single_tenant), and about callers, through
+/// [`caller`](Self::caller) or [`callers_share_keys`](Self::callers_share_keys). All else has a default.
 ///
 /// A setting for one method wins over the proto. A `default_` one yields to it.
 #[must_use]
@@ -22,8 +23,9 @@ pub struct RuntimeBuilder<C: 'static = NoDatabase> {
     pool: Option<Arc<dyn crate::db::PoolAdapter>>,
     database: DatabaseOptions,
     pub(super) config: Config,
-    /// How often it has been told about tenants.
+    /// How often it has been told about tenants, and about callers.
     tenancies: usize,
+    callers: usize,
     connection: PhantomData<fn() -> C>,
 }
 
@@ -35,6 +37,7 @@ impl RuntimeBuilder {
             database: DatabaseOptions::default(),
             config: Config::default(),
             tenancies: 0,
+            callers: 0,
             connection: PhantomData,
         }
     }
@@ -49,6 +52,7 @@ impl RuntimeBuilder {
             database: self.database,
             config: self.config,
             tenancies: self.tenancies,
+            callers: self.callers,
             connection: PhantomData,
         }
     }
@@ -120,10 +124,37 @@ impl<C: 'static> RuntimeBuilder<C> {
         self.tenant(|_| None::<&str>)
     }
 
-    /// Says that all callers share their keys: any of them can replay another's reply, given its key. Whatever is then given
-    /// a tenant refuses it.
+    /// Says that there are no tenants. Whatever is then given one refuses it.
     pub fn single_tenant(mut self) -> Self {
         self.tenancies += 1;
+        self
+    }
+
+    /// Names who makes each keyed call, from what authentication has established. A replay skips the handler's own checks,
+    /// so only the caller who first used a key gets its outcome. Any other gets `KEY_REUSED`.
+    ///
+    /// Give a name that is the same on every retry, such as a user's or a service's id, and **not a token**. Only its hash is
+    /// stored. A keyed call with no name, or an empty one, gets `CALLER_REQUIRED`. The outbox's local jobs skip the hook.
+    ///
+    /// ```
+    /// #[derive(Clone)]
+    /// struct User { id: String }
+    ///
+    /// let builder = onceward::Runtime::builder().caller(|call| Some(call.extensions().get::<User>()?.id.clone()));
+    /// ```
+    pub fn caller<N: Into<Arc<str>>>(
+        mut self,
+        name: impl Fn(&Call) -> Option<N> + Send + Sync + 'static,
+    ) -> Self {
+        self.config.hooks.caller = Some(Box::new(move |call| name(call).map(Into::into)));
+        self.callers += 1;
+        self
+    }
+
+    /// Says that **any caller in a tenant may have another's reply**, if it sends the same key and request. That suits a service
+    /// whose callers all have the same rights, and a runtime that serves no gRPC.
+    pub fn callers_share_keys(mut self) -> Self {
+        self.callers += 1;
         self
     }
 
@@ -272,14 +303,23 @@ impl<C: 'static> RuntimeBuilder<C> {
     fn check(&self) -> Result<(), InvalidSetting> {
         let Config { hooks, max_in_flight, sweep_every, settings, .. } = &self.config;
         if self.tenancies == 0 {
-            let fix = "say whose keys are whose: call `.tenant(..)` on the builder, `.multi_tenant()` or `.single_tenant()`";
+            let fix = "say whose keys are whose: call `.tenant(..)` on the builder, `.multi_tenant().callers_share_keys()` or `.single_tenant().callers_share_keys()`";
             return Err(InvalidSetting(fix.to_owned()));
         } else if self.tenancies > 1 && hooks.tenant.is_some() {
-            let fix = "tenants are named twice: call only one of `.tenant(..)`, `.multi_tenant()` and `.single_tenant()`, once";
+            let fix = "tenants are named twice: call only one of `.tenant(..)`, `.multi_tenant().callers_share_keys()` and `.single_tenant().callers_share_keys()`, once";
+            return Err(InvalidSetting(fix.to_owned()));
+        }
+        if self.callers == 0 || self.callers > 1 && hooks.caller.is_some() {
+            let fix = "say once who may have a stored reply: call `.caller(..)` on the builder to name each call's user, \
+                       or `.callers_share_keys()` if any caller may have any other's";
             return Err(InvalidSetting(fix.to_owned()));
         }
         let has_tenants = self.database.tenant_setting.is_none() || hooks.tenant.is_some();
-        InvalidSetting::unless(has_tenants, "tenant_setting", "go with `.tenant(..)` or `.multi_tenant()`")?;
+        InvalidSetting::unless(
+            has_tenants,
+            "tenant_setting",
+            "go with `.tenant(..)` or `.multi_tenant().callers_share_keys()`",
+        )?;
         InvalidSetting::unless(max_in_flight.calls > 0, "max_in_flight", "be at least 1")?;
         InvalidSetting::unless(max_in_flight.bytes > 0, "max_in_flight_bytes", "be at least 1")?;
         InvalidSetting::check_duration("sweep_every", *sweep_every)?;

@@ -35,10 +35,11 @@ use crate::store::{Record, RecordKey, StoreError};
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> Result<(), onceward::BuildError> {
 /// #[derive(Clone)]
-/// struct User { organization: String }
+/// struct User { id: String, organization: String }
 ///
 /// let runtime = onceward::Runtime::builder()
 ///     .tenant(|call| call.extensions().get::<User>().map(|user| user.organization.clone()))
+///     .caller(|call| call.extensions().get::<User>().map(|user| user.id.clone()))
 ///     .build()
 ///     .await?;
 /// // Serve `SomeServiceServer::new(runtime.wrap(handlers))`, and at the end:
@@ -57,7 +58,7 @@ impl Runtime {
         RuntimeBuilder::new()
     }
 
-    /// A runtime with one tenant and no database. Its records last as long as the process.
+    /// A runtime for tests, with one tenant and no database. Its callers share their keys, and its records last as long as the process.
     ///
     /// It cannot serve a transactional handler or one with steps, which need a database: such a server does not compile.
     pub fn in_memory() -> Self {
@@ -172,6 +173,12 @@ impl<C: Connection> Runtime<C> {
     /// ```
     pub fn once(&self, scope: &'static str, key: impl AsRef<[u8]>) -> Once<'_, C> {
         Once::new(&self.pipeline, scope, key.as_ref())
+    }
+
+    /// What an operator can see and do in this runtime's database. It needs neither the outbox's tables nor recovery's.
+    #[cfg(feature = "admin")]
+    pub fn admin(&self) -> crate::admin::Admin {
+        crate::admin::Admin::new(self.records().clone())
     }
 
     #[cfg(feature = "outbox")]

@@ -1,4 +1,4 @@
-//! Recovery's settings on the builder, its start, and the operator's view of a runtime.
+//! Recovery's settings on the builder, and its start.
 
 use std::{marker::PhantomData, sync::Arc};
 
@@ -7,7 +7,6 @@ use prost::Message;
 use tonic::Request;
 
 use super::{BuildError, Runtime, RuntimeBuilder};
-use crate::admin::Admin;
 use crate::base::{BoxError, InvalidSetting};
 use crate::db::{Connection, Fits, Purpose};
 use crate::grpc::server::recovering::{Recovering, resumable};
@@ -60,13 +59,6 @@ impl<C: 'static> RuntimeBuilder<C> {
         InvalidSetting::unless(restores || !saves, "save_context", "go with `.restore_context(..)`")?;
         InvalidSetting::unless(saves || !restores, "restore_context", "go with `.save_context(..)`")?;
         InvalidSetting::unless(settings.max_resumes != Some(0), "max_resumes", "be at least 1")
-    }
-}
-
-impl<C: Connection> Runtime<C> {
-    /// What an operator can see and do in this runtime's database. It needs neither the outbox's tables nor recovery's.
-    pub fn admin(&self) -> Admin {
-        Admin::new(self.records().clone())
     }
 }
 

@@ -95,12 +95,23 @@ pub struct Record {
     /// Whether recovery owns the call, so that only a replica with `recovery` may run it.
     pub(crate) is_recovering: bool,
     pub(crate) is_parked: bool,
+    /// The version of the handler that began the call.
+    pub(crate) version: u32,
 }
 
 impl Record {
     /// A record as a store has read it.
     pub fn new(state: State, fingerprint: Bytes, owner: Owner, age: Duration, expires_in: Duration) -> Self {
-        Self { state, fingerprint, owner, age, expires_in, is_recovering: false, is_parked: false }
+        Self {
+            state,
+            fingerprint,
+            owner,
+            age,
+            expires_in,
+            is_recovering: false,
+            is_parked: false,
+            version: 1,
+        }
     }
 
     /// The code that the key's call ended with, if it is completed and its outcome can be read.

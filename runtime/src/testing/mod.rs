@@ -64,6 +64,7 @@ pub struct TestReservation {
     key: Option<Vec<u8>>,
     tenant: String,
     validate_only: bool,
+    version: Option<u32>,
 }
 
 impl TestReservation {
@@ -87,6 +88,11 @@ impl TestReservation {
         Self { validate_only: true, ..self }
     }
 
+    /// What [`Reservation::version`] gives. The default is 1, whatever the proto says.
+    pub fn version(self, version: u32) -> Self {
+        Self { version: Some(version), ..self }
+    }
+
     /// For a handler that takes plain `&Reservation`.
     pub fn build(self) -> Reservation {
         self.build_with(None)
@@ -105,8 +111,9 @@ impl TestReservation {
         let seed = key.map_or_else(random_seed, |key| *RecordKey::new(&*self.tenant, METHOD, key).id());
         let timeout = Instant::now() + Duration::from_secs(60 * 60);
         let begin = Begin::for_handler(self.tenant.into(), None, timeout);
-        let mut reservation =
-            Replay::reservation(self.key, Steps::new(METHOD, records, begin, self.validate_only));
+        let mut steps = Steps::new(METHOD, records, begin, self.validate_only);
+        steps.version = self.version.unwrap_or(1);
+        let mut reservation = Replay::reservation(self.key, steps);
         reservation.seed = seed;
         reservation
     }

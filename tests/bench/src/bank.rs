@@ -148,7 +148,7 @@ bank!(postgres, AsyncPgConnection, "");
 bank!(sqlite, SqliteConnection, SQLITE_SETUP);
 
 pub async fn runtime<P: onceward::Pool>(pool: P) -> Runtime<P::Connection> {
-    let builder = Runtime::builder().database(pool).migrate().single_tenant().no_sweep();
+    let builder = Runtime::builder().database(pool).migrate().single_tenant().callers_share_keys().no_sweep();
     builder.build().await.expect("the database is up")
 }
 

@@ -151,6 +151,7 @@ fn builder<P: onceward::Pool>(pool: P, options: &Options) -> RuntimeBuilder<P::C
         .database(pool)
         .migrate()
         .tenant(metadata::tenant)
+        .caller(metadata::tenant)
         .save_context(metadata::save)
         .restore_context(metadata::restore)
         .sweep_every(SWEEP_EVERY);

@@ -121,6 +121,7 @@ impl Run<'_> {
                 self.visit(&format!("{label}:{key}"), false).await?;
                 self.reply.notes.push(key);
             }
+            Kind::CallRemote(block) => self.call_remote(block).await?,
             Kind::Enqueue(enqueue) => {
                 _ = needed(self.interpreter.outbox.as_ref())?.send(needed(sql)?, outgoing(enqueue)).await?;
             }
@@ -149,6 +150,20 @@ impl Run<'_> {
 
     fn work<'w>(&'w mut self, block: &'w Block) -> Work<'w> {
         Box::new(move |sql, ()| self.follow(&block.script, Some(sql)))
+    }
+
+    async fn call_remote(&mut self, block: &Block) -> Result<()> {
+        let (reservation, run) = (needed(self.reservation)?, &mut *self);
+        let call: RemoteCall<'_> = Box::new(move |key| {
+            Box::pin(async move {
+                run.visit(&format!("{}:{key}", block.name), false).await?;
+                run.follow(&block.script, None).await?;
+                Ok(format!("{}:{}", block.name, run.reply.run))
+            })
+        });
+        let result = reservation.remote(&block.name, call).await?;
+        self.reply.notes.push(result);
+        Ok(())
     }
 
     async fn abandon(&mut self, block: &Block, sql: &mut dyn Sql) -> Result<()> {
@@ -193,6 +208,8 @@ fn metadata(headers: &[Header]) -> MetadataMap {
     MetadataMap::from_headers(entries.collect::<HeaderMap>())
 }
 
+type RemoteCall<'a> = Box<dyn FnOnce(String) -> BoxFuture<'a, Result<String>> + Send + 'a>;
+
 /// A reservation, with steps or without.
 pub(super) trait Reserved: Sync {
     fn key(&self) -> Option<&[u8]>;
@@ -212,6 +229,9 @@ pub(super) trait Reserved: Sync {
         Box::pin(async { Err(no_steps()) })
     }
     fn unit_step<'a>(&'a self, _: &'a str, _: Work<'a>) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async { Err(no_steps()) })
+    }
+    fn remote<'a>(&'a self, _: &'a str, _: RemoteCall<'a>) -> BoxFuture<'a, Result<String>> {
         Box::pin(async { Err(no_steps()) })
     }
 }
@@ -275,5 +295,9 @@ impl<C: Connection + Sql> Reserved for WithSteps<'_, C> {
 
     fn unit_step<'a>(&'a self, name: &'a str, work: Work<'a>) -> BoxFuture<'a, Result<()>> {
         Box::pin(self.0.step(name, async move |tx| work(tx, &&()).await))
+    }
+
+    fn remote<'a>(&'a self, name: &'a str, call: RemoteCall<'a>) -> BoxFuture<'a, Result<String>> {
+        Box::pin(self.0.remote(name, call))
     }
 }

@@ -139,6 +139,11 @@ impl Probe {
         self.set(|settings| settings.single_tenant = true)
     }
 
+    /// Takes the caller from `x-caller` metadata. Without this, callers share their keys.
+    pub fn names_callers(self) -> Self {
+        self.set(|settings| settings.names_callers = true)
+    }
+
     /// Every method's timeout.
     pub fn timeout(self, timeout: Duration) -> Self {
         self.set(|settings| settings.timeout_millis = Some(millis(timeout)))

@@ -213,6 +213,11 @@ fn builder(settings: &Settings) -> Builder {
     } else {
         builder.tenant(|call| Some(call.metadata().get("x-tenant")?.to_str().ok()?.to_owned()))
     };
+    builder = if settings.names_callers {
+        builder.caller(|call| Some(call.metadata().get("x-caller")?.to_str().ok()?.to_owned()))
+    } else {
+        builder.callers_share_keys()
+    };
     builder = match settings.sweep_millis {
         Some(period) => builder.sweep_every(Duration::from_millis(period)),
         None => builder.no_sweep(),

@@ -40,6 +40,9 @@ impl<C: Connection + Sql> AnyOnce for Runtime<C> {
         if let Some(tenant) = call.metadata.get("x-tenant") {
             once = once.tenant(tenant.to_str().expect("a tenant is ASCII"));
         }
+        if let Some(caller) = call.metadata.get("x-caller") {
+            once = once.caller(caller.to_str().expect("a caller is ASCII"));
+        }
         if let Some(ttl) = options.ttl {
             once = once.ttl(ttl);
         }

@@ -11,7 +11,7 @@ const DEDUP_ONLY_IN_0_1_1: usize = 10_462;
 fn the_dedup_only_build_is_a_tenth_smaller_than_in_0_1_1() {
     let count = compiled_lines("postgres,deadpool").len();
     println!(
-        "dedup only: {count} lines; with `resilience`: {}",
+        "dedup only: {count} lines; with the default features: {}",
         compiled_lines("postgres,deadpool,default").len()
     );
     assert!(count <= DEDUP_ONLY_IN_0_1_1 * 9 / 10, "{count}");

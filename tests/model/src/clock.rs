@@ -9,7 +9,7 @@ pub(crate) const NOW: Time = Time(0);
 
 pub(crate) const LEASE: Duration = Duration::from_secs(1);
 pub(crate) const RESUME_AFTER: Duration = Duration::from_secs(10);
-pub(crate) const PARK_AFTER: Duration = Duration::from_secs(90);
+pub(crate) const RETRY_FOR: Duration = Duration::from_secs(90);
 pub(crate) const TTL: Duration = Duration::from_secs(100);
 pub(crate) const RETENTION: Duration = Duration::from_secs(1000);
 
@@ -30,16 +30,14 @@ fn ago(duration: Duration) -> Time {
 
 /// Makes `deadline` come, if it is still ahead.
 pub(crate) fn pass(call: &mut Call, deadline: Deadline) {
-    match (deadline, &mut call.recovery) {
+    match (deadline, &call.recovery) {
         (Deadline::Lease, _) if call.lease_until > NOW => {
             // The record's expiry is counted from the end of the lease.
             call.keep_until = NOW + call.keep_until.since(call.lease_until);
             call.lease_until = NOW;
         }
         (Deadline::Resume, Some(_)) if call.lease_until <= NOW => call.lease_until = ago(RESUME_AFTER),
-        (Deadline::Park, Some(recovery)) => recovery.park_at = NOW,
-        // The deadline is counted from here if recovery adopts the call.
-        (Deadline::Park, None) => call.created_at = ago(PARK_AFTER),
+        (Deadline::Park, _) => call.retry_until = call.retry_until.and(Some(NOW)),
         _ => {}
     }
 }
@@ -51,6 +49,5 @@ pub(crate) fn normalize(call: &mut Call) {
         recovery.due_at = recovery.due_at.and(Some(NOW));
         recovery.changed_at = NOW;
         recovery.resumes = 0;
-        call.created_at = NOW;
     }
 }

@@ -16,8 +16,10 @@ pub(crate) struct History {
     pub to_undo: [bool; STEPS],
     /// Whether a replica with `recovery` has made an attempt, and so promised to see the call through.
     pub is_accepted: bool,
-    /// Whether the last attempt ended in a client fault without `recovery`.
-    pub is_turned_down: bool,
+    /// Whether an attempt has ended after it used `key_for`, or has been taken over before its end.
+    pub has_sent_key: bool,
+    /// Whether a remote may have forgotten that key, and no operator has allowed another attempt since.
+    pub is_key_forgotten: bool,
     /// The first outcome that was stored.
     pub stored: Option<Outcome>,
     /// Whether a caller has heard a final answer.
@@ -68,6 +70,8 @@ pub(crate) enum Breach {
     RepeatedStep,
     FalseAnswer,
     UntimelyAttempt,
+    /// A caller's own failed attempt has parked the call.
+    ParkedByCaller,
     /// An attempt still holds the call after an operator has acted on it.
     UnfencedAttempt,
     /// A request has got at the record of another request.

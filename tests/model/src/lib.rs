@@ -28,14 +28,13 @@
 //!   isolation levels and a failover that loses commits are not modelled.
 //! - The length of a wait. Nothing shows that a call does finish, only that it can be resumed or is parked.
 //! - Other keys, tenants, fingerprints, the saved request and the breaker.
-//! - Direct remote calls. Any handler that has begun is assumed to have made one.
+//! - `remote`, the rule on steps and `version`. Any handler that has begun is assumed to have made a remote call.
 //! - The relay's leases, a late copy of a call that the relay has given up on, and discarding a dead letter.
 //! - Release 0.1, and the orphaned calls that it leaves.
 //!
 //! # What is not promised without `recovery`
 //!
-//! A replica without the option adds no compensation to its steps. It also gives its caller a client fault, or
-//! an outcome whose write is unconfirmed, although a later attempt may end otherwise. The properties exempt both.
+//! A replica without the option adds no compensation to its steps.
 
 mod clock;
 mod flaw;

@@ -26,7 +26,7 @@ pub struct Scenario {
     pub attempt_bound: u32,
     /// Whether the first step also sends an outbox call, under `recovery`.
     pub outbox: bool,
-    /// Whether a worker must wait for `resume_after`, and a call can be parked for its age.
+    /// Whether a worker must wait for `resume_after`, attempts use `key_for`, and a remote can forget that key.
     pub deadlines: bool,
     /// Whether the key is used again, any number of times, after its record is deleted.
     pub replaces_record: bool,
@@ -43,6 +43,8 @@ pub enum Action {
     Retry(Replica, Seen),
     /// Recovery's worker asks for the record.
     Resume(Seen),
+    /// An attempt takes a key for a remote system.
+    KeyFor(Slot),
     /// An attempt commits the step with this index.
     Step(Slot, usize),
     /// An attempt ends, knowing this much of its own steps.
@@ -80,13 +82,11 @@ impl Scenario {
         if attempt.unconfirmed.is_some() {
             return actions.push(Action::RepeatEnd(slot));
         }
-        let has_recovery = attempt.replica == Replica::WithRecovery;
+        actions.extend(self.deadlines.then_some(Action::KeyFor(slot)));
         let steps = if attempt.has_committed_step { StepsDone::Committed } else { StepsDone::None };
         for handler in [Reply, ClientFault, RecordedFault, Failure, NotRun, Compensate, Stuck] {
             let has_run = !matches!(handler, NotRun | Stuck);
-            if matches!(handler, Compensate | Stuck) && !has_recovery
-                || !has_run && attempt.has_committed_step
-            {
+            if !has_run && (attempt.has_committed_step || attempt.has_used_key_for) {
                 continue;
             }
             for commit in [Commit::Confirmed, Commit::AcknowledgementLost, Commit::RolledBack] {
@@ -137,7 +137,12 @@ impl Scenario {
             Action::End(slot, handler, steps, commit) => self.end(state, slot, handler, steps, commit)?,
             Action::RepeatEnd(slot) => self.repeat_end(state, slot)?,
             Action::Crash(slot) => state.end_attempt(slot),
-            Action::Pass(deadline) => clock::pass(state.record.as_mut()?, deadline),
+            Action::KeyFor(slot) => state.attempt(slot)?.has_used_key_for = true,
+            Action::Pass(deadline) => {
+                let (call, history) = (state.record.as_mut()?, &mut state.history);
+                history.is_key_forgotten |= deadline == Deadline::Park && history.has_sent_key;
+                clock::pass(call, deadline);
+            }
             Action::Sweep(age) => self.sweep(state, age)?,
             Action::Advance => {
                 let call = state.record.take()?;

@@ -45,6 +45,9 @@ impl Scenario {
             _ => {
                 let is_unfenced = call.state == RecordState::Reserved && call.owner != owner;
                 state.history.breach_if(is_unfenced, Breach::UnfencedAttempt);
+                if command == Command::ResumePastTtl && call.retry_until.is_none() {
+                    (state.history.has_sent_key, state.history.is_key_forgotten) = (false, false);
+                }
                 self.advance_and_commit(state, call);
             }
         }

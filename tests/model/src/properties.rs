@@ -3,7 +3,7 @@
 use onceward::__private::machine::RecordState;
 use stateright::Property;
 
-use crate::clock::{self, Deadline, NOW};
+use crate::clock::{self, Deadline};
 use crate::history::{Breach, Outcome, Removal};
 use crate::model::Scenario;
 use crate::outbox::{Compensation, Sent};
@@ -21,6 +21,7 @@ pub(crate) const NEVER_DROPPED: &str = "an accepted call is finished, resumable 
 pub(crate) const RECORD_IS_KEPT: &str = "a record is kept for as long as a retry could repeat an effect";
 pub(crate) const ATTEMPTS_ARE_TIMELY: &str =
     "no attempt begins at a call that is held, parked, ended or past a limit";
+pub(crate) const RETRIES_DO_NOT_PARK: &str = "no caller's failed retry parks its call";
 pub(crate) const OPERATORS_FENCE: &str = "no attempt can write after an operator has acted on its call";
 pub(crate) const RECOVERY_IS_EXCLUSIVE: &str = "no replica without recovery holds a call that recovery owns";
 pub(crate) const RECORDS_ARE_NOT_CONFUSED: &str = "no request changes the record that has replaced its own";
@@ -40,6 +41,7 @@ pub(crate) fn all(scenario: &Scenario) -> Vec<Property<Scenario>> {
         Property::always(NEVER_DROPPED, is_not_dropped),
         Property::always(RECORD_IS_KEPT, |_, state| record_is_kept(state)),
         Property::always(ATTEMPTS_ARE_TIMELY, |_, state| avoids(state, Breach::UntimelyAttempt)),
+        Property::always(RETRIES_DO_NOT_PARK, |_, state| avoids(state, Breach::ParkedByCaller)),
         Property::always(OPERATORS_FENCE, |_, state| avoids(state, Breach::UnfencedAttempt)),
         Property::always(RECOVERY_IS_EXCLUSIVE, |_, state| recovery_is_exclusive(state)),
         Property::always(RECORDS_ARE_NOT_CONFUSED, |_, state| avoids(state, Breach::WrongRecord)),
@@ -116,7 +118,7 @@ fn worker_acts(scenario: &Scenario, state: &State) -> bool {
 /// Without its record, a late retry would run the call's steps again.
 fn record_is_kept(state: &State) -> bool {
     let history = &state.history;
-    let has_ended = history.stored.is_some() || history.is_turned_down;
+    let has_ended = history.stored == Some(Outcome::Reply) || history.is_accepted && history.stored.is_some();
     let may_expire = !history.is_accepted || is_finished(state);
     match history.removal {
         None | Some(Removal::Forgotten | Removal::ForgottenByForce) => true,
@@ -202,8 +204,7 @@ fn reachable_with_recovery(scenario: &Scenario) -> Vec<Property<Scenario>> {
     }
     if scenario.deadlines {
         properties.push(Property::sometimes("a call is parked past its TTL", |_, state: &State| {
-            let recovery = state.record.as_ref().and_then(|call| call.recovery);
-            is_in(state, RecordState::Parked) && recovery.is_some_and(|recovery| recovery.park_at <= NOW)
+            is_in(state, RecordState::Parked) && state.history.is_key_forgotten
         }));
     }
     if scenario.has_replica(Replica::WithoutRecovery) {

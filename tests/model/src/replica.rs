@@ -7,16 +7,16 @@
 use std::time::Duration;
 
 use onceward::__private::machine::{
-    Answer, Call, Claimant, End, Ending, Event, RecordState, RecoveryRules, Rules, StepsDone, Verdict,
-    Written,
+    Answer, Call, Claimant, Effects, End, Ending, Event, RecordState, RecoveryRules, Rules, StepsDone,
+    Verdict, Versions, Written,
 };
 
-use crate::clock::{LEASE, NOW, PARK_AFTER, RESUME_AFTER, RETENTION, TTL};
+use crate::clock::{LEASE, NOW, RESUME_AFTER, RETENTION, RETRY_FOR, TTL};
 use crate::flaw::Flaw;
 use crate::history::{Breach, Outcome, Removal};
 use crate::model::Scenario;
 use crate::outbox::{Compensation, Sent};
-use crate::state::{Replica, Slot, State, Token};
+use crate::state::{Attempt, Replica, Slot, State, Token};
 
 const RECOVERY_ID: [u8; 16] = [1; 16];
 const REPLACED_RECOVERY_ID: [u8; 16] = [2; 16];
@@ -47,8 +47,12 @@ impl Handler {
         let error = String::new();
         match self {
             Self::Reply => Ending::Reply(Outcome::Reply.bytes()),
-            Self::ClientFault => Ending::ClientFault { outcome: None, error },
-            Self::RecordedFault => Ending::ClientFault { outcome: Some(Outcome::Error.bytes()), error },
+            Self::ClientFault => {
+                Ending::ClientFault { outcome: Outcome::Error.bytes(), is_recorded: false, error }
+            }
+            Self::RecordedFault => {
+                Ending::ClientFault { outcome: Outcome::Error.bytes(), is_recorded: true, error }
+            }
             Self::Failure => Ending::Failure { error },
             Self::NotRun => Ending::NotRun,
             Self::Compensate => Ending::Compensate { outcome: Outcome::Error.bytes(), error },
@@ -59,8 +63,8 @@ impl Handler {
     fn outcome(self) -> Option<Outcome> {
         match self {
             Self::Reply => Some(Outcome::Reply),
-            Self::RecordedFault | Self::Compensate => Some(Outcome::Error),
-            Self::ClientFault | Self::Failure | Self::NotRun | Self::Stuck => None,
+            Self::ClientFault | Self::RecordedFault | Self::Compensate => Some(Outcome::Error),
+            Self::Failure | Self::NotRun | Self::Stuck => None,
         }
     }
 }
@@ -79,10 +83,16 @@ impl Scenario {
         let recovery = (replica == Replica::WithRecovery).then_some(RecoveryRules {
             resume_after: if self.deadlines { RESUME_AFTER } else { Duration::ZERO },
             max_attempts: self.max_attempts,
-            park_after: PARK_AFTER,
             new_id: RECOVERY_ID,
         });
-        Rules { lease: LEASE, ttl: TTL, retention: RETENTION, recovery }
+        Rules {
+            lease: LEASE,
+            ttl: TTL,
+            retention: RETENTION,
+            retry_for: RETRY_FOR,
+            versions: Versions::FIRST,
+            recovery,
+        }
     }
 
     /// Begins a new call. Of the key's previous call, only the attempts that are still running remain.
@@ -94,7 +104,7 @@ impl Scenario {
         }
         *state = State { record: Some(call), attempts: state.attempts, ..State::default() };
         state.attempts.iter_mut().flatten().for_each(|attempt| attempt.is_of_replaced_record = true);
-        state.start_attempt(replica);
+        state.start_attempt(replica, false);
     }
 
     pub(crate) fn retry(&self, state: &mut State, replica: Replica, seen: Seen) -> Option<()> {
@@ -117,12 +127,15 @@ impl Scenario {
         let mut call = before.clone();
         let claim = Event::Claim { owner: Token::Fresh.owner(), by, rules: self.rules(replica) };
         let is_won = call.apply(claim, NOW) == Verdict::Done;
-        state.history.breach_if(is_won && !self.is_timely(&before, &call), Breach::UntimelyAttempt);
+        state.history.breach_if(
+            is_won && (!self.is_timely(&before, &call) || state.history.is_key_forgotten),
+            Breach::UntimelyAttempt,
+        );
         state.history.breach_if(seen == Seen::Replaced && (is_won || call != before), Breach::WrongRecord);
         self.commit(state, call);
         if is_won {
-            state.history.is_turned_down = false;
-            state.start_attempt(replica);
+            state.history.has_sent_key |= before.state == RecordState::Reserved;
+            state.start_attempt(replica, matches!(by, Claimant::Worker(_)));
         }
         Some(())
     }
@@ -130,9 +143,8 @@ impl Scenario {
     /// Whether it was right to begin the attempt that took the record from `before` to `after`.
     fn is_timely(&self, before: &Call, after: &Call) -> bool {
         let is_leased = before.state == RecordState::Reserved && before.lease_until > NOW;
-        let is_within_limits = after.recovery.is_none_or(|recovery| {
-            NOW < recovery.park_at && after.attempts <= recovery.counted_from + self.max_attempts
-        });
+        let is_within_limits =
+            after.recovery.is_none_or(|recovery| after.attempts <= recovery.counted_from + self.max_attempts);
         !is_leased && before.state != RecordState::Parked && before.outcome.is_none() && is_within_limits
     }
 
@@ -177,7 +189,9 @@ impl Scenario {
         steps: StepsDone,
         commit: Commit,
     ) -> Option<()> {
-        let rules = self.rules(state.attempt(slot)?.replica);
+        let Attempt { replica, is_resume, has_used_key_for, .. } = *state.attempt(slot)?;
+        let rules = self.rules(replica);
+        let was_reserved = state.record.as_ref().is_some_and(|call| call.state == RecordState::Reserved);
         let had_outcome = state.history.stored.is_some();
         let written = match commit {
             Commit::RolledBack => Written::Unconfirmed,
@@ -194,15 +208,20 @@ impl Scenario {
                 let answer = known.answer(&handler.ending(), &rules);
                 let is_parked = state.record.as_ref().is_some_and(|call| call.state == RecordState::Parked);
                 history.breach_if(answer == Answer::Parked && !is_parked, Breach::FalseAnswer);
-                let is_promised =
-                    rules.has_recovery() || handler.outcome().is_some() && commit == Commit::Confirmed;
-                answer == Answer::Result && is_promised
+                let is_callers_failure = handler == Handler::Failure && !is_resume;
+                history.breach_if(
+                    is_callers_failure && answer == Answer::Parked && was_reserved,
+                    Breach::ParkedByCaller,
+                );
+                answer == Answer::Result && (rules.has_recovery() || handler.outcome().is_some())
             }
         };
         if is_final {
-            let is_true = match handler.outcome() {
-                Some(outcome) => !had_outcome && history.stored == Some(outcome),
-                None => written == Written::Deleted && history.runs <= 1 && !history.has_steps,
+            let is_true = match (written, handler) {
+                (Written::Deleted, Handler::ClientFault | Handler::NotRun) => {
+                    history.runs <= 1 && !history.has_steps && !has_used_key_for
+                }
+                _ => !had_outcome && history.stored.is_some() && history.stored == handler.outcome(),
             };
             history.breach_if(!is_true, Breach::FalseAnswer);
             history.is_answered = true;
@@ -241,7 +260,8 @@ impl Scenario {
         let end = End {
             owner: Token::Attempt(slot).owner(),
             ending: handler.ending(),
-            steps,
+            effects: Effects { steps, has_sent_key: attempt.has_used_key_for, has_unresolved_remote: false },
+            is_counted: attempt.is_resume,
             has_compensations: handler == Handler::RecordedFault && finds_compensations,
             rules: self.rules(attempt.replica),
         };
@@ -254,8 +274,7 @@ impl Scenario {
             if handler == Handler::NotRun && verdict != Verdict::Delete {
                 history.runs = history.runs.saturating_sub(1);
             }
-            history.is_turned_down =
-                handler == Handler::ClientFault && attempt.replica == Replica::WithoutRecovery;
+            history.has_sent_key |= attempt.has_used_key_for;
         }
         if verdict == Verdict::Delete {
             state.delete(Removal::Freed);
@@ -279,5 +298,6 @@ fn blind_write_agrees(before: &Call, end: End, verdict: Verdict, after: &Call) -
         && (verdict == Verdict::Delete
             || copy.state == after.state
                 && copy.outcome == after.outcome
-                && copy.keep_until == after.keep_until)
+                && copy.keep_until == after.keep_until
+                && (copy.outcome.is_some() || copy.retry_until.is_some() == after.retry_until.is_some()))
 }

@@ -32,10 +32,14 @@ pub enum Replica {
 
 /// A handler that is running or frozen, or whose ending is still being written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[expect(clippy::struct_excessive_bools, reason = "they are separate facts")]
 pub(crate) struct Attempt {
     pub replica: Replica,
     /// Whether the record that the attempt claimed has been deleted, and the key reserved again.
     pub is_of_replaced_record: bool,
+    /// Whether a worker makes it, with no caller.
+    pub is_resume: bool,
+    pub has_used_key_for: bool,
     pub has_committed_step: bool,
     /// An ending that was stored without an acknowledgement, and so will be written again.
     pub unconfirmed: Option<Handler>,
@@ -80,7 +84,7 @@ impl State {
     }
 
     /// Starts the attempt that has just won the call with [`Token::Fresh`]. If two are running, the older dies.
-    pub(crate) fn start_attempt(&mut self, replica: Replica) {
+    pub(crate) fn start_attempt(&mut self, replica: Replica, is_resume: bool) {
         if let Some(latest) = self.attempts[Slot::Latest as usize] {
             self.end_attempt(Slot::Earlier);
             self.attempts[Slot::Earlier as usize] = Some(latest);
@@ -89,6 +93,8 @@ impl State {
         self.attempts[Slot::Latest as usize] = Some(Attempt {
             replica,
             is_of_replaced_record: false,
+            is_resume,
+            has_used_key_for: false,
             has_committed_step: false,
             unconfirmed: None,
         });

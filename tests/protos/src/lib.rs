@@ -16,6 +16,15 @@ pub mod gallery {
     tonic::include_proto!("gallery.v1");
 }
 
+pub mod hotel {
+    tonic::include_proto!("hotel.v1");
+}
+
+/// [`hotel`] with `version = {current: 2 oldest: 1}`.
+pub mod second_hotel {
+    include!(concat!(env!("OUT_DIR"), "/second/hotel.v1.rs"));
+}
+
 pub mod probe {
     tonic::include_proto!("probe.v1");
 

@@ -39,7 +39,14 @@ async fn the_runtimes_builder_overrides_a_lease() {
     assert!(lease_left <= lease && lease_left + MAX_WAIT > lease, "{lease_left:?}");
 
     let error = async |method: Method, lease| {
-        Runtime::builder().single_tenant().lease(method, lease).build().await.unwrap_err().to_string()
+        Runtime::builder()
+            .single_tenant()
+            .callers_share_keys()
+            .lease(method, lease)
+            .build()
+            .await
+            .unwrap_err()
+            .to_string()
     };
     assert_eq!(
         error(TRANSACT, lease).await,

@@ -17,7 +17,17 @@ type Steps = Reservation<SqliteConnection>;
 async fn runtime() -> (Database, Runtime<SqliteConnection>) {
     let database = Database::new(Engine::Sqlite).await;
     let pool = Pool::builder(AsyncDieselConnectionManager::new(database.url())).build().unwrap();
-    (database, Runtime::builder().database(pool).migrate().single_tenant().build().await.unwrap())
+    (
+        database,
+        Runtime::builder()
+            .database(pool)
+            .migrate()
+            .single_tenant()
+            .callers_share_keys()
+            .build()
+            .await
+            .unwrap(),
+    )
 }
 
 async fn hold(reservation: &Steps) -> onceward::Result<u64> {

@@ -6,6 +6,8 @@
 #[macro_use]
 mod setups;
 
+mod callers;
+mod changed_steps;
 mod connections;
 mod crashes;
 mod database_errors;
@@ -16,6 +18,8 @@ mod drivers;
 mod duplicates;
 mod errors;
 mod expiry;
+mod final_answers;
+mod forgotten_keys;
 mod isolation;
 mod keys;
 mod layouts;
@@ -34,6 +38,7 @@ mod plain;
 mod postgres;
 mod records;
 mod recovery;
+mod remotes;
 mod replay;
 mod replication;
 mod reserve;

@@ -104,7 +104,7 @@ async fn a_large_reply_is_stored_though_that_takes_half_of_the_lease() {
 async fn the_sweep_runs_every_fifteen_minutes_even_after_a_failure_unless_it_is_off() {
     let hour = || tokio::time::sleep(Duration::from_secs(3600));
     let (swept, unswept) = (Own { down: Arc::new(true.into()), ..Own::default() }, Own::default());
-    let builder = |store: &Own| Runtime::builder().single_tenant().store(store.clone());
+    let builder = |store: &Own| Runtime::builder().single_tenant().callers_share_keys().store(store.clone());
     let runtime = builder(&swept).build().await.unwrap();
     let _idle = builder(&unswept).no_sweep().build().await.unwrap();
     hour().await;

@@ -128,7 +128,7 @@ impl Served {
     }
 
     async fn with(settings: impl FnOnce(RuntimeBuilder) -> RuntimeBuilder) -> Self {
-        Self::on(&settings(Runtime::builder().single_tenant()).build().await.unwrap())
+        Self::on(&settings(Runtime::builder().single_tenant().callers_share_keys()).build().await.unwrap())
     }
 
     async fn ask(&self, call: &Call, ask: Ask) -> Told {
@@ -180,7 +180,8 @@ async fn an_idempotent_method_always_has_a_timeout() {
 /// With no socket between the client and the service, the clock can be paused and the times are exact.
 #[tokio::test(start_paused = true)]
 async fn the_earlier_of_the_two_limits_ends_the_call_and_its_handler() {
-    let runtime = Runtime::builder().single_tenant().timeout(OWN, SHORT).build().await.unwrap();
+    let runtime =
+        Runtime::builder().single_tenant().callers_share_keys().timeout(OWN, SHORT).build().await.unwrap();
     let handlers = Arc::<Handlers>::default();
     let mut server = Grpc::new(routes(&runtime, &handlers));
     // A caller's deadline is answered a twentieth and a millisecond early, ahead of tonic's own timer.

@@ -43,7 +43,8 @@ async fn an_outbox_relays_for_as_long_as_it_is_held() {
     let sender = fx.probe().outbox().start().await;
     let pool =
         Pool::builder(AsyncDieselConnectionManager::<SqliteConnection>::new(fx.db().url())).build().unwrap();
-    let runtime = Runtime::builder().database(pool).single_tenant().build().await.unwrap();
+    let runtime =
+        Runtime::builder().database(pool).single_tenant().callers_share_keys().build().await.unwrap();
     let (outbox, (publish, mut published)) =
         (runtime.outbox().await.unwrap(), tokio::sync::mpsc::unbounded_channel());
     outbox.relay_topic("news", async move |_| Ok(publish.send(())?));

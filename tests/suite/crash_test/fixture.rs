@@ -68,7 +68,14 @@ impl Fixture {
         pool: impl Pool<Connection = C>,
         mistake: Option<Mistake>,
     ) -> Service {
-        let runtime = Runtime::builder().database(pool).migrate().single_tenant().build().await.unwrap();
+        let runtime = Runtime::builder()
+            .database(pool)
+            .migrate()
+            .single_tenant()
+            .callers_share_keys()
+            .build()
+            .await
+            .unwrap();
         let (outbox, gateway) = (runtime.outbox().await.unwrap(), self.gateway.clone());
         let payments = PaymentsClient::new(self.payments_endpoint.connect_lazy());
         outbox.relay(payments.clone());

@@ -28,6 +28,7 @@ pub enum Mistake {
     ChargeInDryRun,
     MissingCompensation,
     LateCompensation,
+    BareClientFault,
 }
 
 pub struct Shop<C> {
@@ -65,6 +66,9 @@ impl<C: Connection + Sql> shop_server::Shop for Shop<C> {
             async |mistake| if self.makes(mistake) { self.database.number(PRICE).await } else { held_at };
         let cents = price_unless(Mistake::PriceReadOutsideStep).await;
         let price = price_unless(Mistake::StepChosenByPrice).await;
+        if self.makes(Mistake::BareClientFault) {
+            return Err(Status::failed_precondition("no paper").into());
+        }
         let wrapping = if price > 2500 { "wrap in silk" } else { "wrap in paper" };
         reservation.step(wrapping, async |_| Ok(())).await?;
 

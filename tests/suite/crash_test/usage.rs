@@ -5,7 +5,7 @@ use std::{future::pending, sync::Arc};
 use onceward::{Outgoing, Runtime, testing::CrashTest};
 use onceward_tests::{Engine, PoolKind, SqliteConnection};
 
-use super::{Fixture, MENDED, Service, assert_fails};
+use super::{Fixture, MENDED, Mistake, Service, assert_fails};
 
 async fn fixture() -> Fixture {
     Fixture::new(Engine::Sqlite).await
@@ -64,7 +64,7 @@ fn a_delivery_that_always_fails() {
         use diesel_async::pooled_connection::{AsyncDieselConnectionManager, deadpool::Pool};
         let manager = AsyncDieselConnectionManager::<SqliteConnection>::new(fixture.database.url());
         let builder = Runtime::builder().database(Pool::builder(manager).build().unwrap());
-        let runtime = builder.migrate().single_tenant().build().await.unwrap();
+        let runtime = builder.migrate().single_tenant().callers_share_keys().build().await.unwrap();
         runtime.outbox().await.unwrap().relay_topic("news", async |_| Err("the broker is down".into()));
         runtime
     };
@@ -78,6 +78,28 @@ fn a_delivery_that_always_fails() {
     let failure = CrashTest::new(fixture, start).try_run(call, async |_, _| {}).unwrap_err().to_string();
     assert!(failure.contains("still had work to do") && failure.contains("the broker is down"), "{failure}");
     assert!(failure.lines().count() < 50, "{failure}");
+}
+
+#[test]
+fn a_delayed_call_is_reported_unless_the_test_delivers_it() {
+    let report = MENDED.give().unwrap();
+    assert_eq!(report.undelivered(), ["reminders"]);
+    assert!(report.to_string().contains("left delayed calls to reminders undelivered"), "{report}");
+
+    let check = async |fixture: &Fixture, _| assert_eq!(fixture.gateway.posts(), ["receipt 0", "reminder 0"]);
+    let report = MENDED.test().deliver_delayed().run(Service::give, check);
+    assert!(report.undelivered().is_empty(), "{report}");
+    assert!(report.runs().iter().any(|run| run.contains("the delivery to reminders")), "{report:?}");
+}
+
+#[test]
+fn a_call_that_production_would_park() {
+    let verdict = MENDED.with(Mistake::BareClientFault).test().try_run(Service::sell, async |_, _| {});
+    assert_fails(
+        verdict,
+        "no fault",
+        "the call of Sell is parked for an operator: FAILED_PRECONDITION: no paper",
+    );
 }
 
 #[tokio::test]

@@ -56,9 +56,9 @@ pub async fn store(db: &Database) {
     // Whenever it is read, it is years old and nothing has expired. Only the outbox's calls and the compensation are due.
     let (far, years) = (253_402_300_800_000_i64, 100_000_000_000_i64);
     db.execute(&format!(
-        "UPDATE onceward_records SET created_at = created_at - {years}, keep_until = {far}, sweep_at = {far};
+        "UPDATE onceward_records SET created_at = created_at - {years}, keep_until = {far}, sweep_at = {far}, retry_until = {far};
          UPDATE onceward_outbox SET created_at = created_at - {years}, due_at = due_at - {years}, eligible_at = {far};
-         UPDATE onceward_recovery SET created_at = created_at - {years}, changed_at = changed_at - {years}, park_at = {far};
+         UPDATE onceward_recovery SET created_at = created_at - {years}, changed_at = changed_at - {years};
          UPDATE onceward_recovery SET due_at = {far} WHERE queue <> '' AND due_at IS NOT NULL;
          UPDATE onceward_recovery SET changed_at = {far} WHERE queue = ''"
     ))

@@ -280,7 +280,7 @@ pub async fn sqlite_runtime(
     configure: impl FnOnce(RuntimeBuilder<SqliteConnection>) -> RuntimeBuilder<SqliteConnection>,
 ) -> Runtime<SqliteConnection> {
     let pool = deadpool::Pool::builder(AsyncDieselConnectionManager::new(fx.db().url())).build().unwrap();
-    configure(Runtime::builder().database(pool).migrate()).build().await.unwrap()
+    configure(Runtime::builder().database(pool).migrate().callers_share_keys()).build().await.unwrap()
 }
 
 /// Takes counter `id`'s row lock, and adds one to it.

@@ -29,7 +29,7 @@ pub struct Compensate {
     /// The message that the call's retries will get
     #[arg(long, default_value = "an operator has cancelled the call")]
     message: String,
-    /// Even for a call whose record release 0.1 lost, and which may therefore have succeeded
+    /// Even for a call without `recovery`, which you have undone by hand, or one whose record release 0.1 lost
     #[arg(long, conflicts_with_all = ["code", "message"])]
     force: bool,
 }
@@ -44,14 +44,19 @@ pub struct Forget {
 }
 
 pub async fn resume(Resume { target, past_ttl }: Resume, global: &Global) -> Result<()> {
-    let effect = "A replica will run its handler again, and skip the steps that have committed.";
+    let effect = "Its handler will run again, and skip the steps that have committed.";
     let risk = past_ttl.then_some("With --past-ttl, what it did in remote systems may be done twice.");
     let (admin, call) = find(target, global).await?;
     ensure!(!has_succeeded(&call), "cannot resume this call: it has succeeded");
     let id = confirm(call, "resume", effect, risk, global)?;
     let done = if past_ttl { admin.resume_past_ttl(id).await } else { admin.resume(id).await };
     done.map_err(advice::admin)?;
-    report(id, "resumed", "is due, and a replica that serves its method will run it", global)
+    report(
+        id,
+        "resumed",
+        "may run again: recovery will resume it, or without `recovery` its caller must retry",
+        global,
+    )
 }
 
 pub async fn compensate(args: Compensate, global: &Global) -> Result<()> {
@@ -60,7 +65,7 @@ pub async fn compensate(args: Compensate, global: &Global) -> Result<()> {
         "It will end with {} ({message}), unless it has an error already, and its compensations will be sent.",
         code::name(code)
     );
-    let risk = force.then_some("With --force, this may undo a call that has succeeded.");
+    let risk = force.then_some("With --force, this may undo a call that has succeeded. A call without `recovery` has nothing to send.");
     let (admin, call) = find(target, global).await?;
     ensure!(!has_succeeded(&call), "cannot compensate this call: it has succeeded");
     let id = confirm(call, "compensate", &effect, risk, global)?;

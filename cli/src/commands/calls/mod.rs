@@ -41,6 +41,7 @@ fn summary(call: &CallSummary) -> Fields {
         ("id", Field::plain(call.id.to_string())),
         ("state", Field::plain(call.state.as_str())),
         ("method", Field::plain(&*call.method)),
+        ("version", Field::plain(call.version)),
         ("tenant", Field::plain(call.tenant.as_deref())),
         ("key", Field::plain(&*call.key)),
         ("age", Field::duration(call.age)),

@@ -32,6 +32,7 @@ pub async fn run(args: Args, global: &Global) -> Result<()> {
         ("expires_in", Field::duration(call.expires_in)),
         ("traceparent", Field::plain(call.traceparent.as_deref())),
         ("steps", Field::Lines(call.steps.clone())),
+        ("unresolved", Field::Lines(call.unresolved.clone())),
         ("compensations", queued(true)),
         ("outbox", queued(false)),
         ("request", request.transpose()?.unwrap_or(Field::Plain(Value::Null))),

@@ -27,8 +27,14 @@ impl Books {
     pub async fn open(shop_file: &Path, provider_file: &Path) -> Result<Self> {
         let shop = database::open(shop_file, tables::SQL).await?;
         let provider = database::open(provider_file, provider::TABLES).await?;
-        let admin =
-            Runtime::builder().database(shop.clone()).migrate().single_tenant().build().await?.admin();
+        let admin = Runtime::builder()
+            .database(shop.clone())
+            .migrate()
+            .single_tenant()
+            .callers_share_keys()
+            .build()
+            .await?
+            .admin();
         Ok(Self { shop, provider, admin })
     }
 

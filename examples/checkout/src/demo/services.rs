@@ -25,7 +25,8 @@ use crate::{
 /// Serves the provider, and returns its URL. Its first charge commits, but is announced on the channel in place
 /// of a reply, which holds the shop between the charge and the order.
 pub async fn start_provider(pool: Pool<Connection>) -> Result<(String, oneshot::Receiver<()>)> {
-    let runtime = Runtime::builder().database(pool).migrate().single_tenant().build().await?;
+    let runtime =
+        Runtime::builder().database(pool).migrate().single_tenant().callers_share_keys().build().await?;
     let (announce, charged) = oneshot::channel();
     let announce = Arc::new(Mutex::new(Some(announce)));
     let withhold_first_reply = ThenLayer::new(|reply| async move {

@@ -1,7 +1,7 @@
 //! The checkout service: local steps around a remote call, with a compensation for each thing that may need undoing.
 //!
 //! After a crash or an error, recovery runs the handler again from the top. A step that has committed gives its
-//! stored result without running, and the provider knows the charge by its key.
+//! stored result without running. So does the charge, once it is answered. Until then the provider knows it by its key.
 //!
 //! To turn an order down for good, the handler returns [`Error::compensate`]. That error becomes the call's
 //! outcome, and the compensations that its steps have added are sent, newest first.
@@ -46,28 +46,36 @@ impl CheckoutService for Checkout {
             .await?;
 
         // The refund commits before the charge is sent, so no crash leaves a charge that nothing would undo.
-        let charge_key = reservation.key_for("payment");
         reservation
             .step("prepare refund", async |tx| {
-                let refund = RefundRequest { charge_key: charge_key.clone(), ..Default::default() };
+                let refund =
+                    RefundRequest { charge_key: reservation.key_for("payment"), ..Default::default() };
                 reservation.add_compensation(tx, refund_service_calls::refund(refund)).await
             })
             .await?;
 
-        let charge = ChargeRequest { request_id: charge_key, card: order.card.clone(), amount };
-        let charge_id = match self.payments.charge(charge).await {
-            Ok(reply) => reply.into_inner().charge_id,
-            // The provider's own verdict, which it would repeat to every attempt.
-            Err(error) if error.code() == Code::FailedPrecondition && error.reason().is_none() => {
-                return Err(Error::compensate(Status::failed_precondition("the card was declined")));
-            }
-            // The card may have been charged, so nothing is undone. Recovery tries again, or parks the call.
-            Err(error) => return Err(error.into()),
-        };
+        let charge_id =
+            reservation.remote("payment", async |key| self.charge(key, order, amount).await).await?;
 
         let order_id =
             reservation.step("write order", async |tx| write_order(tx, order, &charge_id).await).await?;
         Ok(Response::new(PlaceOrderResponse { order_id, charge_id }))
+    }
+}
+
+impl Checkout {
+    /// Returns the charge's id.
+    async fn charge(&self, key: String, order: &PlaceOrderRequest, amount: i64) -> Result<String> {
+        match self.payments.charge(ChargeRequest { request_id: key, card: order.card.clone(), amount }).await
+        {
+            Ok(reply) => Ok(reply.into_inner().charge_id),
+            // The provider's own verdict, which it would repeat to every attempt.
+            Err(error) if error.code() == Code::FailedPrecondition && error.reason().is_none() => {
+                Err(Error::compensate(Status::failed_precondition("the card was declined")))
+            }
+            // The card may have been charged, so nothing is undone. Recovery tries again, or parks the call.
+            Err(error) => Err(error.into()),
+        }
     }
 }
 

@@ -36,7 +36,8 @@ pub async fn serve(file: &Path, provider_url: &str) -> anyhow::Result<()> {
 /// Starts all of the shop but its port.
 pub async fn start(file: &Path, provider_url: &str) -> anyhow::Result<Routes> {
     let pool = database::open(file, tables::SQL).await?;
-    let runtime = Runtime::builder().database(pool).migrate().single_tenant().build().await?;
+    let runtime =
+        Runtime::builder().database(pool).migrate().single_tenant().callers_share_keys().build().await?;
     let provider = Channel::from_shared(provider_url.to_owned())?.connect_lazy();
 
     // Compensations go through the outbox, so each service that gets one needs a relay.

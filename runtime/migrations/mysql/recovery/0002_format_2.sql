@@ -9,7 +9,8 @@ SET @onceward_sql = IF(NOT EXISTS (
 ), '
     ALTER TABLE onceward_recovery
         ADD COLUMN is_orphan BIGINT NOT NULL DEFAULT 0,
-        ADD COLUMN encoding  BIGINT NOT NULL DEFAULT 0
+        ADD COLUMN encoding  BIGINT NOT NULL DEFAULT 0,
+        ADD COLUMN handler_version BIGINT NOT NULL DEFAULT 1
 ', 'DO 0');
 PREPARE onceward_step FROM @onceward_sql;
 EXECUTE onceward_step;
@@ -55,6 +56,7 @@ EXECUTE onceward_step;
 SET @onceward_sql = IF(@onceward_has_state, '
     UPDATE onceward_records r JOIN onceward_recovery v ON r.id = v.record_id AND r.created_at = v.created_at
     SET r.attempts = v.attempts, r.last_error = v.last_error, r.recovery_id = IF(v.state = ''compensated'', NULL, v.id),
+        r.retry_until = v.park_at, r.has_sent_key = 1,
         r.state = CASE
             WHEN v.state IN (''compensating'', ''compensated'') THEN v.state
             WHEN v.state = ''parked'' OR v.is_orphan = 1 THEN ''parked''
@@ -77,6 +79,8 @@ SET @onceward_sql = IF(@onceward_has_state, '
         DROP COLUMN state,
         DROP COLUMN attempts,
         DROP COLUMN last_error,
+        DROP COLUMN park_at,
+        DROP COLUMN park_after_ms,
         ADD FOREIGN KEY (record_id) REFERENCES onceward_records (id)
 ', 'DO 0');
 PREPARE onceward_step FROM @onceward_sql;

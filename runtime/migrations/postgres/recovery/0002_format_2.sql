@@ -1,6 +1,6 @@
 -- Takes recovery's tables from format 1 to format 2, on PostgreSQL.
 --
--- A call's state, attempts and last error move to its record, which also says that recovery owns it. What stays here is the saved
+-- A call's state, attempts, deadline and last error move to its record, which also says that recovery owns it. What stays here is the saved
 -- request, and when the call is next looked at. The only records that change are those with a row here.
 
 DO $$
@@ -22,7 +22,9 @@ BEGIN
         -- 1 if a replica without recovery deleted the call's record or ended the call, as format 1 allowed. It is never run again.
         ADD COLUMN is_orphan BIGINT NOT NULL DEFAULT 0,
         -- How the request and the context are stored: 0 is as they were given.
-        ADD COLUMN encoding  BIGINT NOT NULL DEFAULT 0;
+        ADD COLUMN encoding  BIGINT NOT NULL DEFAULT 0,
+        -- A copy of the record's, so that a replica finds only the calls that it can run.
+        ADD COLUMN handler_version BIGINT NOT NULL DEFAULT 1;
 
     -- Row-level security must hide no call from what follows. With row_security off, a statement that a policy would limit fails.
     forced := ARRAY (
@@ -63,6 +65,7 @@ BEGIN
 
     UPDATE onceward_records r
     SET attempts = v.attempts, last_error = v.last_error, recovery_id = CASE WHEN v.state <> 'compensated' THEN v.id END,
+        retry_until = v.park_at, has_sent_key = 1,
         state = CASE
             WHEN v.state IN ('compensating', 'compensated') THEN v.state
             WHEN v.state = 'parked' OR v.is_orphan = 1 THEN 'parked'
@@ -83,6 +86,8 @@ BEGIN
         DROP COLUMN state,
         DROP COLUMN attempts,
         DROP COLUMN last_error,
+        DROP COLUMN park_at,
+        DROP COLUMN park_after_ms,
         -- Not even SQL can delete a record from under its call.
         ADD FOREIGN KEY (record_id) REFERENCES onceward_records (id);
 

@@ -2,6 +2,7 @@
 
 ALTER TABLE onceward_recovery ADD COLUMN is_orphan BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE onceward_recovery ADD COLUMN encoding BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE onceward_recovery ADD COLUMN handler_version BIGINT NOT NULL DEFAULT 1;
 
 UPDATE onceward_recovery AS v SET state = 'succeeded' FROM onceward_records r
 WHERE r.id = v.record_id AND r.created_at = v.created_at
@@ -28,6 +29,7 @@ FROM onceward_recovery WHERE is_orphan = 1 AND record_id NOT IN (SELECT id FROM 
 
 UPDATE onceward_records AS r
 SET attempts = v.attempts, last_error = v.last_error, recovery_id = CASE WHEN v.state <> 'compensated' THEN v.id END,
+    retry_until = v.park_at, has_sent_key = 1,
     state = CASE
         WHEN v.state IN ('compensating', 'compensated') THEN v.state
         WHEN v.state = 'parked' OR v.is_orphan = 1 THEN 'parked'
@@ -45,6 +47,8 @@ FROM onceward_records r WHERE r.id = v.record_id AND r.state = 'parked';
 ALTER TABLE onceward_recovery DROP COLUMN state;
 ALTER TABLE onceward_recovery DROP COLUMN attempts;
 ALTER TABLE onceward_recovery DROP COLUMN last_error;
+ALTER TABLE onceward_recovery DROP COLUMN park_at;
+ALTER TABLE onceward_recovery DROP COLUMN park_after_ms;
 
 DROP TABLE onceward_recovery_schema;
 

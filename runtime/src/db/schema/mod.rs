@@ -6,7 +6,7 @@ pub(crate) mod row_security;
 
 use std::sync::Arc;
 
-#[cfg(feature = "recovery")]
+#[cfg(feature = "admin")]
 pub(crate) use self::migrate::Installed;
 use super::Permission;
 use super::migrations::TableSet;

@@ -12,6 +12,7 @@ use crate::store::{Owner, Record, State};
 row! {
     /// The migrations say what each column holds.
     pub(crate) struct RecordRow {
+        method: String,
         state: String,
         fingerprint: Bytes,
         lease_owner: Option<[u8; 16]>,
@@ -21,6 +22,9 @@ row! {
         keep_until: Time,
         ttl_ms: Duration,
         attempts: u32,
+        handler_version: u32,
+        retry_until: Option<Time>,
+        has_sent_key: bool,
         recovery_id: Option<RecoveryId>,
         last_error: String,
     }
@@ -32,9 +36,15 @@ impl RecordRow {
         use RecordState::{Completed, Failed, Reserved, Spent, Unfinished};
 
         match (RecordState::parse(&self.state, self.lease_until), &self.outcome) {
-            (Reserved | Failed | Unfinished, Some(_)) | (Completed, None) => Spent,
+            (Reserved | Failed, Some(_)) | (Completed, None) => Spent,
+            (Unfinished, Some(_)) if self.is_format_1() => Spent,
             (state, _) => self.lease_owner.map_or(Spent, |_| state),
         }
+    }
+
+    /// Whether release 0.1 made its last attempt. That did not store the TTL.
+    pub fn is_format_1(&self) -> bool {
+        self.ttl_ms.is_zero()
     }
 
     pub fn owner(&self) -> Owner {
@@ -45,9 +55,9 @@ impl RecordRow {
         self.keep_until <= now && self.recovery_id.is_none()
     }
 
-    /// Whether its call has ended in neither an outcome nor a client fault. It is unfinished if it has steps.
+    /// Whether its call is unfinished if it has steps.
     pub fn may_be_unfinished(&self) -> bool {
-        matches!(self.state(), RecordState::Reserved | RecordState::Unfinished)
+        matches!(self.state(), RecordState::Reserved | RecordState::Unfinished | RecordState::Parked)
     }
 
     pub fn into_record(self, now: Time) -> Record {
@@ -62,7 +72,12 @@ impl RecordRow {
         };
         let expires_in = if is_recovering { MAX_DURATION } else { self.keep_until.since(now) };
         let record = Record::new(state, self.fingerprint, owner, now.since(self.created_at), expires_in);
-        Record { is_recovering, is_parked: stored == RecordState::Parked, ..record }
+        Record {
+            is_recovering,
+            is_parked: stored == RecordState::Parked,
+            version: self.handler_version,
+            ..record
+        }
     }
 }
 

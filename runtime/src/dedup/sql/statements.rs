@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::RecordRow;
 use crate::db::{Database, Engine, Query, Sql, query};
-use crate::format::{RecordKey, RecordState, RecoveryId, Time};
+use crate::format::{RecordKey, RecordState, RecoveryId, Time, storable::INTENT};
 use crate::store::{Claim, Owner};
 
 /// What a record starts with, beside its claim.
@@ -17,13 +17,23 @@ pub(crate) struct NewRecord {
     /// How long it is kept after its lease has ended.
     pub keep_for: Duration,
     pub recovery_id: Option<RecoveryId>,
+    pub version: u32,
+    /// For how long another attempt may take it over, if this one dies.
+    pub retry_for: Option<Duration>,
     /// Whether BEGIN has cut the wait for locks short, for this statement alone.
     pub waits_briefly: bool,
 }
 
 impl NewRecord {
     pub fn new(state: RecordState, claim: &Claim) -> Self {
-        Self { state, keep_for: claim.ttl(), recovery_id: None, waits_briefly: false }
+        Self {
+            state,
+            keep_for: claim.ttl(),
+            recovery_id: None,
+            version: 1,
+            retry_for: None,
+            waits_briefly: false,
+        }
     }
 }
 
@@ -33,19 +43,22 @@ pub(crate) fn insert(database: &Database, claim: &Claim, new: &NewRecord) -> Que
     let (sql, key) = (&database.sql, claim.key());
     let insert = query! { sql, {
         Postgres | Sqlite => "INSERT INTO {schema}onceward_records (id, tenant, method, idempotency_key, state, fingerprint, \
-            lease_owner, recovery_id, ttl_ms, created_at, lease_until, keep_until, sweep_at) \
+            lease_owner, recovery_id, handler_version, ttl_ms, created_at, lease_until, keep_until, sweep_at, retry_until) \
             VALUES ({id}, {tenant}, {method}, {key}, {state}, {fingerprint}, \
-            {owner}, {recovery_id}, {ttl}, {now}, {now} + {lease}, {now} + {keep}, {now} + {ttl}) ON CONFLICT DO NOTHING",
+            {owner}, {recovery_id}, {version}, {ttl}, {now}, {now} + {lease}, {now} + {keep}, {now} + {ttl}, {now} + {retry_for}) \
+            ON CONFLICT DO NOTHING",
         // ON DUPLICATE KEY UPDATE counts one row for a new key and an old one alike.
         Mysql => "INSERT IGNORE INTO onceward_records (id, tenant, method, idempotency_key, state, fingerprint, \
-            lease_owner, recovery_id, ttl_ms, created_at, lease_until, keep_until, sweep_at) \
+            lease_owner, recovery_id, handler_version, ttl_ms, created_at, lease_until, keep_until, sweep_at, retry_until) \
             SELECT {id}, {tenant}, {method}, {key}, {state}, {fingerprint}, \
-            {owner}, {recovery_id}, {ttl}, {now}, {now} + {lease}, {now} + {keep}, {now} + {ttl} FROM DUAL WHERE @onceward_has_key",
+            {owner}, {recovery_id}, {version}, {ttl}, {now}, {now} + {lease}, {now} + {keep}, {now} + {ttl}, {now} + {retry_for} \
+            FROM DUAL WHERE @onceward_has_key",
     },
         id = *key.id(), tenant = key.tenant(), method = key.method(), state = new.state, fingerprint = *claim.fingerprint(),
         // Only for operators to read. A key may hold any byte, and a text column may not.
         key = key.key().escape_ascii().to_string(),
         owner = claim.owner(), recovery_id = new.recovery_id, ttl = claim.ttl(), lease = claim.lease(), keep = claim.lease() + new.keep_for,
+        version = new.version, retry_for = new.retry_for,
     };
     if !new.waits_briefly || sql.engine != Engine::Postgres {
         return insert;
@@ -63,13 +76,14 @@ pub(crate) fn read(database: &Database, key: &RecordKey) -> Query<(RecordRow, Ti
     }, columns = RecordRow::COLUMNS, id = *key.id(), tenant = key.tenant() }
 }
 
-/// Locks the record, and gives the order of its last step. It waits for any step that is committing, and holds up any that is
+/// Locks the record, and gives the order of its last step and whether a `remote` is unresolved. It waits for any step that is committing, and holds up any that is
 /// about to. On PostgreSQL only a later statement sees such a step, so run this twice if it must be counted.
-pub(crate) fn lock(sql: &Sql, id: &[u8; 32], tenant: &str) -> Query<(RecordRow, Time, Option<u32>)> {
+pub(crate) fn lock(sql: &Sql, id: &[u8; 32], tenant: &str) -> Query<(RecordRow, Time, Option<u32>, bool)> {
     query! { sql,
-        "SELECT {columns}, {now}, (SELECT max(step_order) FROM {schema}onceward_steps WHERE record_id = {id} AND tenant = {tenant}) \
+        "SELECT {columns}, {now}, (SELECT max(step_order) FROM {schema}onceward_steps WHERE record_id = {id} AND tenant = {tenant}), \
+         (SELECT count(*) FROM {schema}onceward_steps WHERE record_id = {id} AND tenant = {tenant} AND result = {intent}) \
          FROM {schema}onceward_records WHERE id = {id} AND tenant = {tenant} FOR UPDATE",
-        columns = RecordRow::COLUMNS, id = *id, tenant = tenant,
+        columns = RecordRow::COLUMNS, id = *id, tenant = tenant, intent = INTENT,
     }
 }
 

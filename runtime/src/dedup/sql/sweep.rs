@@ -27,9 +27,9 @@ const BATCH: usize = 1000;
 fn delete_finished(sql: &Sql, from: Time) -> Query {
     let due: Query = query! { sql, {
         Postgres => "SELECT tableoid, ctid FROM {schema}onceward_records WHERE sweep_at BETWEEN {from} AND {now} AND keep_until <= {now} \
-            AND recovery_id IS NULL AND state NOT IN ('reserved', 'unfinished', 'released') ORDER BY sweep_at LIMIT 1000 FOR UPDATE SKIP LOCKED",
+            AND recovery_id IS NULL AND state NOT IN ('reserved', 'unfinished', 'parked', 'released') ORDER BY sweep_at LIMIT 1000 FOR UPDATE SKIP LOCKED",
         Mysql | Sqlite => "SELECT id FROM onceward_records WHERE sweep_at BETWEEN {from} AND {now} AND keep_until <= {now} \
-            AND recovery_id IS NULL AND state NOT IN ('reserved', 'unfinished', 'released') ORDER BY sweep_at LIMIT 1000 FOR UPDATE SKIP LOCKED",
+            AND recovery_id IS NULL AND state NOT IN ('reserved', 'unfinished', 'parked', 'released') ORDER BY sweep_at LIMIT 1000 FOR UPDATE SKIP LOCKED",
     }, from = from };
     query! { sql, {
         // A row is found by its ctid with no index, but each partition of a table has the same ctids.
@@ -44,13 +44,13 @@ fn delete_finished(sql: &Sql, from: Time) -> Query {
 fn next_finished(sql: &Sql, from: Time) -> Query<Time> {
     query! { sql,
         "SELECT sweep_at FROM {schema}onceward_records WHERE sweep_at BETWEEN {from} AND {now} AND keep_until <= {now} \
-         AND recovery_id IS NULL AND state NOT IN ('reserved', 'unfinished', 'released') ORDER BY sweep_at LIMIT 1",
+         AND recovery_id IS NULL AND state NOT IN ('reserved', 'unfinished', 'parked', 'released') ORDER BY sweep_at LIMIT 1",
         from = from,
     }
 }
 
 row! {
-    struct Abandoned { id: [u8; 32], tenant: String, method: String, idempotency_key: String, sweep_at: Time, }
+    struct Abandoned { id: [u8; 32], tenant: String, idempotency_key: String, sweep_at: Time, }
 }
 
 /// Locks one record that has expired and may have steps, or that is due unless it has them. A record of format 1 does not hold
@@ -58,7 +58,7 @@ row! {
 fn lock_abandoned(sql: &Sql, from: Time) -> Query<(Abandoned, RecordRow, Time)> {
     query! { sql,
         "SELECT {names}, {columns}, {now} FROM {schema}onceward_records WHERE sweep_at BETWEEN {from} AND {now} \
-         AND recovery_id IS NULL AND state IN ('reserved', 'unfinished', 'released') \
+         AND recovery_id IS NULL AND state IN ('reserved', 'unfinished', 'parked', 'released') \
          AND (keep_until <= {now} OR state = 'reserved' AND lease_until + coalesce(ttl_ms, sweep_at - created_at) <= {now}) \
          ORDER BY sweep_at LIMIT 1 FOR UPDATE SKIP LOCKED",
         names = Abandoned::COLUMNS, columns = RecordRow::COLUMNS, from = from,
@@ -123,7 +123,7 @@ impl Records {
     /// Deletes one record whose call died or failed, or finds that it must be kept for longer.
     async fn sweep_abandoned(&self, mut session: Session, from: Time) -> DbResult<Pass> {
         let sql = &self.database.sql;
-        let Some((Abandoned { id, tenant, method, idempotency_key, sweep_at }, row, now)) =
+        let Some((Abandoned { id, tenant, idempotency_key, sweep_at }, row, now)) =
             session.fetch(lock_abandoned(sql, from)).await?.pop()
         else {
             session.roll_back_or_close().await;
@@ -139,7 +139,7 @@ impl Records {
         let keep = is_unfinished && !row.has_expired(now);
         if is_unfinished && !keep {
             // Before the delete, so that a crash repeats this line rather than loses it.
-            report_unfinished(&method, &tenant, &idempotency_key, steps);
+            report_unfinished(&row.method, &tenant, &idempotency_key, steps);
         }
         let write = if keep {
             statements::postpone_sweep(sql, &id, &tenant)

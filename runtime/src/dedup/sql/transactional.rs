@@ -71,8 +71,8 @@ impl Records {
         let lock = || statements::lock(&self.database.sql, claim.key().id(), claim.key().tenant());
         let mut session = self.database.session(begin.clone()).await?;
         let locked =
-            session.queue(lock()).fetch(lock()).await?.pop().filter(|(row, now, _)| !row.has_expired(*now));
-        let found = locked.map(|(row, now, last_step)| (row.into_record(now), last_step));
+            session.queue(lock()).fetch(lock()).await?.pop().filter(|(row, now, ..)| !row.has_expired(*now));
+        let found = locked.map(|(row, now, last_step, _)| (row.into_record(now), last_step));
         match found
             .filter(|(record, _)| record.owner == owner && record.state.is_vacant() && !record.is_recovering)
         {

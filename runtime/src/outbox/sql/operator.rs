@@ -77,7 +77,7 @@ impl OutboxTables {
     }
 }
 
-#[cfg(feature = "recovery")]
+#[cfg(feature = "admin")]
 impl OutboxTables {
     pub async fn find(&self, id: CallId) -> DbResult<Option<StoredCall>> {
         Ok(self.read(Purpose::Poll, Vec::new(), self.select(id)).await?.pop())

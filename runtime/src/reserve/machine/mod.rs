@@ -7,10 +7,16 @@
 //! Fencing rests on one rule. Whoever changes a call that is not their own also replaces its owner, and an attempt can write
 //! only while it is the owner and the call is reserved.
 //!
-//! The rules that hold only under `recovery` are in the file of that name.
+//! A remote system remembers an idempotency key for a limited time, which we take to be the call's TTL. A later attempt that sent
+//! it the key again could have a second effect there. So a call that may send a key again has a deadline, `retry_until`.
+//!
+//! The rules that hold only under `recovery` are in the file of that name, and what an operator may do is in `operator`.
 
 #![allow(missing_docs, reason = "it is public for the model alone")]
 
+mod ending;
+#[cfg(feature = "admin")]
+mod operator;
 #[cfg(feature = "recovery")]
 mod recovery;
 #[cfg(all(test, feature = "recovery"))]
@@ -20,8 +26,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+pub use self::ending::{Answer, Effects, End, Ending, StepsDone, Written};
+#[cfg(feature = "admin")]
+pub use self::operator::{Objection, OperatorAction};
 #[cfg(feature = "recovery")]
-pub use self::recovery::{Linked, Objection, OperatorAction, Recovery, RecoveryRules};
+pub use self::recovery::{Linked, Recovery, RecoveryRules};
+use crate::dedup::Versions;
 use crate::format::{RecordState, RecoveryId, Time};
 use crate::store::Owner;
 
@@ -32,15 +42,22 @@ pub struct Call {
     pub owner: Owner,
     /// How many have begun. Each is counted first, so that a handler which kills its process is stopped in the end.
     pub attempts: u32,
-    /// The order of the last step that has committed, as of when the call was read.
+    /// That of the handler which began it.
+    pub version: u32,
+    /// The order of the last step that has committed, and whether a `remote` has no result, as of when the call was read.
     pub last_step: Option<u32>,
+    pub has_unresolved_remote: bool,
+    /// No attempt begins from then on. Each sets it first, in case it dies, and lifts it if it ends with no key left to send again.
+    pub retry_until: Option<Time>,
+    /// Whether an attempt has died or used `key_for`. No later one can lift `retry_until` then.
+    pub has_sent_key: bool,
     pub created_at: Time,
     pub lease_until: Time,
     /// When the record expires, unless recovery owns it.
     pub keep_until: Time,
     pub ttl: Duration,
     pub outcome: Option<Bytes>,
-    /// For operators, under recovery.
+    /// For operators.
     pub last_error: String,
     /// Present while recovery owns the call.
     #[cfg(feature = "recovery")]
@@ -54,6 +71,9 @@ pub struct Rules {
     pub ttl: Duration,
     /// How long the record of an unfinished call is kept. It is at least the TTL.
     pub retention: Duration,
+    /// How long after an attempt that sent a key the last may begin, so that it ends before a remote forgets that key.
+    pub retry_for: Duration,
+    pub versions: Versions,
     #[cfg(feature = "recovery")]
     pub recovery: Option<RecoveryRules>,
 }
@@ -77,7 +97,7 @@ pub enum Event {
         rules: Rules,
     },
     End(End),
-    #[cfg(feature = "recovery")]
+    #[cfg(feature = "admin")]
     Operator(OperatorAction),
     /// A replica has looked at what is left in the outbox of a call that is being compensated.
     #[cfg(feature = "recovery")]
@@ -93,64 +113,6 @@ pub enum Claimant {
     Worker(RecoveryId),
 }
 
-/// An attempt is over.
-#[derive(Clone, Debug)]
-pub struct End {
-    pub owner: Owner,
-    pub ending: Ending,
-    pub steps: StepsDone,
-    /// Whether any step of the call has added a compensation. It need be known only for a client fault.
-    pub has_compensations: bool,
-    pub rules: Rules,
-}
-
-/// What came of an attempt. `error` is for operators.
-#[derive(Clone, Debug)]
-pub enum Ending {
-    Reply(Bytes),
-    /// The handler turned the request down. It has an `outcome` under `record_errors`.
-    ClientFault {
-        outcome: Option<Bytes>,
-        error: String,
-    },
-    /// Any other error, a timeout or a panic.
-    Failure {
-        error: String,
-    },
-    /// The handler never began, so the attempt is given back.
-    NotRun,
-    #[cfg(feature = "recovery")]
-    Compensate {
-        outcome: Bytes,
-        error: String,
-    },
-    /// No attempt can run until someone has mended something.
-    #[cfg(feature = "recovery")]
-    Stuck {
-        error: String,
-    },
-}
-
-impl Ending {
-    pub fn outcome(&mut self) -> Option<&mut Bytes> {
-        match self {
-            Self::Reply(outcome) | Self::ClientFault { outcome: Some(outcome), .. } => Some(outcome),
-            #[cfg(feature = "recovery")]
-            Self::Compensate { outcome, .. } => Some(outcome),
-            _ => None,
-        }
-    }
-}
-
-/// What has become of one attempt's own steps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum StepsDone {
-    None,
-    Committed,
-    /// A COMMIT is unconfirmed, and may still be on its way to the database.
-    MayYetCommit,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     /// The call is as the event asked.
@@ -162,7 +124,7 @@ pub enum Verdict {
     /// The newest dormant compensation is to be sent.
     #[cfg(feature = "recovery")]
     ReleaseCompensation,
-    #[cfg(feature = "recovery")]
+    #[cfg(feature = "admin")]
     Refused(Objection),
 }
 
@@ -173,7 +135,11 @@ impl Call {
             state: RecordState::Reserved,
             owner,
             attempts: 1,
+            version: rules.versions.current,
             last_step: None,
+            has_unresolved_remote: false,
+            retry_until: Some(now + rules.retry_for),
+            has_sent_key: false,
             created_at: now,
             lease_until: now + rules.lease,
             // The process can die at any moment after a step commits.
@@ -194,7 +160,7 @@ impl Call {
             // The ending has been stored before, and its acknowledgement was lost.
             Event::End(_) if self.state != RecordState::Reserved => Verdict::Done,
             Event::End(end) => self.end(end, now),
-            #[cfg(feature = "recovery")]
+            #[cfg(feature = "admin")]
             Event::Operator(action) => self.obey(action, now).unwrap_or_else(Verdict::Refused),
             #[cfg(feature = "recovery")]
             Event::Advance(linked) => self.advance(linked, now),
@@ -215,62 +181,106 @@ impl Call {
     }
 
     fn claim(&mut self, owner: Owner, by: Claimant, rules: &Rules, now: Time) -> Verdict {
-        use RecordState::{Failed, Reserved, Unfinished};
-
         let is_unseen = matches!(by, Claimant::Caller { replacing } if replacing != self.owner);
-        if is_unseen || !matches!(self.state, Reserved | Failed | Unfinished) {
+        if is_unseen || !self.is_open() || !rules.versions.contains(self.version) {
             return Verdict::NotOwner;
         }
         #[cfg(feature = "recovery")]
-        if !self.recovery_admits(owner, by, rules, now) {
+        if !self.recovery_admits(by, rules, now) {
             return Verdict::NotOwner;
         }
         if self.is_held(now) {
             return Verdict::NotOwner;
+        } else if self.state == RecordState::Reserved {
+            self.has_sent_key = true;
+            "the attempt never ended: its process died, stalled or lost the database"
+                .clone_into(&mut self.last_error);
         }
-        let Self { lease_until, keep_until, ttl, .. } = Self::first(owner, rules, now);
-        *self = Self {
-            state: Reserved,
-            owner,
-            attempts: self.attempts.saturating_add(1),
-            lease_until,
-            keep_until,
-            ttl,
-            ..self.clone()
-        };
+        (self.owner, self.ttl) = (owner, rules.ttl);
+        if self.is_past_ttl(now) || self.has_spent_its_attempts(rules) {
+            self.park(self.last_error.clone(), rules, now);
+            return Verdict::NotOwner;
+        }
+        let first = Self::first(owner, rules, now);
+        self.state = RecordState::Reserved;
+        self.attempts = self.attempts.saturating_add(1);
+        self.lease_until = first.lease_until;
+        self.keep_until = first.keep_until;
+        self.retry_until = self.retry_until.or(first.retry_until);
         #[cfg(feature = "recovery")]
-        self.schedule_resume(rules);
+        self.begin_recovering_attempt(by, rules);
         Verdict::Done
     }
 
-    fn end(&mut self, End { ending, steps, has_compensations, rules, .. }: End, now: Time) -> Verdict {
-        // An earlier attempt may have acted remotely, with or without a step.
-        let is_untouched = self.attempts == 1 && steps == StepsDone::None;
+    /// Whether the call has no outcome, and is not parked.
+    fn is_open(&self) -> bool {
+        matches!(self.state, RecordState::Reserved | RecordState::Failed | RecordState::Unfinished)
+            && self.outcome.is_none()
+    }
+
+    fn is_past_ttl(&self, now: Time) -> bool {
+        self.retry_until.is_some_and(|deadline| now >= deadline)
+    }
+
+    /// Only recovery limits a call's attempts.
+    #[cfg(not(feature = "recovery"))]
+    #[expect(clippy::unused_self)]
+    fn has_spent_its_attempts(&self, _: &Rules) -> bool {
+        false
+    }
+
+    #[cfg_attr(not(feature = "recovery"), expect(unused_variables))]
+    fn end(
+        &mut self,
+        End { ending, effects, is_counted, has_compensations, rules, .. }: End,
+        now: Time,
+    ) -> Verdict {
+        let has_steps = self.last_step.is_some() || effects.steps != StepsDone::None;
+        // An earlier attempt may have acted remotely in ways that we cannot see.
+        let is_untouched = self.attempts == 1 && !has_steps && !effects.has_sent_key;
         // A step that is still on its way could add a compensation just after we have looked for one.
-        let has_nothing_to_undo =
-            !rules.has_recovery() || !has_compensations && steps != StepsDone::MayYetCommit;
-        let is_unfinished = rules.has_recovery() || self.last_step.is_some() || steps != StepsDone::None;
+        let has_nothing_to_undo = !has_compensations && effects.steps != StepsDone::MayYetCommit;
+        self.has_sent_key |= effects.has_sent_key;
+        if !self.has_sent_key && !self.has_unresolved_remote && !effects.has_unresolved_remote {
+            self.retry_until = None;
+        }
         match ending {
             Ending::Reply(outcome) => self.complete(outcome, now),
-            Ending::ClientFault { outcome: Some(outcome), .. } if has_nothing_to_undo => {
-                self.complete(outcome, now);
+            Ending::ClientFault { is_recorded: false, .. } | Ending::NotRun if is_untouched => {
+                return self.delete();
             }
-            Ending::ClientFault { .. } | Ending::NotRun if is_untouched => return self.delete(),
             Ending::NotRun => {
                 self.attempts -= 1;
-                self.release(is_unfinished, &rules, now);
+                self.release(has_steps, &rules, now);
+            }
+            Ending::ClientFault { outcome, is_recorded: true, .. }
+                if rules.has_recovery() && has_nothing_to_undo =>
+            {
+                self.complete(outcome, now);
             }
             // After a client fault it is safe neither to finish the call nor to undo it.
+            Ending::ClientFault { error, .. } | Ending::Stuck { error } if rules.has_recovery() => {
+                self.park(error, &rules, now)
+            }
             #[cfg(feature = "recovery")]
-            Ending::ClientFault { error, .. } if rules.has_recovery() => self.park(error, now),
-            Ending::ClientFault { .. } => self.release(false, &rules, now),
+            Ending::Failure { error } if rules.has_recovery() => self.fail(error, is_counted, &rules, now),
             #[cfg(feature = "recovery")]
-            Ending::Failure { error } if rules.has_recovery() => self.fail(error, &rules, now),
-            Ending::Failure { .. } => self.release(is_unfinished, &rules, now),
-            #[cfg(feature = "recovery")]
-            Ending::Compensate { outcome, error } => self.compensate(outcome, error, now),
-            #[cfg(feature = "recovery")]
-            Ending::Stuck { error } => self.park(error, now),
+            Ending::Compensate { outcome, error } if rules.has_recovery() => {
+                self.compensate(outcome, error, now)
+            }
+            Ending::ClientFault { outcome, .. } | Ending::Compensate { outcome, .. } if !has_steps => {
+                self.complete(outcome, now)
+            }
+            Ending::ClientFault { outcome, error, .. } => {
+                self.turn_down(RecordState::Unfinished, outcome, error, &rules, now)
+            }
+            Ending::Compensate { outcome, error } => {
+                self.turn_down(RecordState::Compensated, outcome, error, &rules, now)
+            }
+            Ending::Failure { error } | Ending::Stuck { error } => {
+                self.last_error = error;
+                self.release(has_steps, &rules, now);
+            }
         }
         Verdict::Done
     }
@@ -284,8 +294,17 @@ impl Call {
         self.recovery.take();
     }
 
+    /// Ends a call that has steps with an error. Were its key forgotten soon, a late retry would run those again.
+    fn turn_down(&mut self, state: RecordState, outcome: Bytes, error: String, rules: &Rules, now: Time) {
+        self.state = state;
+        self.outcome = Some(outcome);
+        self.keep_until = now + rules.retention;
+        self.last_error = error;
+    }
+
     /// Leaves the call to its next attempt.
-    fn release(&mut self, is_unfinished: bool, rules: &Rules, now: Time) {
+    fn release(&mut self, has_steps: bool, rules: &Rules, now: Time) {
+        let is_unfinished = has_steps || rules.has_recovery();
         self.state = if is_unfinished { RecordState::Unfinished } else { RecordState::Failed };
         self.lease_until = now;
         self.keep_until = now + if is_unfinished { rules.retention } else { self.ttl };
@@ -293,59 +312,20 @@ impl Call {
         self.schedule_resume(rules);
     }
 
+    /// Leaves the call to an operator.
+    fn park(&mut self, error: String, rules: &Rules, now: Time) {
+        self.state = RecordState::Parked;
+        self.lease_until = now;
+        self.keep_until = now + rules.retention;
+        self.last_error = error;
+        #[cfg(feature = "recovery")]
+        self.recovery.iter_mut().for_each(|recovery| recovery.due_at = None);
+    }
+
     #[cfg_attr(not(feature = "recovery"), expect(clippy::unused_self))]
     fn delete(&mut self) -> Verdict {
         #[cfg(feature = "recovery")]
         self.recovery.take();
         Verdict::Delete
-    }
-}
-
-/// What an attempt knows of the write that was to end it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Written {
-    /// The call is now in this state.
-    Stored(RecordState),
-    Deleted,
-    NotOwner,
-    /// The store failed, or did not answer in time.
-    Unconfirmed,
-}
-
-/// What the caller of an attempt may hear.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Answer {
-    /// What the handler returned.
-    Result,
-    /// That too, but as an error that cannot be taken for the call's end.
-    NotFinal,
-    Parked,
-    LeaseLost,
-    CommitUnknown,
-}
-
-impl Written {
-    pub fn of(verdict: Verdict, call: &Call) -> Self {
-        match verdict {
-            Verdict::Delete => Self::Deleted,
-            Verdict::NotOwner => Self::NotOwner,
-            Verdict::Done => Self::Stored(call.state),
-            #[cfg(feature = "recovery")]
-            Verdict::ReleaseCompensation | Verdict::Refused(_) => Self::Stored(call.state),
-        }
-    }
-
-    /// Under recovery a call goes on without its caller, who therefore hears a final answer only once it is stored.
-    pub fn answer(self, ending: &Ending, rules: &Rules) -> Answer {
-        let has_outcome = ending.clone().outcome().is_some();
-        match self {
-            // Our successor's reply is the one that retries will get, so ours must not be heard.
-            Self::NotOwner if has_outcome || rules.has_recovery() => Answer::LeaseLost,
-            _ if !rules.has_recovery() => Answer::Result,
-            Self::Stored(RecordState::Parked) => Answer::Parked,
-            _ if matches!(ending, Ending::Failure { .. }) => Answer::NotFinal,
-            Self::Unconfirmed => Answer::CommitUnknown,
-            _ => Answer::Result,
-        }
     }
 }

@@ -6,15 +6,16 @@ use crate::format::RecordState::{
 };
 
 const ID: RecoveryId = [7; 16];
-const PLAIN: Rules =
-    Rules { lease: seconds(10), ttl: seconds(1000), retention: seconds(5000), recovery: None };
+const PLAIN: Rules = Rules {
+    lease: seconds(10),
+    ttl: seconds(1000),
+    retention: seconds(5000),
+    retry_for: seconds(900),
+    versions: Versions::FIRST,
+    recovery: None,
+};
 const RECOVERING: Rules = Rules {
-    recovery: Some(RecoveryRules {
-        resume_after: seconds(5),
-        max_attempts: 3,
-        park_after: seconds(900),
-        new_id: ID,
-    }),
+    recovery: Some(RecoveryRules { resume_after: seconds(5), max_attempts: 3, new_id: ID }),
     ..PLAIN
 };
 
@@ -41,7 +42,7 @@ fn failure() -> Ending {
 }
 
 fn client_fault(is_recorded: bool) -> Ending {
-    Ending::ClientFault { outcome: is_recorded.then(Bytes::new), error: "no".to_owned() }
+    Ending::ClientFault { outcome: Bytes::new(), is_recorded, error: "no".to_owned() }
 }
 
 fn compensate() -> Ending {
@@ -50,7 +51,19 @@ fn compensate() -> Ending {
 
 impl Call {
     fn ends(&mut self, ending: Ending, steps: StepsDone, rules: &Rules, now: Time) -> Written {
-        let end = End { owner: self.owner, ending, steps, has_compensations: false, rules: *rules };
+        self.ends_with(ending, Effects { steps, ..Effects::default() }, true, rules, now)
+    }
+
+    fn ends_with(
+        &mut self,
+        ending: Ending,
+        effects: Effects,
+        is_counted: bool,
+        rules: &Rules,
+        now: Time,
+    ) -> Written {
+        let end =
+            End { owner: self.owner, ending, effects, is_counted, has_compensations: false, rules: *rules };
         Written::of(self.apply(Event::End(end), now), self)
     }
 
@@ -84,7 +97,8 @@ fn a_call_is_taken_over_only_once_its_lease_has_ended_and_only_from_the_owner_th
         let late = End {
             owner: owner(1),
             ending: Ending::Reply(Bytes::new()),
-            steps: StepsDone::None,
+            effects: Effects::default(),
+            is_counted: false,
             has_compensations: false,
             rules,
         };
@@ -102,11 +116,13 @@ fn each_ending_of_a_first_attempt_leaves_its_state() {
         (Ending::Reply(Bytes::new()), Committed, Stored(Completed), Stored(Completed)),
         (Ending::NotRun, None, Deleted, Deleted),
         (client_fault(false), None, Deleted, Deleted),
-        (client_fault(false), Committed, Stored(Failed), Stored(Parked)),
-        (client_fault(false), MayYetCommit, Stored(Failed), Stored(Parked)),
+        (client_fault(false), Committed, Stored(Unfinished), Stored(Parked)),
+        (client_fault(false), MayYetCommit, Stored(Unfinished), Stored(Parked)),
         (client_fault(true), None, Stored(Completed), Stored(Completed)),
-        (client_fault(true), Committed, Stored(Completed), Stored(Completed)),
-        (client_fault(true), MayYetCommit, Stored(Completed), Stored(Parked)),
+        (client_fault(true), Committed, Stored(Unfinished), Stored(Completed)),
+        (client_fault(true), MayYetCommit, Stored(Unfinished), Stored(Parked)),
+        (compensate(), None, Stored(Completed), Stored(Compensating)),
+        (compensate(), Committed, Stored(Compensated), Stored(Compensating)),
         (failure(), None, Stored(Failed), Stored(Unfinished)),
         (failure(), Committed, Stored(Unfinished), Stored(Unfinished)),
         (failure(), MayYetCommit, Stored(Unfinished), Stored(Unfinished)),
@@ -119,9 +135,12 @@ fn each_ending_of_a_first_attempt_leaves_its_state() {
 
 #[test]
 fn an_unfinished_call_is_kept_for_the_retention_period_and_any_other_for_its_ttl() {
-    for (ending, last_step, kept) in
-        [(failure(), Some(1), 5011), (failure(), None, 1011), (client_fault(false), Some(1), 1011)]
-    {
+    for (ending, last_step, kept) in [
+        (failure(), Some(1), 5011),
+        (failure(), None, 1011),
+        (client_fault(false), Some(1), 5011),
+        (client_fault(false), None, 1011),
+    ] {
         let mut call = Call { last_step, ..first(&PLAIN) };
         assert!(call.is_retried(&PLAIN, at(10)));
         call.ends(ending, StepsDone::None, &PLAIN, at(11));
@@ -173,6 +192,46 @@ fn no_attempt_begins_once_a_remote_may_forget_its_key_unless_an_operator_says_so
 }
 
 #[test]
+fn the_deadline_is_lifted_only_by_an_attempt_that_leaves_no_key_to_send_again() {
+    let (nothing, lifted, kept) = (Effects::default(), None, Some(at(900)));
+    let sent = Effects { has_sent_key: true, ..nothing };
+    let unresolved = Effects { has_unresolved_remote: true, ..nothing };
+    for rules in [PLAIN, RECOVERING] {
+        for (effects, after_it, after_the_next) in
+            [(nothing, lifted, lifted), (sent, kept, kept), (unresolved, kept, lifted)]
+        {
+            let mut call = first(&rules);
+            call.ends_with(failure(), effects, false, &rules, at(1));
+            assert_eq!(call.retry_until, after_it);
+            assert_eq!(call.clone().is_retried(&rules, at(900)), after_it.is_none());
+            assert!(call.is_retried(&rules, Time(899_999)));
+            call.ends_with(failure(), nothing, false, &rules, at(901));
+            assert_eq!(call.retry_until, after_the_next);
+        }
+    }
+}
+
+#[test]
+fn a_callers_failures_are_not_counted_and_deaths_are() {
+    let mut call = first(&RECOVERING);
+    for second in 1..50 {
+        call.ends_with(failure(), Effects::default(), false, &RECOVERING, at(second));
+        assert!(call.is_retried(&RECOVERING, at(second)));
+    }
+    assert!(call.is_retried(&RECOVERING, at(100)) && call.is_retried(&RECOVERING, at(200)));
+    assert!(!call.is_retried(&RECOVERING, at(300)) && call.state == Parked);
+}
+
+#[test]
+fn a_call_keeps_its_version_and_only_a_replica_that_has_it_runs_the_call() {
+    let rules = |oldest, current| Rules { versions: Versions { current, oldest }, ..RECOVERING };
+    let mut call = first(&rules(1, 2));
+    assert!(!call.is_retried(&rules(1, 1), at(1000)) && !call.is_retried(&rules(3, 3), at(1000)));
+    assert_eq!(call, first(&rules(1, 2)));
+    assert!(call.is_retried(&rules(2, 3), at(10)) && call.version == 2);
+}
+
+#[test]
 fn only_a_replica_with_recovery_and_the_right_request_runs_a_call_that_recovery_owns() {
     let mut call = first(&RECOVERING);
     assert!(
@@ -184,7 +243,7 @@ fn only_a_replica_with_recovery_and_the_right_request_runs_a_call_that_recovery_
 }
 
 #[test]
-fn recovery_adopts_a_call_and_counts_its_earlier_attempts_as_one() {
+fn recovery_adopts_a_call_and_counts_only_its_attempt_that_died() {
     let mut call = Call { attempts: 40, ..first(&PLAIN) };
     assert!(call.is_retried(&RECOVERING, at(10)));
     assert_eq!(call.ends(failure(), StepsDone::None, &RECOVERING, at(11)), Written::Stored(Unfinished));
@@ -232,14 +291,14 @@ fn an_orphan_is_never_resumed_and_is_compensated_only_by_force_unless_it_has_fai
 }
 
 #[test]
-fn under_recovery_only_a_stored_answer_is_final() {
+fn only_a_stored_answer_is_final() {
     let reply = || Ending::Reply(Bytes::new());
     for (written, ending, plain, recovering) in [
         (Written::Stored(Completed), reply(), Answer::Result, Answer::Result),
-        (Written::Unconfirmed, reply(), Answer::Result, Answer::CommitUnknown),
+        (Written::Unconfirmed, reply(), Answer::CommitUnknown, Answer::CommitUnknown),
         (Written::NotOwner, reply(), Answer::LeaseLost, Answer::LeaseLost),
         (Written::Deleted, client_fault(false), Answer::Result, Answer::Result),
-        (Written::Unconfirmed, client_fault(false), Answer::Result, Answer::CommitUnknown),
+        (Written::Unconfirmed, client_fault(false), Answer::CommitUnknown, Answer::CommitUnknown),
         (Written::Stored(Unfinished), failure(), Answer::Result, Answer::NotFinal),
         (Written::Unconfirmed, failure(), Answer::Result, Answer::NotFinal),
     ] {

@@ -16,7 +16,7 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 
 pub(crate) use self::compensation::Compensations;
-use self::sql::{Recovering, Saved};
+use self::sql::{Queue, Recovering, Saved};
 pub(crate) use self::worker::{Resumable, Worker};
 use super::machine::RecoveryRules;
 use super::sql::SqlLeases;
@@ -43,12 +43,9 @@ pub(crate) struct Recovery {
 
 pub(super) fn rules_of(attempt: &Attempt) -> RecoveryRules {
     let options = &attempt.operation.options;
-    // A remote may forget `key_for` one TTL after the first attempt. So the last must begin early enough to end by then.
-    let margin = attempt.deadline.allowed_by_method().clamp(options.ttl / 10, options.ttl / 2);
     RecoveryRules {
         resume_after: options.resume_after,
         max_attempts: options.max_attempts,
-        park_after: options.ttl.saturating_sub(margin),
         new_id: uuid::Uuid::now_v7().into_bytes(),
     }
 }
@@ -99,7 +96,7 @@ impl Recovery {
     }
 
     /// Waits until a call is due in `queue`.
-    async fn wait_until_due(&self, queue: &str, poll_every: Duration) {
+    async fn wait_until_due(&self, queue: Queue, poll_every: Duration) {
         loop {
             let due_in = sql::next_due(&self.records.database, queue)
                 .await

@@ -2,8 +2,6 @@
 
 #![cfg_attr(not(feature = "metrics"), allow(unused_variables))]
 
-use std::time::Duration;
-
 /// `event` is `resumed`, or the state that a call has entered.
 pub(crate) fn happened(method: &str, event: &'static str) {
     #[cfg(feature = "metrics")]
@@ -14,13 +12,4 @@ pub(crate) fn happened(method: &str, event: &'static str) {
 pub(crate) fn database_failed() {
     #[cfg(feature = "metrics")]
     metrics::counter!("onceward_recovery_errors_total").increment(1);
-}
-
-pub(crate) fn backlog(state: &'static str, count: u64, oldest: Duration) {
-    #[cfg(feature = "metrics")]
-    {
-        metrics::gauge!("onceward_backlog_calls", "state" => state)
-            .set(u32::try_from(count).unwrap_or(u32::MAX));
-        metrics::gauge!("onceward_backlog_oldest_seconds", "state" => state).set(oldest);
-    }
 }

@@ -12,7 +12,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep_until};
 use tracing::Instrument;
 
-use super::sql::{self, Due, Saved};
+use super::sql::{self, Due, Queue, Saved};
 use super::{POLL_EVERY, Recovery, telemetry};
 use crate::base::telemetry::{CallReport, name_record};
 use crate::base::{BoxError, DbResult, Failure, Refusal, lock, parked};
@@ -51,9 +51,9 @@ impl Worker {
     }
 
     pub(super) async fn run(self: Arc<Self>) {
-        let Operation { name, options, .. } = &*self.method.operation;
+        let poll_every = self.method.operation.options.resume_after.min(POLL_EVERY);
         loop {
-            self.recovery.wait_until_due(name, options.resume_after.min(POLL_EVERY)).await;
+            self.recovery.wait_until_due(self.queue(), poll_every).await;
             loop {
                 match self.take_due().await {
                     Ok(true) => {}
@@ -76,7 +76,7 @@ impl Worker {
         let more = std::iter::from_fn(|| resumes.clone().try_acquire_owned().ok());
         let permits: Vec<_> = first.into_iter().chain(more).take(MAX_BATCH).collect();
         let hold = operation.options.resume_after.clamp(POLL_EVERY, Duration::from_secs(60));
-        let due = sql::take_due(&records.database, operation.name, permits.len(), hold).await?;
+        let due = sql::take_due(&records.database, self.queue(), permits.len(), hold).await?;
         let is_full = due.len() == permits.len();
         // A request in a later release's encoding is left to a replica of that release.
         for ((due, saved), permit) in
@@ -130,6 +130,7 @@ impl Worker {
             records: Some(self.recovery.records.clone()),
             claim: claim.clone(),
             rules,
+            is_resume: true,
         };
         let take_over = async {
             let taken = leases.take_over(attempt, &claim, &rules, Claimant::Worker(call)).await?;
@@ -157,6 +158,10 @@ impl Worker {
         };
         let result = running.instrument(report.span.clone()).await;
         report.end("resumed", result.as_ref().err());
+    }
+
+    fn queue(&self) -> Queue {
+        Queue { name: self.method.operation.name, versions: self.method.operation.options.versions }
     }
 
     fn pause(&self, wait: Option<Duration>) {

@@ -9,10 +9,10 @@
 use std::sync::Arc;
 
 use super::statements;
-use crate::base::DbResult;
+use crate::base::{DbResult, Hex, stored_error};
 use crate::db::{Begin, Command, Database, Query, Session};
-use crate::dedup::sql::statements as records;
-use crate::format::Time;
+use crate::dedup::sql::{RecordRow, statements as records};
+use crate::format::{RecordState, Time};
 use crate::reserve::machine::{Call, Event, Verdict};
 
 /// [`apply`](Self::apply) events, and then [`commit`](Self::commit). Dropping it changes nothing.
@@ -27,8 +27,7 @@ pub(crate) struct Locked {
     is_deleted: bool,
     /// These follow the write to the record.
     pub writes: Vec<Query>,
-    /// The method of a call that recovery owns, for the log.
-    #[cfg(feature = "recovery")]
+    /// For the log.
     pub method: String,
 }
 
@@ -60,17 +59,25 @@ impl Locked {
         let mut session = database.session(begin).await?;
         let lock = || records::lock(&database.sql, id, &tenant);
         let found = session.queue_all(twice.then(|| lock().into())).fetch(lock()).await?.pop();
-        let Some((row, now, last_step)) = found.filter(|(row, now, _)| !row.has_expired(*now)) else {
+        // A build without `recovery` must leave a call that recovery owns as it is.
+        let is_ours = |row: &RecordRow| cfg!(feature = "recovery") || row.recovery_id.is_none();
+        let Some((row, now, last_step, has_unresolved_remote)) =
+            found.filter(|(row, now, ..)| !row.has_expired(*now) && is_ours(row))
+        else {
             return Ok(None);
         };
         #[cfg(feature = "recovery")]
-        let (recovery, method) =
-            crate::reserve::recovery::sql::lock(&mut session, row.recovery_id, &tenant).await?.unzip();
+        let recovery = crate::reserve::recovery::sql::lock(&mut session, row.recovery_id, &tenant).await?;
+        let method = row.method.clone();
         let call = Call {
             state: row.state(),
             owner: row.owner(),
             attempts: row.attempts,
+            version: row.handler_version,
             last_step,
+            has_unresolved_remote,
+            retry_until: row.retry_until,
+            has_sent_key: row.has_sent_key,
             created_at: row.created_at,
             lease_until: row.lease_until,
             keep_until: row.keep_until,
@@ -89,8 +96,7 @@ impl Locked {
             call,
             is_deleted: false,
             writes: Vec::new(),
-            #[cfg(feature = "recovery")]
-            method: method.unwrap_or_default(),
+            method,
         }))
     }
 
@@ -119,6 +125,10 @@ impl Locked {
         self.session.commit().await?;
         #[cfg(feature = "recovery")]
         self.report();
+        if self.call.state == RecordState::Parked && self.before.state != RecordState::Parked {
+            let (record_id, error) = (Hex(&self.id), stored_error(&self.call.last_error));
+            tracing::error!(method = self.method, %record_id, attempts = self.call.attempts, error, "a call is parked for an operator");
+        }
         Ok(self.call)
     }
 }

@@ -61,7 +61,16 @@ impl SqlLeases {
             else {
                 return Ok(None);
             };
+            // Only a record of format 1 has no TTL. Nothing says whether its attempts have sent a key, so they may have.
+            if locked.call.ttl.is_zero() && !locked.call.has_sent_key {
+                locked.call.has_sent_key = true;
+                locked.call.retry_until = Some(locked.call.created_at + rules.retry_for);
+            }
             let verdict = locked.apply(Event::Claim { owner: claim.owner(), by, rules: *rules });
+            // A claim that has parked the call goes on to try an insert, and must not take the record for its own there.
+            if verdict != Verdict::Done && locked.call.owner == claim.owner() {
+                locked.call.owner = Owner::random();
+            }
             #[cfg(feature = "recovery")]
             self.recovery.iter().for_each(|recovery| recovery.after_claim(&mut locked, claim));
             attempt.progress.enter(Stage::Running);
@@ -84,6 +93,8 @@ impl SqlLeases {
             let record = NewRecord {
                 keep_for: rules.retention,
                 recovery_id: call.recovery_id(),
+                version: call.version,
+                retry_for: Some(rules.retry_for),
                 ..NewRecord::new(RecordState::Reserved, claim)
             };
             session.queue(records::insert(database, claim, &record));
@@ -117,8 +128,10 @@ impl SqlLeases {
         let verdict = call.apply(Event::End(end), Time(0));
         let write = match &call.outcome {
             _ if verdict == Verdict::Delete => records::delete_own(&database.sql, claim),
-            Some(outcome) => records::complete(&database.sql, claim, RecordState::Reserved, outcome),
-            None => statements::save(database, key.id(), key.tenant(), claim.owner(), &call, None),
+            Some(outcome) if call.state == RecordState::Completed => {
+                records::complete(&database.sql, claim, RecordState::Reserved, outcome)
+            }
+            _ => statements::save(database, key.id(), key.tenant(), claim.owner(), &call, None),
         };
         #[cfg(feature = "recovery")]
         if let Some(id) = recovery_id {

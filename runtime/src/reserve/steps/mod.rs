@@ -4,23 +4,26 @@
 //! names this attempt as its owner, read under a lock that a takeover must wait for. So a successor either sees
 //! the step or has made it fail.
 
+#[cfg(feature = "steps")]
+mod api;
 mod names;
-#[cfg(feature = "_sql")]
+#[cfg(all(feature = "steps", feature = "_sql"))]
 mod run;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 
 use self::names::StepNames;
-use super::machine::{Call, StepsDone};
+use super::machine::{Call, Effects, StepsDone};
 #[cfg(feature = "recovery")]
 use super::recovery::Compensations;
 use crate::base::lock;
 use crate::db::{Begin, Purpose};
 use crate::dedup::{Attempt, Records};
+use crate::format::storable::INTENT;
 use crate::store::Claim;
 
 /// The steps of one attempt.
@@ -30,6 +33,7 @@ pub(crate) struct Steps {
     pub records: Option<Arc<Records>>,
     pub(super) claim: Option<Arc<Claim>>,
     attempt: AtomicU32,
+    pub version: u32,
     begin: Begin,
     pub(super) validate_only: bool,
     /// Whether earlier attempts have committed steps.
@@ -37,8 +41,13 @@ pub(crate) struct Steps {
     last_order: AtomicU32,
     /// How many COMMITs of ours have been sent whose fate we have not heard.
     unconfirmed: AtomicUsize,
-    /// The results so far. Without a key, the database has none to give back.
+    /// The results so far, and the intents that have none. Without a key, the database has none to give back.
     results: Mutex<HashMap<String, Bytes>>,
+    /// The labels that `key_for` has been asked for, and the names of the `remote`s, each of which answers for its label's key.
+    key_labels: Mutex<HashSet<String>>,
+    remotes: Mutex<HashSet<String>>,
+    #[cfg(all(feature = "steps", feature = "_sql"))]
+    order: run::StepOrder,
     pub names: StepNames,
     #[cfg(feature = "recovery")]
     pub compensations: Compensations,
@@ -57,12 +66,17 @@ impl Steps {
             records,
             claim: None,
             attempt: 1.into(),
+            version: 1,
             begin,
             validate_only,
             has_earlier: false,
             last_order: 0.into(),
             unconfirmed: 0.into(),
             results: Mutex::default(),
+            key_labels: Mutex::default(),
+            remotes: Mutex::default(),
+            #[cfg(all(feature = "steps", feature = "_sql"))]
+            order: run::StepOrder::default(),
             names: StepNames::default(),
             #[cfg(feature = "recovery")]
             compensations: Compensations::Refused,
@@ -75,6 +89,7 @@ impl Steps {
         let begin =
             Begin { purpose: Purpose::Step, ..attempt.begin() }.idle_at_most(attempt.operation.options.lease);
         Self {
+            version: attempt.operation.options.versions.current,
             #[cfg(feature = "recovery")]
             compensations: Compensations::unstored(attempt.operation.options.recovery),
             ..Self::new(attempt.operation.name, records, begin, attempt.validate_only)
@@ -91,6 +106,7 @@ impl Steps {
         Self {
             claim: Some(claim),
             attempt: call.attempts.into(),
+            version: call.version,
             has_earlier: call.last_step.is_some(),
             last_order: call.last_step.unwrap_or(0).into(),
             #[cfg(feature = "recovery")]
@@ -109,14 +125,22 @@ impl Steps {
         self.attempt.fetch_add(1, SeqCst);
     }
 
-    pub fn done(&self) -> StepsDone {
+    pub fn note_key(&self, label: &str) {
+        lock(&self.key_labels).insert(label.to_owned());
+    }
+
+    pub fn effects(&self) -> Effects {
         // In this order, because a step enters `results` before it leaves `unconfirmed`.
-        if self.unconfirmed.load(SeqCst) > 0 {
-            StepsDone::MayYetCommit
-        } else if lock(&self.results).is_empty() {
-            StepsDone::None
-        } else {
-            StepsDone::Committed
+        let is_unconfirmed = self.unconfirmed.load(SeqCst) > 0;
+        let results = lock(&self.results);
+        Effects {
+            steps: match (is_unconfirmed, results.is_empty()) {
+                (true, _) => StepsDone::MayYetCommit,
+                (false, true) => StepsDone::None,
+                (false, false) => StepsDone::Committed,
+            },
+            has_sent_key: !lock(&self.key_labels).is_subset(&lock(&self.remotes)),
+            has_unresolved_remote: results.values().any(|result| *result == INTENT),
         }
     }
 }

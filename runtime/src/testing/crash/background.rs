@@ -2,12 +2,12 @@
 
 use std::{fmt::Display, sync::Arc, time::Duration};
 
-use super::process::State;
+use super::{fault::short_name, process::State};
 use crate::admin::{Admin, CallId};
 use crate::base::{DbResult, lock};
 use crate::db::{Begin, Purpose, query};
-use crate::dedup::Mode;
-use crate::outbox::Relay;
+use crate::dedup::{Mode, Versions};
+use crate::outbox::{QueuedCall, Relay, sql::operator::Listing};
 use crate::pipeline::Pipeline;
 use crate::reserve::machine::Rules;
 use crate::reserve::recovery::{Recovery, Worker, compensation};
@@ -44,7 +44,14 @@ impl State {
                 // A renewal for no time at all has the lease lapse at once.
                 claim.lease = Duration::ZERO;
                 let retention = pipeline.plans.retention().max(claim.ttl());
-                let rules = Rules { lease: claim.lease, ttl: claim.ttl(), retention, recovery: None };
+                let rules = Rules {
+                    lease: claim.lease,
+                    ttl: claim.ttl(),
+                    retention,
+                    retry_for: claim.ttl(),
+                    versions: Versions::FIRST,
+                    recovery: None,
+                };
                 store.clone().leases().renew(&claim, &rules).await.map_err(failed)?;
             }
         }
@@ -85,11 +92,65 @@ impl State {
             self.deliver().await?;
             self.resume().await?;
             self.deliver().await?;
-            if lines() == before {
+            if lines() == before && !self.end_delays().await? {
                 return Ok(());
             }
         }
         Err(format!("the outbox or recovery still had work to do after {MAX_ROUNDS} rounds"))
+    }
+
+    /// Makes the calls with a delay due, if the test is to deliver them and has not yet. Returns whether there were any.
+    async fn end_delays(&self) -> Result<bool, String> {
+        let will_end_delays = lock(&self.recorder).will_end_delays;
+        if !will_end_delays || self.delayed_calls().await?.is_empty() {
+            return Ok(false);
+        }
+        for relay in self.parts::<Relay>() {
+            make_due(&relay, 0).await.map_err(failed)?;
+        }
+        let mut recorder = lock(&self.recorder);
+        recorder.will_end_delays = false;
+        recorder.log("the delays in the outbox end");
+        Ok(true)
+    }
+
+    /// The method or topic of each call in the outbox whose delay has not ended.
+    pub async fn delayed_calls(&self) -> Result<Vec<String>, String> {
+        let mut delayed = Vec::new();
+        for relay in self.parts::<Relay>() {
+            let listing = Listing { with_payloads: false, ..Listing::first(usize::MAX) };
+            for call in relay.tables.list(&listing).await.map_err(failed)?.into_iter().map(QueuedCall) {
+                if call.attempts() == 0 && call.due_in() > Some(Duration::ZERO) {
+                    delayed.push(call.method().unwrap_or_else(|| call.destination().to_owned()));
+                }
+            }
+        }
+        Ok(delayed)
+    }
+
+    /// Fails if a call has been left to an operator, as a parked one is, or one of a version that the service does not run.
+    pub async fn check_that_no_call_is_stuck(&self) -> Result<(), String> {
+        for records in self.parts::<Pipeline>().iter().filter_map(|pipeline| pipeline.stores.database.clone())
+        {
+            for key in self.reserved_keys() {
+                let Some(record) = records.get(&key).await.map_err(failed)? else { continue };
+                let method = short_name(key.method());
+                if record.is_parked {
+                    let id = CallId::new(key.tenant(), key.method(), key.key());
+                    let why = Admin::new(records).call(id).await.map_err(failed)?.summary.last_error;
+                    return Err(format!(
+                        "the call of {method} is parked for an operator: {}",
+                        why.unwrap_or_default()
+                    ));
+                } else if record.is_recovering && record.code().is_none() {
+                    let version = record.version;
+                    return Err(format!(
+                        "the call of {method} has version {version} of its handler, which the service does not resume"
+                    ));
+                }
+            }
+        }
+        Ok(())
     }
 
     async fn deliver(&self) -> Result<(), String> {

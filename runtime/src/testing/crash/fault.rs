@@ -44,6 +44,7 @@ pub(super) fn place_of(action: Action<'_>) -> String {
         Action::Commit(operation) => format!("the commit of {}", short_name(operation)),
         Action::Reserve(claim) => format!("the reservation of {}", short_name(claim.key().method())),
         Action::CommitStep(step) => format!("the commit of the step {:?}", step.name),
+        Action::CommitIntent(step) => format!("the intent of the remote {:?}", step.name),
         Action::EndReservation(claim) => format!("the outcome of {}", short_name(claim.key().method())),
         Action::Call(method) => format!("the call of {}", short_name(method)),
         Action::Deliver { destination, method: "" } => format!("the delivery to {destination}"),

@@ -12,6 +12,7 @@ mod report;
 mod rules;
 mod trial;
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Debug};
 
 use tokio::runtime::Handle;
@@ -30,7 +31,7 @@ use self::trial::Trial;
 /// 2. starts your *service* on it, and makes the call until the fault;
 /// 3. after a crash, starts the service again;
 /// 4. retries the call, or has recovery finish it, and delivers the outbox;
-/// 5. runs your check.
+/// 5. fails if the call is parked, and runs your check.
 ///
 /// ```no_run
 /// # struct Fixture; struct Shop;
@@ -47,6 +48,8 @@ use self::trial::Trial;
 pub struct CrashTest<'a, Fixture, Service> {
     set_up: Box<dyn Fn(&Handle) -> Fixture + 'a>,
     start: Hook<'a, Fixture, Service>,
+    restart: Option<Hook<'a, Fixture, Service>>,
+    delivers_delayed: bool,
     between_attempts: Option<Hook<'a, Fixture>>,
     check_compensated: Option<Hook<'a, Fixture>>,
 }
@@ -69,10 +72,29 @@ impl<'a, Fixture, Service> CrashTest<'a, Fixture, Service> {
         start: impl AsyncFn(&Fixture) -> Service + 'a,
     ) -> Self {
         let set_up = Box::new(move |runtime: &Handle| runtime.block_on(set_up()));
-        Self { set_up, start: hook(start), between_attempts: None, check_compensated: None }
+        Self {
+            set_up,
+            start: hook(start),
+            restart: None,
+            delivers_delayed: false,
+            between_attempts: None,
+            check_compensated: None,
+        }
     }
 
-    /// Runs `change` after the fault and before the call goes on. Have it change what the handler reads, such as a price,
+    /// Tests an upgrade or a rollback: after each fault the service stops, and `start` starts another version of it, which
+    /// must finish the call.
+    pub fn restart_as(self, start: impl AsyncFn(&Fixture) -> Service + 'a) -> Self {
+        Self { restart: Some(hook(start)), ..self }
+    }
+
+    /// Delivers the outbox's calls that have a delay too, once all other work is done. Calls that those send with a delay are
+    /// still left, since a job may schedule itself for ever.
+    pub fn deliver_delayed(self) -> Self {
+        Self { delivers_delayed: true, ..self }
+    }
+
+    /// Runs `change` after the fault, and before the service starts again and the call goes on. Have it change what the handler reads, such as a price,
     /// to find a handler whose second attempt decides otherwise than its first.
     pub fn between_attempts(self, change: impl AsyncFn(&Fixture) + 'a) -> Self {
         Self { between_attempts: Some(hook(change)), ..self }
@@ -97,7 +119,10 @@ impl<'a, Fixture, Service> CrashTest<'a, Fixture, Service> {
         check: impl AsyncFn(&Fixture, Answer),
     ) -> CrashReport {
         match self.try_run(call, check) {
-            Ok(report) => report,
+            Ok(report) => {
+                println!("{report}");
+                report
+            }
             Err(failure) => panic!("{failure}"),
         }
     }
@@ -122,10 +147,12 @@ impl<'a, Fixture, Service> CrashTest<'a, Fixture, Service> {
             Handle::try_current().is_err(),
             "a crash test makes its own tokio runtimes: use `#[test]`, and not `#[tokio::test]`"
         );
-        let mut runs = Vec::new();
+        let mut report = CrashReport { runs: Vec::new(), undelivered: BTreeSet::new() };
         let mut run = |plan: Plan| {
-            runs.push(plan.to_string());
-            Trial::new(&self, plan).run(&call, &check)
+            report.runs.push(plan.to_string());
+            Trial::new(&self, plan)
+                .run(&call, &check)
+                .inspect(|found| report.undelivered.extend(found.left.delayed.clone()))
         };
 
         let found = run(Plan::NoFault)?;
@@ -134,7 +161,7 @@ impl<'a, Fixture, Service> CrashTest<'a, Fixture, Service> {
         }
         let mut has_compensated = false;
         for fault in found.faults {
-            if run(Plan::Fault(fault.clone(), FollowUp::Retry))?.was_left_to_recovery {
+            if run(Plan::Fault(fault.clone(), FollowUp::Retry))?.left.to_recovery {
                 run(Plan::Fault(fault.clone(), FollowUp::Recover))?;
                 if self.check_compensated.is_some() {
                     run(Plan::Fault(fault, FollowUp::Compensate))?;
@@ -146,7 +173,7 @@ impl<'a, Fixture, Service> CrashTest<'a, Fixture, Service> {
             let problem = "`check_compensated` never ran: it needs a method with the option `recovery`";
             return Err(CrashFailure::new(&Plan::NoFault, problem.to_owned(), Vec::new()));
         }
-        Ok(CrashReport { runs })
+        Ok(report)
     }
 }
 

@@ -15,6 +15,8 @@ pub(super) struct Recorder {
     /// Every fault that this run has come to.
     pub faults: Vec<Fault>,
     pub has_fired: bool,
+    /// Whether the calls with a delay are yet to be delivered. That is done once, since one may send the next.
+    pub will_end_delays: bool,
     pub history: Vec<String>,
     /// The first that the rules have found.
     pub mistake: Option<String>,
@@ -28,12 +30,13 @@ pub(super) struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(plan: Plan) -> Self {
+    pub fn new(plan: Plan, will_end_delays: bool) -> Self {
         Self {
             plan,
             is_armed: false,
             faults: Vec::new(),
             has_fired: false,
+            will_end_delays,
             history: Vec::new(),
             mistake: None,
             first_handler: None,
@@ -63,7 +66,7 @@ impl Recorder {
             // These two would double the history, and the handler's own lines imply them.
             (Action::Reserve(_) | Action::EndReservation(_), None) => {}
             (_, None) => {
-                if let Action::CommitStep(step) = action {
+                if let Action::CommitStep(step) | Action::CommitIntent(step) = action {
                     self.rules.step_committed(&step);
                 }
                 self.log(&format!("  {place} succeeds"));
@@ -95,7 +98,7 @@ impl Recorder {
                 self.log(&format!("  {} returns an error", short_name(handler.operation)));
             }
             Event::StepFound(step) => {
-                self.log(&format!("  the step {:?} gives its stored result", step.name));
+                self.log(&format!("  the step {:?} gives what it has stored", step.name));
             }
             Event::Calling(RemoteCall { method, keyed: Some((key, request)), .. }) => {
                 self.log(&format!(
@@ -103,7 +106,7 @@ impl Recorder {
                     short_name(method)
                 ));
             }
-            Event::HandlerEnded { .. } | Event::Calling(_) => {}
+            Event::HandlerEnded { .. } | Event::StepsChanged(_) | Event::Calling(_) => {}
         }
     }
 

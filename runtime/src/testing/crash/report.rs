@@ -1,22 +1,43 @@
 //! What a crash test tells its user.
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use super::Plan;
 
 /// How many lines are printed at each end of a long history.
 const HISTORY_ENDS: usize = 20;
 
-/// The runs of a [`CrashTest`](super::CrashTest) that has passed.
+/// The runs of a [`CrashTest`](super::CrashTest) that has passed. It prints as their number, and what they left undelivered.
 #[derive(Clone, Debug)]
 pub struct CrashReport {
     pub(super) runs: Vec<String>,
+    pub(super) undelivered: BTreeSet<String>,
 }
 
 impl CrashReport {
     /// A line for each run, such as `a crash after the call of Charge, then recovery`. The wording may change.
     pub fn runs(&self) -> &[String] {
         &self.runs
+    }
+
+    /// The methods and topics of the outbox's calls that some run left undelivered because they have a delay. The test says
+    /// nothing about what those do. [`deliver_delayed`](super::CrashTest::deliver_delayed) delivers them.
+    pub fn undelivered(&self) -> Vec<&str> {
+        self.undelivered.iter().map(String::as_str).collect()
+    }
+}
+
+impl fmt::Display for CrashReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the crash test passed {} runs", self.runs.len())?;
+        if self.undelivered.is_empty() {
+            return Ok(());
+        }
+        write!(
+            f,
+            ", and left delayed calls to {} undelivered: see `deliver_delayed`",
+            self.undelivered().join(", ")
+        )
     }
 }
 

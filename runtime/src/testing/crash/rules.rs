@@ -20,8 +20,6 @@ struct Steps {
     committed: BTreeSet<String>,
     /// Those of earlier attempts that the running one has not asked for.
     skipped: BTreeSet<String>,
-    /// Whether the running attempt has committed one.
-    has_new: bool,
 }
 
 impl Rules {
@@ -31,7 +29,7 @@ impl Rules {
             Event::HandlerBegan(handler) => {
                 self.dry_runs += usize::from(handler.validate_only);
                 if let Some(steps) = self.steps_of(handler) {
-                    (steps.skipped, steps.has_new) = (steps.committed.clone(), false);
+                    steps.skipped = steps.committed.clone();
                 }
                 Ok(())
             }
@@ -43,6 +41,7 @@ impl Rules {
                 self.steps_beside(step).map(|steps| steps.skipped.remove(step.name));
                 Ok(())
             }
+            Event::StepsChanged(why) => Err(format!("the steps changed: {why}")),
             Event::Calling(call) => self.check_call(call),
         }
     }
@@ -50,7 +49,6 @@ impl Rules {
     pub fn step_committed(&mut self, step: &Step<'_>) {
         if let Some(steps) = self.steps_beside(step) {
             steps.committed.insert(step.name.to_owned());
-            steps.has_new = true;
         }
     }
 
@@ -59,9 +57,10 @@ impl Rules {
         self.dry_runs = 0;
     }
 
-    /// An attempt that only fails may skip steps: a handler that has undone its work answers so at the top.
+    /// The runtime stops an attempt whose new step comes before a stored one. This finds one that succeeds without a stored step.
+    /// An attempt that fails may skip steps: a handler that has undone its work answers so at the top.
     fn check_steps(&mut self, handler: &Handler, is_ok: bool) -> Result<(), String> {
-        let steps = self.steps_of(handler).filter(|steps| is_ok || steps.has_new);
+        let steps = self.steps_of(handler).filter(|_| is_ok);
         let Some(name) = steps.and_then(|steps| steps.skipped.first()) else { return Ok(()) };
         Err(format!(
             "the steps of {} changed: one attempt committed {name:?}, and a later one went on without it. Take each \

@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 use super::fault::{Fault, FollowUp, Plan, short_name};
 use super::process::{Process, State, Stopped, runtime_builder};
 use super::recorder::Recorder;
-use super::{CrashFailure, CrashTest};
+use super::{CrashFailure, CrashTest, Hook};
 use crate::base::lock;
 use crate::crash_points::Handler;
 
@@ -24,12 +24,20 @@ pub(super) struct Findings {
     pub faults: Vec<Fault>,
     /// The operation that was called, if it has a `validate_only` field.
     pub dry_runnable: Option<&'static str>,
-    pub was_left_to_recovery: bool,
+    pub left: Left,
+}
+
+/// What a run has left for later.
+pub(super) struct Left {
+    /// Whether its fault left the call to recovery.
+    pub to_recovery: bool,
+    /// The methods and topics of the delayed calls that were still in the outbox at its end.
+    pub delayed: Vec<String>,
 }
 
 impl<'a, Fixture, Service> Trial<'a, Fixture, Service> {
     pub fn new(test: &'a CrashTest<'a, Fixture, Service>, plan: Plan) -> Self {
-        Self { test, recorder: Arc::new(Recorder::new(plan.clone()).into()), plan }
+        Self { test, recorder: Arc::new(Recorder::new(plan.clone(), test.delivers_delayed).into()), plan }
     }
 
     pub fn run<Answer: Debug>(
@@ -48,45 +56,49 @@ impl<'a, Fixture, Service> Trial<'a, Fixture, Service> {
         let mut recorder = lock(&self.recorder);
         // A broken rule is the likely cause of whatever else has gone wrong.
         match recorder.mistake.take().map_or(result, Err) {
-            Ok(was_left_to_recovery) => {
+            Ok(left) => {
                 let handler = recorder.first_handler.as_ref().filter(|handler| !handler.validate_only);
                 let dry_runnable =
                     handler.map(|it| it.operation).filter(|it| recorder.dry_runnable.contains(it));
-                Ok(Findings { faults: recorder.faults.clone(), dry_runnable, was_left_to_recovery })
+                Ok(Findings { faults: recorder.faults.clone(), dry_runnable, left })
             }
             Err(problem) => Err(CrashFailure::new(&self.plan, problem, recorder.history.clone())),
         }
     }
 
-    /// Returns whether the fault left the call to recovery.
     fn run_on<Answer: Debug>(
         &self,
         runtime: &Handle,
         fixture: &Fixture,
         call: &impl AsyncFn(&Service) -> Answer,
         check: &impl AsyncFn(&Fixture, Answer),
-    ) -> Result<bool, String> {
-        let mut process = self.start(fixture)?;
+    ) -> Result<Left, String> {
+        let mut process = self.start(&self.test.start, fixture)?;
         let has_crashed = self.first_try(&process, call)?;
-        if has_crashed {
+        let has_fault = matches!(self.plan, Plan::Fault(..));
+        let other_version = self.test.restart.as_ref().filter(|_| has_fault);
+        if has_crashed || other_version.is_some() {
             drop(process);
-            self.log("the service starts again");
-            process = self.start(fixture)?;
+            self.between_attempts(runtime, fixture)?;
+            self.log(if other_version.is_some() {
+                "the other version starts"
+            } else {
+                "the service starts again"
+            });
+            process = self.start(other_version.unwrap_or(&self.test.start), fixture)?;
             finish(&process, async |_, state| state.expire_leases().await)?;
-        }
-        if let Some(change) =
-            self.test.between_attempts.as_ref().filter(|_| matches!(self.plan, Plan::Fault(..)))
-        {
-            catching("`between_attempts`", || change(runtime, fixture))?;
-            self.log("`between_attempts` runs");
+        } else if has_fault {
+            self.between_attempts(runtime, fixture)?;
         }
 
         let follow_up = if let Plan::Fault(_, follow_up) = self.plan { follow_up } else { FollowUp::Retry };
-        let (was_left_to_recovery, answer) = finish(&process, async |service, state| {
+        let (left, answer) = finish(&process, async |service, state| {
             let is_pending = !state.pending_calls().await?.is_empty();
             self.follow_up(follow_up, state).await?;
             let answer = self.call("the caller tries again", service, call).await;
-            state.finish_background_work().await.map(|()| (is_pending, answer))
+            state.finish_background_work().await?;
+            state.check_that_no_call_is_stuck().await?;
+            Ok((Left { to_recovery: is_pending, delayed: state.delayed_calls().await? }, answer))
         })?;
         drop(process);
 
@@ -94,11 +106,21 @@ impl<'a, Fixture, Service> Trial<'a, Fixture, Service> {
             Some(check) => catching("`check_compensated`", || check(runtime, fixture)),
             None => catching("the check", || runtime.block_on(check(fixture, answer))),
         }
-        .map(|()| was_left_to_recovery)
+        .map(|()| left)
     }
 
-    fn start(&self, fixture: &Fixture) -> Result<Process<Service>, String> {
-        let start = |runtime: &Handle| (self.test.start)(runtime, fixture);
+    fn between_attempts(&self, runtime: &Handle, fixture: &Fixture) -> Result<(), String> {
+        let Some(change) = &self.test.between_attempts else { return Ok(()) };
+        self.log("`between_attempts` runs");
+        catching("`between_attempts`", || change(runtime, fixture))
+    }
+
+    fn start(
+        &self,
+        start: &Hook<'_, Fixture, Service>,
+        fixture: &Fixture,
+    ) -> Result<Process<Service>, String> {
+        let start = |runtime: &Handle| start(runtime, fixture);
         let process = catching("starting the service", || Process::start(self.recorder.clone(), start))?;
         if !finish(&process, async |_, state| Ok(state.has_runtime()))? {
             return Err(

@@ -34,8 +34,14 @@ impl Tally {
         let manager = AsyncDieselConnectionManager::<Sqlite>::new(folder.path().join("db").to_str().unwrap());
         let pool = Pool::builder(manager).build().unwrap();
         pool.get().await.unwrap().batch_execute("CREATE TABLE tally AS SELECT 0 AS total").await.unwrap();
-        let runtime =
-            Runtime::builder().database(pool.clone()).migrate().single_tenant().build().await.unwrap();
+        let runtime = Runtime::builder()
+            .database(pool.clone())
+            .migrate()
+            .single_tenant()
+            .callers_share_keys()
+            .build()
+            .await
+            .unwrap();
         Self { pool, runtime, _folder: folder }
     }
 

@@ -70,7 +70,12 @@ impl Server {
         let url = format!("{}/{name}", admin_url.rsplit_once('/').unwrap().0);
 
         let pool = Pool::builder(AsyncDieselConnectionManager::new(&url)).max_size(1).build().unwrap();
-        let builder = Runtime::builder().database(pool).migrate().single_tenant().default_timeout(timeout);
+        let builder = Runtime::builder()
+            .database(pool)
+            .migrate()
+            .single_tenant()
+            .callers_share_keys()
+            .default_timeout(timeout);
         let runtime = builder.build().await.unwrap();
         let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
         let channel =

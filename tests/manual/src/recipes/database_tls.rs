@@ -12,7 +12,7 @@ async fn it_connects_only_to_a_server_that_its_authority_has_signed() {
     #[allow(deprecated, reason = "ring lacks post-quantum ciphers, but it builds in seconds")]
     let build = |authority: &Server| {
         let pool = pool(&url, &authority.certificate(), rustls::crypto::ring::default_provider()).unwrap();
-        Runtime::builder().database(pool).migrate().single_tenant().build()
+        Runtime::builder().database(pool).migrate().single_tenant().callers_share_keys().build()
     };
     build(&server).await.unwrap();
     let refused = build(&stranger).await.unwrap_err();

@@ -5,7 +5,7 @@ recipe!("http_idempotency_key");
 #[tokio::test]
 async fn a_retry_gets_the_first_response_and_another_customer_does_not() {
     let books = Books::new().await;
-    let builder = Runtime::builder().database(books.pool()).migrate().multi_tenant();
+    let builder = Runtime::builder().database(books.pool()).migrate().multi_tenant().callers_share_keys();
     let routes = routes(builder.build().await.unwrap());
     let post = async |customer, key, body| {
         let request = http::Request::post("/credits").header("authorization", customer);

@@ -44,7 +44,14 @@ impl Books {
     }
 
     async fn runtime(&self) -> Runtime<Connection> {
-        Runtime::builder().database(self.pool()).migrate().single_tenant().build().await.unwrap()
+        Runtime::builder()
+            .database(self.pool())
+            .migrate()
+            .single_tenant()
+            .callers_share_keys()
+            .build()
+            .await
+            .unwrap()
     }
 
     async fn execute(&self, sql: &str) {

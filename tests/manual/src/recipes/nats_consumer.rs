@@ -51,7 +51,13 @@ async fn run() -> Result<(), async_nats::Error> {
     let file = folder.path().join("books.db");
     let pool =
         Pool::builder(AsyncDieselConnectionManager::<Connection>::new(file.to_string_lossy())).build()?;
-    let runtime = Runtime::builder().database(pool.clone()).migrate().single_tenant().build().await?;
+    let runtime = Runtime::builder()
+        .database(pool.clone())
+        .migrate()
+        .single_tenant()
+        .callers_share_keys()
+        .build()
+        .await?;
     let mut messages = consumer.messages().await?;
 
     // The first delivery finds the database unfit, and is handed back.

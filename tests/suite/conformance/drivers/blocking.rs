@@ -60,7 +60,7 @@ async fn start<C: BlockingConnection>(
         .max_size(2)
         .connection_customizer(Box::new(threads.clone()))
         .build_unchecked(ConnectionManager::new(fx.db().url()));
-    let builder = Runtime::builder().database(pool.clone()).migrate().multi_tenant();
+    let builder = Runtime::builder().database(pool.clone()).migrate().multi_tenant().callers_share_keys();
     (builder.no_sweep().build().await.unwrap(), pool, threads)
 }
 
@@ -207,7 +207,7 @@ async fn a_send_that_fails_after_a_rollback_lets_no_write_commit_alone(fx: Fixtu
 async fn a_connection_that_onceward_closes_is_replaced_for_those_who_wait(fx: Fixture) {
     let manager = ConnectionManager::<PgConnection>::new(fx.db().url());
     let pool = Pool::builder().max_size(2).min_idle(Some(0)).build_unchecked(manager);
-    let builder = Runtime::builder().database(pool.clone()).migrate().multi_tenant();
+    let builder = Runtime::builder().database(pool.clone()).migrate().multi_tenant().callers_share_keys();
     let runtime = builder.no_sweep().build().await.unwrap();
     let (ended, has_ended) = oneshot::channel();
     let slow = move |connection: &mut PgConnection| {

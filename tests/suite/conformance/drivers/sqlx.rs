@@ -14,7 +14,14 @@ async fn insert(connection: &mut PgConnection, label: &str) -> ::sqlx::Result<()
 
 async fn a_nested_transaction_is_a_savepoint(fx: Fixture) {
     let pool = PgPoolOptions::new().max_connections(1).connect_lazy(&fx.db().url()).unwrap();
-    let runtime = Runtime::builder().database(pool.clone()).migrate().single_tenant().build().await.unwrap();
+    let runtime = Runtime::builder()
+        .database(pool.clone())
+        .migrate()
+        .single_tenant()
+        .callers_share_keys()
+        .build()
+        .await
+        .unwrap();
     let done = runtime.once("nest", "key").run(async |tx| {
         let mut committed = tx.begin().await?;
         insert(&mut committed, "committed").await?;

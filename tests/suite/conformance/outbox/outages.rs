@@ -233,8 +233,14 @@ async fn the_relay_outlasts_a_panic_in_the_pool(fx: Fixture) {
     });
     let manager = AsyncDieselConnectionManager::<SqliteConnection>::new(fx.db().url());
     let pool = deadpool::Pool::builder(manager).pre_recycle(hook).build().unwrap();
-    let runtime =
-        onceward::Runtime::builder().database(pool).migrate().single_tenant().build().await.unwrap();
+    let runtime = onceward::Runtime::builder()
+        .database(pool)
+        .migrate()
+        .single_tenant()
+        .callers_share_keys()
+        .build()
+        .await
+        .unwrap();
     let outbox = runtime.outbox().await.unwrap();
     let send = async |tx: &mut _| outbox.send(tx, Outgoing::message("news", "")).await.map(drop);
     runtime.once("test", "key").run(send).await.unwrap();

@@ -7,14 +7,15 @@ use super::*;
 
 on_every_engine!(
     one_is_never_sent_for_a_call_that_succeeds,
-    they_wait_for_a_call_that_is_being_delivered_and_withdraw_an_untried_one,
+    they_wait_for_a_call_that_is_being_delivered,
+    they_follow_all_that_was_sent_but_a_delayed_call_that_is_not_due,
     a_dead_letter_holds_up_the_compensations_behind_it,
     a_compensation_can_be_discarded_after_its_call_is_forgotten,
     the_record_is_kept_until_they_are_delivered_and_for_the_retention_after,
 );
 run_on!([sqlite]
     one_is_refused_outside_a_step_of_a_method_with_recovery,
-    without_recovery_the_error_is_just_its_status,
+    in_a_transactional_method_the_error_is_just_its_status,
     a_test_sees_what_a_handler_has_added,
 );
 on_every_driver!(they_go_newest_first_and_the_error_replays);
@@ -66,12 +67,11 @@ async fn one_is_never_sent_for_a_call_that_succeeds(fx: Fixture) {
     assert_eq!(undo.texts(), ["an ordinary message"]);
 }
 
-async fn they_wait_for_a_call_that_is_being_delivered_and_withdraw_an_untried_one(fx: Fixture) {
+async fn they_wait_for_a_call_that_is_being_delivered(fx: Fixture) {
     let (node, receiver) = (recovering(&fx).await, Fixture::new(Mode::Transactional, fx.backend).await);
     let remote = receiver.start().await;
     node.outbox().relay_probe(&format!("http://{}", remote.address()), onceward::RelayOptions::new());
-    let ship =
-        step("ship", [job([gate("shipping")]), publish("unrelayed", ""), undo_with(job([mark("recall")]))]);
+    let ship = step("ship", [job([gate("shipping")]), undo_with(job([mark("recall")]))]);
     let call = call(STEPS, [ship, gate("shipped"), compensate(Code::NotFound)]);
     let answer = node.send(&call);
     receiver.points.reached("shipping").await;
@@ -86,6 +86,26 @@ async fn they_wait_for_a_call_that_is_being_delivered_and_withdraw_an_untried_on
     receiver.points.open("shipping");
     reaches(&node, &call, CallState::Compensated).await;
     assert_eq!(receiver.points.visits("recall"), 1);
+}
+
+/// A debit must not undo a credit that was never delivered.
+async fn they_follow_all_that_was_sent_but_a_delayed_call_that_is_not_due(fx: Fixture) {
+    let node = recovering(&fx).await;
+    let sends =
+        [publish("money", "credit"), publish("money", "reminder"), undo_with(publish("money", "debit"))];
+    let call = call(STEPS, [step("credit", sends), gate("g"), compensate(Code::NotFound)]);
+    let answer = node.send(&call);
+    fx.points.reached("g").await;
+    let delay = "due_at = due_at + 3600000, eligible_at = eligible_at + 3600000";
+    fx.db()
+        .execute(&format!("UPDATE onceward_outbox SET {delay} WHERE length(payload) = length('reminder')"))
+        .await;
+    fx.points.open("g");
+    answer.await.failed(Code::NotFound);
+
+    let mut money = Subscriber::to(&node, "money");
+    reaches(&node, &call, CallState::Compensated).await;
+    assert_eq!(money.texts(), ["credit", "debit"]);
     eventually("the withdrawn message is deleted", async || fx.db().count("onceward_outbox").await == 0)
         .await;
 }
@@ -172,9 +192,9 @@ async fn one_is_refused_outside_a_step_of_a_method_with_recovery(fx: Fixture) {
     assert_eq!([fx.db().count("effects").await, fx.db().count("onceward_outbox").await], [0, 0]);
 }
 
-async fn without_recovery_the_error_is_just_its_status(fx: Fixture) {
+async fn in_a_transactional_method_the_error_is_just_its_status(fx: Fixture) {
     let node = fx.start().await;
-    let unavailable = call(STEPS_STRICT, [compensate(Code::Unavailable)]);
+    let unavailable = call(TRANSACT_STRICT, [compensate(Code::Unavailable)]);
     node.send(&unavailable).await.failed(Code::Unavailable);
     node.send(&unavailable).await.failed(Code::Unavailable);
     let declined = call(TRANSACT_STRICT, [compensate(Code::NotFound)]);

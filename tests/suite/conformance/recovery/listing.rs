@@ -85,7 +85,7 @@ async fn status_counts_each_call_once_whether_or_not_it_is_served(fx: Fixture) {
     assert_eq!(status.undelivered.oldest.unwrap().as_secs() / 3600, 1);
 
     // Workers that take a call and cannot start it keep moving the time when it is due.
-    fx.db().execute(&format!("UPDATE onceward_recovery SET park_at = 1 WHERE {}", of("unfinished"))).await;
+    fx.db().execute("UPDATE onceward_records SET retry_until = 1 WHERE idempotency_key = 'unfinished'").await;
     assert_eq!(operator.admin().status().await.unwrap().overdue.count, 2);
 }
 

@@ -8,7 +8,7 @@ use crate::support::capture::{Log, Metrics};
 on_every_engine!(
     a_failed_call_is_finished_without_its_caller,
     a_call_that_always_fails_is_parked,
-    a_retry_takes_the_call_over_and_counts_as_an_attempt,
+    a_callers_failed_retries_never_park_its_call,
     a_record_outlives_its_ttl_and_its_call_is_parked,
     a_call_from_before_recovery_is_adopted_by_its_retry,
     a_retry_that_comes_too_late_parks_the_call_and_hears_so,
@@ -23,7 +23,7 @@ run_on!([sqlite]
     an_open_breaker_spends_no_attempt,
     shutdown_waits_for_a_resumed_call_and_takes_no_more,
 );
-run_on!([postgres] a_resumed_step_can_run_another_inside_it_on_a_small_pool, a_slow_job_holds_up_no_resumed_step);
+run_on!([postgres] a_slow_job_holds_up_no_resumed_step);
 run_on!([sqlite_bb8_one_thread] recovery_is_logged_and_counted);
 
 async fn a_failed_call_is_finished_without_its_caller(fx: Fixture) {
@@ -51,24 +51,22 @@ async fn a_call_that_always_fails_is_parked(fx: Fixture) {
     not_final(node.send(&call).await);
 
     let shown = reaches(&node, &call, CallState::Parked).await;
-    assert_eq!(shown.summary.attempts, Some(3));
+    assert_eq!(shown.summary.attempts, Some(4), "the caller's, and three resumes");
     assert_eq!(shown.summary.last_error.as_deref(), Some("UNAVAILABLE: the bank is down"));
     assert_eq!((shown.decode_request(), shown.expires_in), (Some(Ok(call.command.clone())), None));
     assert!(shown.steps == ["a"] && shown.outbox[0].is_dormant(), "we never compensate by ourselves");
     assert_eq!(node.send(&call).await.refused(Reason::Parked).effect(), Effect::Unknown);
     node.send(&call.clone().amount(1)).await.refused(Reason::KeyReused);
-    assert_eq!(fx.points.runs(), 3);
+    assert_eq!(fx.points.runs(), 4);
 }
 
-async fn a_retry_takes_the_call_over_and_counts_as_an_attempt(fx: Fixture) {
+async fn a_callers_failed_retries_never_park_its_call(fx: Fixture) {
     let node = recovering(&fx).await;
     let failing = call(STEPS_STRICT, [step("a", [write("a")]), fail_with(Code::Unavailable)]);
-    let mut reasons = Vec::new();
-    for _ in 0..4 {
-        reasons.push(not_final(node.send(&failing).await));
+    for _ in 0..40 {
+        assert_eq!(not_final(node.send(&failing).await), Reason::HandlerFailed);
     }
-    assert_eq!(reasons, [Reason::HandlerFailed, Reason::HandlerFailed, Reason::Parked, Reason::Parked]);
-    assert_eq!((fx.points.runs(), fx.db().effects().await.len()), (3, 1));
+    assert_eq!((fx.points.runs(), fx.db().effects().await.len()), (40, 1));
 
     let mended = call(STEPS_STRICT, [fails_at_first(), note_call()]).key("other");
     not_final(node.send(&mended).await);
@@ -77,7 +75,7 @@ async fn a_retry_takes_the_call_over_and_counts_as_an_attempt(fx: Fixture) {
 
 async fn a_record_outlives_its_ttl_and_its_call_is_parked(fx: Fixture) {
     let node = fx.probe().recovery().ttl(BRIEF).retention(BRIEF).start().await;
-    let call = call(STEPS_STRICT, [step("a", [write("a")]), fails_at_first()]);
+    let call = call(STEPS_STRICT, [step("a", [write("a")]), remote("pay"), fails_at_first()]);
     not_final(node.send(&call).await);
     let later = Call::to(TRANSACT).key("later");
     node.send(&later).await.executed();
@@ -89,8 +87,6 @@ async fn a_record_outlives_its_ttl_and_its_call_is_parked(fx: Fixture) {
     assert!(matches!(node.admin().resume(id(&call)).await, Err(AdminError::PastTtl)));
     assert_eq!(fx.points.runs(), 2);
 
-    // The override allows as long again, which this test must not depend on being quick enough for.
-    fx.db().execute("UPDATE onceward_recovery SET park_after_ms = 60000").await;
     node.admin().resume_past_ttl(id(&call)).await.unwrap();
     eventually("the call ends", async || fx.db().count("onceward_recovery").await == 0).await;
     assert_eq!((fx.points.runs(), fx.db().effects().await.len()), (3, 1));
@@ -108,25 +104,18 @@ async fn a_call_from_before_recovery_is_adopted_by_its_retry(fx: Fixture) {
 }
 
 async fn a_retry_that_comes_too_late_parks_the_call_and_hears_so(fx: Fixture) {
-    let [owned, adopted] = ["owned", "adopted"].map(|key| call(STEPS_STRICT, [fails_at_first()]).key(key));
+    let [owned, adopted] =
+        ["owned", "adopted"].map(|key| call(STEPS_STRICT, [remote("pay"), fails_at_first()]).key(key));
     fx.start().await.send(&adopted).await.failed(Code::Unavailable);
-    fx.db().execute("UPDATE onceward_records SET created_at = 1").await;
     let node = recovering(&fx).await;
     not_final(node.send(&owned).await);
-    fx.db().execute("UPDATE onceward_recovery SET park_at = 1").await;
+    fx.db().execute("UPDATE onceward_records SET retry_until = 1").await;
 
     for call in [owned, adopted] {
         node.send(&call).await.refused(Reason::Parked);
         assert!(reaches(&node, &call, CallState::Parked).await.request.is_some());
     }
     assert_eq!(fx.points.runs(), 2);
-}
-
-async fn a_resumed_step_can_run_another_inside_it_on_a_small_pool(fx: Fixture) {
-    let node = fx.probe().pool_size(4).recovery().start().await;
-    let call = call(STEPS, [fails_at_first(), step("outer", [step("inner", [write("a")])])]);
-    not_final(node.send(&call).await);
-    assert_eq!(reaches(&node, &call, CallState::Completed).await.steps.len(), 2);
 }
 
 async fn a_slow_job_holds_up_no_resumed_step(fx: Fixture) {

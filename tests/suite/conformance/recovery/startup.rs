@@ -119,6 +119,7 @@ async fn a_setting_that_defeats_recovery_is_refused(fx: Fixture) {
     let short = refusal(fx.probe().tune(|it| it.ttl(with_recovery::STEPS, Duration::from_secs(5)))).await;
     assert!(short.contains("`recovery.after`"), "{short}");
     assert!(refusal(fx.probe().tune(|it| it.max_resumes(0))).await.contains("max_resumes"));
-    let one_hook = onceward::Runtime::builder().single_tenant().save_context(|_| "").build().await;
+    let one_hook =
+        onceward::Runtime::builder().single_tenant().callers_share_keys().save_context(|_| "").build().await;
     assert!(one_hook.unwrap_err().to_string().contains("`.restore_context(..)`"));
 }

@@ -17,13 +17,10 @@ use crate::reserve::sql::Locked;
 row! {
     /// [`Recovery`] says what each column holds.
     struct RecoveryRow {
-        method: String,
         due_at: Option<Time>,
         changed_at: Time,
         counted_from: u32,
         resumes: u32,
-        park_at: Time,
-        park_after_ms: Duration,
         retention_ms: Duration,
         is_orphan: bool,
     }
@@ -31,15 +28,15 @@ row! {
 
 row! {
     /// A call in the outbox that a step wrote.
-    struct LinkedRow { id: CallId, tenant: String, destination: String, state: String, attempts: u32, undo_order: i64, }
+    struct LinkedRow { id: CallId, tenant: String, destination: String, state: String, eligible_at: Time, undo_order: i64, }
 }
 
-/// Locks the row that a locked record names, if it names one. Gives the call's method too.
+/// Locks the row that a locked record names, if it names one.
 pub(crate) async fn lock(
     session: &mut Session,
     id: Option<RecoveryId>,
     tenant: &str,
-) -> DbResult<Option<(Recovery, String)>> {
+) -> DbResult<Option<Recovery>> {
     let Some(id) = id else { return Ok(None) };
     let lock: Query<RecoveryRow> = query! { session.database().sql,
         "SELECT {columns} FROM {schema}onceward_recovery WHERE id = {id} AND tenant = {tenant} FOR UPDATE",
@@ -52,12 +49,8 @@ pub(crate) async fn lock(
         )
     };
     let row = session.fetch(lock).await?.pop().ok_or_else(missing)?;
-    let RecoveryRow { due_at, changed_at, counted_from, resumes, park_at, is_orphan, .. } = row;
-    let (park_after, retention) = (row.park_after_ms, row.retention_ms);
-    Ok(Some((
-        Recovery { id, due_at, changed_at, counted_from, resumes, park_at, park_after, retention, is_orphan },
-        row.method,
-    )))
+    let RecoveryRow { due_at, changed_at, counted_from, resumes, retention_ms: retention, is_orphan } = row;
+    Ok(Some(Recovery { id, due_at, changed_at, counted_from, resumes, retention, is_orphan }))
 }
 
 impl Locked {
@@ -75,8 +68,10 @@ impl Locked {
         Ok(self.linked().await?.iter().any(|call| call.undo_order > 0))
     }
 
-    /// Commits. If the call is being compensated, it first withdraws the calls that its steps sent and that are untried, and
-    /// releases the next compensation if its turn has come. `relay` is told of both.
+    /// Commits. If the call is being compensated, it first withdraws the delayed calls that its steps sent and that are not yet
+    /// due, and releases the next compensation if its turn has come. `relay` is told of both.
+    ///
+    /// All else that they sent is delivered first. Otherwise a debit could be sent to undo a credit that never was.
     pub async fn advance_and_commit(mut self, relay: Option<&Relay>) -> DbResult<Call> {
         if self.call.state != RecordState::Compensating {
             return self.commit().await;
@@ -84,8 +79,8 @@ impl Locked {
         let database = self.session.database().clone();
         let (dormant, sent): (Vec<_>, Vec<_>) =
             self.linked().await?.into_iter().partition(|call| call.state == "dormant");
-        let mut withdrawn = 0;
-        for call in sent.iter().filter(|call| call.attempts == 0 && call.undo_order == 0) {
+        let (mut withdrawn, now) = (0, self.now);
+        for call in sent.iter().filter(|call| call.eligible_at > now && call.undo_order == 0) {
             withdrawn +=
                 self.session.queue(withdraw(&database.sql, call.id, &call.tenant)).flush().await?.count;
         }
@@ -117,9 +112,9 @@ impl Locked {
             (Some(before), None) => self.writes.extend(delete_disowned(sql, &self.id, &self.tenant, before.id)),
             (Some(before), Some(recovery)) if before != recovery => self.writes.push(query! { sql,
                 "UPDATE {schema}onceward_recovery SET due_at = {due_at}, changed_at = {changed_at}, counted_from = {counted_from}, \
-                 resumes = {resumes}, park_at = {park_at} WHERE id = {id} AND tenant = {tenant}",
+                 resumes = {resumes} WHERE id = {id} AND tenant = {tenant}",
                 id = recovery.id, tenant = &*self.tenant, due_at = recovery.due_at, changed_at = recovery.changed_at,
-                counted_from = recovery.counted_from, resumes = recovery.resumes, park_at = recovery.park_at,
+                counted_from = recovery.counted_from, resumes = recovery.resumes,
             }),
             _ => {}
         }
@@ -129,7 +124,7 @@ impl Locked {
             // The call will not run again, so its request is kept no longer.
             self.writes.push(query! { sql,
                 "UPDATE {schema}onceward_recovery SET queue = {queue}, request = NULL, context = {empty} WHERE id = {id} AND tenant = {tenant}",
-                id = id, tenant = &*self.tenant, queue = COMPENSATING, empty = Bytes::new(),
+                id = id, tenant = &*self.tenant, queue = COMPENSATING.name, empty = Bytes::new(),
             });
         }
     }
@@ -139,10 +134,10 @@ impl Locked {
         let (method, record_id, error) =
             (&self.method, Hex(&self.id), crate::base::stored_error(&self.call.last_error));
         match self.call.state {
-            state if state == self.before.state => return,
-            RecordState::Parked => {
-                tracing::error!(method, %record_id, attempts = self.call.attempts, error, "a call is parked for an operator");
+            state if state == self.before.state || self.before.recovery.or(self.call.recovery).is_none() => {
+                return;
             }
+            RecordState::Parked => {}
             RecordState::Compensating => {
                 tracing::info!(method, %record_id, error, "a call is being compensated");
             }

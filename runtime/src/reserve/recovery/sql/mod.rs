@@ -11,20 +11,21 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 
 pub(crate) use self::locked::lock;
-pub(crate) use self::queue::{COMPENSATING, Due, next_due, take_due};
+pub(crate) use self::queue::{COMPENSATING, Due, Queue, next_due, take_due};
 use crate::base::DbResult;
 use crate::db::migrations::RECOVERY;
 use crate::db::{Command, Database, Purpose, Query, Session, Sql, query, row};
 use crate::db::{Permission, schema::row_security::hidden};
+use crate::dedup::Versions;
 use crate::dedup::sql::statements::{self as records, NewRecord};
 use crate::dedup::sql::trial_claim;
 use crate::format::{RecordState, RecoveryId, Time};
 use crate::outbox::Relay;
 use crate::reserve::machine::{Call, End, Ending, Event, RecoveryRules, Rules, Written};
 use crate::reserve::sql::Locked;
-use crate::store::{Claim, Owner, StoreError};
+use crate::store::{Claim, StoreError};
 
-/// How long a frozen worker or operator keeps its locks.
+/// How long a frozen worker keeps its locks.
 pub(crate) const IDLE_LIMIT: Duration = Duration::from_secs(5);
 
 row! {
@@ -50,13 +51,15 @@ pub(crate) async fn open(
         return Ok(());
     }
     let (claim, new_id) = (trial_claim(), uuid::Uuid::now_v7().into_bytes());
-    let recovery = Some(RecoveryRules {
-        resume_after: Duration::ZERO,
-        max_attempts: 1,
-        park_after: Duration::ZERO,
-        new_id,
-    });
-    let rules = Rules { lease: claim.lease(), ttl: claim.ttl(), retention: claim.ttl(), recovery };
+    let recovery = Some(RecoveryRules { resume_after: Duration::ZERO, max_attempts: 1, new_id });
+    let rules = Rules {
+        lease: claim.lease(),
+        ttl: claim.ttl(),
+        retention: claim.ttl(),
+        retry_for: claim.ttl(),
+        versions: Versions::FIRST,
+        recovery,
+    };
     let mut call = Call::first(claim.owner(), &rules, Time(0));
     call.adopt(&rules);
     let record = records::insert(database, &claim, &NewRecord::new(RecordState::Reserved, &claim));
@@ -89,18 +92,13 @@ impl Recovering {
 
     /// Follows a later attempt's claim. It saves the request of a call that has had its earlier attempts without recovery.
     pub fn after_claim(&self, locked: &mut Locked, claim: &Claim) {
-        // A claim that has parked the call goes on to try an insert, and must not take the record for its own there.
-        if locked.call.state == RecordState::Parked && locked.call.owner == claim.owner() {
-            locked.call.owner = Owner::random();
-        }
         if let Some(saved) = self.saved.as_ref().filter(|_| locked.before.recovery.is_none()) {
             locked.writes.extend(insert(&locked.session.database().sql, claim, &locked.call, saved));
-            claim.key().method().clone_into(&mut locked.method);
         }
     }
 
     pub async fn end(&self, mut locked: Locked, mut end: End) -> DbResult<Written> {
-        if let Ending::ClientFault { outcome: Some(_), .. } = end.ending {
+        if let Ending::ClientFault { is_recorded: true, .. } = end.ending {
             end.has_compensations = locked.has_compensations().await?;
         }
         let verdict = locked.apply(Event::End(end));
@@ -113,12 +111,12 @@ fn insert(sql: &Sql, claim: &Claim, call: &Call, saved: &Saved) -> Option<Query>
     let (recovery, key) = (call.recovery?, claim.key());
     Some(query! { sql,
         "INSERT INTO {schema}onceward_recovery (id, record_id, created_at, tenant, method, idempotency_key, changed_at, queue, due_at, \
-         counted_from, resumes, park_at, park_after_ms, retention_ms, traceparent, tracestate, context, request) \
+         counted_from, resumes, handler_version, retention_ms, traceparent, tracestate, context, request) \
          SELECT {recovery_id}, id, created_at, tenant, method, {key}, created_at, method, created_at + {due_after}, \
-         {counted_from}, 0, created_at + {park_after}, {park_after}, {retention}, {traceparent}, {tracestate}, {context}, {request} \
+         {counted_from}, 0, handler_version, {retention}, {traceparent}, {tracestate}, {context}, {request} \
          FROM {schema}onceward_records WHERE id = {id} AND tenant = {tenant} AND lease_owner = {owner}",
         recovery_id = recovery.id, key = Bytes::copy_from_slice(key.key()), due_after = recovery.due_at.map(|at| at.since(call.created_at)),
-        counted_from = recovery.counted_from, park_after = recovery.park_after, retention = recovery.retention,
+        counted_from = recovery.counted_from, retention = recovery.retention,
         traceparent = saved.traceparent, tracestate = saved.tracestate, context = saved.context, request = saved.request,
         id = *key.id(), tenant = key.tenant(), owner = call.owner,
     })

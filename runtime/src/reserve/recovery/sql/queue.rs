@@ -8,11 +8,20 @@ use bytes::Bytes;
 use super::{IDLE_LIMIT, Saved};
 use crate::base::DbResult;
 use crate::db::{Begin, Database, OWN_LIMIT, Purpose, Query, Sql, query, row};
+use crate::dedup::Versions;
 use crate::exec::within;
 use crate::format::RecoveryId;
 
-/// The name of that last queue. Every other has its method's.
-pub(crate) const COMPENSATING: &str = "";
+/// A queue, as far as one replica can serve it.
+#[derive(Clone, Copy)]
+pub(crate) struct Queue {
+    pub name: &'static str,
+    pub versions: Versions,
+}
+
+/// That last queue. Every other has its method's name. Compensating needs no handler, and so no version of one.
+pub(crate) const COMPENSATING: Queue =
+    Queue { name: "", versions: Versions { current: u32::MAX, oldest: 0 } };
 
 row! {
     /// A call that has been taken from its queue.
@@ -20,13 +29,13 @@ row! {
 }
 
 /// How long until the first call is due in `queue`.
-pub(crate) async fn next_due(database: &Arc<Database>, queue: &str) -> DbResult<Option<Duration>> {
-    let next = query! { database.sql, "SELECT min(due_at) - {now} FROM {schema}onceward_recovery WHERE queue = {queue}", queue = queue };
-    Ok(database
-        .fetch::<Option<Duration>>(Begin::background(Purpose::Poll, "recovery"), next)
-        .await?
-        .pop()
-        .flatten())
+pub(crate) async fn next_due(database: &Arc<Database>, queue: Queue) -> DbResult<Option<Duration>> {
+    let next = query! { database.sql,
+        "SELECT due_at - {now} FROM {schema}onceward_recovery \
+         WHERE queue = {queue} AND due_at IS NOT NULL AND handler_version BETWEEN {oldest} AND {current} ORDER BY due_at LIMIT 1",
+        queue = queue.name, oldest = queue.versions.oldest, current = queue.versions.current,
+    };
+    Ok(database.fetch(Begin::background(Purpose::Poll, "recovery"), next).await?.pop())
 }
 
 /// Takes up to `limit` calls that are due in `queue`, by making them due again only after `hold_for`. It skips the rows that
@@ -35,16 +44,20 @@ pub(crate) async fn next_due(database: &Arc<Database>, queue: &str) -> DbResult<
 /// That just keeps replicas from doing the same work. Who runs a call is decided under its record's lock.
 pub(crate) async fn take_due(
     database: &Arc<Database>,
-    queue: &str,
+    queue: Queue,
     limit: usize,
     hold_for: Duration,
 ) -> DbResult<Vec<(Due, Saved)>> {
     let lock: Query<(Due, Saved)> = query! { database.sql, {
         Postgres | Sqlite => "SELECT {columns}, {saved} FROM {schema}onceward_recovery \
-            WHERE queue = {queue} AND due_at <= {now} ORDER BY due_at LIMIT {limit} FOR UPDATE SKIP LOCKED",
+            WHERE queue = {queue} AND due_at <= {now} AND handler_version BETWEEN {oldest} AND {current} \
+            ORDER BY due_at LIMIT {limit} FOR UPDATE SKIP LOCKED",
         Mysql => "SELECT {columns}, {saved} FROM onceward_recovery FORCE INDEX (onceward_recovery_due) \
-            WHERE queue = {queue} AND due_at <= {now} ORDER BY due_at LIMIT {limit} FOR UPDATE SKIP LOCKED",
-    }, columns = Due::COLUMNS, saved = Saved::COLUMNS, queue = queue, limit = limit };
+            WHERE queue = {queue} AND due_at <= {now} AND handler_version BETWEEN {oldest} AND {current} \
+            ORDER BY due_at LIMIT {limit} FOR UPDATE SKIP LOCKED",
+    }, columns = Due::COLUMNS, saved = Saved::COLUMNS, limit = limit,
+        queue = queue.name, oldest = queue.versions.oldest, current = queue.versions.current,
+    };
     within(OWN_LIMIT, async {
         let mut session =
             database.session(Begin::background(Purpose::Relay, "recovery").idle_at_most(IDLE_LIMIT)).await?;
