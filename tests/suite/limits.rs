@@ -11,7 +11,7 @@ use onceward_test_protos::probe::{
     stream_service_client::StreamServiceClient,
 };
 
-use crate::support::{capture::Log, prelude::*};
+use crate::support::prelude::*;
 
 /// How many of ten calls in a row get through, and the wait that the next is given.
 async fn exhaust(node: &Node, call: &Call) -> (usize, Option<Duration>) {
@@ -141,8 +141,7 @@ async fn an_override_wins_field_by_field_or_switches_the_limit_off() {
 }
 
 #[tokio::test]
-async fn an_override_takes_no_burst_or_bucket_from_the_default_and_warns_of_the_protos() {
-    let (log, _capturing) = Log::capture();
+async fn an_override_inherits_no_burst_and_not_the_defaults_bucket() {
     let limiter = Arc::new(BucketNames::default());
     let theirs = limiter.clone();
     let fx = Fixture::sqlite().await;
@@ -159,13 +158,11 @@ async fn an_override_takes_no_burst_or_bucket_from_the_default_and_warns_of_the_
         .start()
         .await;
     // The proto gives `Tokens` a burst of 3.
-    for (method, expected) in [(UNSET, 5), (BALANCE, 5), (TOKENS, 3)] {
+    for (method, expected) in [(UNSET, 5), (BALANCE, 5), (TOKENS, 1)] {
         assert_eq!(admitted(&node, method).await, expected, "{method}");
         assert_eq!(*limiter.0.lock().unwrap(), method.name());
     }
     assert_eq!(exhaust(&node, &Call::to(UNSET).tenant("other")).await.0, 5, "it is still per tenant");
-    let warnings = log.lines_with("keeps the proto's burst");
-    assert!(warnings.len() == 1 && warnings[0].contains(TOKENS.name()), "{warnings:?}");
 }
 
 /// Remembers the last bucket that it was asked about.

@@ -72,8 +72,6 @@ impl Settings {
         } else {
             InvalidSetting::unless(overrides.ttl.is_none(), "ttl", "be set on an idempotent method")?;
         }
-        #[cfg(feature = "resilience")]
-        overrides.resilience.warn_of_outsized_burst(method);
         let reserves = method.mode() == Some(Mode::Reserve);
         InvalidSetting::unless(reserves || overrides.lease.is_none(), "lease", "be set on a reserve method")?;
         if let Some(proto) = method.spec().dedup.as_ref().map(|dedup| dedup.options).filter(|it| it.recovery)

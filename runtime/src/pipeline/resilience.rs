@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::Hooks;
-use super::spec::{Method, MethodSpec, Setting};
+use super::spec::{MethodSpec, Setting};
 use crate::base::{InvalidSetting, Refusal, setters};
 
 use crate::exec::{Deadline, handler::Gate};
@@ -47,10 +47,10 @@ pub(crate) struct Settings {
 impl Settings {
     /// Merges these overrides, the proto and the defaults. A policy that none of them sets is off.
     pub fn merge(self, proto: &Spec, defaults: &Self) -> Self {
-        // A default's burst or bucket was chosen for the default's rate, so a method with a limit
-        // of its own takes neither.
+        // A default's bucket was chosen for the default's rate, so a method with a limit of its own
+        // does not join it.
         let default_limit = match self.rate_limit {
-            Setting::On(_) => defaults.rate_limit.value().map(RateLimit::without_burst_and_bucket),
+            Setting::On(_) => defaults.rate_limit.value().map(RateLimit::without_bucket),
             Setting::Off | Setting::Unset => defaults.rate_limit.value(),
         };
         let rate_limit = proto.rate_limit.or(default_limit);
@@ -66,19 +66,6 @@ impl Settings {
     pub fn check(&self) -> Result<(), InvalidSetting> {
         self.rate_limit.value().map_or(Ok(()), |limit| limit.check())?;
         self.circuit_breaker.value().map_or(Ok(()), |breaker| breaker.check())
-    }
-
-    /// For the overrides of `method`.
-    pub fn warn_of_outsized_burst(&self, method: Method) {
-        if let Some((own, proto)) = self.rate_limit.value().zip(method.spec().resilience.rate_limit.value())
-            && let Some(burst) = own.outsized_burst(proto)
-        {
-            tracing::warn!(
-                method = method.name(),
-                burst,
-                "this override lowers the rate limit but keeps the proto's burst: give it a `.burst(..)` of its own"
-            );
-        }
     }
 }
 

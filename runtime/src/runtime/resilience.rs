@@ -27,8 +27,8 @@ impl<C: 'static> RuntimeBuilder<C> {
 
     /// Overrides a method's rate limit, field by field. `None` switches it off.
     ///
-    /// It takes no burst or bucket from the default limit. It does take the proto's, so when you
-    /// lower the rate, set the burst too.
+    /// An override sets the rate, so it inherits no burst. It keeps the proto's bucket, but not the
+    /// default limit's.
     pub fn rate_limit(self, method: Method, limit: impl Into<Option<RateLimit>>) -> Self {
         self.override_with(method, |own| own.resilience.rate_limit = limit.into().into())
     }

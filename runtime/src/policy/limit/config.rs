@@ -51,7 +51,7 @@ impl RateLimit {
 
     setters! {
         /// The size of a token bucket, or the length of a leaky bucket's queue. The default is
-        /// `requests`. The windows have none.
+        /// `requests`, and never an inherited burst. The windows have none.
         burst(burst: u32) => burst = Some(burst);
         /// The default is a token bucket.
         algorithm(algorithm: Algorithm) => algorithm = Some(algorithm);
@@ -62,11 +62,10 @@ impl RateLimit {
         bucket(name: &'static str) => bucket = Some(name);
     }
 
-    /// Fills in what is unset. A burst means something else under another algorithm, so it is
-    /// inherited only along with the algorithm.
+    /// Fills in what is unset, except the burst, which was chosen for the inherited rate. Under a burst
+    /// of 500, a limit of 5 a minute would admit 500 at once.
     pub(crate) fn or(self, inherited: Self) -> Self {
         Self {
-            burst: self.burst.or(inherited.burst.filter(|_| self.algorithm.is_none())),
             algorithm: self.algorithm.or(inherited.algorithm),
             per_tenant: self.per_tenant.or(inherited.per_tenant),
             bucket: self.bucket.or(inherited.bucket),
@@ -74,16 +73,9 @@ impl RateLimit {
         }
     }
 
-    /// The burst that this limit takes from a faster one, if that is more than its own `requests`.
-    pub(crate) fn outsized_burst(self, inherited: Self) -> Option<u32> {
-        let is_slower = u128::from(self.requests) * inherited.per.as_nanos()
-            < u128::from(inherited.requests) * self.per.as_nanos();
-        self.or(inherited).burst.filter(|burst| is_slower && self.burst.is_none() && *burst > self.requests)
-    }
-
     /// What a method with a rate of its own can still take from the runtime's default.
-    pub(crate) fn without_burst_and_bucket(self) -> Self {
-        Self { burst: None, bucket: None, ..self }
+    pub(crate) fn without_bucket(self) -> Self {
+        Self { bucket: None, ..self }
     }
 
     pub(crate) fn check(&self) -> Result<(), InvalidSetting> {

@@ -99,9 +99,10 @@ fn a_bucket_is_shared_by_name_and_settings() {
 }
 
 #[test]
-fn a_burst_is_inherited_only_with_its_algorithm() {
+fn a_limit_inherits_all_but_the_rate_and_the_burst() {
     let (own, inherited) = (RateLimit::new(1, SECOND), RateLimit::new(9, SECOND).burst(5).per_tenant(true));
-    assert_eq!(own.or(inherited), own.burst(5).per_tenant(true));
+    assert_eq!(own.or(inherited), own.per_tenant(true));
+    assert_eq!(own.burst(2).or(inherited.bucket("x")), own.burst(2).per_tenant(true).bucket("x"));
     let window = own.algorithm(Algorithm::FixedWindow).per_tenant(false);
     assert_eq!(window.or(inherited), window);
 }
