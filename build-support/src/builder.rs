@@ -24,7 +24,6 @@ use crate::{check, emit, output, resolve};
 /// # }
 /// ```
 #[derive(Debug)]
-#[expect(clippy::struct_excessive_bools, reason = "each is a setting of its own")]
 #[must_use = "a builder does nothing until it compiles something"]
 pub struct Builder {
     tonic: tonic_prost_build::Builder,
@@ -35,7 +34,6 @@ pub struct Builder {
     plain_servers: bool,
     outbox_calls: bool,
     protobuf_codec: bool,
-    deny_warnings: bool,
 }
 
 impl Builder {
@@ -49,7 +47,6 @@ impl Builder {
             plain_servers: false,
             outbox_calls: false,
             protobuf_codec: false,
-            deny_warnings: false,
         }
     }
 
@@ -114,15 +111,6 @@ impl Builder {
         self
     }
 
-    /// Fails the build on any warning of ours, such as a key field that will not be found.
-    ///
-    /// Cargo shows a build script's warnings only for a local package, and they are easily missed. A
-    /// later release may warn of more.
-    pub fn deny_warnings(mut self) -> Self {
-        self.deny_warnings = true;
-        self
-    }
-
     /// Compiles `protos`, whose imports are found under `includes`. With none, they are found from the
     /// crate's folder.
     ///
@@ -177,9 +165,9 @@ impl Builder {
         }
         let descriptor_set_path = self.descriptor_set_path.or(settings.descriptor_set_output);
         if descriptor_set_path.is_some() {
-            protos.warn_of_emptied_options(&mut diagnostics);
+            protos.refuse_emptied_options(&mut diagnostics);
         }
-        diagnostics.finish(self.deny_warnings)?;
+        diagnostics.finish()?;
 
         let out_dir =
             settings.out_dir.or_else(|| env::var_os("OUT_DIR").map(PathBuf::from)).ok_or_else(|| {

@@ -41,7 +41,6 @@ impl From<Diagnostics> for Error {
 #[derive(Default)]
 pub(crate) struct Diagnostics {
     errors: BTreeSet<Diagnostic>,
-    warnings: BTreeSet<Diagnostic>,
 }
 
 impl Diagnostics {
@@ -49,22 +48,11 @@ impl Diagnostics {
         self.errors.insert(diagnostic);
     }
 
-    pub fn warn(&mut self, diagnostic: Diagnostic) {
-        self.warnings.insert(diagnostic);
-    }
-
     pub fn add(&mut self, place: &Place, message: impl Into<String>, fix: impl Into<String>) {
         self.push(Diagnostic::at(place, message).fix(fix));
     }
 
-    /// Hands the warnings to Cargo, or makes errors of them.
-    pub fn finish(mut self, deny_warnings: bool) -> Result<(), Error> {
-        if deny_warnings {
-            self.errors.append(&mut self.warnings);
-        }
-        for warning in &self.warnings {
-            warning.to_string().lines().for_each(|line| println!("cargo:warning={line}"));
-        }
+    pub fn finish(self) -> Result<(), Error> {
         if self.errors.is_empty() { Ok(()) } else { Err(self.into()) }
     }
 }

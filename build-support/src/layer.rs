@@ -83,6 +83,14 @@ impl Layer {
                 first.get_or_insert_with(|| place.clone());
                 layer.0.insert(name, (value, place));
             }
+            // With no field set, the group would leave no setting for the checks to find.
+            if prefix == "version." && first.is_none() {
+                diagnostics.add(
+                    &place(&numbers),
+                    "`version` is empty",
+                    "set `version.current` to the version that new calls begin with, or remove this",
+                );
+            }
             // To mention a limit, a breaker, a retry policy or recovery is to switch it on.
             if message.descriptor().get_field_by_name("enabled").is_some() {
                 let on = (Value::Flag(true), first.unwrap_or_else(|| place(&numbers)));

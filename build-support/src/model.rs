@@ -103,6 +103,15 @@ pub(crate) struct Dedup {
     pub max_response_bytes: Option<u64>,
     /// Only in reserve mode, and only with `require_key`.
     pub recovery: Option<Recovery>,
+    /// Only in reserve mode.
+    pub version: Option<Version>,
+}
+
+/// The versions of a handler that a replica runs: `1 <= oldest <= current`.
+#[derive(Clone, Copy)]
+pub(crate) struct Version {
+    pub current: u32,
+    pub oldest: u32,
 }
 
 pub(crate) struct Recovery {

@@ -2,7 +2,6 @@
 
 fn main() -> Result<(), onceward_build::Error> {
     onceward_build::configure()
-        .deny_warnings()
         .outbox_calls()
         .compile_protos(&["proto/shop/v1/shop.proto", "proto/payments/v1/payments.proto"], &["proto"])
 }

@@ -14,15 +14,16 @@ impl Check<'_> {
         let policy = self.policy;
         let mode = self.is_idempotent().then(|| self.mode());
         let recovery = self.recovery(mode);
+        let version = self.version(mode);
         let mode = mode?;
         self.rule_out_by_mode(mode);
 
         let request = self.method.input();
         let require_key = recovery.is_some() || policy.flag("dedup.require_key") == Some(true);
-        let key = self.key_field(require_key);
+        let key = self.key_field();
         let fingerprint = policy.flag("dedup.fingerprint").unwrap_or(true);
         let mut excluded = self.ignored_fields(fingerprint);
-        self.warn_of_hidden_choice(&excluded);
+        self.refuse_hidden_choice(&excluded);
         excluded.extend(key.clone());
         let validate_only = self.validate_only(mode);
 
@@ -44,6 +45,7 @@ impl Check<'_> {
             record_errors: policy.flag("dedup.record_errors").unwrap_or(false),
             max_response_bytes: policy.bytes("dedup.max_response_bytes").filter(|&cap| cap > 0),
             recovery,
+            version,
         })
     }
 
@@ -113,20 +115,32 @@ impl Check<'_> {
         let (request, honoured) = (self.method.input(), self.policy.flag(OPTION));
         let field = request.get_field_by_name("validate_only");
         let Some(field) = field.filter(|field| field.kind() == Kind::Bool && !field.is_list()) else {
+            // An overlay's `false` is the only way to undo the option in someone else's proto.
+            if honoured == Some(false) && self.policy.all(OPTION).count() > 1 {
+                return None;
+            }
             let why = format!("`{}` has no field `bool validate_only`", request.full_name());
             self.rule_out(self.policy.get(OPTION), OPTION, &why, "add that field, or remove this");
             return None;
         };
-        if honoured.is_none() && mode == Mode::Reserve {
-            self.warn(
+        // Only a transactional handler has all of its effects rolled back for it.
+        if honoured.is_none() && mode != Mode::Transactional {
+            let (effects, condition) = match mode {
+                Mode::Reserve => ("makes its remote calls", "under `reservation.validate_only()`"),
+                _ => ("has its effects", "when the field is set"),
+            };
+            self.diagnostics.push(self.unclear(
                 format!(
                     "`{}` has a `validate_only` field, and a dry run bypasses dedup: a handler that ignores the field \
-                     makes its remote calls on every dry run",
+                     {effects} on every dry run",
                     self.method.name()
                 ),
-                "skip them under `reservation.validate_only()` and set `dedup.validate_only` to true, or set it to \
-                 false if the field does not ask for a dry run",
-            );
+                &format!(
+                    "skip them {condition} and set `{OPTION}` to true, or set it to false if the field does not ask \
+                     for a dry run"
+                ),
+                "dedup { validate_only: true }",
+            ));
         }
         (honoured != Some(false)).then_some(field)
     }
@@ -147,13 +161,14 @@ impl Check<'_> {
 
     /// Outside a oneof, a message that holds only ignored fields counts as not set, so that a trace id's
     /// header may come and go. Two of those side by side are more likely a choice, such as approve or reject.
-    fn warn_of_hidden_choice(&mut self, ignored: &[Vec<FieldDescriptor>]) {
+    fn refuse_hidden_choice(&mut self, ignored: &[Vec<FieldDescriptor>]) {
         let is_hidden = |path: &&[FieldDescriptor]| {
             let Some((parent, Kind::Message(message))) = path.last().map(|field| (field, field.kind()))
             else {
                 return false;
             };
             !parent.is_list()
+                && !ignored.iter().any(|whole| path.starts_with(whole))
                 && parent.containing_oneof().is_none_or(|oneof| oneof.is_synthetic())
                 && message.fields().all(|field| ignored.contains(&[path, &[field][..]].concat()))
         };
@@ -164,13 +179,15 @@ impl Check<'_> {
             (above == also_above && one != other).then_some((one.name(), other.name()))
         });
         if let Some((one, other)) = siblings {
-            self.warn(
+            self.diagnostics.add(
+                self.place,
                 format!(
                     "`{}` ignores all that is in `{one}` and `{other}`: a request with only the one set is replayed \
                      the reply to a request with only the other",
                     self.method.name()
                 ),
-                "put the two in a oneof, or name them whole in `dedup.ignore_fields` if it does not matter which is set",
+                "put the two in a oneof, or ignore less of one; or name them whole in `dedup.ignore_fields` if it does \
+                 not matter which is set",
             );
         }
     }

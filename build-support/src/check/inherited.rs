@@ -1,7 +1,7 @@
 //! What a service sets for all its methods, judged once every method has been seen.
 //!
-//! Such a setting passes over a method that it cannot apply to. One that applies to none is likely
-//! a slip, and silence would leave calls unguarded.
+//! Such a setting passes over a method that it cannot apply to. One that applies to none is an
+//! error, since silence would leave calls unguarded.
 
 use std::collections::BTreeMap;
 
@@ -15,6 +15,8 @@ pub(super) struct Inherited {
     paths: BTreeMap<(Place, String), Vec<Option<Miss>>>,
     /// Why each method passed a setting over, and the fix, by the setting's place and name.
     unused: BTreeMap<(Place, String), Vec<(String, String)>>,
+    /// The errors of methods that an inherited `dedup.key_field` left with no key, by that setting's place.
+    missed_keys: BTreeMap<Place, Vec<Diagnostic>>,
 }
 
 impl Inherited {
@@ -28,31 +30,33 @@ impl Inherited {
         reasons.push((why, fix.to_owned()));
     }
 
-    pub fn report(self, methods: usize, diagnostics: &mut Diagnostics) {
+    /// Holds `error` back, since a misspelt path is one mistake however many methods it leaves with no key.
+    pub fn missed_key(&mut self, key_field: Setting, error: Diagnostic) {
+        self.missed_keys.entry(key_field.place.clone()).or_default().push(error);
+    }
+
+    pub fn report(mut self, methods: usize, diagnostics: &mut Diagnostics) {
         for ((place, subject), outcomes) in self.paths {
             let mut misses = outcomes.iter().flatten();
             if let Some(miss) = misses.clone().find(|miss| !miss.absent) {
                 diagnostics.add(&place, format!("{subject}, but {}", miss.why), &miss.fix);
+                self.missed_keys.remove(&place);
             } else if outcomes.iter().all(Option::is_some)
                 && let Some(miss) = misses.next()
             {
                 let message = format!("{subject}, which no idempotent method has: {}", miss.why);
                 diagnostics.add(&place, message, &miss.fix);
+                self.missed_keys.remove(&place);
             }
+        }
+        for error in self.missed_keys.into_values().flatten() {
+            diagnostics.push(error);
         }
         for ((place, name), reasons) in self.unused {
             let Some((why, fix)) = reasons.first().filter(|_| reasons.len() == methods) else {
                 continue;
             };
-            let diagnostic =
-                Diagnostic::at(&place, format!("`{name}` has no effect on any method, such as {why}"));
-            // A default for idempotent methods may come before the first of them. A limit, breaker
-            // or retry policy at odds with itself is nonsense, as it is to the runtime's builders.
-            if name == "recovery" || matches!(name.split('.').next(), Some("mode" | "isolation" | "dedup")) {
-                diagnostics.warn(diagnostic.fix(fix));
-            } else {
-                diagnostics.push(diagnostic.fix(fix));
-            }
+            diagnostics.add(&place, format!("`{name}` has no effect on any method, such as {why}"), fix);
         }
     }
 }

@@ -11,6 +11,7 @@ mod recovery;
 mod resilience;
 mod shape;
 mod types;
+mod version;
 
 use std::time::Duration;
 
@@ -21,7 +22,7 @@ use self::inherited::Inherited;
 use self::shape::{MapHolders, Shapes};
 use crate::diagnostic::{Diagnostic, Diagnostics, Place};
 use crate::load::Protos;
-use crate::model::{Method, Service, Switch};
+use crate::model::{Method, Mode, Service, Switch};
 use crate::resolve::{Declared, Policy, Setting};
 use crate::value::Value;
 
@@ -138,8 +139,36 @@ impl Check<'_> {
         options.map_or_else(Default::default, prost_types::MethodOptions::idempotency_level)
     }
 
-    fn warn(&mut self, message: String, fix: impl Into<String>) {
-        self.diagnostics.warn(Diagnostic::at(self.place, message).fix(fix));
+    /// An error for an idempotent method whose policy leaves its meaning open. `example` is a policy that
+    /// settles it, shown to those who made the method idempotent from `build.rs` and may not own the proto.
+    fn unclear(&self, message: String, fix: &str, example: &str) -> Diagnostic {
+        let diagnostic = Diagnostic::at(self.place, message);
+        let is_overlaid = self.policy.get("idempotent").is_some_and(|it| it.place.file != self.place.file);
+        if !is_overlaid {
+            return diagnostic.fix(fix);
+        }
+        let method = self.method.full_name();
+        diagnostic.fix(format!("{fix}\n  as an overlay: .policy({method:?}, r#\"{example}\"#)"))
+    }
+
+    /// Rules out a group of options that only a reserve method can use. `ability` follows "can".
+    fn rule_out_unless_reserve(&mut self, group: Setting, mode: Option<Mode>, ability: &str) {
+        let (cause, why, fix) = if self.streams() {
+            ("idempotent", format!("only a unary method can {ability}, and it streams"), "remove it")
+        } else if mode.is_none() {
+            (
+                "idempotent",
+                "it is not idempotent".to_owned(),
+                "set `idempotent` to true and `mode` to MODE_RESERVE on the method, or remove this",
+            )
+        } else {
+            (
+                "mode",
+                format!("only a call in MODE_RESERVE can {ability}"),
+                "set `mode` to MODE_RESERVE, or remove this",
+            )
+        };
+        self.rule_out(Some(group), cause, &why, fix);
     }
 
     /// Rules out a setting that cannot apply because of the field `cause`. That is no mistake when a

@@ -14,7 +14,7 @@ impl Check<'_> {
             // Any field switches the group on, so a mistake is told of the group, and only once.
             let group = Setting { name: "recovery", ..policy.get("recovery.enabled")? };
             if mode != Some(Mode::Reserve) {
-                check.rule_out_recovery(group, mode);
+                check.rule_out_unless_reserve(group, mode, "be resumed");
                 return None;
             }
             let recovery = Recovery {
@@ -29,25 +29,6 @@ impl Check<'_> {
             Switch::On(recovery) => Some(recovery),
             Switch::Off => None,
         }
-    }
-
-    fn rule_out_recovery(&mut self, group: Setting, mode: Option<Mode>) {
-        let (cause, why, fix) = if self.streams() {
-            ("idempotent", "only a unary method can be resumed, and it streams", "remove it")
-        } else if mode.is_none() {
-            (
-                "idempotent",
-                "it is not idempotent",
-                "set `idempotent` to true and `mode` to MODE_RESERVE on the method, or remove this",
-            )
-        } else {
-            (
-                "mode",
-                "only a call in MODE_RESERVE can be resumed",
-                "set `mode` to MODE_RESERVE, or remove this",
-            )
-        };
-        self.rule_out(Some(group), cause, why, fix);
     }
 
     /// `recovery` overrides a `require_key: false` that it inherits. The reverse is an error, or a line

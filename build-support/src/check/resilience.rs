@@ -7,16 +7,16 @@ use super::Check;
 use crate::diagnostic::Diagnostics;
 use crate::model::{CircuitBreaker, RateLimit, Retry, Service, Switch, defaults};
 use crate::resolve::Setting;
-use crate::value::Value;
 
-impl Check<'_> {
+impl<'a> Check<'a> {
     pub fn rate_limit(&mut self) -> Option<RateLimit> {
         let policy = self.policy;
         let algorithm = policy.choice("rate_limit.algorithm");
         let is_window = algorithm.as_ref().is_some_and(|it| it.0.ends_with("_WINDOW"));
+        let burst = self.burst();
         if is_window {
             self.rule_out(
-                policy.get("rate_limit.burst"),
+                burst,
                 "rate_limit.algorithm",
                 "a window has no burst",
                 "choose one of the two bucket algorithms, or remove this",
@@ -33,38 +33,33 @@ impl Check<'_> {
         let limit = RateLimit {
             requests: policy.count("rate_limit.requests")?,
             per: policy.duration("rate_limit.per").unwrap_or(defaults::RATE_LIMIT_PER),
-            burst: policy.count("rate_limit.burst").filter(|_| !is_window),
+            burst: policy.count("rate_limit.burst").filter(|_| burst.is_some() && !is_window),
             algorithm,
             per_tenant: policy.flag("rate_limit.per_tenant").unwrap_or(false),
             bucket: bucket.map(str::to_owned),
         };
-        self.warn_of_an_outsized_burst(&limit);
         (!policy.under("rate_limit.").any(Setting::is_invalid)).then_some(limit)
     }
 
-    /// Under a burst of 500 that came with a higher rate, a limit of 5 a minute admits 500 at once.
-    fn warn_of_an_outsized_burst(&mut self, limit: &RateLimit) -> Option<()> {
+    /// The setting of the burst, unless a nearer layer sets the rate. Under a burst of 500 that came with
+    /// a higher rate, a limit of 5 a minute would admit 500 at once.
+    fn burst(&mut self) -> Option<Setting<'a>> {
         let policy = self.policy;
-        let (burst, layer) = (limit.burst?, policy.get("rate_limit.burst")?.distance);
-        let with_burst =
-            |name| policy.all(name).find(|setting| setting.distance >= layer).map(|setting| setting.value);
-        let &Value::Count(requests) = with_burst("rate_limit.requests")? else { return None };
-        let per = if let Some(&Value::Duration(per)) = with_burst("rate_limit.per") {
-            per
-        } else {
-            defaults::RATE_LIMIT_PER
-        };
-        let is_slower =
-            u128::from(limit.requests) * per.as_nanos() < u128::from(requests) * limit.per.as_nanos();
-        (is_slower && burst > limit.requests).then(|| {
-            self.warn(
-                format!(
-                    "`{}` lowers its rate limit, but still inherits a burst of {burst}",
-                    self.method.name()
-                ),
-                "set `rate_limit.burst` where the rate is lowered",
+        let burst = policy.get("rate_limit.burst")?;
+        let mut rate = ["rate_limit.requests", "rate_limit.per"].into_iter().filter_map(|it| policy.get(it));
+        if rate.all(|setting| setting.distance >= burst.distance) {
+            return Some(burst);
+        }
+        // A burst that came with no rate was meant for this one, and must not be dropped in silence.
+        let had_a_rate = policy.all("rate_limit.requests").any(|it| it.distance >= burst.distance);
+        if !had_a_rate && !burst.is_invalid() {
+            self.diagnostics.add(
+                burst.place,
+                "`rate_limit.burst` has no effect without a rate of its own: whoever sets the rate resets the burst",
+                "set it beside each `rate_limit.requests`, or remove it",
             );
-        })
+        }
+        None
     }
 
     pub fn circuit_breaker(&mut self) -> Option<CircuitBreaker> {

@@ -10,7 +10,7 @@ use quote::{ToTokens, format_ident, quote};
 use super::names::Names;
 use crate::model::{
     Choice, CircuitBreaker, Dedup, Field, Kind, Label, MessageType, Method, Mode, RateLimit, Retry, Service,
-    Shape, Switch,
+    Shape, Switch, Version,
 };
 
 pub(super) fn module(names: &Names) -> TokenStream {
@@ -81,6 +81,10 @@ fn dedup(dedup: &Dedup, types: &[MessageType]) -> TokenStream {
     let isolation = dedup.isolation.as_ref().map(variant);
     let in_flight = dedup.in_flight.as_ref().map(variant);
     let recovery = dedup.recovery.as_ref();
+    let version = dedup.version.map(|Version { current, oldest }| {
+        let numbers = [current, oldest].map(integer);
+        quote!(#(#numbers),*)
+    });
     Chain(quote!(__::DedupSpec::new(__::Mode::#mode, #shape)))
         .set("request_type", Some(integer(request_type as u64)))
         .set("isolation", isolation.map(|it| quote!(__::Isolation::#it)))
@@ -90,6 +94,7 @@ fn dedup(dedup: &Dedup, types: &[MessageType]) -> TokenStream {
         .flag("recovery", recovery.is_some())
         .set("resume_after", recovery.and_then(|it| it.after).map(duration))
         .set("max_attempts", recovery.and_then(|it| it.max_attempts).map(integer))
+        .set("version", version)
         .set("ttl", dedup.ttl.map(duration))
         .set("lease", dedup.lease.map(duration))
         .set("in_flight", in_flight.map(|it| quote!(__::InFlight::#it)))

@@ -117,8 +117,9 @@ impl Protos {
         }
     }
 
-    /// For a build that writes the descriptors. To any other, those options make no difference.
-    pub fn warn_of_emptied_options(&self, diagnostics: &mut Diagnostics) {
+    /// For a build that writes the descriptors, whose readers may take validation or access rules from those
+    /// options. To any other build, they make no difference.
+    pub fn refuse_emptied_options(&self, diagnostics: &mut Diagnostics) {
         for file in self
             .pool
             .files()
@@ -126,7 +127,8 @@ impl Protos {
         {
             let message = "an option in braces here cannot be read, so the descriptor set lacks the values of all \
                            such options in this file, other than onceward's";
-            diagnostics.warn(Diagnostic::at(&self.place(&file, &[]), message).fix(errors::USE_PROTOC));
+            let fix = format!("{}; or drop `file_descriptor_set_path`", errors::USE_PROTOC);
+            diagnostics.add(&self.place(&file, &[]), message, fix);
         }
     }
 

@@ -45,20 +45,6 @@ fn every_file_that_was_read_triggers_a_rebuild_and_no_other() {
 }
 
 #[test]
-fn a_dedup_default_that_no_method_uses_is_a_warning() {
-    let project =
-        Project::service("option (onceward.v1.service).mode = MODE_BEST_EFFORT; rpc M(Req) returns (Req);");
-    let Some(lines) = instructions(&project) else { return };
-    assert_eq!(
-        lines[1..],
-        [
-            "warning=api.proto:2:1: `mode` has no effect on any method, such as `M`: it is not idempotent",
-            "warning=  fix: set `idempotent` to true on the method, or remove this",
-        ]
-    );
-}
-
-#[test]
 fn a_second_build_touches_no_file() {
     let project = Project::new(SHOP);
     let build = || {

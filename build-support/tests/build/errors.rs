@@ -186,6 +186,37 @@ fn recovery() {
 }
 
 #[test]
+fn version() {
+    let misplaced = method_refusals(
+        UNARY,
+        &[
+            "version = { current: 2 oldest: 1 }",
+            "idempotent = true; version.current = 2",
+            "idempotent = true; mode = MODE_BEST_EFFORT; version.current = 2",
+        ],
+    );
+    let stream = method_refusals("(Req) returns (stream Req)", &["version.current = 2"]);
+    let reserve = [
+        "version = {}",
+        "version.oldest = 1",
+        "version = { current: 0 oldest: 1 }",
+        "version = { current: 2 oldest: 0 }",
+        "version.current = 2; version.oldest = 3",
+        "version = 2",
+    ]
+    .map(|options| format!("idempotent = true; mode = MODE_RESERVE; {options}"));
+    let reserve = method_refusals(UNARY, &reserve.each_ref().map(String::as_str));
+    let inherited =
+        refusals([format!("@s = {{ idempotent: true version {{ current: 2 }} }};\nrpc A{UNARY};")]);
+    pin!(misplaced + &stream + &reserve + &inherited);
+}
+
+#[test]
+fn a_burst_that_every_rate_resets() {
+    pin!(refusals([format!("@s.rate_limit.burst = 5;\nrpc A{UNARY} {{ @m.rate_limit.requests = 100; }}")]));
+}
+
+#[test]
 fn service_options() {
     let methods = "\nrpc A(Req) returns (Req);\nrpc B(Bare) returns (Req);";
     let cases = [

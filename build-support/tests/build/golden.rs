@@ -41,6 +41,16 @@ fn a_server_with_recovery() {
 }
 
 #[test]
+fn a_method_with_a_version() {
+    let project = Project::service(
+        "option (onceward.v1.service) = { idempotent: true mode: MODE_RESERVE };
+         rpc Changed(Req) returns (Req) { option (onceward.v1.method).version = { current: 3 oldest: 2 }; }
+         rpc Unchanged(Req) returns (Req);",
+    );
+    insta::assert_snapshot!(section_of(&project.build().unwrap()["t.rs"], "static __SERVICE", "],"));
+}
+
+#[test]
 fn the_error_for_a_forgotten_recover_names_the_fix() {
     let output = Project::service(RECOVERING).build().unwrap();
     let (_, hidden) = output["t.rs"].split_once("pub mod __s_server").unwrap();

@@ -137,14 +137,11 @@ fn with_a_foreign_option(option: &str) -> Project {
 fn an_option_of_someone_elses_that_only_protoc_can_read_is_passed_over() {
     let (readable, unreadable) =
         (with_a_foreign_option("(o) = { r: [{}] }"), with_a_foreign_option("(o) = { r [{}] }"));
-    assert_eq!(unreadable.build_with(unreadable.builder().deny_warnings()), Ok(readable.build().unwrap()));
+    assert_eq!(unreadable.build(), Ok(readable.build().unwrap()));
 
     let for_reflection = unreadable.builder().file_descriptor_set_path(unreadable.path("set.binpb"));
-    let warning = unreadable.build_with(for_reflection.deny_warnings()).unwrap_err();
-    assert!(
-        warning.contains("descriptor set lacks") && warning.contains("compile_descriptor_set"),
-        "{warning}"
-    );
+    let error = unreadable.build_with(for_reflection).unwrap_err();
+    assert!(error.contains("descriptor set lacks") && error.contains("compile_descriptor_set"), "{error}");
 }
 
 #[test]

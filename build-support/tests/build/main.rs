@@ -10,4 +10,4 @@ mod merging;
 mod project;
 mod service_config;
 mod tools;
-mod warnings;
+mod traps;

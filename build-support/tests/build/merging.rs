@@ -30,12 +30,31 @@ fn the_nearest_layer_wins() {
 
 #[test]
 fn fields_merge_one_by_one() {
-    let layers = ["requests: 1", r#"per: "2s" requests: 9"#, "burst: 3", "per_tenant: true burst: 9"];
+    let layers = ["burst: 3", "requests: 1 burst: 9", r#"per: "2s" requests: 9"#, "per_tenant: true"];
     let layers = layers.map(|fields| format!("rate_limit {{ {fields} }}"));
     assert_eq!(
         merged(layers.each_ref().map(|layer| Some(&**layer))),
         "rate_limit(RateLimit::new(1,2,0).burst(3).per_tenant(true))"
     );
+}
+
+#[test]
+fn whoever_sets_the_rate_resets_the_burst() {
+    for (nearer, farther) in [(0, 1), (0, 3), (1, 2), (1, 3), (2, 3)] {
+        for (fields, expected) in [
+            ("requests: 5", "new(5,1,0)"),
+            ("requests: 2000", "new(2000,1,0)"),
+            (r#"per: "1m""#, "new(1000,60,0)"),
+            ("requests: 5 burst: 7", "new(5,1,0).burst(7)"),
+            ("per_tenant: true", "new(1000,1,0).burst(500).per_tenant(true)"),
+        ] {
+            let own = format!("rate_limit {{ {fields} }}");
+            let mut layers = [None; 4];
+            layers[nearer] = Some(&*own);
+            layers[farther] = Some("rate_limit { requests: 1000 burst: 500 }");
+            assert_eq!(merged(layers), format!("rate_limit(RateLimit::{expected})"), "{layers:?}");
+        }
+    }
 }
 
 #[test]
@@ -108,7 +127,7 @@ fn a_services_recovery_passes_over_methods_that_do_not_reserve() {
          rpc Plain(Req) returns (Req) {{ option (onceward.v1.method).recovery.enabled = false; }}
          rpc Stream(Req) returns (stream Req);"
     ));
-    let policies = policies(&project.build_with(project.builder().deny_warnings()).unwrap());
+    let policies = policies(&project.build().unwrap());
     let having = |setter| policies.iter().map(|policy| policy.contains(setter)).collect::<Vec<_>>();
     assert_eq!(having("recovery"), [true, false, false, false]);
     assert_eq!(having("require_key"), [true, false, false, false]);
@@ -121,6 +140,16 @@ fn an_overlay_can_switch_recovery_on_or_undo_it() {
     for overlay in ["recovery { enabled: false }", "mode: MODE_TRANSACTIONAL", "idempotent: false"] {
         assert!(!merged([Some(overlay), Some(&method), None, None]).contains("recovery"), "{overlay}");
     }
+}
+
+#[test]
+fn whoever_sets_the_current_version_resets_the_oldest() {
+    const INHERITED: &str = "version { current: 3 oldest: 2 }";
+    assert_eq!(reserve_over("version { current: 2 }", ""), ".version(2,1)");
+    assert_eq!(reserve_over("", INHERITED), ".version(3,2)");
+    assert_eq!(reserve_over("version { current: 4 }", INHERITED), ".version(4,1)");
+    assert_eq!(reserve_over("version { oldest: 3 }", INHERITED), ".version(3,3)");
+    assert!(!over("mode: MODE_TRANSACTIONAL", &format!("{RESERVE} {INHERITED}")).contains("version"));
 }
 
 #[test]
@@ -159,7 +188,7 @@ fn a_services_options_pass_over_methods_that_they_do_not_fit() {
              timeout: "5s" idempotent: true dedup { key_field: "part.token" lease: "2s" } retry { max_attempts: 2 }
            };
            rpc Write(Req) returns (Req);
-           rpc Remote(Bare) returns (Req) { option (onceward.v1.method).mode = MODE_RESERVE; }
+           rpc Remote(Bare) returns (Req) { option (onceward.v1.method) = { mode: MODE_RESERVE dedup { key_field: "" } }; }
            rpc Read(Req) returns (Req) { option idempotency_level = NO_SIDE_EFFECTS; }
            rpc Watch(Req) returns (stream Req);
            rpc Upload(stream Req) returns (Req) { option (onceward.v1.method).timeout = "1h"; }"#,
