@@ -224,7 +224,7 @@ impl Hotel {
                     Part::Slow => tokio::time::sleep(Duration::from_millis(30)).await,
                     Part::Joined(branches) => _ = try_join_all(each(branches)).await?,
                     Part::Buffered(branches) => {
-                        stream::iter(each(branches)).buffered(2).try_collect::<()>().await?
+                        stream::iter(each(branches)).buffered(2).try_collect::<()>().await?;
                     }
                     Part::Rotated(parts) => {
                         let mut rotated = parts.clone();

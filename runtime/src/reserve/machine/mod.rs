@@ -260,22 +260,22 @@ impl Call {
             }
             // After a client fault it is safe neither to finish the call nor to undo it.
             Ending::ClientFault { error, .. } | Ending::Stuck { error } if rules.has_recovery() => {
-                self.park(error, &rules, now)
+                self.park(error, &rules, now);
             }
             #[cfg(feature = "recovery")]
             Ending::Failure { error } if rules.has_recovery() => self.fail(error, is_counted, &rules, now),
             #[cfg(feature = "recovery")]
             Ending::Compensate { outcome, error } if rules.has_recovery() => {
-                self.compensate(outcome, error, now)
+                self.compensate(outcome, error, now);
             }
             Ending::ClientFault { outcome, .. } | Ending::Compensate { outcome, .. } if !has_steps => {
-                self.complete(outcome, now)
+                self.complete(outcome, now);
             }
             Ending::ClientFault { outcome, error, .. } => {
-                self.turn_down(RecordState::Unfinished, outcome, error, &rules, now)
+                self.turn_down(RecordState::Unfinished, outcome, error, &rules, now);
             }
             Ending::Compensate { outcome, error } => {
-                self.turn_down(RecordState::Compensated, outcome, error, &rules, now)
+                self.turn_down(RecordState::Compensated, outcome, error, &rules, now);
             }
             Ending::Failure { error } | Ending::Stuck { error } => {
                 self.last_error = error;

@@ -37,7 +37,7 @@ impl Call {
             // As when the operator asks again, after a lost answer.
             OperatorAction::Compensate { .. } if is_compensating => {}
             OperatorAction::Compensate { owner, outcome, error, force } => {
-                self.give_up(owner, outcome, error, force, now)?
+                self.give_up(owner, outcome, error, force, now)?;
             }
             OperatorAction::Forget { force: false, .. }
                 if self.recovery_id().is_some() && !is_compensating && self.outcome.is_none() =>
