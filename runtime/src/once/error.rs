@@ -29,8 +29,13 @@ impl OnceError {
     ///
     /// If not, another delivery would fail in the same way: the key is missing, reused or used up, or the closure
     /// has turned the message down with a code such as `INVALID_ARGUMENT`. Acknowledge it, and keep it for a person.
+    ///
+    /// The closure's `NOT_FOUND` and `FAILED_PRECONDITION` are redelivered, since the message may have overtaken the one that it
+    /// depends on.
     pub fn should_redeliver(&self) -> bool {
-        !is_permanent(&self.status, self.reason())
+        let may_be_early =
+            self.refusal.is_none() && matches!(self.code(), Code::NotFound | Code::FailedPrecondition);
+        may_be_early || !is_permanent(&self.status, self.reason())
     }
 
     /// The status for an HTTP endpoint to answer with.

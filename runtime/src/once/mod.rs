@@ -18,6 +18,9 @@ use crate::exec::Deadline;
 use crate::format::{Fingerprint, MAX_KEY_BYTES, ONCE, Storable, is_name, storable};
 use crate::pipeline::Pipeline;
 
+/// Senders of webhooks and messages retry for days, and an operator may send one again weeks later.
+const TTL: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
 /// Work that is to happen once, from [`Runtime::once`](crate::Runtime::once).
 #[must_use = "nothing happens until it is run"]
 pub struct Once<'a, C> {
@@ -43,7 +46,7 @@ impl<'a, C: Connection> Once<'a, C> {
             tenant: None,
             caller: None,
             payload: (Fingerprint::of(&[]), 0),
-            options: Options::new(Mode::Transactional),
+            options: Options { ttl: TTL, ..Options::new(Mode::Transactional) },
             timeout: pipeline.plans.default_timeout(),
             connection: PhantomData,
         }
@@ -66,7 +69,7 @@ impl<'a, C: Connection> Once<'a, C> {
         Self { payload: (Fingerprint::of(bytes.as_ref()), bytes.as_ref().len()), ..self }
     }
 
-    /// How long the result replays. The default is 24 hours. Make it longer than the sender goes on retrying.
+    /// How long the result replays. The default is 30 days. Make it longer than the sender goes on retrying.
     pub fn ttl(self, ttl: Duration) -> Self {
         Self { options: Options { ttl, ..self.options }, ..self }
     }

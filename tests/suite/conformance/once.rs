@@ -20,6 +20,7 @@ run_on!([sqlite_bb8_one_thread] it_is_bounded_reported_and_stopped_as_a_call_is)
 run_on!([any_sqlite any_postgres]
     an_error_or_a_panic_rolls_back_and_leaves_the_key_free,
     bad_input_is_refused_and_writes_nothing,
+    a_key_is_remembered_for_thirty_days,
 );
 
 const HOOK: OnceOptions = OnceOptions { scope: "hook", ttl: None, timeout: None, isolation: None };
@@ -41,7 +42,9 @@ async fn an_error_or_a_panic_rolls_back_and_leaves_the_key_free(fx: Fixture) {
     let node = fx.start().await;
     for (ending, expected) in [
         (fail_with(Code::InvalidArgument), (None, 400, false)),
-        (fail_with(Code::NotFound), (None, 404, false)),
+        (fail_with(Code::NotFound), (None, 404, true)),
+        (fail_with(Code::FailedPrecondition), (None, 400, true)),
+        (fail_with(Code::AlreadyExists), (None, 409, false)),
         (fail_with(Code::PermissionDenied), (None, 403, true)),
         (fail_with(Code::Unavailable), (None, 503, true)),
         (sql("SELECT * FROM nowhere"), (Some(Reason::HandlerFailed), 500, true)),
@@ -53,6 +56,12 @@ async fn an_error_or_a_panic_rolls_back_and_leaves_the_key_free(fx: Fixture) {
     }
     assert!(!node.once(&fx.call().doing([write("kept")]), HOOK).await.unwrap().is_replay());
     assert_eq!(fx.db().effects().await, ["kept"]);
+}
+
+async fn a_key_is_remembered_for_thirty_days(fx: Fixture) {
+    fx.start().await.once(&fx.call(), HOOK).await.unwrap();
+    let kept_for = fx.db().number("SELECT keep_until - created_at AS v FROM onceward_records").await;
+    assert_eq!(kept_for / 3_600_000, 30 * 24);
 }
 
 async fn a_dropped_run_stops_its_statement_and_rolls_back(fx: Fixture) {
