@@ -101,6 +101,8 @@ impl Attempt {
     ) -> Option<Result<Reply, Failure>> {
         #[cfg(feature = "crash-test")]
         crash_points::note(|| Event::HandlerBegan(self.for_crash_test()));
+        #[cfg(feature = "resilience")]
+        let handler = crate::exec::rerun::scope(true, handler);
         let mut handler = pin!(handler);
         let result = poll_fn(|cx| {
             if self.is_out_of_time() { Poll::Ready(None) } else { handler.as_mut().poll(cx).map(Some) }

@@ -8,6 +8,8 @@ mod in_flight;
 pub(crate) mod keyed_mutex;
 #[cfg(feature = "outbox")]
 pub(crate) mod origin;
+#[cfg(feature = "resilience")]
+pub(crate) mod rerun;
 pub(crate) mod safe_drop;
 mod supervise;
 mod tasks;

@@ -18,7 +18,7 @@ use crate::base::stored_error;
 use crate::crash_points::crash_point;
 #[cfg(feature = "crash-test")]
 use crate::crash_points::{ActionError, LOST_ACKNOWLEDGEMENT};
-use crate::exec::SafeDrop;
+use crate::exec::{SafeDrop, rerun};
 use crate::policy::retry::Advice;
 
 /// A receiver that keeps asking for a very short wait is still tried no more often than this, after a while.
@@ -162,7 +162,7 @@ async fn send(transport: &Transport, delivery: Delivery, deadline: Instant) -> R
     let trace = Trace::parse(&delivery.content.traceparent, &delivery.content.tracestate);
     let origin = Origin { tenant: delivery.tenant().map(Into::into), trace };
     let sending = async { SafeDrop::from(transport(delivery, deadline - Instant::now())).await };
-    let mut sending = pin!(AssertUnwindSafe(origin.scope(sending)).catch_unwind());
+    let mut sending = pin!(AssertUnwindSafe(origin.scope(rerun::scope(true, sending))).catch_unwind());
     // The clock comes first, so that a process that wakes from a freeze does not send what is no longer its own.
     let in_time =
         poll_fn(|cx| if Instant::now() < deadline { sending.poll_unpin(cx) } else { Poll::Pending });

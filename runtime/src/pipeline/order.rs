@@ -59,6 +59,11 @@ impl Pipeline {
             &deadline,
             streams_requests,
         )?;
+        #[cfg(feature = "resilience")]
+        let handler = {
+            let is_repeatable = call.method.spec().safe_to_retry;
+            move |request| crate::exec::rerun::scope(is_repeatable, handler(request))
+        };
         let running = pin!(handler(call.into_request(message, deadline.earliest())));
         let on_end = |error: Option<&Error>| {
             #[cfg(feature = "resilience")]

@@ -2,6 +2,7 @@
 
 mod crashes;
 mod intermediaries;
+mod nested;
 mod outages;
 mod python;
 

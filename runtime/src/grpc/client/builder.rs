@@ -28,7 +28,8 @@ impl ClientBuilder {
     /// Whether a call to an idempotent method that has no key is given a random one. Off by default.
     ///
     /// A minted key makes this client's own retries safe. It is gone when the call returns, so it
-    /// does nothing for a retry by your code, or after your process restarts.
+    /// does nothing for a retry by your code, or after your process restarts. So in a handler that
+    /// can run again none is minted, and a call with no key is refused.
     pub fn mint_keys(mut self, mint: bool) -> Self {
         self.settings.mint_keys = mint;
         self

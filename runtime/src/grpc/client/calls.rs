@@ -36,10 +36,7 @@ pub async fn call_idempotent<
     mut request: Request<Req>,
     send: impl FnMut(Request<Req>) -> Fut,
 ) -> Result<Response<Res>, CallError> {
-    let keyed = match &method.spec().dedup {
-        Some(dedup) => key::provide(&mut request, dedup.key_field, client.0.settings.mint_keys),
-        None => Ok(false),
-    };
+    let keyed = key::provide(&mut request, method, client.0.settings.mint_keys);
     #[cfg(feature = "crash-test")]
     crash_points::note(|| idempotent_call(method, request.metadata(), &request.get_ref().encode_to_vec()));
     repeat(client, method, keyed.map_err(CallError::unsent)?, request, send).await

@@ -1,11 +1,13 @@
 //! Where a call's key comes from: the request, the enclosing scope, or a random UUID.
 
 use prost::Message;
-use tonic::{Request, metadata::MetadataValue};
+use tonic::{Code, Request, metadata::MetadataValue};
 use uuid::Uuid;
 
 use crate::base::header;
 use crate::base::{Reason, Refusal, wire};
+use crate::exec::rerun::can_run_again;
+use crate::pipeline::{key::KeyFields, spec::Method};
 
 tokio::task_local! {
     static SCOPE: String;
@@ -36,15 +38,22 @@ pub fn with_key<F: IntoFuture>(key: impl Into<String>, work: F) -> impl Future<O
 /// Gives the request a key if it has none and one is to be had. Says whether it now has one.
 pub(super) fn provide(
     request: &mut Request<impl Message>,
-    key_field: &[u32],
+    method: Method,
     mint: bool,
 ) -> Result<bool, Refusal> {
+    let Some(dedup) = &method.spec().dedup else { return Ok(false) };
     if request.metadata().get_all(header::KEY).iter().any(|key| !key.is_empty())
-        || has_field(request.get_ref(), key_field)
+        || has_field(request.get_ref(), dedup.key_field)
     {
         return Ok(true);
     }
     let scoped = SCOPE.try_with(String::clone).ok().filter(|key| !key.is_empty());
+    if scoped.is_none() && can_run_again() && !method.spec().safe_to_retry {
+        let message = request.get_ref().encode_to_vec();
+        if !KeyFields::read(dedup, &message).is_ok_and(|fields| fields.validate_only) {
+            return Err(needs_stable_key(method));
+        }
+    }
     let Some(key) = scoped.or_else(|| mint.then(|| Uuid::new_v4().to_string())) else {
         return Ok(false);
     };
@@ -57,6 +66,18 @@ pub(super) fn provide(
     })?;
     request.metadata_mut().insert(header::KEY, value);
     Ok(true)
+}
+
+/// The fault is the calling handler's. As `INVALID_ARGUMENT`, passed on by `?`, it would turn that handler's own caller down for good.
+fn needs_stable_key(method: Method) -> Refusal {
+    let fix = format!(
+        "this code can run again, so its call of {} needs a key that is the same on each run, which a minted one is not. Make \
+         the call in `reservation.remote(name, async |key| ..)` with that key, or send it through the outbox, or derive a key \
+         from the work's own",
+        method.name()
+    );
+    tracing::error!("{fix}");
+    Refusal::new(Reason::KeyRequired, fix).with_code(Code::Internal)
 }
 
 /// Reads the field from the encoding, as the server will.
