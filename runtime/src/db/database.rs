@@ -46,6 +46,10 @@ impl Database {
     pub async fn open(pool: &Arc<dyn PoolAdapter>, options: &DatabaseOptions) -> DbResult<Arc<Self>> {
         let unprobed = Self::new(pool, options, Capabilities::default(), None);
         let mut session = unprobed.check_out(&Begin::own(Purpose::Read, "")).await?;
+        #[cfg(feature = "_diesel-sqlite")]
+        if !pool.engine().is_remote() && !options.allows_wal_reset_bug {
+            super::dialect::sqlite::refuse_wal_reset_bug(session.connection()).await?;
+        }
         let capabilities = session.probe_server().await?;
         let schema = within(OWN_LIMIT, schema::find(&mut session)).await?;
         Ok(Self::new(pool, options, capabilities, schema))

@@ -2,13 +2,14 @@
 //!
 //! The stores are asked side by side, so that one's outage does not keep the others from their work.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{MaybeDone, join_all, maybe_done};
 
 use tokio::time::{sleep, timeout};
 
+use crate::base::{Reason, Refusal};
 use crate::db::with_database;
 use crate::dedup::{Mode, Records};
 use crate::exec::{SafeDrop, Tasks, within};
@@ -29,8 +30,11 @@ pub(crate) struct Stores {
     pub database: Option<Arc<Records>>,
     /// The user's choice for reserve operations without steps.
     pub chosen: Option<Arc<dyn Store>>,
+    /// The same store, if it is Redis, whose settings start-up checks.
+    #[cfg(feature = "redis")]
+    pub redis: Option<crate::store::RedisStore>,
+    /// For best-effort operations.
     pub memory: Arc<MemoryStore>,
-    has_warned: OnceLock<()>,
 }
 
 #[derive(Clone)]
@@ -70,19 +74,16 @@ impl AnyStore {
 }
 
 impl Stores {
-    pub fn for_reserve(&self, mode: Mode, has_steps: bool) -> AnyStore {
-        match (&self.chosen, &self.database) {
-            _ if mode == Mode::BestEffort => {}
-            (Some(chosen), _) if !has_steps => return AnyStore::Other(chosen.clone()),
-            (_, Some(database)) => return AnyStore::Database(database.clone()),
-            (_, None) => *self.has_warned.get_or_init(|| {
-                tracing::warn!(
-                    "with no database and no store, reserve methods keep their records in memory: a restart \
-                     forgets them, and replicas do not share them"
-                );
-            }),
-        }
-        AnyStore::Other(self.memory.clone())
+    /// Where a reserve operation keeps its records. A runtime is built before it is given any method, so the lack of a store
+    /// first shows here.
+    pub fn for_reserve(&self, has_steps: bool) -> Result<AnyStore, Refusal> {
+        let chosen = self.chosen.clone().filter(|_| !has_steps).map(AnyStore::Other);
+        chosen.or_else(|| self.database.clone().map(AnyStore::Database)).ok_or_else(|| {
+            let fix = "a reserve method has nowhere to keep its records: give the runtime a `.database(..)` or a `.store(..)`. \
+                       `.store(MemoryStore::default())` will do if a restart may forget them, and there is one replica";
+            tracing::error!("{fix}");
+            Refusal::new(Reason::StoreUnavailable, fix)
+        })
     }
 
     /// Where an operation in `mode` may keep records. Only a reserve handler's type says whether it has steps.

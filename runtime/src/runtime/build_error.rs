@@ -37,7 +37,7 @@ pub enum BuildErrorKind {
     TablesTooNew,
     /// Row-level security would hide rows from the sweep, the relay or recovery. The message gives the policy.
     RowLevelSecurity,
-    /// Anything else, such as a missing privilege or a setting of the database's that onceward cannot work with.
+    /// Anything else, such as a missing privilege or a setting of the database's or of Redis's that onceward cannot work with.
     Other,
 }
 
@@ -62,6 +62,11 @@ impl BuildError {
                 BuildErrorKind::Other
             }
         }
+    }
+
+    #[cfg(feature = "redis")]
+    pub(super) fn of_store(error: StoreError) -> Self {
+        Self(Cause::Database(error))
     }
 
     /// Waits for work that checks or migrates tables.

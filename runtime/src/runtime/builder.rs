@@ -75,6 +75,14 @@ impl<C: Connection> RuntimeBuilder<C> {
         self.database.permission = Permission::Upgrade;
         self
     }
+
+    /// Accepts a SQLite whose version has the [WAL-reset bug](https://sqlite.org/wal.html#walresetbug), as a system's may. Unless
+    /// its distribution has mended it, **it can lose a commit** when two connections write and checkpoint at once.
+    #[cfg(feature = "_diesel-sqlite")]
+    pub fn allow_sqlite_wal_reset_bug(mut self) -> Self {
+        self.database.allows_wal_reset_bug = true;
+        self
+    }
 }
 
 impl<C: PostgresConnection> RuntimeBuilder<C> {
@@ -190,8 +198,13 @@ impl<C: 'static> RuntimeBuilder<C> {
         self
     }
 
-    /// Keeps the records of reserve methods without steps in `store`, and not in the database.
+    /// Keeps the records of reserve methods without steps in `store`, and not in the database. A runtime with neither
+    /// refuses their calls.
     pub fn store(mut self, store: impl Store) -> Self {
+        #[cfg(feature = "redis")]
+        {
+            self.config.stores.redis = crate::store::RedisStore::behind(&store);
+        }
         self.config.stores.chosen = Some(Arc::new(store));
         self
     }
@@ -279,6 +292,10 @@ impl<C: 'static> RuntimeBuilder<C> {
     /// message gives the fix.
     pub async fn build(self) -> Result<Runtime<C>, BuildError> {
         self.check()?;
+        #[cfg(feature = "redis")]
+        if let Some(redis) = &self.config.stores.redis {
+            redis.check().await.map_err(BuildError::of_store)?;
+        }
         let mut config = self.config;
         config.hooks.sets_tenant = self.database.tenant_setting.is_some();
         #[cfg(feature = "_sql")]

@@ -22,7 +22,7 @@ use crate::db::{Connection, NoDatabase};
 use crate::grpc::server::Wrapped;
 use crate::once::Once;
 use crate::pipeline::{Pipeline, spec::Method};
-use crate::store::{Record, RecordKey, StoreError};
+use crate::store::{MemoryStore, Record, RecordKey, StoreError};
 
 /// Applies the protos' policies. One serves any number of services, and clones share everything.
 ///
@@ -63,7 +63,8 @@ impl Runtime {
     /// It cannot serve a transactional handler or one with steps, which need a database: such a server does not compile.
     pub fn in_memory() -> Self {
         // The memory store drops expired records as it takes new ones.
-        Self::new(Pipeline::start(RuntimeBuilder::new().single_tenant().no_sweep().config))
+        let builder = RuntimeBuilder::new().store(MemoryStore::default());
+        Self::new(Pipeline::start(builder.single_tenant().no_sweep().config))
     }
 }
 

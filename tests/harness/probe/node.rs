@@ -10,7 +10,7 @@ use std::{
 use onceward::{
     BuildError, Done, Method, OnceError, Outgoing, OutgoingId, QueuedCall, RelayOptions, Runtime,
     admin::{Admin, OutboxFilter},
-    store::{Record, RedisStore, StoreError},
+    store::{MemoryStore, Record, RedisStore, StoreError},
 };
 use onceward_test_protos::{
     next,
@@ -256,6 +256,8 @@ fn builder(settings: &Settings) -> Builder {
     }
     if let Some(url) = &settings.redis_url {
         builder = builder.store(RedisStore::new(url.as_str()).expect("the URL is valid"));
+    } else if settings.database_url.is_empty() {
+        builder = builder.store(MemoryStore::default());
     }
     builder
 }

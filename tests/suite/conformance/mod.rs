@@ -16,6 +16,7 @@ mod deploys;
 mod direct;
 mod drivers;
 mod duplicates;
+mod durability;
 mod errors;
 mod expiry;
 mod final_answers;

@@ -52,17 +52,6 @@ async fn each_call_has_a_span_with_its_outcome_and_no_payload_is_logged() {
 }
 
 #[tokio::test]
-async fn with_no_database_and_no_store_memory_serves_and_one_warning_says_so() {
-    let (log, _capturing) = Log::capture();
-    let node = Probe::without_database().start().await;
-    for call in [RESERVE, RESERVE_WAITING].map(|method| Call::to(method).key("key")) {
-        assert_eq!(node.send(&call).await.executed(), node.send(&call).await.replayed());
-    }
-    let warnings = log.lines_with("WARN");
-    assert!(warnings.len() == 1 && warnings[0].contains("memory"), "{warnings:?}");
-}
-
-#[tokio::test]
 async fn calls_are_counted_by_method_and_outcome_alone() {
     let metrics = Metrics::default();
     let _recording = metrics::set_default_local_recorder(&metrics);

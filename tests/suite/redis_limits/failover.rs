@@ -200,3 +200,18 @@ async fn a_record_that_had_not_reached_the_new_primary_runs_again() {
     eventually("it runs again", async || node.send(&call).await.is_ok_and(|again| *again.get_ref() != first))
         .await;
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn in_a_cluster_only_the_shard_that_may_evict_refuses_new_keys() {
+    let nodes = cluster().await;
+    let client = ClusterClient::new(nodes.iter().map(Server::url)).unwrap();
+    let node = serve(client.clone().into(), client.into()).await;
+    until_served(&node).await;
+    ask::<()>(&nodes[1], &["FLUSHALL"]).await;
+    ask::<()>(&nodes[1], &["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"]).await;
+
+    let answers = join_all((0..64).map(|key| node.send(&Call::to(RESERVE).key([key])))).await;
+    assert!(answers.iter().any(Result::is_ok) && answers.iter().any(Result::is_err));
+    assert_eq!(ask::<usize>(&nodes[1], &["DBSIZE"]).await, 0);
+}

@@ -1,5 +1,6 @@
 //! Rate limits that replicas share through a real Redis, and what happens when it fails.
 
+mod durability;
 mod failover;
 mod store;
 

@@ -1,6 +1,6 @@
 //! SQLite's SQL.
 
-use crate::base::DbResult;
+use crate::base::{DbError, DbErrorKind, DbResult};
 use crate::db::{Capabilities, Command, Driver, Query, run_bare};
 
 /// Takes the read lock at once, while a wait for it can still start over.
@@ -15,17 +15,22 @@ pub(crate) const ROLLBACK: &str = "SAVEPOINT onceward_end; ROLLBACK";
 /// Turns on the write-ahead log, so that readers and the writer do not wait for each other.
 pub(crate) async fn probe(connection: &mut dyn Driver) -> DbResult<Capabilities> {
     run_bare(connection, vec![Command::script("PRAGMA journal_mode = WAL")]).await?;
-    let version = Query::<String>::plain("SELECT sqlite_version()");
-    let version: Option<String> = run_bare(connection, vec![version.into()]).await?.into_rows().pop();
-    // Not an error, because a distribution may have mended its SQLite and kept the number.
-    if let Some(version) = version.filter(|version| has_wal_reset_bug(version)) {
-        tracing::warn!(
-            version,
-            "this SQLite can lose a commit when two connections write and checkpoint at once (the WAL-reset \
-             bug): use 3.51.3 or later, as the `sqlite` feature bundles"
-        );
-    }
     Ok(Capabilities::default())
+}
+
+/// Fails if this release can lose a commit. It goes before [`probe`], since only a database with a write-ahead log has the bug.
+pub(crate) async fn refuse_wal_reset_bug(connection: &mut dyn Driver) -> DbResult<()> {
+    // A connection's first query reads the schema, and only a script waits for another process's lock.
+    let read_schema = Command::script("SELECT 1 FROM sqlite_master LIMIT 1");
+    let commands = vec![read_schema, Query::<String>::plain("SELECT sqlite_version()").into()];
+    let version: Option<String> = run_bare(connection, commands).await?.into_rows().pop();
+    let Some(version) = version.filter(|version| has_wal_reset_bug(version)) else { return Ok(()) };
+    let fix = format!(
+        "SQLite {version} can lose a commit when two connections write and checkpoint at once (the WAL-reset bug). Use 3.51.3 \
+         or later, which the features `sqlite` and `blocking-sqlite` bundle. If your distribution has mended it, or you accept \
+         the risk, call `.allow_sqlite_wal_reset_bug()` on the builder"
+    );
+    Err(DbError::new(DbErrorKind::Other, fix))
 }
 
 /// The fix is in 3.51.3, and was carried back to 3.44.6 and 3.50.7.

@@ -14,9 +14,9 @@ use super::observe::{Observed, observed};
 use super::origin::with_origin;
 use crate::base::{Failure, Result, header, wire::Wire};
 use crate::db::{Connection, Fits, with_database};
-use crate::dedup::{self, Attempt, Mode};
+use crate::dedup::{self, Attempt};
 use crate::format::Reply;
-use crate::pipeline::{Call, Pipeline, decoding::for_handler, spec::Method};
+use crate::pipeline::{Call, Pipeline, decoding::for_handler, spec::Method, stores::AnyStore};
 use crate::reserve::{Reservation, protocol};
 
 type Responding<'a, Res> = BoxFuture<'a, Result<Response<Res>>>;
@@ -66,10 +66,10 @@ where
     Res: Message + 'static,
 {
     let Wrapped { handlers, pipeline, .. } = wrapped;
-    serve::<Req, _>(pipeline, method, request, move |attempt, request| {
-        let store = pipeline.stores.for_reserve(Mode::Reserve, H::USES_DATABASE).leases();
+    serve::<Req, _>(pipeline, method, request, async move |attempt, request| {
+        let store = pipeline.stores.for_reserve(H::USES_DATABASE)?.leases();
         let records = pipeline.stores.database.clone().filter(|_| H::USES_DATABASE);
-        protocol::run(store, records, attempt, bind(handlers.clone(), handler, request))
+        protocol::run(store, records, attempt, bind(handlers.clone(), handler, request)).await
     })
 }
 
@@ -109,7 +109,7 @@ where
         let handler: protocol::Handler = Box::new(move |_| {
             Box::pin(async move { run(request, |request| handler(&handlers, request)).await })
         });
-        protocol::run(pipeline.stores.for_reserve(Mode::BestEffort, false).leases(), None, attempt, handler)
+        protocol::run(AnyStore::Other(pipeline.stores.memory.clone()).leases(), None, attempt, handler)
     })
 }
 

@@ -5,6 +5,7 @@
 //! or a failover, lets its key run again.
 
 pub(crate) mod client;
+mod durability;
 pub(crate) mod target;
 
 use std::fmt;
@@ -16,6 +17,7 @@ use bytes::Bytes;
 use redis::{FromRedisValue, Script, ScriptInvocation};
 
 use self::client::RedisClient;
+use self::durability::Allowed;
 use self::target::{Target, from_clients};
 use super::{Claim, Owner, Record, RecordKey, State, Store, StoreError, StoreErrorKind};
 use crate::base::{InvalidSetting, MAX_DURATION};
@@ -47,8 +49,9 @@ static IS_TOO_LARGE: LazyLock<Script> = LazyLock::new(|| {
 /// A [`Store`] that replicas share through Redis. It connects on first use, and again whenever it
 /// has to. Clones share the connection.
 ///
-/// For the guarantee to hold, Redis must run with `maxmemory-policy noeviction`, `appendonly yes`
-/// and `appendfsync always`.
+/// Redis must run with `maxmemory-policy noeviction` and `appendonly yes`. Otherwise the runtime does not build and new
+/// keys are refused, unless you [`allow_eviction`](Self::allow_eviction) or [`allow_no_aof`](Self::allow_no_aof).
+/// To lose nothing when its machine fails, it also needs `appendfsync always`.
 ///
 /// ```
 /// # use onceward::{Runtime, store::RedisStore};
@@ -61,6 +64,7 @@ pub struct RedisStore {
     client: Arc<RedisClient>,
     prefix: String,
     timeout: Duration,
+    allowed: Allowed,
 }
 
 impl RedisStore {
@@ -109,6 +113,7 @@ impl RedisStore {
             client: Arc::new(RedisClient::new(target, "store")),
             prefix: client::PREFIX.to_owned(),
             timeout: Duration::from_secs(2),
+            allowed: Allowed::default(),
         }
     }
 }
@@ -121,7 +126,8 @@ impl Store for RedisStore {
         let (key, mut script) = (claim.key(), self.operation("reserve", claim));
         let replacing = replacing.as_ref().map_or(&[][..], |owner| owner.as_bytes());
         script.arg((replacing, &claim.fingerprint()[..], key.tenant(), key.method(), key.key()));
-        Ok(self.run::<Option<Row>>(&script).await?.map(record))
+        let row = Option::<Row>::from_redis_value(self.run_checked(&mut script).await?);
+        Ok(row.map_err(StoreError::unavailable)?.map(record))
     }
 
     async fn renew(&self, claim: &Claim) -> Result<bool, StoreError> {
@@ -182,6 +188,7 @@ impl fmt::Debug for RedisStore {
         f.debug_struct("RedisStore")
             .field("prefix", &self.prefix)
             .field("timeout", &self.timeout)
+            .field("allowed", &self.allowed)
             .finish_non_exhaustive()
     }
 }

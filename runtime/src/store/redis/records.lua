@@ -40,12 +40,32 @@ local function write(state, held_for, ...)
   redis.call('PEXPIRE', key, whole(held_for + ttl))
 end
 
+-- How this server can lose a record, unless the last two arguments allow that: 1 if it may evict, 2 if it keeps no log, and 3 if
+-- it does not say.
+local function flaw()
+  local function unless(is_allowed, section, field, safe, number)
+    if is_allowed == '1' then return nil end
+    local info = redis.pcall('INFO', section)
+    local value = type(info) == 'string' and info:match('\n' .. field .. ':(%S+)')
+    if value ~= safe then return value and number or 3 end
+  end
+  local found = unless(ARGV[#ARGV - 1], 'memory', 'maxmemory_policy', 'noeviction', 1)
+    or unless(ARGV[#ARGV], 'persistence', 'aof_enabled', '1', 2)
+  -- There is no record to delete. A replica fails here, so that the client looks for the primary.
+  if found then redis.call('DEL', key) end
+  return found
+end
+
+if operation == 'check' then return flaw() end
+
 local record = read()
 if operation == 'get' then return record and describe(record) end
 
 local ours = record and record.owner == owner
 if operation == 'reserve' then
   if not record then
+    local found = flaw()
+    if found then return found end
     write('reserved', lease, 'format', FORMAT, 'created_at', whole(now), 'fingerprint', ARGV[6],
       'tenant', ARGV[7], 'method', ARGV[8], 'idempotency_key', ARGV[9])
     return nil
