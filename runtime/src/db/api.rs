@@ -103,7 +103,10 @@ pub(crate) struct DatabaseOptions {
     /// These three are for PostgreSQL alone.
     pub schema: Option<String>,
     pub tenant_setting: Option<String>,
-    pub synchronous_replays: bool,
+    /// With `None`, replays wait whenever commits do.
+    pub synchronous_replays: Option<bool>,
+    #[cfg(feature = "_diesel-sqlite")]
+    pub allows_wal_reset_bug: bool,
     /// These two are for what the outbox sends.
     #[cfg(feature = "outbox")]
     pub has_tenants: bool,

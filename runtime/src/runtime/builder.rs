@@ -102,12 +102,19 @@ impl<C: PostgresConnection> RuntimeBuilder<C> {
         self
     }
 
-    /// Has a replay wait, as a commit does, until the synchronous standbys have its record.
-    ///
-    /// Without this, a commit that was waiting for a standby when the primary restarted is replayed as
-    /// done, and a failover can still lose it. It costs each replay one more transaction, which writes.
+    /// Has every replay commit a transaction that writes, and so wait as a commit does. By default a replay does that only
+    /// while the database names a synchronous standby.
     pub fn synchronous_replays(mut self) -> Self {
-        self.database.synchronous_replays = true;
+        self.database.synchronous_replays = Some(true);
+        self
+    }
+
+    /// Has replays never wait for a synchronous standby, which saves each one a transaction that writes.
+    ///
+    /// A commit that was waiting for a standby when the primary restarted is then replayed as done, and **a failover can
+    /// still lose it**.
+    pub fn asynchronous_replays(mut self) -> Self {
+        self.database.synchronous_replays = Some(false);
         self
     }
 }

@@ -104,6 +104,11 @@ impl Probe {
         self.set(|settings| settings.synchronous_replays = true)
     }
 
+    /// The runtime's `.asynchronous_replays()`.
+    pub fn asynchronous_replays(self) -> Self {
+        self.set(|settings| settings.asynchronous_replays = true)
+    }
+
     /// The runtime's `.max_in_flight(..)`.
     pub fn max_in_flight(self, calls: usize) -> Self {
         self.set(|settings| settings.max_in_flight = Some(calls as u64))

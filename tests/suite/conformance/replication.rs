@@ -12,6 +12,7 @@ run_on!(
     [postgres postgres_reserve]
     a_synchronous_replay_waits_until_its_record_is_replicated,
     a_synchronous_replay_that_fails_says_that_the_call_has_run,
+    replays_wait_once_there_is_a_synchronous_standby,
 );
 run_on!([all_postgres] synchronous_replays_whose_callers_leave_do_not_pile_up);
 
@@ -113,10 +114,10 @@ async fn a_synchronous_replay_waits_until_its_record_is_replicated(fx: Fixture) 
     first_proxy.go_down();
     // The primary forgets that it was waiting, and shows the commit to everyone.
     fx.db().server().restart().await;
-    let unsafe_reply = fx.start().await.send(&call).await.replayed();
+    let unsafe_reply = fx.probe().asynchronous_replays().start().await.send(&call).await.replayed();
 
     let proxy = fx.db().proxy().await;
-    let careful = fx.probe().url(fx.db().url_through(&proxy)).synchronous_replays().start().await;
+    let careful = fx.probe().url(fx.db().url_through(&proxy)).start().await;
     // The second time, the server has seen the key, and reads it another way.
     careful.send(&call.clone().deadline(BRIEF)).await.missed_its_deadline();
     let replay = careful.send(&call);
@@ -129,6 +130,21 @@ async fn a_synchronous_replay_waits_until_its_record_is_replicated(fx: Fixture) 
     promote(&standby).await;
     proxy.retarget(standby.address());
     assert_eq!(retry_past(&[Reason::StoreUnavailable], &careful, &call).await.replayed(), unsafe_reply);
+}
+
+async fn replays_wait_once_there_is_a_synchronous_standby(fx: Fixture) {
+    let fx = fx.on_private_server().await;
+    let node = fx.start().await;
+    let first = node.send(&fx.call()).await.executed();
+    let standby = synchronous_standby(&fx).await;
+    standby.crash();
+    let replay = node.send(&fx.call());
+    eventually("it waits or is answered", async || replay.is_answered() || fx.db().count(WAITING).await == 1)
+        .await;
+    assert!(!replay.is_answered());
+
+    standby.restart().await;
+    assert_eq!(replay.await.replayed(), first);
 }
 
 async fn a_synchronous_replay_that_fails_says_that_the_call_has_run(fx: Fixture) {

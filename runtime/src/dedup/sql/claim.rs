@@ -1,6 +1,6 @@
 //! Trying to claim a key until it is ours, or a live record is in the way.
 
-use std::time::Duration;
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use tokio::time::sleep;
 
@@ -52,9 +52,10 @@ impl Records {
     /// Reads the record that a claim has lost to, and rolls back. Only a statement of its own sees a duplicate that committed
     /// while the claim waited.
     pub async fn read_winner(&self, session: &mut Session, claim: &Claim) -> DbResult<Found> {
-        Ok(Found::of(
-            session.queue(statements::read(&self.database, claim.key())).roll_back().await?.into_rows(),
-        ))
+        let rows =
+            session.queue(statements::read(&self.database, claim.key())).roll_back().await?.into_rows();
+        rows.first().inspect(|(_, _, has_standby)| self.has_standby.store(*has_standby, Relaxed));
+        Ok(Found::of(rows))
     }
 
     /// It is a transaction of its own. In the handler's, a DELETE that a sweep has beaten would leave
@@ -70,13 +71,14 @@ impl Records {
         }
     }
 
-    /// With `synchronous_replays`, waits until the record of a completed call is replicated. Returns
+    /// Where there is a synchronous standby, waits until the record of a completed call is replicated. Returns
     /// `false` if the record has gone meanwhile.
     ///
     /// A commit becomes visible without its standby's answer if the primary restarts. Locking the record
     /// writes to the log behind that commit, so our own commit waits for the standby to have both.
     async fn wait_until_replicated(&self, claim: &Claim, record: &Record, begin: &Begin) -> DbResult<bool> {
-        if !self.database.options.synchronous_replays || !matches!(record.state, State::Completed { .. }) {
+        let waits = self.database.options.synchronous_replays.unwrap_or(self.has_standby.load(Relaxed));
+        if !waits || !matches!(record.state, State::Completed { .. }) {
             return Ok(true);
         }
         let lock = statements::lock_shared(&self.database.sql, claim.key(), record.owner);

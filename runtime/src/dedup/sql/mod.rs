@@ -9,7 +9,8 @@ pub(crate) mod statements;
 mod sweep;
 mod transactional;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::{Arc, atomic::AtomicBool};
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -28,18 +29,14 @@ pub(crate) struct Records {
     pub hides_tenants: bool,
     /// Whether row-level security may hide a record's steps, with no tenant setting to get past it.
     pub hides_steps: bool,
+    /// Whether commits waited for a standby when a claim last met a record. Cluster managers change that as standbys come and go.
+    has_standby: AtomicBool,
 }
 
 impl Records {
     /// Creates the tables if `options` ask for that, and checks that they can be used.
     pub async fn open(pool: Arc<dyn PoolAdapter>, options: DatabaseOptions) -> Result<Self, StoreError> {
         let database = Database::open(&pool, &options).await?;
-        if options.synchronous_replays && !database.capabilities.replicates_synchronously {
-            tracing::warn!(
-                "`synchronous_replays` has no standby to wait for: set `synchronous_standby_names`, and keep \
-                 `synchronous_commit` on"
-            );
-        }
         database.open_tables(&RECORDS, options.permission).await?;
         database.look_for_lesser_roles("onceward_records").await?;
         Ok(Self {
@@ -48,6 +45,7 @@ impl Records {
             hides_steps: options.tenant_setting.is_none()
                 && database.has_row_security("onceward_steps").await?,
             database,
+            has_standby: false.into(),
         })
     }
 

@@ -89,13 +89,13 @@ pub(crate) enum Found {
 }
 
 impl Found {
-    pub fn of(mut rows: Vec<(RecordRow, Time)>) -> Self {
+    pub fn of(mut rows: Vec<(RecordRow, Time, bool)>) -> Self {
         match rows.pop() {
             None => Self::Nothing,
-            Some((row, now)) if row.has_expired(now) => {
+            Some((row, now, _)) if row.has_expired(now) => {
                 Self::Expired { may_be_unfinished: row.may_be_unfinished() }
             }
-            Some((row, now)) => Self::Live(row.into_record(now)),
+            Some((row, now, _)) => Self::Live(row.into_record(now)),
         }
     }
 }

@@ -68,11 +68,16 @@ pub(crate) fn insert(database: &Database, claim: &Claim, new: &NewRecord) -> Que
     query! { sql, "{insert} RETURNING set_config('lock_timeout', {limit}, true)", insert = insert, limit = limit }
 }
 
+/// Gives the record, the time, and whether a commit now waits for a standby.
+///
 /// On MySQL it finds nothing while another call has the key's named lock. A serializable read would wait for that call's row.
-pub(crate) fn read(database: &Database, key: &RecordKey) -> Query<(RecordRow, Time)> {
+pub(crate) fn read(database: &Database, key: &RecordKey) -> Query<(RecordRow, Time, bool)> {
     query! { database.sql, {
-        Postgres | Sqlite => "SELECT {columns}, {now} FROM {schema}onceward_records WHERE id = {id} AND tenant = {tenant}",
-        Mysql => "SELECT {columns}, {now} FROM onceward_records WHERE id = {id} AND tenant = {tenant} AND @onceward_has_key",
+        Postgres => "SELECT {columns}, {now}, (current_setting('synchronous_standby_names') <> '' \
+            AND current_setting('synchronous_commit') NOT IN ('off', 'local'))::int::bigint \
+            FROM {schema}onceward_records WHERE id = {id} AND tenant = {tenant}",
+        Sqlite => "SELECT {columns}, {now}, 0 FROM onceward_records WHERE id = {id} AND tenant = {tenant}",
+        Mysql => "SELECT {columns}, {now}, 0 FROM onceward_records WHERE id = {id} AND tenant = {tenant} AND @onceward_has_key",
     }, columns = RecordRow::COLUMNS, id = *key.id(), tenant = key.tenant() }
 }
 

@@ -84,6 +84,8 @@ fn configure_postgres<C: PostgresConnection>(
     }
     if settings.synchronous_replays {
         builder = builder.synchronous_replays();
+    } else if settings.asynchronous_replays {
+        builder = builder.asynchronous_replays();
     }
     builder
 }
