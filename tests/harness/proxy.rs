@@ -25,6 +25,9 @@ use crate::soon;
 /// The longest pattern that is found when it straddles two reads.
 const OVERLAP: usize = 64;
 
+/// PostgreSQL's answer to the write fence that goes with BEGIN. It commits no work, so it springs no trap for a COMMIT.
+const FENCE_TAGS: &[u8] = b"COMMIT\0C\0\0\0\x0aRESET";
+
 /// Which way bytes flow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -288,7 +291,9 @@ impl Link {
         let seen = recent.len();
         recent.extend(bytes);
         let shows = |pattern: &[u8]| {
-            recent[seen.saturating_sub(pattern.len() - 1)..].windows(pattern.len()).any(|it| it == pattern)
+            let mut tails =
+                (seen.saturating_sub(pattern.len() - 1)..recent.len()).map(|start| &recent[start..]);
+            tails.any(|tail| tail.starts_with(pattern) && !tail.starts_with(FENCE_TAGS))
         };
         let mut traps = self.shared.traps.lock().unwrap();
         let index = traps.iter().position(|trap| trap.direction == direction && shows(&trap.pattern))?;

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use super::checkout::Permits;
 use super::{
     ANSWER_LIMIT, BatchOutput, Begin, Borrowed, Cancel, CancelToken, Capabilities, Command, Database, Depth,
-    Driver, FromRow, Pooled, Query, query,
+    Driver, FromRow, Pooled, Purpose, Query, query,
 };
 use crate::base::{DbError, DbErrorKind, DbResult, Error};
 use crate::exec::{SafeDrop, in_background, within};
@@ -31,6 +31,8 @@ pub(crate) struct Session {
     state: State,
     /// Whether the connection is closed at the end, even if it is clean.
     is_unfit: bool,
+    /// Whether a rollback leaves the PostgreSQL session read-only, so that no later write of a handler's commits alone.
+    is_fenced: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,7 +56,8 @@ impl Session {
             ));
         }
         let (borrowed, queued, token) = (Some(borrowed), Vec::new(), CancelToken::default());
-        Ok(Self { database, borrowed, permits, queued, token, state: State::Clean, is_unfit: false })
+        let state = State::Clean;
+        Ok(Self { database, borrowed, permits, queued, token, state, is_unfit: false, is_fenced: false })
     }
 
     pub fn connection(&mut self) -> &mut dyn Driver {
@@ -92,6 +95,7 @@ impl Session {
     /// Queues the commands that begin a transaction.
     pub fn begin(&mut self, begin: Begin) -> &mut Self {
         let tenant = begin.tenant.clone();
+        self.is_fenced = self.database.capabilities.can_fence && begin.purpose == Purpose::Handler;
         self.queue(Command::Begin(begin)).set_tenant(&tenant)
     }
 
@@ -124,7 +128,8 @@ impl Session {
 
     /// Sends what is queued, and ROLLBACK.
     pub async fn roll_back(&mut self) -> DbResult<BatchOutput> {
-        self.queue(Command::Rollback).send(State::Open).await.inspect(|_| self.ended())
+        let lift_fence = self.is_fenced.then_some(Command::script("RESET default_transaction_read_only"));
+        self.queue(Command::Rollback).queue_all(lift_fence).send(State::Open).await.inspect(|_| self.ended())
     }
 
     /// Ends the transaction, if there still is one. If that fails, closing the connection does.

@@ -3,6 +3,9 @@
 //! A handler can break it and still return `Ok`: swallow a failed statement, send its own ROLLBACK,
 //! or drop a nested transaction halfway. A bare COMMIT would report success after each of those.
 //! So something that the break destroys is checked just before COMMIT: the claim, or a savepoint.
+//!
+//! What it writes after a rollback must not commit alone. Each dialect sees to that: PostgreSQL with a fence, SQLite with a commit
+//! hook, and MySQL with `autocommit` off.
 
 use std::{any::Any, pin::pin, sync::Arc};
 
@@ -18,11 +21,18 @@ pub(crate) const SAVEPOINT: Command = Command::script("SAVEPOINT onceward");
 const RELEASE_SAVEPOINT: Command = Command::script("RELEASE SAVEPOINT onceward");
 const BACK_TO_SAVEPOINT: Command = Command::script("ROLLBACK TO SAVEPOINT onceward");
 
+/// A step has no claim in its transaction, so after a COMMIT of its own a retry would repeat its writes. PostgreSQL runs this
+/// cursor's query at COMMIT, which then fails, unless we have closed the cursor.
+const FORBID_COMMIT: &str =
+    "DECLARE onceward CURSOR WITH HOLD FOR SELECT concat('a step must not commit by itself')::int";
+
 /// Dropping it rolls it back.
 pub(crate) struct Transaction {
     session: Session,
     /// Whether a claim's completion is queued, which shows that it is intact as the savepoint otherwise does.
     has_completion: bool,
+    /// Undoes [`FORBID_COMMIT`].
+    allow_commit: Option<Command>,
     after_commit: Vec<Hook>,
     /// Set if it is a step of a recovering call, so that what it sends is linked to that call.
     pub step_of: Option<RecoveryId>,
@@ -43,12 +53,15 @@ impl Transaction {
         // A pipeline keeps its order only behind a query that the connection has prepared.
         let prepare =
             database.capabilities.pipelines.then(|| required_write::set_payload(&database.sql, &[]).into());
-        session.queue(SAVEPOINT).queue_all(prepare).flush().await?;
-        Ok(Self::new(session))
+        let commands = (Command::script(FORBID_COMMIT), Command::script("CLOSE onceward"));
+        let (forbid_commit, allow_commit) =
+            (database.sql.engine == Engine::Postgres).then_some(commands).unzip();
+        session.queue_all(forbid_commit).queue(SAVEPOINT).queue_all(prepare).flush().await?;
+        Ok(Self { allow_commit, ..Self::new(session) })
     }
 
     pub fn new(session: Session) -> Self {
-        Self { session, has_completion: false, after_commit: Vec::new(), step_of: None }
+        Self { session, has_completion: false, allow_commit: None, after_commit: Vec::new(), step_of: None }
     }
 
     /// Runs a user's `work` on the connection. It fails too if it ends at another depth than it began.
@@ -108,7 +121,7 @@ impl Transaction {
 
     pub async fn commit(mut self) -> DbResult<()> {
         if !self.has_completion {
-            self.session.queue(RELEASE_SAVEPOINT);
+            self.session.queue(RELEASE_SAVEPOINT).queue_all(self.allow_commit.take());
         }
         let database = self.session.database().clone();
         self.send_commit().await.map_err(|error| match (error.kind, error.commit) {
@@ -131,7 +144,8 @@ impl Transaction {
         let (enter, leave) = database.own_role.as_ref().map(|role| role.switch(Some(tenant))).unzip();
         let guard =
             guard.map(|guard| Command::Script(required_write::inline(database.sql.engine, &guard).0.into()));
-        let before = [RELEASE_SAVEPOINT].into_iter().chain(enter).chain(guard);
+        let before =
+            [RELEASE_SAVEPOINT].into_iter().chain(self.allow_commit.take()).chain(enter).chain(guard);
         if let Some(ScriptedWrite { payload, script }) = required_write::script(&database, &write) {
             self.session.queue(payload).queue_all(before).queue(script);
         } else {

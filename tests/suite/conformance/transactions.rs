@@ -16,6 +16,9 @@ on_every_driver!(
     a_caller_that_leaves_mid_statement_leaves_a_clean_connection,
 );
 run_on!([all_sqlite sqlite_bb8_one_thread] writes_after_a_swallowed_rollback_do_not_commit_alone);
+run_on!([all_sqlite all_postgres mariadb mysql] writes_after_a_raw_rollback_do_not_commit_alone);
+run_on!([all_sqlite all_postgres pgbouncer] a_raw_commit_in_a_step_commits_nothing);
+run_on!([all_postgres] a_failed_commit_leaves_a_connection_that_can_write);
 run_on!([all_sqlite] many_writers_in_two_processes_all_get_their_turn);
 run_on!([sqlite sqlite_bb8_one_thread] a_plain_handler_can_be_stopped_mid_statement);
 on_every_engine!(the_writes_and_the_record_appear_together);
@@ -103,16 +106,37 @@ async fn an_abandoned_savepoint_commits_none_of_its_writes(fx: Fixture) {
 
 async fn a_raw_rollback_fails_the_call(fx: Fixture) {
     survive(&fx, fx.probe(), &[write("a"), sql("ROLLBACK")], refused(Reason::HandlerFailed)).await;
-    survive(
-        &fx,
-        fx.probe(),
-        &[write("a"), sql("ROLLBACK; BEGIN"), write("b")],
-        refused(Reason::HandlerFailed),
-    )
-    .await;
+    let script = [write("a"), sql("ROLLBACK; BEGIN"), swallow([write("b")])];
+    survive(&fx, fx.probe(), &script, refused(Reason::HandlerFailed)).await;
+}
+
+async fn writes_after_a_raw_rollback_do_not_commit_alone(fx: Fixture) {
+    let later = [swallow([write("b")]), swallow([savepoint([write("c")])]), swallow([write("d")])];
+    let script = [&[write("a"), sql("ROLLBACK")][..], &later].concat();
+    let node = fx.start().await;
+    node.send(&Call::to(STEPS).key("key").doing([step("s", script.clone())])).await.unwrap_err();
+    assert_eq!(fx.effects().await, 0);
+    survive(&fx, fx.probe(), &script, refused(Reason::HandlerFailed)).await;
+}
+
+/// A step has no claim in its transaction, so nothing would tell a retry that those writes had committed.
+async fn a_raw_commit_in_a_step_commits_nothing(fx: Fixture) {
+    let (node, call) = (fx.probe().pool_size(1).start().await, Call::to(STEPS).key("key"));
+    node.send(&call.doing([step("s", [write("a"), sql("COMMIT")])])).await.refused(Reason::HandlerFailed);
+    node.send(&call.doing([step("s", [write("a")])])).await.executed();
+    assert_eq!(fx.db().effects().await, ["a"]);
+}
+
+async fn a_failed_commit_leaves_a_connection_that_can_write(fx: Fixture) {
+    fx.db().execute("CREATE TABLE seats (n int UNIQUE DEFERRABLE INITIALLY DEFERRED)").await;
+    let script = [write("a"), sql("INSERT INTO seats VALUES (1), (1)")];
+    survive(&fx, fx.probe(), &script, refused(Reason::HandlerFailed)).await;
 }
 
 async fn a_raw_commit_never_lets_the_handler_run_again(fx: Fixture) {
+    if fx.is_on(Engine::Sqlite) {
+        return survive(&fx, fx.probe(), &[write("a"), sql("COMMIT")], refused(Reason::HandlerFailed)).await;
+    }
     let node = fx.probe().pool_size(1).start().await;
     let call = fx.call().doing([fx.effect(), sql("COMMIT"), fail(Status::unavailable(""))]);
     node.send(&call).await.failed(Code::Unavailable);
@@ -212,11 +236,12 @@ async fn the_connection_goes_back_with_its_settings_as_they_were(fx: Fixture) {
     let node = fx.probe().pool_size(1).start().await;
     let settings = Call::to(READ).doing([savepoint([query(if fx.engine().is_postgres() {
         "SELECT current_setting('statement_timeout') || current_setting('idle_in_transaction_session_timeout') \
-         || current_setting('transaction_isolation') || current_setting('enable_seqscan') AS v"
+         || current_setting('transaction_isolation') || current_setting('enable_seqscan') \
+         || current_setting('default_transaction_read_only') AS v"
     } else {
         "SELECT CONCAT(@@autocommit = 1, ' ', @@wait_timeout) AS v"
     })])]);
-    let expected = if fx.engine().is_postgres() { "00read committedon" } else { "1 28800" };
+    let expected = if fx.engine().is_postgres() { "00read committedonoff" } else { "1 28800" };
     for call in [
         Call::to(SERIALIZABLE).key("commits"),
         Call::to(SERIALIZABLE).key("commits"),

@@ -25,6 +25,8 @@ pub(crate) const MESSAGES: &[(&str, DbErrorKind)] = &[
     ("database is locked", Conflict),
     ("attempt to write a readonly database", Unavailable),
     ("no such savepoint", Broken),
+    // Our commit hook has refused. The message of a table's constraint begins with its kind.
+    ("constraint failed", Broken),
     ("too many SQL variables", Data),
     ("too many terms in compound SELECT", Data),
     ("Expression tree is too large", Data),

@@ -87,8 +87,8 @@ pub struct Capabilities {
     pub(super) role: Option<String>,
     /// Whether the database's encoding lacks some characters, so that a text with one of them fails its statement.
     pub(super) lacks_unicode: bool,
-    /// Whether a commit waits for a standby.
-    pub(crate) replicates_synchronously: bool,
+    /// Whether a PostgreSQL session is its connection's alone, so that it can hold a write fence.
+    pub(super) can_fence: bool,
     /// Whether MariaDB may fail a statement that locks a row, because the row has changed since its transaction's snapshot.
     pub(crate) has_snapshot_isolation: bool,
     /// The most bytes that a statement or a row may have, where the server sets that.

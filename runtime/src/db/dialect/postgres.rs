@@ -7,6 +7,12 @@ use crate::base::{DbError, DbErrorKind, DbResult};
 use crate::db::command::Exchange;
 use crate::db::{Begin, Capabilities, Command, Driver, FromRow, Purpose, Query, row, run_bare};
 
+/// Follows the BEGIN of a transaction that is lent to a user's code. If that code rolls it back, as sqlx does by itself when a
+/// nested `begin` fails, each later write would commit alone. So the session is made read-only, the transaction starts again as
+/// it was, and in there the setting is reset. A COMMIT keeps that reset. Any rollback undoes it, and so stops all writes until
+/// our own rollback lifts the fence.
+const FENCE: &str = ";SET default_transaction_read_only=on;END AND CHAIN;RESET default_transaction_read_only";
+
 row! {
     /// What the server says of itself. A limit that is off is NULL.
     struct Server {
@@ -17,7 +23,7 @@ row! {
         write_limit: Option<Duration>,
         version: i64,
         is_linux: bool,
-        replicates_synchronously: bool,
+        can_fence: bool,
         lacks_unicode: bool,
         has_citus: bool,
         role: String,
@@ -25,6 +31,9 @@ row! {
 }
 
 /// Asks the server for its own limits, finds out whether statements stay prepared, and refuses Citus.
+///
+/// A pooler that shares sessions loses a prepared statement, or renames it. So the session is ours alone if the statement has the
+/// name that the driver gave it. A fence is also no use where lifting it would undo the application's own `SET`.
 pub(crate) async fn probe(connection: &mut dyn Driver) -> DbResult<Capabilities> {
     let prepare = Query::<()>::plain("SELECT 1 AS onceward_probe");
     let questions = "SELECT (SELECT count(*) FROM pg_prepared_statements WHERE statement = 'SELECT 1 AS onceward_probe'), \
@@ -33,7 +42,9 @@ pub(crate) async fn probe(connection: &mut dyn Driver) -> DbResult<Capabilities>
         (SELECT nullif(setting::bigint, 0) FROM pg_settings WHERE name = 'lock_timeout'), \
         (SELECT nullif(setting::bigint, 0) FROM pg_settings WHERE name = 'tcp_user_timeout'), \
         current_setting('server_version_num')::bigint, (version() ~* 'linux')::int::bigint, \
-        (current_setting('synchronous_standby_names') <> '' AND current_setting('synchronous_commit') NOT IN ('off', 'local'))::int::bigint, \
+        (SELECT count(*) FROM pg_prepared_statements, pg_settings s WHERE statement = 'SELECT 1 AS onceward_probe' \
+         AND pg_prepared_statements.name ~ '^(s|sqlx_s_|__diesel_stmt_)[0-9]+$' \
+         AND s.name = 'default_transaction_read_only' AND s.source <> 'session'), \
         (current_setting('server_encoding') NOT IN ('UTF8', 'SQL_ASCII'))::int::bigint, \
         count(to_regclass('pg_catalog.pg_dist_partition')), current_setting('role')";
     let server: Server = ask(connection, Some(prepare.into()), questions).await?;
@@ -53,7 +64,7 @@ pub(crate) async fn probe(connection: &mut dyn Driver) -> DbResult<Capabilities>
         idle_limit: server.idle_limit,
         lock_limit: server.lock_limit,
         write_limit: server.write_limit,
-        replicates_synchronously: server.replicates_synchronously,
+        can_fence: server.can_fence,
         lacks_unicode: server.lacks_unicode,
         role: Some(server.role),
         ..Capabilities::default()
@@ -91,6 +102,9 @@ pub(crate) fn failed(command: &Command, mut error: DbError, sqlstate: Option<&st
         && sqlstate.is_some_and(is_rollback)
     {
         error.kind = DbErrorKind::Data;
+    } else if matches!(command, Command::MustMatch(_)) && sqlstate == Some("25006") {
+        // The transaction could write when it began, so this is the fence.
+        error.kind = DbErrorKind::Broken;
     }
     command.failed_with(error)
 }
@@ -126,9 +140,12 @@ pub(crate) fn script<'a>(command: &'a Command, capabilities: &Capabilities) -> O
     })
 }
 
-/// Every setting is local to the transaction, so nothing is left on a connection that a pooler shares.
+/// Every setting but the [`FENCE`] is local to the transaction, so nothing is left on a connection that a pooler shares.
 fn begin_script(begin: &Begin, capabilities: &Capabilities) -> String {
     let mut script = format!("BEGIN {}", begin.isolation.map(isolation_level).unwrap_or_default());
+    if capabilities.can_fence && begin.purpose == Purpose::Handler {
+        script += FENCE;
+    }
     let mut limit = |name: &str, ours: Duration, theirs: Option<Duration>| {
         if theirs.is_none_or(|theirs| ours < theirs) {
             _ = write!(script, ";SET LOCAL {name}={}", ours.as_millis().clamp(1, i32::MAX as u128));

@@ -5,13 +5,13 @@
 use std::num::NonZeroU32;
 
 use diesel::connection::{AnsiTransactionManager, SimpleConnection, TransactionManager};
-use diesel::sqlite::ProgressDecision;
+use diesel::sqlite::{CommitDecision, ProgressDecision};
 use diesel::{QueryResult, SqliteConnection};
 
 use crate::base::{DbErrorKind, DbResult};
 use crate::db::command::Output;
 use crate::db::dialect::sqlite;
-use crate::db::{BatchOutput, CancelToken, Command, Depth};
+use crate::db::{BatchOutput, CancelToken, Command, Depth, Purpose};
 
 /// How many of SQLite's instructions run between two looks at the cancel token.
 const INSTRUCTIONS: NonZeroU32 = NonZeroU32::new(10_000).unwrap();
@@ -49,6 +49,10 @@ fn execute(connection: &mut SqliteConnection, command: &Command, token: &CancelT
             } else {
                 connection.batch_execute(sqlite::BEGIN_WRITE)?;
             }
+            if begin.purpose == Purpose::Handler {
+                // Fails a handler's own COMMIT, and each write that would commit alone after its ROLLBACK.
+                connection.on_commit(|| CommitDecision::Rollback);
+            }
             let token = token.clone();
             connection.on_progress(INSTRUCTIONS, move || {
                 if token.is_cancelled() { ProgressDecision::Interrupt } else { ProgressDecision::Continue }
@@ -60,10 +64,12 @@ fn execute(connection: &mut SqliteConnection, command: &Command, token: &CancelT
         }
         Command::Commit => {
             connection.remove_progress_handler();
+            connection.remove_commit_hook();
             connection.batch_execute("COMMIT")?;
         }
         Command::Rollback => {
             connection.remove_progress_handler();
+            connection.remove_commit_hook();
             reopen(connection);
             connection.batch_execute(sqlite::ROLLBACK)?;
         }

@@ -89,7 +89,7 @@ async fn run_script(
         }
         (Command::Begin(_), ..) => Manager::begin(connection, Some(sql(script))).await,
         (Command::Commit, _, 1) => Manager::commit(connection).await,
-        (Command::Rollback, _, depth @ 1..) => {
+        (Command::Rollback, Command::Rollback, depth @ 1..) => {
             (1..depth).for_each(|_| Manager::start_rollback(connection));
             Manager::rollback(connection).await
         }
@@ -97,6 +97,13 @@ async fn run_script(
         // with the pool's next ping. So we send the COMMIT, and leave it an empty transaction to roll back.
         (_, Command::Commit, 1) => {
             connection.execute(sql(script + ";BEGIN")).await?;
+            Manager::start_rollback(connection);
+            Ok(())
+        }
+        // The same for a ROLLBACK that lifts the write fence. A BEGIN takes in the statements before it, so that one must commit.
+        (Command::Rollback, _, depth @ 1..) => {
+            (1..depth).for_each(|_| Manager::start_rollback(connection));
+            connection.execute(sql(script + ";BEGIN;END AND CHAIN")).await?;
             Manager::start_rollback(connection);
             Ok(())
         }
