@@ -52,7 +52,7 @@ impl BankService for Caller {
     }
 
     async fn charge(&self, _: Request<Command>, reservation: &Reservation<SqliteConnection>) -> Handled {
-        reservation.step("call", async |_| self.call().await.map(drop)).await?;
+        reservation.step("call", async |_| Box::pin(self.call()).await.map(drop)).await?;
         Ok(Response::new(Reply::default()))
     }
 
