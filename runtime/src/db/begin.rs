@@ -60,6 +60,11 @@ pub(crate) enum Purpose {
 }
 
 impl Purpose {
+    /// Whether the transaction is lent to a user's code.
+    pub fn is_for_user(self) -> bool {
+        matches!(self, Self::Handler | Self::Step)
+    }
+
     #[cfg(feature = "_diesel-sqlite")]
     pub fn only_reads(self) -> bool {
         matches!(self, Self::Read | Self::Poll | Self::AdminRead)

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use super::checkout::Permits;
 use super::{
     ANSWER_LIMIT, BatchOutput, Begin, Borrowed, Cancel, CancelToken, Capabilities, Command, Database, Depth,
-    Driver, FromRow, Pooled, Purpose, Query, query,
+    Driver, FromRow, Pooled, Query, query,
 };
 use crate::base::{DbError, DbErrorKind, DbResult, Error};
 use crate::exec::{SafeDrop, in_background, within};
@@ -95,7 +95,7 @@ impl Session {
     /// Queues the commands that begin a transaction.
     pub fn begin(&mut self, begin: Begin) -> &mut Self {
         let tenant = begin.tenant.clone();
-        self.is_fenced = self.database.capabilities.can_fence && begin.purpose == Purpose::Handler;
+        self.is_fenced = self.database.capabilities.can_fence && begin.purpose.is_for_user();
         self.queue(Command::Begin(begin)).set_tenant(&tenant)
     }
 

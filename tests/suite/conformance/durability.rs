@@ -26,7 +26,7 @@ impl payments_server::Payments for Payments {
 
 #[tokio::test]
 async fn reserve_records_go_to_memory_only_by_name() {
-    let builder = || Runtime::builder().single_tenant();
+    let builder = || Runtime::builder().single_tenant().callers_share_keys();
     let serve = |runtime: Runtime| {
         let server = payments_server::PaymentsServer::new(runtime.wrap(Payments));
         let (address, server) = probe::listen(0, Routes::new(server));
@@ -68,7 +68,7 @@ async fn a_sqlite_that_can_lose_commits_fails_the_build_unless_it_is_allowed() {
     let on = |number| {
         let pool = Pool::builder().max_size(2).connection_customizer(Box::new(Release(number)));
         let pool = pool.build_unchecked(ConnectionManager::<diesel::SqliteConnection>::new(fx.db().url()));
-        Runtime::builder().database(pool).migrate().single_tenant()
+        Runtime::builder().database(pool).migrate().single_tenant().callers_share_keys()
     };
     let error = on("3.40.1").build().await.unwrap_err();
     assert_eq!(error.kind(), BuildErrorKind::Other);

@@ -143,7 +143,7 @@ pub(crate) fn script<'a>(command: &'a Command, capabilities: &Capabilities) -> O
 /// Every setting but the [`FENCE`] is local to the transaction, so nothing is left on a connection that a pooler shares.
 fn begin_script(begin: &Begin, capabilities: &Capabilities) -> String {
     let mut script = format!("BEGIN {}", begin.isolation.map(isolation_level).unwrap_or_default());
-    if capabilities.can_fence && begin.purpose == Purpose::Handler {
+    if capabilities.can_fence && begin.purpose.is_for_user() {
         script += FENCE;
     }
     let mut limit = |name: &str, ours: Duration, theirs: Option<Duration>| {

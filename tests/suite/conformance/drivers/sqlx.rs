@@ -49,7 +49,14 @@ async fn a_nested_transaction_is_a_savepoint(fx: Fixture) {
 /// sqlx answers a nested `begin` that fails, or is dropped halfway, by rolling back the transaction around it too.
 async fn no_write_commits_after_a_nested_begin_has_failed(fx: Fixture) {
     let pool = PgPoolOptions::new().max_connections(1).connect_lazy(&fx.db().url()).unwrap();
-    let runtime = Runtime::builder().database(pool.clone()).migrate().single_tenant().build().await.unwrap();
+    let runtime = Runtime::builder()
+        .database(pool.clone())
+        .migrate()
+        .single_tenant()
+        .callers_share_keys()
+        .build()
+        .await
+        .unwrap();
     for failure in ["begin_with", "dropped", "aborted"] {
         let carries_on = runtime.once("nest", failure).run(async |tx| {
             insert(tx, "rolled back").await?;

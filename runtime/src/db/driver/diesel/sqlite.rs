@@ -11,7 +11,7 @@ use diesel::{QueryResult, SqliteConnection};
 use crate::base::{DbErrorKind, DbResult};
 use crate::db::command::Output;
 use crate::db::dialect::sqlite;
-use crate::db::{BatchOutput, CancelToken, Command, Depth, Purpose};
+use crate::db::{BatchOutput, CancelToken, Command, Depth};
 
 /// How many of SQLite's instructions run between two looks at the cancel token.
 const INSTRUCTIONS: NonZeroU32 = NonZeroU32::new(10_000).unwrap();
@@ -49,7 +49,7 @@ fn execute(connection: &mut SqliteConnection, command: &Command, token: &CancelT
             } else {
                 connection.batch_execute(sqlite::BEGIN_WRITE)?;
             }
-            if begin.purpose == Purpose::Handler {
+            if begin.purpose.is_for_user() {
                 // Fails a handler's own COMMIT, and each write that would commit alone after its ROLLBACK.
                 connection.on_commit(|| CommitDecision::Rollback);
             }
