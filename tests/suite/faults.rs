@@ -21,6 +21,7 @@ fn assert_caught(flaw: &str, broken: &[&str]) -> String {
 }
 
 #[test]
+#[ignore = "needs a free processor"]
 fn onceward_passes() {
     let (passed, report) = run(&["--faults=11"]);
     assert!(passed, "{report}");

@@ -42,7 +42,7 @@ states! {
     /// No attempt holds it, and it may have done part of its work. Recovery or a retry will run it again, unless it has an
     /// outcome: a client fault that came after a step, which nothing has undone.
     Unfinished = "unfinished",
-    /// Without `recovery`: its last attempt failed before any step. A retry will run it again.
+    /// Without `recovery`: its last attempt failed before any step or `key_for`. A retry will run it again.
     Failed = "failed",
     /// It had its effect and left no outcome, so retries get `OUTCOME_LOST`.
     Spent = "spent",

@@ -115,7 +115,8 @@ impl InstalledTables {
         let sql = &self.records.database.sql;
         let stored: Query = match (self.has_recovery, only_recovering) {
             (false, _) => query! { sql,
-                "SELECT r.*, sweep_at AS place, recovery_id AS row_id, {now} AS due_at, 0 AS is_orphan FROM {schema}onceward_records r"
+                "SELECT r.*, sweep_at AS place, recovery_id AS row_id, {now} AS due_at, {no} AS is_orphan FROM {schema}onceward_records r",
+                no = false,
             },
             (true, false) => query! { sql,
                 "SELECT r.*, r.sweep_at AS place, v.id AS row_id, v.due_at, v.is_orphan \

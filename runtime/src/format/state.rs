@@ -7,9 +7,9 @@ use std::{ops::Add, time::Duration};
 pub enum RecordState {
     /// An attempt is running, or died while it was.
     Reserved,
-    /// The last attempt failed before any step.
+    /// The last attempt failed, and the call has no step and has sent no key.
     Failed,
-    /// The last attempt failed, and the call has steps or is recovery's to resume. If it has an outcome too, that is a client
+    /// The last attempt failed, and the call has steps, has sent a key or is recovery's to resume. If it has an outcome too, that is a client
     /// fault which came after a step, and nothing has undone the step.
     Unfinished,
     /// The call waits for an operator.

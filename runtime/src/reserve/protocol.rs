@@ -33,7 +33,7 @@ pub(crate) async fn run(
     attempt.supervise(async move |attempt| claim_and_run(store, records, &attempt, handler).await).await
 }
 
-pub(super) fn rules_of(attempt: &Attempt, has_steps: bool) -> Rules {
+pub(super) fn rules_of(attempt: &Attempt) -> Rules {
     let options = &attempt.operation.options;
     let margin = attempt.deadline.allowed_by_method().clamp(options.ttl / 10, options.ttl / 2);
     Rules {
@@ -41,11 +41,7 @@ pub(super) fn rules_of(attempt: &Attempt, has_steps: bool) -> Rules {
         versions: options.versions,
         lease: options.lease,
         ttl: options.ttl,
-        retention: if has_steps || options.recovery {
-            attempt.operation.retention.max(options.ttl)
-        } else {
-            options.ttl
-        },
+        retention: attempt.operation.retention.max(options.ttl),
         #[cfg(feature = "recovery")]
         recovery: options.recovery.then(|| super::recovery::rules_of(attempt)),
     }
@@ -61,7 +57,7 @@ async fn claim_and_run(
         let running = start(attempt, Steps::unkeyed(attempt, records).into(), attempt.enter_gate()?, handler);
         return attempt.in_time(running).await.ok_or_else(timed_out)?.map(Answer::Executed);
     };
-    let rules = rules_of(attempt, records.is_some());
+    let rules = rules_of(attempt);
     let terms = &Terms { store, records, claim: claim.into(), rules, is_resume: false };
     let Terms { store, claim, rules, .. } = terms;
     // Recovery may yet run any call that has been reserved, whatever this caller is told.

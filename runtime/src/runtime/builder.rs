@@ -242,8 +242,8 @@ impl<C: 'static> RuntimeBuilder<C> {
     /// How long the record of an unfinished call is kept, if that is longer than its TTL. The default
     /// is 30 days.
     ///
-    /// A reserve call is unfinished when it has committed a step, and has ended in neither an outcome
-    /// nor a client fault. While its record is kept, a retry does not repeat its steps.
+    /// A reserve call is unfinished when it may have done part of its work, and has neither succeeded nor been undone. While its
+    /// record is kept, a retry does not repeat that work.
     pub fn retention(mut self, period: Duration) -> Self {
         self.config.settings.retention = Some(period);
         self
@@ -327,10 +327,10 @@ impl<C: 'static> RuntimeBuilder<C> {
     fn check(&self) -> Result<(), InvalidSetting> {
         let Config { hooks, max_in_flight, sweep_every, settings, .. } = &self.config;
         if self.tenancies == 0 {
-            let fix = "say whose keys are whose: call `.tenant(..)` on the builder, `.multi_tenant().callers_share_keys()` or `.single_tenant().callers_share_keys()`";
+            let fix = "say whose keys are whose: call `.tenant(..)` on the builder, `.multi_tenant()` or `.single_tenant()`";
             return Err(InvalidSetting(fix.to_owned()));
         } else if self.tenancies > 1 && hooks.tenant.is_some() {
-            let fix = "tenants are named twice: call only one of `.tenant(..)`, `.multi_tenant().callers_share_keys()` and `.single_tenant().callers_share_keys()`, once";
+            let fix = "tenants are named twice: call only one of `.tenant(..)`, `.multi_tenant()` and `.single_tenant()`, once";
             return Err(InvalidSetting(fix.to_owned()));
         }
         if self.callers == 0 || self.callers > 1 && hooks.caller.is_some() {
@@ -339,11 +339,7 @@ impl<C: 'static> RuntimeBuilder<C> {
             return Err(InvalidSetting(fix.to_owned()));
         }
         let has_tenants = self.database.tenant_setting.is_none() || hooks.tenant.is_some();
-        InvalidSetting::unless(
-            has_tenants,
-            "tenant_setting",
-            "go with `.tenant(..)` or `.multi_tenant().callers_share_keys()`",
-        )?;
+        InvalidSetting::unless(has_tenants, "tenant_setting", "go with `.tenant(..)` or `.multi_tenant()`")?;
         InvalidSetting::unless(max_in_flight.calls > 0, "max_in_flight", "be at least 1")?;
         InvalidSetting::unless(max_in_flight.bytes > 0, "max_in_flight_bytes", "be at least 1")?;
         InvalidSetting::check_duration("sweep_every", *sweep_every)?;

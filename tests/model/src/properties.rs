@@ -124,7 +124,9 @@ fn record_is_kept(state: &State) -> bool {
         None | Some(Removal::Forgotten | Removal::ForgottenByForce) => true,
         Some(Removal::Freed) => !history.has_steps && history.runs <= 1,
         Some(Removal::SweptAfterTtl) => {
-            may_expire && !history.is_given_up && (has_ended || !history.has_steps)
+            may_expire
+                && !history.is_given_up
+                && (has_ended || !history.has_steps && (history.stored.is_some() || !history.has_sent_key))
         }
         Some(Removal::SweptAfterRetention) => may_expire,
     }

@@ -221,6 +221,10 @@ impl Scenario {
                 (Written::Deleted, Handler::ClientFault | Handler::NotRun) => {
                     history.runs <= 1 && !history.has_steps && !has_used_key_for
                 }
+                // The key stays with its request, and the call has had no effect that the error could hide.
+                (Written::Stored(RecordState::Failed), Handler::ClientFault) => {
+                    !history.has_steps && !history.has_sent_key
+                }
                 _ => !had_outcome && history.stored.is_some() && history.stored == handler.outcome(),
             };
             history.breach_if(!is_true, Breach::FalseAnswer);

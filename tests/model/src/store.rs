@@ -36,8 +36,8 @@ impl Scenario {
             Age::Ttl => (NOW + TTL, Removal::SweptAfterTtl),
             Age::Retention => (NOW + RETENTION, Removal::SweptAfterRetention),
         };
-        let has_steps = call.last_step.is_some() && !self.has(Flaw::SweepIgnoresSteps);
-        let is_due = call.keep_until <= now || call.state == RecordState::Reserved && !has_steps;
+        let is_due = call.keep_until <= now
+            || call.state == RecordState::Reserved && self.has(Flaw::SweepIgnoresSteps);
         let is_recovering = call.recovery.is_some() && !self.has(Flaw::SweepIgnoresRecovery);
         (is_due && !is_recovering).then(|| state.delete(removal))
     }

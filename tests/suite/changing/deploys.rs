@@ -1,5 +1,7 @@
 //! A call that one release has begun reaches a replica of another, as in a rolling deploy and in a rollback.
 
+use std::time::Duration;
+
 use onceward::admin::{CallId, CallState};
 use onceward::{Effect, Reason, Refusal};
 use onceward_test_protos::hotel::hotel_methods::BOOK_WITH_RECOVERY;
@@ -87,6 +89,21 @@ async fn a_rollback_does_not_run_a_step_that_has_since_committed_under_another_n
     assert_eq!(fixture.effects("key").await, ["book", "hold"]);
 }
 
+/// A buffer keeps a waker, so nothing shows that no branch will ask. The attempt is given its time, and is not parked.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_rename_in_a_handler_that_may_be_waiting_for_more_ends_as_a_timeout() {
+    let fixture = Fixture::new().await;
+    let release = |name| Release::of(vec![Part::Buffered(vec![vec![Part::step(name)]])]);
+    let old = fixture.start(&release("old")).await;
+    old.fail_after(true, "key", 1).await;
+    let renamed = fixture.start_with_timeout(&release("new"), Duration::from_secs(3)).await;
+    let status = renamed.book(true, "key").await.unwrap_err();
+    assert!(status.message().contains("\"new\"") && status.message().contains("\"old\""), "{status:?}");
+    assert_eq!(reason(Err(status)), Some(Reason::Timeout));
+    old.book(true, "key").await.unwrap();
+    assert_eq!(fixture.effects("key").await, ["old"]);
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_rename_within_in_any_order_is_found_at_its_end() {
     let fixture = Fixture::new().await;
@@ -103,7 +120,7 @@ async fn a_call_of_a_version_that_no_replica_runs_is_overdue_and_holds_up_no_oth
     let (old, new) =
         (fixture.start(&Release::of(first())).await, fixture.start(&Change::Renamed.with_version()).await);
     new.fail_after(true, "new", 1).await;
-    new.runtime.shutdown(std::time::Duration::from_secs(30)).await;
+    new.runtime.shutdown(Duration::from_secs(30)).await;
     old.fail_after(true, "old", 1).await;
     fixture.database.execute("UPDATE onceward_recovery SET due_at = 3 - handler_version").await;
 

@@ -92,10 +92,14 @@ impl Fixture {
     }
 
     pub async fn start(&self, release: &Release) -> Service {
+        self.start_with_timeout(release, Duration::from_secs(30)).await
+    }
+
+    pub async fn start_with_timeout(&self, release: &Release, timeout: Duration) -> Service {
         let pool =
             deadpool::Pool::builder(AsyncDieselConnectionManager::new(self.database.url())).build().unwrap();
         let builder = Runtime::builder().database(pool).migrate().single_tenant().callers_share_keys();
-        let runtime = builder.build().await.unwrap();
+        let runtime = builder.default_timeout(timeout).build().await.unwrap();
         let hotel = runtime.wrap(Hotel { release: release.clone(), remote: self.remote.clone() });
         let routes = if release.parts.len() == 1 {
             Routes::new(hotel::hotel_server::HotelServer::new(

@@ -103,7 +103,7 @@ async fn once_checks_a_caller_if_it_is_given_one(fx: Fixture) {
 
 async fn resumes_local_jobs_and_operators_need_no_caller(fx: Fixture) {
     let node = fx.probe().names_callers().recovery().start().await;
-    let call = Call::to(STEPS).key("key").doing([on_attempt(1, [fail_with(Code::Unavailable)])]);
+    let call = Call::to(STEPS).key("key").doing([on_attempt(1, [fail_with(Code::Internal)])]);
     node.send(&from("a", &call)).await.refused(Reason::HandlerFailed);
     eventually("it is resumed", async || record(&node, &call).await.unwrap().code().is_some()).await;
     node.send(&from("b", &call)).await.refused(Reason::KeyReused);

@@ -10,7 +10,7 @@ with_steps!(
     a_step_whose_failure_was_tolerated_is_not_new,
 );
 run_on!([sqlite_reserve] under_recovery_a_renamed_step_parks_its_call, a_handler_cannot_swallow_the_refusal);
-run_on!([postgres_reserve] a_step_inside_another_fails);
+run_on!([postgres_reserve] a_step_inside_another_fails, a_stored_step_that_cannot_be_read_has_still_been_asked_for);
 
 fn call(script: impl Into<Vec<Action>>) -> Call {
     Call::to(STEPS_STRICT).key("key").doing(script)
@@ -45,7 +45,7 @@ async fn a_step_whose_failure_was_tolerated_is_not_new(fx: Fixture) {
 
 async fn under_recovery_a_renamed_step_parks_its_call(fx: Fixture) {
     let node = fx.probe().recovery().start().await;
-    node.send(&call([book("book"), fail_with(Code::Unavailable)])).await.refused(Reason::HandlerFailed);
+    node.send(&call([book("book"), fail_with(Code::Internal)])).await.refused(Reason::HandlerFailed);
     node.send(&call([book("book room")])).await.refused(Reason::Parked);
     let shown = node.admin().call(CallId::new(TENANT, STEPS_STRICT, "key")).await.unwrap().summary;
     assert!(
@@ -60,6 +60,20 @@ async fn a_handler_cannot_swallow_the_refusal(fx: Fixture) {
     node.send(&call([book("book"), fail_with(Code::Unavailable)])).await.failed(Code::Unavailable);
     node.send(&call([swallow([book("book room")]), mark("on")])).await.refused(Reason::HandlerChanged);
     assert_eq!(fx.points.visits("on"), 0);
+}
+
+async fn a_stored_step_that_cannot_be_read_has_still_been_asked_for(fx: Fixture) {
+    let node = fx.start().await;
+    let optional = || swallow([step("optional", [write("extra")])]);
+    node.send(&call([optional(), fail_with(Code::Unavailable)])).await.failed(Code::Unavailable);
+    let retry = node.send(&call([gate("begun"), optional(), gate("asked"), book("book")]));
+    for (gate, from, to) in [("begun", "onceward_steps", "gone"), ("asked", "gone", "onceward_steps")] {
+        fx.points.reached(gate).await;
+        fx.db().execute(&format!("ALTER TABLE {from} RENAME TO {to}")).await;
+        fx.points.open(gate);
+    }
+    retry.await.executed();
+    assert_eq!(fx.db().effects().await, ["extra", "room"]);
 }
 
 async fn a_step_inside_another_fails(fx: Fixture) {

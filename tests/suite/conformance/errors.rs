@@ -124,8 +124,12 @@ async fn a_downstream_refusal_is_never_recorded(fx: Fixture) {
     let details = tonic_types::ErrorDetails::with_error_info("IN_FLIGHT", "onceward", []);
     let in_flight = Status::with_error_details(Code::AlreadyExists, "still running", details);
     let (node, call) = (fx.start().await, fx.strict_call());
-    node.send(&call.doing([fail(in_flight)])).await.failed(Code::AlreadyExists);
-    if fx.mode != Mode::Transactional {
+    let answer = node.send(&call.doing([fail(in_flight)])).await;
+    if fx.mode == Mode::Transactional {
+        answer.failed(Code::AlreadyExists);
+    } else {
+        // The handler may have acted, so its caller must not take the error for a final one.
+        assert_eq!(answer.unwrap_err().code(), Code::Unavailable);
         node.send(&call.clone().amount(1)).await.refused(Reason::KeyReused);
     }
     node.send(&call).await.executed();

@@ -103,31 +103,32 @@ async fn a_cut_before_commit_commits_nothing(fx: Fixture) {
 }
 
 /// Takes the store away from a handler that has begun, and lets the handler finish.
-async fn finish_cut_off(fx: &Fixture, node: &Node, proxy: &Proxy, call: &Call) -> Reply {
+async fn finish_cut_off(fx: &Fixture, node: &Node, proxy: &Proxy, call: &Call) {
     let pending = node.send(&call.doing([gate("g")]));
     fx.points.reached("g").await;
     proxy.go_down();
     fx.points.open("g");
-    soon("the caller gets the reply", pending).await.executed()
+    soon("the caller is answered", pending).await.refused(Reason::CommitUnknown);
 }
 
 async fn a_completion_that_fails_is_tried_again(fx: Fixture) {
     let (probe, proxy) = fx.proxied().await;
     let (node, replica) = (probe.start().await, fx.start().await);
-    let first = finish_cut_off(&fx, &node, &proxy, &fx.call()).await;
+    finish_cut_off(&fx, &node, &proxy, &fx.call()).await;
     replica.send(&fx.call()).await.refused(Reason::InFlight);
 
     proxy.resume();
-    assert_eq!(retry(&replica, &fx.call()).await.replayed(), first);
+    retry(&replica, &fx.call()).await.replayed();
 }
 
 async fn a_completion_that_never_lands_lets_the_handler_run_again(fx: Fixture) {
     let (probe, proxy) = fx.proxied().await;
     let (node, replica) = (probe.start().await, fx.start().await);
     let call = Call::to(RESERVE_BRIEF).key("key");
-    let first = finish_cut_off(&fx, &node, &proxy, &call).await;
+    finish_cut_off(&fx, &node, &proxy, &call).await;
 
-    assert_ne!(retry(&replica, &call).await.executed(), first);
+    retry(&replica, &call).await.executed();
+    assert_eq!(fx.points.runs(), 2);
     in_flight(&node, 0).await;
 }
 

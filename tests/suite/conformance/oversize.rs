@@ -51,7 +51,13 @@ async fn so_is_a_reply_over_a_limit_that_was_lowered_after_start_up(fx: Fixture)
     proxy.cut();
 
     let call = fx.call().doing([fx.effect(), pad(2 * LIMIT)]);
-    retry_past(&[Reason::StoreUnavailable], &node, &call).await.executed();
+    // MariaDB may close the connection before it has said why, and the caller then hears nothing final.
+    let answer = retry_past(&[Reason::StoreUnavailable], &node, &call).await;
+    if fx.backend != Backend::Redis && answer.is_err() {
+        answer.refused(Reason::CommitUnknown);
+    } else {
+        answer.executed();
+    }
     retry_past(&[Reason::StoreUnavailable, Reason::InFlight], &node, &call)
         .await
         .refused(Reason::ResponseNotStored);
@@ -63,8 +69,7 @@ async fn a_reply_over_the_limit_does_not_break_the_connection_that_calls_share(f
     let (probe, proxy) = fx.proxied().await;
     let node = probe.start().await;
     let call = fx.call().doing([pad(2 * LIMIT)]);
-    _ = node.send(&call).await;
-    assert_eq!(proxy.connects(), 1);
+    node.send(&call).await.executed();
     retry(&node, &call).await.refused(Reason::ResponseNotStored);
     assert_eq!(proxy.connects(), 1);
 }
@@ -78,8 +83,8 @@ async fn a_large_reply_outlasts_a_database_that_is_slow_to_take_it(fx: Fixture) 
                       FOR EACH ROW WHEN (length(new.outcome) > 50000) EXECUTE FUNCTION too_slow()";
     fx.db().execute(too_slow).await;
     let call = fx.call().doing([fx.effect(), pad(100_000)]);
-    let first = node.send(&call).await.executed();
-    assert_eq!(retry(&node, &call).await.replayed(), first);
+    node.send(&call).await.refused(Reason::CommitUnknown);
+    assert_eq!(retry(&node, &call).await.replayed().padding.len(), 100_000);
 }
 
 async fn a_statement_over_the_packet_limit_is_no_outage(fx: Fixture) {

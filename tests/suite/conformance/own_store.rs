@@ -66,7 +66,7 @@ impl Store for Own {
 }
 
 #[tokio::test]
-async fn while_it_is_down_new_calls_are_refused_and_a_finished_one_is_answered() {
+async fn while_it_is_down_new_calls_are_refused_and_a_finished_one_is_stored_later() {
     let (store, points) = (Own::default(), SyncPoints::default());
     let theirs = store.clone();
     let node =
@@ -77,12 +77,12 @@ async fn while_it_is_down_new_calls_are_refused_and_a_finished_one_is_answered()
 
     store.down.store(true, SeqCst);
     points.open("g");
-    let first = pending.await.executed();
+    pending.await.refused(Reason::CommitUnknown);
     let refusal = node.send(&call.clone().key("new")).await.refused(Reason::StoreUnavailable);
     assert!(!refusal.to_string().contains("secret"));
 
     store.down.store(false, SeqCst);
-    assert_eq!(retry(&node, &call).await.replayed(), first);
+    retry(&node, &call).await.replayed();
     assert_eq!(points.runs(), 1);
 }
 
@@ -95,8 +95,8 @@ async fn a_large_reply_is_stored_though_that_takes_half_of_the_lease() {
         .start()
         .await;
     let call = Call::to(RESERVE_BRIEF).key("key").doing([pad(100_000)]);
-    let first = node.send(&call).await.executed();
-    assert_eq!(retry(&node, &call).await.replayed(), first);
+    node.send(&call).await.refused(Reason::CommitUnknown);
+    assert_eq!(retry(&node, &call).await.replayed().padding.len(), 100_000);
     assert_eq!(points.runs(), 1);
 }
 

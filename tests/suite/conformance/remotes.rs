@@ -8,6 +8,7 @@ with_steps_on_every_driver!(a_remote_is_called_with_one_key_until_it_has_a_resul
 with_steps!(an_attempt_that_has_lost_its_call_stores_no_intent_and_no_result);
 run_on!([sqlite_reserve]
     a_renamed_remote_is_caught_though_it_never_answered,
+    no_error_is_recorded_over_a_remote_that_recovery_has_not_resolved,
     a_remote_runs_with_no_key_but_not_in_a_dry_run,
     a_remote_that_failed_can_be_tried_again_in_its_attempt,
 );
@@ -74,6 +75,14 @@ async fn a_renamed_remote_is_caught_though_it_never_answered(fx: Fixture) {
     let renamed = call([has_step("pay"), call_remote("charge", [mark("sent")])]);
     node.send(&renamed).await.refused(Reason::HandlerChanged);
     assert_eq!(fx.points.visits("sent"), 1);
+}
+
+async fn no_error_is_recorded_over_a_remote_that_recovery_has_not_resolved(fx: Fixture) {
+    let (node, call) = (fx.probe().recovery().start().await, Call::to(STEPS_STRICT).key("key"));
+    node.send(&call.doing([unanswered()])).await.unwrap_err();
+    node.send(&call.doing([call_remote("pay", [fail_with(Code::Unauthenticated)])]))
+        .await
+        .refused(Reason::Parked);
 }
 
 async fn a_remote_runs_with_no_key_but_not_in_a_dry_run(fx: Fixture) {

@@ -87,11 +87,12 @@ async fn a_committed_step_binds_the_key_to_its_request(fx: Fixture) {
     let declined = || fail(Status::failed_precondition("declined"));
     node.send(&call().amount(1).doing([step("hold", [declined()])])).await.failed(Code::FailedPrecondition);
 
-    for script in [vec![hold(), declined()], vec![declined()]] {
-        node.send(&call().doing(script)).await.failed(Code::FailedPrecondition);
-        node.send(&call().amount(1)).await.refused(Reason::KeyReused);
-    }
-    node.send(&call().doing([hold()])).await.executed();
+    node.send(&call().doing([hold(), fail_with(Code::Unavailable)])).await.failed(Code::Unavailable);
+    node.send(&call().amount(1)).await.refused(Reason::KeyReused);
+    // This attempt has no step of its own, and its error is stored all the same.
+    node.send(&call().doing([declined()])).await.failed(Code::FailedPrecondition);
+    node.send(&call().amount(1)).await.refused(Reason::KeyReused);
+    node.send(&call().doing([hold()])).await.replayed_error(Code::FailedPrecondition);
     assert_eq!(fx.db().effects().await, ["hold"]);
 }
 

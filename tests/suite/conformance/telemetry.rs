@@ -89,7 +89,7 @@ async fn what_an_operator_must_know_of_is_counted() {
     stale.await.refused(Reason::LeaseLost);
     fx.db().execute("ALTER TABLE onceward_records RENAME TO gone").await;
     fx.points.open("cut off");
-    cut_off.await.executed();
+    cut_off.await.refused(Reason::CommitUnknown);
     node.send(&fx.call()).await.refused(Reason::StoreUnavailable);
 
     for line in [

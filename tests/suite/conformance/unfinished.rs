@@ -1,5 +1,4 @@
-//! A reserve call that has committed a step and not ended is kept past its TTL, and never dropped
-//! in silence.
+//! A reserve call that may have done part of its work is kept past its TTL, and never dropped in silence.
 
 use super::postgres::secure_rows;
 use crate::support::{
@@ -10,7 +9,8 @@ use crate::support::{
 with_steps!(
     a_late_retry_repeats_no_step_after_a_failure,
     a_late_retry_repeats_no_step_after_a_crash,
-    a_call_that_has_ended_or_has_no_step_lasts_one_ttl,
+    a_late_retry_sends_no_key_again_even_with_no_step,
+    a_call_that_has_ended_or_has_done_nothing_lasts_one_ttl,
     the_longer_of_the_ttl_and_the_retention_period_counts,
     the_sweep_logs_and_counts_each_unfinished_call,
 );
@@ -83,20 +83,32 @@ async fn a_late_retry_repeats_no_step_after_a_crash(fx: Fixture) {
     let stepped = crash(&fx, fx.probe().ttl(TTL)).await;
     let node = fx.probe().ttl(LEASE + TTL).start().await;
     one_ttl_later(&node).await;
-    sweep_until(&node, 2).await;
-    assert_eq!(fx.db().texts("SELECT idempotency_key AS v FROM onceward_records").await, ["stepped"]);
+    sweep_until(&node, 1).await;
+    // Either may have sent a key before it died.
+    for call in [&stepped, &stepped.clone().key("stepless")] {
+        retry(&node, call).await.refused(Reason::Parked);
+    }
 
+    node.admin().resume_past_ttl(onceward::admin::CallId::new(TENANT, STEPS_BRIEF, "stepped")).await.unwrap();
     node.send(&stepped.doing([refund()])).await.executed();
     assert_eq!(fx.db().effects().await, ["refund"]);
 }
 
-async fn a_call_that_has_ended_or_has_no_step_lasts_one_ttl(fx: Fixture) {
+async fn a_late_retry_sends_no_key_again_even_with_no_step(fx: Fixture) {
+    let (node, call) = (fx.probe().ttl(TTL).start().await, Call::to(RESERVE).key("key"));
+    node.send(&call.doing([remote("pay"), outage()])).await.failed(Code::Unavailable);
+    one_ttl_later(&node).await;
+    assert_eq!(node.runtime().sweep().await.unwrap(), 1);
+    node.send(&call).await.refused(Reason::Parked);
+}
+
+async fn a_call_that_has_ended_or_has_done_nothing_lasts_one_ttl(fx: Fixture) {
     let (log, _capturing) = Log::capture();
     let node = fx.probe().ttl(TTL).start().await;
     let call = |key, script: &[Action]| Call::to(STEPS).key(key).doing(script);
     let calls = [
         call("completed", &[refund()]),
-        call("declined", &[refund(), fail(Status::failed_precondition("declined"))]),
+        call("declined", &[remote("pay"), fail(Status::failed_precondition("declined"))]),
         call("no step", &[outage()]),
         call("rolled back", &[step("refund", [write("refund"), outage()])]),
     ];
@@ -129,17 +141,18 @@ async fn reports_each_unfinished_call(fx: &Fixture, probe: impl Fn() -> Probe) {
     sweep_until(&node, 3).await;
 
     let warnings = log.lines_with("unfinished");
-    assert_eq!(warnings.len(), 2, "{warnings:?}");
+    assert_eq!(warnings.len(), 3, "{warnings:?}");
     for fields in [
         r#"method="probe.v1.Local.Steps" tenant="other" key="failed" steps=2"#,
         r#"method="probe.v1.Local.StepsBrief" tenant="acme" key="stepped" steps=1"#,
+        r#"method="probe.v1.Local.StepsBrief" tenant="acme" key="stepless" steps=0"#,
     ] {
         assert!(warnings.iter().any(|line| line.contains("WARN") && line.contains(fields)), "{warnings:?}");
     }
     for line in [
         "onceward_records_swept_total = 3",
         "onceward_unfinished_swept_total probe.v1.Local.Steps = 1",
-        "onceward_unfinished_swept_total probe.v1.Local.StepsBrief = 1",
+        "onceward_unfinished_swept_total probe.v1.Local.StepsBrief = 2",
     ] {
         assert!(metrics.lines().contains(&line.to_owned()), "{line} in {:#?}", metrics.lines());
     }

@@ -96,6 +96,8 @@ pub fn refusal(status: &Status, reason: Reason) -> Refusal {
         Reason::KeyReused => ("KEY_REUSED", &[InvalidArgument], Wait::No),
         Reason::KeyUnverifiable => ("KEY_UNVERIFIABLE", &[FailedPrecondition], Wait::No),
         Reason::TenantRequired => ("TENANT_REQUIRED", &[Unauthenticated], Wait::No),
+        Reason::CallerRequired => ("CALLER_REQUIRED", &[Unauthenticated], Wait::No),
+        Reason::HandlerChanged => ("HANDLER_CHANGED", &[Unavailable], Wait::No),
         Reason::InFlight => ("IN_FLIGHT", &[Aborted, AlreadyExists], Wait::Yes),
         Reason::ResponseNotStored => ("RESPONSE_NOT_STORED", &[ResourceExhausted], Wait::NeverRetry),
         Reason::OutcomeLost => ("OUTCOME_LOST", &[DataLoss], Wait::NeverRetry),

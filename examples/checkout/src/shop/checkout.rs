@@ -8,7 +8,7 @@
 
 use diesel::prelude::*;
 use diesel_async::RunQueryDsl;
-use onceward::{Error, Reservation, Result};
+use onceward::{Error, Json, Reservation, Result};
 use tonic::{Code, Request, Response, Status, transport::Channel};
 use uuid::Uuid;
 
@@ -54,8 +54,10 @@ impl CheckoutService for Checkout {
             })
             .await?;
 
-        let charge_id =
-            reservation.remote("payment", async |key| self.charge(key, order, amount).await).await?;
+        let charge = reservation.remote("payment", async |key| self.charge(key, order, amount).await).await?;
+        let Json(Some(charge_id)) = charge else {
+            return Err(Error::compensate(Status::failed_precondition("the card was declined")));
+        };
 
         let order_id =
             reservation.step("write order", async |tx| write_order(tx, order, &charge_id).await).await?;
@@ -64,14 +66,19 @@ impl CheckoutService for Checkout {
 }
 
 impl Checkout {
-    /// Returns the charge's id.
-    async fn charge(&self, key: String, order: &PlaceOrderRequest, amount: i64) -> Result<String> {
+    /// Returns the charge's id, or none if the card was declined. Either is an answer, which `remote` stores.
+    async fn charge(
+        &self,
+        key: String,
+        order: &PlaceOrderRequest,
+        amount: i64,
+    ) -> Result<Json<Option<String>>> {
         match self.payments.charge(ChargeRequest { request_id: key, card: order.card.clone(), amount }).await
         {
-            Ok(reply) => Ok(reply.into_inner().charge_id),
+            Ok(reply) => Ok(Json(Some(reply.into_inner().charge_id))),
             // The provider's own verdict, which it would repeat to every attempt.
             Err(error) if error.code() == Code::FailedPrecondition && error.reason().is_none() => {
-                Err(Error::compensate(Status::failed_precondition("the card was declined")))
+                Ok(Json(None))
             }
             // The card may have been charged, so nothing is undone. Recovery tries again, or parks the call.
             Err(error) => Err(error.into()),

@@ -30,9 +30,9 @@ impl Records {
                 {
                     return Ok(Claimed::Lost(record));
                 }
-                Ok(Claimed::Lost(Found::Expired { may_be_unfinished })) => {
-                    if may_be_unfinished && !std::mem::replace(&mut has_reported, true) {
-                        self.report_if_unfinished(claim.key()).await?;
+                Ok(Claimed::Lost(Found::Expired { is_unfinished })) => {
+                    if is_unfinished && !std::mem::replace(&mut has_reported, true) {
+                        self.report_replaced(claim.key()).await?;
                     }
                     self.delete_expired(claim, between).await?;
                 }

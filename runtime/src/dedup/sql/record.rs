@@ -55,8 +55,8 @@ impl RecordRow {
         self.keep_until <= now && self.recovery_id.is_none()
     }
 
-    /// Whether its call is unfinished if it has steps.
-    pub fn may_be_unfinished(&self) -> bool {
+    /// Whether its call may have done part of its work, which nothing has completed or undone.
+    pub fn is_unfinished(&self) -> bool {
         matches!(self.state(), RecordState::Reserved | RecordState::Unfinished | RecordState::Parked)
     }
 
@@ -84,7 +84,7 @@ impl RecordRow {
 /// What a read of a key has found.
 pub(crate) enum Found {
     Nothing,
-    Expired { may_be_unfinished: bool },
+    Expired { is_unfinished: bool },
     Live(Record),
 }
 
@@ -93,7 +93,7 @@ impl Found {
         match rows.pop() {
             None => Self::Nothing,
             Some((row, now, _)) if row.has_expired(now) => {
-                Self::Expired { may_be_unfinished: row.may_be_unfinished() }
+                Self::Expired { is_unfinished: row.is_unfinished() }
             }
             Some((row, now, _)) => Self::Live(row.into_record(now)),
         }

@@ -1,10 +1,9 @@
 //! Deleting expired records, and reporting the unfinished calls among them.
 //!
-//! Most records go in batches. One whose call died or failed is looked at by itself, because only its
-//! steps tell whether it is unfinished, and row-level security shows those to their own tenant alone.
+//! Most records go in batches. One whose call died or failed is looked at by itself, so that it can be reported.
 //!
-//! A process can die at any moment after a step commits. So a handler with steps reserves its key for the whole retention
-//! period. If the process has died before any step, the sweep finds that out one TTL later.
+//! A process can die at any moment after an effect. So a key is reserved for the whole retention period, and the sweep, which
+//! meets a dead attempt's record one TTL later, passes it over until then.
 //!
 //! Each statement starts at the `sweep_at` where the last one ended. While an old snapshot can see deleted rows they stay in the
 //! index, and each batch would otherwise step over all the earlier ones.
@@ -53,7 +52,7 @@ row! {
     struct Abandoned { id: [u8; 32], tenant: String, idempotency_key: String, sweep_at: Time, }
 }
 
-/// Locks one record that has expired and may have steps, or that is due unless it has them. A record of format 1 does not hold
+/// Locks one record that has expired and may be unfinished, or whose attempt died a TTL ago. A record of format 1 does not hold
 /// its TTL, but `sweep_at - created_at` is never less.
 fn lock_abandoned(sql: &Sql, from: Time) -> Query<(Abandoned, RecordRow, Time)> {
     query! { sql,
@@ -94,12 +93,12 @@ impl Records {
         Ok(total)
     }
 
-    /// Reports the expired record of `key` if it has steps. A retry is about to delete it in the sweep's place.
-    pub(super) async fn report_if_unfinished(&self, key: &RecordKey) -> DbResult<()> {
+    /// Reports the expired record of an unfinished call. A retry is about to delete it in the sweep's place.
+    pub(super) async fn report_replaced(&self, key: &RecordKey) -> DbResult<()> {
         let count = statements::count_steps(&self.database.sql, key.id(), key.tenant());
-        if let [steps @ (1..)] = *self.database.fetch(Begin::own(Purpose::Read, key.tenant()), count).await? {
-            report_unfinished(key.method(), key.tenant(), &key.key().escape_ascii().to_string(), steps);
-        }
+        let steps =
+            self.database.fetch(Begin::own(Purpose::Read, key.tenant()), count).await?.pop().unwrap_or(0);
+        report_unfinished(key.method(), key.tenant(), &key.key().escape_ascii().to_string(), steps);
         Ok(())
     }
 
@@ -135,9 +134,8 @@ impl Records {
             .await?
             .pop()
             .unwrap_or(0);
-        let is_unfinished = row.may_be_unfinished() && (steps > 0 || self.hides_steps);
-        let keep = is_unfinished && !row.has_expired(now);
-        if is_unfinished && !keep {
+        let keep = !row.has_expired(now);
+        if row.is_unfinished() && !keep {
             // Before the delete, so that a crash repeats this line rather than loses it.
             report_unfinished(&row.method, &tenant, &idempotency_key, steps);
         }
@@ -161,8 +159,8 @@ fn report_unfinished(method: &str, tenant: &str, key: &str, steps: u32) {
         tenant,
         key,
         steps,
-        "deleting the record of an unfinished call: nothing has completed or undone its steps, and a retry \
-         would now run them again"
+        "deleting the record of an unfinished call: nothing has completed or undone what it did, and a retry \
+         would now do that again"
     );
     telemetry::unfinished_swept(method);
 }

@@ -236,12 +236,14 @@ impl Call {
         now: Time,
     ) -> Verdict {
         let has_steps = self.last_step.is_some() || effects.steps != StepsDone::None;
+        let is_unresolved = self.has_unresolved_remote || effects.has_unresolved_remote;
         // An earlier attempt may have acted remotely in ways that we cannot see.
         let is_untouched = self.attempts == 1 && !has_steps && !effects.has_sent_key;
         // A step that is still on its way could add a compensation just after we have looked for one.
-        let has_nothing_to_undo = !has_compensations && effects.steps != StepsDone::MayYetCommit;
+        let has_nothing_to_undo =
+            !has_compensations && !is_unresolved && effects.steps != StepsDone::MayYetCommit;
         self.has_sent_key |= effects.has_sent_key;
-        if !self.has_sent_key && !self.has_unresolved_remote && !effects.has_unresolved_remote {
+        if !self.has_sent_key && !is_unresolved {
             self.retry_until = None;
         }
         match ending {
@@ -267,6 +269,10 @@ impl Call {
             #[cfg(feature = "recovery")]
             Ending::Compensate { outcome, error } if rules.has_recovery() => {
                 self.compensate(outcome, error, now);
+            }
+            // With no effect that a later attempt could contradict, the request may yet succeed, as with new credentials.
+            Ending::ClientFault { is_recorded: false, .. } if !has_steps && !self.has_sent_key => {
+                self.release(false, &rules, now);
             }
             Ending::ClientFault { outcome, .. } | Ending::Compensate { outcome, .. } if !has_steps => {
                 self.complete(outcome, now);
@@ -304,7 +310,7 @@ impl Call {
 
     /// Leaves the call to its next attempt.
     fn release(&mut self, has_steps: bool, rules: &Rules, now: Time) {
-        let is_unfinished = has_steps || rules.has_recovery();
+        let is_unfinished = has_steps || self.has_sent_key || rules.has_recovery();
         self.state = if is_unfinished { RecordState::Unfinished } else { RecordState::Failed };
         self.lease_until = now;
         self.keep_until = now + if is_unfinished { rules.retention } else { self.ttl };

@@ -141,7 +141,7 @@ fn an_unfinished_call_is_kept_for_the_retention_period_and_any_other_for_its_ttl
         (client_fault(false), Some(1), 5011),
         (client_fault(false), None, 1011),
     ] {
-        let mut call = Call { last_step, ..first(&PLAIN) };
+        let mut call = Call { last_step, state: Failed, ..first(&PLAIN) };
         assert!(call.is_retried(&PLAIN, at(10)));
         call.ends(ending, StepsDone::None, &PLAIN, at(11));
         assert_eq!(call.keep_until, at(kept));

@@ -55,7 +55,7 @@ static IS_TOO_LARGE: LazyLock<Script> = LazyLock::new(|| {
 ///
 /// ```
 /// # use onceward::{Runtime, store::RedisStore};
-/// let builder = Runtime::builder().single_tenant().callers_share_keys().store(RedisStore::new("redis://127.0.0.1")?);
+/// let builder = Runtime::builder().single_tenant().store(RedisStore::new("redis://127.0.0.1")?);
 /// # Ok::<_, onceward::InvalidSetting>(())
 /// ```
 #[derive(Clone)]

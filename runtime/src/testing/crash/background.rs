@@ -121,7 +121,7 @@ impl State {
             let listing = Listing { with_payloads: false, ..Listing::first(usize::MAX) };
             for call in relay.tables.list(&listing).await.map_err(failed)?.into_iter().map(QueuedCall) {
                 if call.attempts() == 0 && call.due_in() > Some(Duration::ZERO) {
-                    delayed.push(call.method().unwrap_or_else(|| call.destination().to_owned()));
+                    delayed.push(call.method().or(call.topic().map(str::to_owned)).unwrap_or_default());
                 }
             }
         }

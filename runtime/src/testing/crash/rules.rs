@@ -41,7 +41,7 @@ impl Rules {
                 self.steps_beside(step).map(|steps| steps.skipped.remove(step.name));
                 Ok(())
             }
-            Event::StepsChanged(why) => Err(format!("the steps changed: {why}")),
+            Event::StepsChanged(why) => Err(why.clone()),
             Event::Calling(call) => self.check_call(call),
         }
     }

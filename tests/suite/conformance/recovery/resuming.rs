@@ -260,7 +260,7 @@ async fn recovery_is_logged_and_counted(fx: Fixture) {
 
     let (counted, one) = (metrics.lines(), 1_f64.to_bits());
     for line in [
-        "onceward_recovery_events_total probe.v1.Local.Steps resumed = 2",
+        "onceward_recovery_events_total probe.v1.Local.Steps resumed = 3",
         "onceward_recovery_events_total probe.v1.Local.Steps parked = 1",
         &format!("onceward_backlog_calls parked = {one}"),
         "onceward_backlog_calls dead = 0",

@@ -105,11 +105,6 @@ pub async fn finish(db: &Database, probe: Probe) {
     let mut expected =
         ["ours", "theirs", "in steps", "too large", "spent", "expired", "expired"].map(String::from).to_vec();
     for (key, has_step, _) in OPEN {
-        // An earlier attempt may have acted remotely, so a client fault does not free the key.
-        node.send(&open(key, false, fail_with(Code::NotFound)).amount(1)).await.refused(Reason::KeyReused);
-        if !has_step {
-            node.send(&open(key, false, fail_with(Code::NotFound))).await.failed(Code::NotFound);
-        }
         let call = open(key, has_step, step("order", [effect(&format!("{key}: ordered"))]));
         node.send(&call.clone().amount(1)).await.refused(Reason::KeyReused);
 

@@ -28,7 +28,7 @@ row! {
 
 row! {
     /// A call in the outbox that a step wrote.
-    struct LinkedRow { id: CallId, tenant: String, destination: String, state: String, eligible_at: Time, undo_order: i64, }
+    struct LinkedRow { id: CallId, tenant: String, destination: String, state: String, order_key: String, eligible_at: Time, undo_order: i64, }
 }
 
 /// Locks the row that a locked record names, if it names one.
@@ -80,7 +80,11 @@ impl Locked {
         let (dormant, sent): (Vec<_>, Vec<_>) =
             self.linked().await?.into_iter().partition(|call| call.state == "dormant");
         let (mut withdrawn, now) = (0, self.now);
-        for call in sent.iter().filter(|call| call.eligible_at > now && call.undo_order == 0) {
+        // An ordered call has no delay, but may have become eligible since we read the time.
+        for call in sent
+            .iter()
+            .filter(|call| call.eligible_at > now && call.order_key.is_empty() && call.undo_order == 0)
+        {
             withdrawn +=
                 self.session.queue(withdraw(&database.sql, call.id, &call.tenant)).flush().await?.count;
         }

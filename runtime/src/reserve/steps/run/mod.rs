@@ -114,8 +114,11 @@ impl Steps {
         std::ptr::from_ref(self).addr()
     }
 
-    /// What is stored under `name`, which from now on holds up no new step.
+    /// What is stored under `name`. From now on that holds up no new step, even if this read fails.
     async fn ask_for(&self, name: &str) -> Result<Option<Bytes>> {
+        if self.has_earlier {
+            self.order.ask(name);
+        }
         Ok(self.stored_result(name).await?.inspect(|_| self.note_asked(name)))
     }
 

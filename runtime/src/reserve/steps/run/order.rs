@@ -31,6 +31,8 @@ struct State {
     /// The steps that earlier attempts have stored, each with its attempt and its place among them all.
     stored: HashMap<String, (u32, usize)>,
     earlier: BTreeMap<u32, EarlierAttempt>,
+    /// The names that were asked for before `stored` was loaded.
+    asked: HashSet<String>,
     /// The steps that this attempt has begun, and that no row is known to name.
     unrecorded: HashSet<String>,
     /// The new steps that are waiting for their turn.
@@ -75,7 +77,9 @@ impl StepOrder {
             for (place, StepRow { name, attempt, also_begun }) in rows.into_iter().enumerate() {
                 let earlier = state.earlier.entry(attempt).or_default();
                 earlier.begun.extend(also_begun.split_whitespace().map(str::to_owned));
-                earlier.unasked.insert(place, name.clone());
+                if !state.asked.contains(&name) {
+                    earlier.unasked.insert(place, name.clone());
+                }
                 state.stored.insert(name, (attempt, place));
             }
             Ok(())
@@ -90,7 +94,10 @@ impl StepOrder {
     /// The handler has asked for the step `name`, which may be a stored one.
     pub(super) fn ask(&self, name: &str) {
         let state = &mut *lock(&self.state);
-        let Some((attempt, place)) = state.stored.get(name) else { return };
+        let Some((attempt, place)) = state.stored.get(name) else {
+            state.asked.extend((!self.is_loaded.initialized()).then(|| name.to_owned()));
+            return;
+        };
         let earlier = state.earlier.entry(*attempt).or_default();
         if earlier.unasked.remove(place).is_some() && earlier.unasked.is_empty() {
             state.waiting.values().for_each(Waker::wake_by_ref);
@@ -126,9 +133,10 @@ impl StepOrder {
         conflicts.min().map(|(new, stored)| Conflict { new: new.clone(), stored: stored.clone() })
     }
 
-    /// How many of the waiting steps hold a clone of `waker`.
-    pub(super) fn waiting_with(&self, waker: &Waker) -> usize {
-        lock(&self.state).waiting.values().filter(|theirs| theirs.data() == waker.data()).count()
+    /// How many of the waiting steps hold a clone of `waker`. `None` if no step is waiting.
+    pub(super) fn waiting_with(&self, waker: &Waker) -> Option<usize> {
+        let waiting = &lock(&self.state).waiting;
+        (!waiting.is_empty()).then(|| waiting.values().filter(|theirs| theirs.data() == waker.data()).count())
     }
 
     pub(super) fn begin(&self, name: &str) {

@@ -10,7 +10,7 @@ use crate::base::{DbError, DbErrorKind, DbResult, Error, Result, lock};
 #[cfg(feature = "crash-test")]
 use crate::crash_points::Step;
 use crate::crash_points::crash_point;
-use crate::db::{Begin, Command, Database, Purpose, Query};
+use crate::db::{Begin, Command, Database, Purpose, Query, Session};
 use crate::format::{Storable, storable::INTENT};
 use crate::store::Claim;
 
@@ -30,7 +30,7 @@ impl Steps {
         lock(&self.remotes).insert(name.to_owned());
         match stored {
             Some(result) if result != INTENT => return decode(name, &result, &mut guard),
-            Some(_) => {}
+            Some(intent) => _ = lock(&self.results).insert(name.to_owned(), intent),
             None => self.store_intent(database, name).await?,
         }
         let value = self.enclose(name, async { call().await }).await?;
@@ -39,7 +39,8 @@ impl Steps {
             let Some(claim) = &self.claim else { return Ok(()) };
             // An answer that goes unstored is asked for again, so it does not queue behind new calls.
             let begin = Begin::own(Purpose::LeaseUpdate, claim.key().tenant());
-            self.write(database, claim, begin, statements::resolve(&database.sql, claim, name, &result)).await
+            let session = database.session(begin.idle_at_most(self.begin.idle)).await?;
+            write(session, claim, statements::resolve(&database.sql, claim, name, &result)).await
         };
         self.record(
             name,
@@ -55,30 +56,27 @@ impl Steps {
     async fn store_intent(&self, database: &Arc<Database>, name: &str) -> Result<()> {
         let Some(claim) = &self.claim else { return Ok(()) };
         self.begin_new(name).await;
-        let (row, insert) = self.insert(database, claim, name, &INTENT);
         let begin =
             Begin { background: self.begin.background, ..Begin::own(Purpose::Write, claim.key().tenant()) };
-        let writing = self.write(database, claim, begin, insert);
-        self.record(name, INTENT, crash_point!(CommitIntent(Step { claim: Some(claim), name }), writing))
+        let session = database
+            .session(begin.idle_at_most(self.begin.idle))
             .await
             .map_err(|error| self.failed(error))?;
+        // Only once it has a connection. Otherwise each of many joined remotes would name all the others in its row.
+        let (row, insert) = self.insert(database, claim, name, &INTENT);
+        let writing =
+            crash_point!(CommitIntent(Step { claim: Some(claim), name }), write(session, claim, insert));
+        self.record(name, INTENT, writing).await.map_err(|error| self.failed(error))?;
         self.order.recorded(&row);
         Ok(())
     }
+}
 
-    /// Runs `write` as a whole transaction. It fails with `NoRow` if the reservation is no longer ours.
-    async fn write(
-        &self,
-        database: &Arc<Database>,
-        claim: &Claim,
-        begin: Begin,
-        write: Query,
-    ) -> DbResult<()> {
-        let guard = statements::guard(&database.sql, claim).map(Command::from);
-        let mut session = database.session(begin.idle_at_most(self.begin.idle)).await?;
-        match session.queue_all(guard).queue(write).commit().await?.count {
-            1 => Ok(()),
-            _ => Err(DbError::new(DbErrorKind::NoRow, "the reservation has another owner")),
-        }
+/// Runs `statement` as a whole transaction. It fails with `NoRow` if the reservation is no longer ours.
+async fn write(mut session: Session, claim: &Claim, statement: Query) -> DbResult<()> {
+    let guard = statements::guard(&session.database().sql, claim).map(Command::from);
+    match session.queue_all(guard).queue(statement).commit().await?.count {
+        1 => Ok(()),
+        _ => Err(DbError::new(DbErrorKind::NoRow, "the reservation has another owner")),
     }
 }
