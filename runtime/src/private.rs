@@ -67,7 +67,9 @@ impl<C> Reserved for crate::Reservation<C> {
 }
 
 /// Called first in each reserve handler, so that a test's reservation knows where an attempt begins.
+#[cfg_attr(not(feature = "steps"), expect(unused_variables))]
 pub fn enter_handler<C>(reservation: &crate::Reservation<C>) -> impl Send + Sync + '_ {
+    #[cfg(feature = "steps")]
     crate::testing::enter_handler(reservation)
 }
 

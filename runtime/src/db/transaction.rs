@@ -23,6 +23,7 @@ const BACK_TO_SAVEPOINT: Command = Command::script("ROLLBACK TO SAVEPOINT oncewa
 
 /// A step has no claim in its transaction, so after a COMMIT of its own a retry would repeat its writes. PostgreSQL runs this
 /// cursor's query at COMMIT, which then fails, unless we have closed the cursor.
+#[cfg(feature = "steps")]
 const FORBID_COMMIT: &str =
     "DECLARE onceward CURSOR WITH HOLD FOR SELECT concat('a step must not commit by itself')::int";
 

@@ -139,6 +139,7 @@ fn read<T: Storable>(value: Bytes) -> Result<T, BoxError> {
 }
 
 /// Like [`decode`], but `()` reads a result of any kind: it only asks whether there is one.
+#[cfg(feature = "steps")]
 pub(crate) fn peek<T: Storable>(stored: &Bytes) -> Result<T, Unreadable> {
     match decode(stored) {
         Err(error @ Unreadable::OtherType(_)) if matches!(T::kind(), Kind::Unit) => {

@@ -8,6 +8,8 @@
 
 mod lease;
 pub mod machine;
+#[cfg(not(feature = "steps"))]
+mod no_steps;
 pub(crate) mod protocol;
 #[cfg(feature = "recovery")]
 pub(crate) mod recovery;
@@ -15,10 +17,14 @@ mod renewer;
 mod reservation;
 #[cfg(feature = "_sql")]
 pub(crate) mod sql;
+#[cfg(feature = "steps")]
 pub(crate) mod steps;
 mod store;
 
+#[cfg(not(feature = "steps"))]
+pub(crate) use self::no_steps::Steps;
 pub use self::reservation::Reservation;
 pub(crate) use self::reservation::random_seed;
+#[cfg(feature = "steps")]
 pub(crate) use self::steps::Steps;
 pub(crate) use self::store::LeaseStore;

@@ -7,9 +7,10 @@
 mod crash;
 #[cfg(feature = "outbox")]
 mod outbox;
+#[cfg(feature = "steps")]
 mod replay;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use tokio::time::Instant;
 use tonic::Request;
@@ -18,17 +19,18 @@ use tonic::Request;
 pub use self::crash::{CrashFailure, CrashReport, CrashTest, ReplyLost, remote_call};
 #[cfg(feature = "outbox")]
 pub use self::outbox::{TestOutbox, as_tenant};
-use self::replay::Replay;
 #[cfg(feature = "recovery")]
 pub use self::replay::compensations;
+#[cfg(feature = "steps")]
 pub(crate) use self::replay::enter_handler;
+#[cfg(feature = "steps")]
 pub use self::replay::next_attempt;
-use crate::db::Begin;
-use crate::dedup::Records;
 use crate::pipeline::Context;
 use crate::reserve::{Reservation, Steps, random_seed};
-use crate::runtime::Runtime;
 use crate::store::RecordKey;
+
+/// The method that a [`TestReservation`] is for.
+const METHOD: &str = "onceward.testing";
 
 /// Sets what a handler gets from [`RequestExt::tenant`](crate::RequestExt::tenant).
 ///
@@ -95,25 +97,21 @@ impl TestReservation {
 
     /// For a handler that takes plain `&Reservation`.
     pub fn build(self) -> Reservation {
-        self.build_with(None)
+        #[cfg(feature = "steps")]
+        return self.build_with(None);
+        #[cfg(not(feature = "steps"))]
+        {
+            let Self { validate_only, version, .. } = self;
+            let steps =
+                Steps { attempt: 1, version: version.unwrap_or(1), validate_only, ..Steps::default() };
+            self.build_around(steps)
+        }
     }
 
-    /// For a handler with steps, which commit in `runtime`'s database. The reservation remembers
-    /// their results, so calling the handler with it again plays a retry. For a function that is not
-    /// a handler, call [`next_attempt`] in between.
-    pub fn build_on<C>(self, runtime: &Runtime<C>) -> Reservation<C> {
-        self.build_with(runtime.pipeline.stores.database.clone())
-    }
-
-    fn build_with<C>(self, records: Option<Arc<Records>>) -> Reservation<C> {
-        const METHOD: &str = "onceward.testing";
+    fn build_around<C>(self, steps: Steps) -> Reservation<C> {
         let key = self.key.as_ref().filter(|_| !self.validate_only);
         let seed = key.map_or_else(random_seed, |key| *RecordKey::new(&*self.tenant, METHOD, key).id());
-        let timeout = Instant::now() + Duration::from_secs(60 * 60);
-        let begin = Begin::for_handler(self.tenant.into(), None, timeout);
-        let mut steps = Steps::new(METHOD, records, begin, self.validate_only);
-        steps.version = self.version.unwrap_or(1);
-        let mut reservation = Replay::reservation(self.key, steps);
+        let mut reservation = Reservation::new(self.key, steps.into());
         reservation.seed = seed;
         reservation
     }

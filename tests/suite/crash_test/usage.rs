@@ -89,7 +89,7 @@ fn a_delayed_call_is_reported_unless_the_test_delivers_it() {
     let check = async |fixture: &Fixture, _| assert_eq!(fixture.gateway.posts(), ["receipt 0", "reminder 0"]);
     let report = MENDED.test().deliver_delayed().run(Service::give, check);
     assert!(report.undelivered().is_empty(), "{report}");
-    assert!(report.runs().iter().any(|run| run.contains("the delivery to reminders")), "{report:?}");
+    assert!(report.runs().iter().any(|run| run.contains("the delivery to topic:reminders")), "{report:?}");
 }
 
 #[test]

@@ -50,6 +50,15 @@ pub async fn check(db: &Database) {
     );
 
     let script = [step("hold", [write("again")]), remote("payments"), step("order", [write("ordered")])];
+    // Its attempt died more than a TTL ago, so the provider may have forgotten its key. Format 1 has no `retry_until`.
+    let (call, dead) = (interrupted(), "state = 'reserved' AND recovery_id IS NULL");
+    db.execute(&format!("UPDATE onceward_records SET created_at = 1 WHERE {dead}")).await;
+    db.execute(&format!("UPDATE onceward_records SET retry_until = 1 WHERE {dead} AND retry_until > 0"))
+        .await;
+    let parked = node.send(&call).await.unwrap_err();
+    assert_eq!(Refusal::from_status(&parked).unwrap().reason(), Reason::Parked);
+    let id = onceward::admin::CallId::new(TENANT, call.method, &call.command.request_id);
+    node.admin().resume_past_ttl(id).await.unwrap();
     let reply = node.send(&interrupted().doing(script)).await.unwrap().into_inner();
     assert!(reply.notes[0].starts_with("hold:") && reply.notes[0] != format!("hold:{}", reply.run));
     assert_eq!(reply.notes[1], REMOTE_KEY);

@@ -106,7 +106,11 @@ impl Written {
         match verdict {
             Verdict::Delete => Self::Deleted,
             Verdict::NotOwner => Self::NotOwner,
-            _ => Self::Stored(call.state),
+            Verdict::Done => Self::Stored(call.state),
+            #[cfg(feature = "recovery")]
+            Verdict::ReleaseCompensation => Self::Stored(call.state),
+            #[cfg(feature = "admin")]
+            Verdict::Refused(_) => Self::Stored(call.state),
         }
     }
 

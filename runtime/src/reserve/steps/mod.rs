@@ -4,10 +4,9 @@
 //! names this attempt as its owner, read under a lock that a takeover must wait for. So a successor either sees
 //! the step or has made it fail.
 
-#[cfg(feature = "steps")]
 mod api;
 mod names;
-#[cfg(all(feature = "steps", feature = "_sql"))]
+#[cfg(feature = "_sql")]
 mod run;
 
 use std::collections::{HashMap, HashSet};
@@ -46,7 +45,7 @@ pub(crate) struct Steps {
     /// The labels that `key_for` has been asked for, and the names of the `remote`s, each of which answers for its label's key.
     key_labels: Mutex<HashSet<String>>,
     remotes: Mutex<HashSet<String>>,
-    #[cfg(all(feature = "steps", feature = "_sql"))]
+    #[cfg(feature = "_sql")]
     order: run::StepOrder,
     pub names: StepNames,
     #[cfg(feature = "recovery")]
@@ -75,7 +74,7 @@ impl Steps {
             results: Mutex::default(),
             key_labels: Mutex::default(),
             remotes: Mutex::default(),
-            #[cfg(all(feature = "steps", feature = "_sql"))]
+            #[cfg(feature = "_sql")]
             order: run::StepOrder::default(),
             names: StepNames::default(),
             #[cfg(feature = "recovery")]

@@ -25,6 +25,7 @@ async fn calls_and_the_backlog_are_exported() {
 fn the_alerts_name_real_metrics() {
     let page = include_str!("../../../../docs/recipes/tracing-and-prometheus.md");
     let source = concat!(
+        include_str!("../../../../runtime/src/admin/backlog.rs"),
         include_str!("../../../../runtime/src/base/telemetry.rs"),
         include_str!("../../../../runtime/src/outbox/telemetry.rs"),
         include_str!("../../../../runtime/src/reserve/recovery/telemetry.rs"),

@@ -269,6 +269,6 @@ async fn recovery_is_logged_and_counted(fx: Fixture) {
     }
     let (errors, id) = (log.lines_with("ERROR"), id(&call).to_string());
     assert!(errors.len() == 1 && errors[0].contains("parked") && errors[0].contains(&id), "{errors:?}");
-    assert_eq!(log.lines_with("close").iter().filter(|span| span.contains(&id)).count(), 3);
+    assert_eq!(log.lines_with("close").iter().filter(|span| span.contains(&id)).count(), 4);
     assert_eq!(log.lines_with("secret"), [""; 0]);
 }
