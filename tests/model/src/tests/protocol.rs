@@ -45,7 +45,7 @@ fn holds_as_deadlines_pass() {
 }
 
 #[test]
-#[ignore = "takes about a minute"]
+#[ignore = "takes minutes"]
 fn holds_with_everything_at_once() {
     check(Scenario { outbox: true, deadlines: true, replaces_record: true, ..MIXED_REPLICAS });
 }
