@@ -71,6 +71,10 @@ async fn an_upgrade_is_killed_in_each_script(engine: Engine) {
     let db = Release::V0_1_1.load_as_recent(engine).await;
     let waiters = if engine.is_postgres() {
         "pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'"
+    } else if engine == Engine::Mysql {
+        // MySQL's `processlist` fails to be read while any session, even another test's, runs a statement with binary values.
+        "(SELECT processlist_id AS id FROM performance_schema.threads \
+          WHERE processlist_db = DATABASE() AND processlist_state = 'Waiting for table metadata lock') AS waiters"
     } else {
         "information_schema.processlist WHERE db = DATABASE() AND state = 'Waiting for table metadata lock'"
     };

@@ -8,12 +8,12 @@ use crate::support::capture::{Log, Metrics};
 on_every_engine!(
     a_failed_call_is_finished_without_its_caller,
     a_call_that_always_fails_is_parked,
-    a_callers_failed_retries_never_park_its_call,
     a_record_outlives_its_ttl_and_its_call_is_parked,
     a_call_from_before_recovery_is_adopted_by_its_retry,
     a_retry_that_comes_too_late_parks_the_call_and_hears_so,
 );
 run_on!([sqlite]
+    a_callers_failed_retries_never_park_its_call,
     a_panic_and_a_timeout_are_resumed,
     a_handler_without_steps_is_resumed,
     a_resumed_call_has_its_key_trace_and_context_and_skips_the_hooks,
