@@ -105,12 +105,22 @@ pub(crate) struct Dedup {
     pub fingerprint: bool,
     pub record_errors: bool,
     pub max_response_bytes: Option<u64>,
+    pub labels: Vec<LabelField>,
     /// Only in reserve mode, and only with `require_key`.
     pub recovery: Option<Recovery>,
     /// Only in reserve mode.
     pub version: Option<Version>,
     /// Only with `recovery`.
     pub operation: Option<Operation>,
+}
+
+/// A field of a request by which operators find its call.
+pub(crate) struct LabelField {
+    pub name: String,
+    /// Field numbers from the request down to it.
+    pub path: Vec<u32>,
+    /// The runtime's name for its type.
+    pub type_name: &'static str,
 }
 
 pub(crate) struct Operation {

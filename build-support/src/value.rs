@@ -49,7 +49,7 @@ impl Value {
             (&Raw::F64(value), _) => number(name, value).map(Self::Number),
             (&Raw::EnumNumber(number), Kind::Enum(choices)) => choice(&choices, number),
             (Raw::String(text), _) => match name {
-                "dedup.key_field" | "dedup.ignore_fields" | "rate_limit.bucket" => {
+                "dedup.key_field" | "dedup.ignore_fields" | "dedup.labels" | "rate_limit.bucket" => {
                     Ok(Self::Text(text.trim().to_owned()))
                 }
                 "timeout" if text.trim().eq_ignore_ascii_case("none") => Ok(Self::Unlimited),

@@ -43,6 +43,9 @@ pub fn admin(error: AdminError) -> Error {
              its method's full name, and --tenant if the service has tenants. `onceward calls list` shows what there is"
         ),
         AdminError::PastTtl => anyhow!("{error}. Ask the other side first, and then pass --past-ttl"),
+        AdminError::MovedOn => {
+            anyhow!("nothing was changed: the call moved on while you were asked. Look at it again")
+        }
         AdminError::NeedsForce(reason) => anyhow!("{reason}. To go ahead all the same, pass --force"),
         AdminError::Database(error) => match error.kind() {
             StoreErrorKind::TablesMissing => with_fix(error, MIGRATE),

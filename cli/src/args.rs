@@ -2,7 +2,7 @@
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{calls, migrate, outbox, schedules, signals, status};
+use crate::commands::{activity, calls, console, migrate, outbox, schedules, signals, status};
 use crate::{database, output::Output};
 
 /// Inspect, resume and compensate the calls of a service that uses onceward
@@ -23,7 +23,7 @@ pub struct Args {
 pub enum Command {
     /// Count the calls that have not reached their end, and check limits
     Status(status::Args),
-    /// List, show, resume, cancel, compensate and forget calls
+    /// Find, show, resume, cancel, compensate and forget calls
     #[command(subcommand)]
     Calls(calls::Command),
     /// List, show, retry and discard what the outbox has yet to deliver
@@ -35,6 +35,10 @@ pub enum Command {
     /// List the signals that no handler has read, or send one
     #[command(subcommand)]
     Signals(signals::Command),
+    /// List what operators have done
+    Activity(activity::Args),
+    /// Serve the web console on this machine, and print its address
+    Console(console::Args),
     /// Create or upgrade onceward's tables, or print their SQL
     Migrate(migrate::Args),
 }
@@ -49,4 +53,26 @@ pub struct Global {
     /// Make the change without asking
     #[arg(long, short, global = true)]
     pub yes: bool,
+    /// Who the history says has made a change [default: your login's name]
+    #[arg(long, global = true, value_name = "NAME", env = "ONCEWARD_OPERATOR")]
+    operator: Option<String>,
+    /// Why the change is made, for the history
+    #[arg(long, global = true, value_name = "TEXT")]
+    reason: Option<String>,
+}
+
+impl Global {
+    pub fn operator(&self) -> String {
+        self.operator.clone().or_else(|| whoami::username().ok()).unwrap_or_default()
+    }
+
+    /// Connects to the database.
+    pub async fn admin(&self) -> anyhow::Result<onceward::admin::Admin> {
+        Ok(self
+            .database
+            .open()
+            .await?
+            .by(&self.operator())
+            .because(self.reason.as_deref().unwrap_or_default()))
+    }
 }

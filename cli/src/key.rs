@@ -5,6 +5,11 @@
 pub struct Key(pub Vec<u8>);
 
 impl Key {
+    /// The bytes of whichever of `--key` and `--escaped-key` is given.
+    pub fn either(plain: Option<std::ffi::OsString>, escaped: Option<Self>) -> Option<Vec<u8>> {
+        plain.map(std::ffi::OsString::into_encoded_bytes).or(escaped.map(|key| key.0))
+    }
+
     /// The inverse of [`escape_ascii`](slice::escape_ascii).
     pub fn unescape(text: &str) -> Result<Self, &'static str> {
         let (mut bytes, mut key) = (text.bytes(), Vec::new());

@@ -1,53 +1,12 @@
-//! A command describes its result once, as fields, and this prints them as a table or as JSON.
-
-use std::time::Duration;
+//! Printing a command's result, which the views give as fields, as a table or as JSON.
 
 use anyhow::Result;
 use comfy_table::{Table, presets};
+use onceward_console::views::fields::{Field, Fields, object};
+use onceward_console::views::text::escape_json;
 use serde_json::{Value, json};
 
-use crate::terminal::{self, escape, escape_json};
-
-/// Named values, in the order of a table's columns.
-pub type Fields = Vec<(&'static str, Field)>;
-
-pub enum Field {
-    /// Text, a number, a boolean or null.
-    Plain(Value),
-    /// In JSON it is a number, and its name ends in `_seconds`.
-    Duration(Option<Duration>),
-    Lines(Vec<String>),
-    Rows(Vec<Fields>),
-    /// A request or a reply, with its content if that could be decoded.
-    Payload {
-        size: usize,
-        content: Option<Value>,
-    },
-}
-
-impl Field {
-    pub fn plain(value: impl Into<Value>) -> Self {
-        Self::Plain(value.into())
-    }
-
-    pub fn duration(duration: impl Into<Option<Duration>>) -> Self {
-        Self::Duration(duration.into())
-    }
-
-    /// `None` if there is nothing to show.
-    fn text(&self) -> Option<String> {
-        let text = match self {
-            Self::Plain(Value::Null) => return None,
-            Self::Plain(Value::String(text)) => escape(text),
-            Self::Plain(value) | Self::Payload { content: Some(value), .. } => escape_json(value),
-            Self::Duration(duration) => rounded((*duration)?),
-            Self::Lines(lines) => lines.iter().map(|line| escape(line)).collect::<Vec<_>>().join("\n"),
-            Self::Rows(rows) => table(rows),
-            Self::Payload { size, content: None } => format!("{size} bytes"),
-        };
-        Some(text).filter(|text| !text.is_empty())
-    }
-}
+use crate::terminal;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Output {
@@ -60,7 +19,7 @@ impl Output {
     /// Prints one item, a field to a line.
     pub fn item(self, fields: &Fields) -> Result<()> {
         let lines: Vec<_> =
-            fields.iter().filter_map(|(name, field)| Some([name.replace('_', " "), field.text()?])).collect();
+            fields.iter().filter_map(|(name, field)| Some([name.replace('_', " "), text(field)?])).collect();
         self.either(&aligned(lines), &object(fields))
     }
 
@@ -81,15 +40,13 @@ impl Output {
     }
 }
 
-pub fn object(fields: &Fields) -> Value {
-    let entry = |(name, field): &(&str, Field)| match field {
-        Field::Plain(value) => ((*name).to_owned(), value.clone()),
-        Field::Duration(duration) => (format!("{name}_seconds"), json!(duration.map(|d| d.as_secs()))),
-        Field::Lines(lines) => ((*name).to_owned(), json!(lines)),
-        Field::Rows(rows) => ((*name).to_owned(), rows.iter().map(object).collect()),
-        Field::Payload { size, content } => ((*name).to_owned(), json!({ "size": size, "content": content })),
-    };
-    fields.iter().map(entry).collect()
+/// `None` if there is nothing to show.
+fn text(field: &Field) -> Option<String> {
+    if let Field::Rows(rows) = field {
+        Some(table(rows)).filter(|text| !text.is_empty())
+    } else {
+        field.text()
+    }
 }
 
 /// `rows` under a header. All have the same fields.
@@ -97,7 +54,7 @@ pub fn table(rows: &[Fields]) -> String {
     let Some(first) = rows.first() else { return String::new() };
     let header = first.iter().map(|(name, _)| name.replace('_', " ").to_uppercase()).collect();
     let cells = |row: &Fields| -> Vec<_> {
-        row.iter().map(|(_, field)| field.text().unwrap_or_else(|| "-".to_owned())).collect()
+        row.iter().map(|(_, field)| text(field).unwrap_or_else(|| "-".to_owned())).collect()
     };
     aligned([header].into_iter().chain(rows.iter().map(cells)))
 }
@@ -109,15 +66,4 @@ fn aligned(rows: impl IntoIterator<Item = impl Into<comfy_table::Row>>) -> Strin
         column.set_padding((0, 2));
     }
     table.trim_fmt()
-}
-
-/// The two largest units of `duration`, such as `3h 20m`.
-pub fn rounded(duration: Duration) -> String {
-    let seconds = duration.as_secs();
-    match (seconds / 86_400, seconds / 3600 % 24, seconds / 60 % 60, seconds % 60) {
-        (0, 0, 0, s) => format!("{s}s"),
-        (0, 0, m, s) => format!("{m}m {s}s"),
-        (0, h, m, _) => format!("{h}h {m}m"),
-        (d, h, ..) => format!("{d}d {h}h"),
-    }
 }

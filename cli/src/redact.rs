@@ -3,8 +3,7 @@
 use std::path::Path;
 
 use clap::error::{ContextKind, ContextValue};
-
-use crate::terminal::escape;
+use onceward_console::views::text::escape;
 
 const HIDDEN: &str = "<hidden>";
 

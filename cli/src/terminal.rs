@@ -1,41 +1,9 @@
 //! Writing to the terminal, and asking the operator to confirm.
-//!
-//! Callers choose keys, tenants and much of the text of errors. Printed as they are, those could move the cursor,
-//! retitle the window or reorder a line, so everything but printable characters is escaped.
 
-use std::fmt::Write as _;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 
 use anyhow::{Context, Result, ensure};
-
-/// Goes by Rust's own table, which leaves out the C0 and C1 controls, and format characters such as bidi overrides.
-fn is_printable(c: char) -> bool {
-    matches!(c, '\\' | '\'' | '"') || c.escape_debug().len() == 1
-}
-
-/// `text` on one line, with Rust's escapes for what is not printable.
-pub fn escape(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for c in text.chars() {
-        if is_printable(c) { escaped.push(c) } else { escaped.extend(c.escape_debug()) }
-    }
-    escaped
-}
-
-/// Indented JSON, with JSON's escapes for what is not printable. `serde_json` escapes only the C0 controls.
-pub fn escape_json(value: &serde_json::Value) -> String {
-    let mut escaped = String::new();
-    for c in format!("{value:#}").chars() {
-        if c == '\n' || is_printable(c) {
-            escaped.push(c);
-        } else {
-            for unit in c.encode_utf16(&mut [0; 2]) {
-                let _ = write!(escaped, "\\u{unit:04x}");
-            }
-        }
-    }
-    escaped
-}
+use onceward_console::views::text::escape;
 
 /// Writes text that is already escaped to standard output. A reader that has left, as `head` does, is no error.
 pub fn print(text: &str) -> Result<()> {
@@ -52,9 +20,8 @@ pub fn note(lines: impl IntoIterator<Item = impl AsRef<str>>) {
     }
 }
 
-/// Says what is about to be done, and fails unless `yes` is set or the operator agrees.
-pub fn confirm(plan: &[&str], yes: bool) -> Result<()> {
-    note(plan.iter().filter(|line| !line.is_empty()));
+/// Fails unless `yes` is set or the operator agrees.
+pub fn confirm(yes: bool) -> Result<()> {
     if yes {
         return Ok(());
     }

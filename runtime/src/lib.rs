@@ -30,7 +30,7 @@
 //! | `redis-cluster`, `redis-sentinel` | the same, on Redis Cluster or under Sentinel |
 //! | `metrics` | counters and a histogram, through the `metrics` crate |
 //! | `outbox` | `Outbox`: calls to other services that commit with your writes |
-//! | `admin` | `Runtime::admin`, for operators. It turns `outbox` on |
+//! | `admin` | `Runtime::admin`, labels and the history, for operators. It turns `outbox` on |
 //! | `recovery` | the `recovery` option, and compensations. It turns `admin` and `steps` on |
 //! | `longrunning` | the `operation` option, and the server of `google.longrunning.Operations`. It turns `recovery` on |
 //! | `longrunning-client` | only the messages and the client of those, with no SQL |
@@ -85,6 +85,8 @@ pub mod __private;
 pub use async_trait::async_trait;
 pub use onceward_macros::service;
 
+#[cfg(feature = "admin")]
+pub use self::admin::label::label;
 pub use self::base::{Effect, Error, InvalidSetting, Reason, Refusal, Result};
 #[cfg(feature = "_sql")]
 pub use self::db::migrations;

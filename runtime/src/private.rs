@@ -24,6 +24,9 @@ pub use crate::pipeline::spec::{DedupSpec, MethodSpec, ServiceSpec, method};
 #[cfg(feature = "outbox")]
 pub use crate::grpc::outbox::outgoing;
 
+#[cfg(feature = "admin")]
+pub use crate::pipeline::labels::LabelType;
+
 #[cfg(feature = "recovery")]
 pub use crate::grpc::server::recovering::{recoverable, wrapped};
 #[cfg(feature = "recovery")]
@@ -35,6 +38,8 @@ pub use crate::grpc::client::operation::start_and_wait;
 pub use crate::grpc::longrunning::start::{OperationSpec, operation};
 
 // Generated code that needs a feature begins with one of these, so that its first error names the fix.
+#[cfg(feature = "admin")]
+pub use onceward_macros::no_error as require_admin;
 #[cfg(feature = "longrunning")]
 pub use onceward_macros::no_error as require_longrunning;
 #[cfg(feature = "longrunning-client")]
@@ -45,6 +50,8 @@ pub use onceward_macros::no_error as require_outbox;
 pub use onceward_macros::no_error as require_recovery;
 #[cfg(feature = "resilience")]
 pub use onceward_macros::no_error as require_resilience;
+#[cfg(not(feature = "admin"))]
+pub use std::compile_error as require_admin;
 #[cfg(not(feature = "longrunning"))]
 pub use std::compile_error as require_longrunning;
 #[cfg(not(feature = "longrunning-client"))]

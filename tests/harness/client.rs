@@ -66,6 +66,12 @@ impl Call {
         self
     }
 
+    /// Sets the field that `Local` and `Reserve` take for a label.
+    pub fn booking(mut self, booking: &str) -> Self {
+        booking.clone_into(&mut self.command.booking);
+        self
+    }
+
     /// Asks for a dry run.
     pub fn validate_only(mut self) -> Self {
         self.command.validate_only = true;

@@ -248,6 +248,47 @@ impl Database {
         self.number(&format!("SELECT COUNT(*) AS v FROM {rows}")).await
     }
 
+    /// SQL for this many random bytes, up to 32.
+    pub fn random_bytes(&self, count: u32) -> String {
+        match self.engine() {
+            Engine::Sqlite => format!("randomblob({count})"),
+            Engine::Postgres | Engine::PgBouncer => {
+                format!("substr(sha256(uuid_send(gen_random_uuid())), 1, {count})")
+            }
+            Engine::Mariadb | Engine::Mysql => format!("RANDOM_BYTES({count})"),
+        }
+    }
+
+    /// Doubles a table's one record until there are at least `wanted`, and returns how many there are. Each copy is older than its
+    /// original and expires later, and sixteen share each millisecond. The first 64 get the tenant `rare`.
+    pub async fn multiply_records(&self, wanted: usize) -> usize {
+        let mut count = 1;
+        while count < wanted {
+            let tenant = if count == 64 { "UPDATE onceward_records SET tenant = 'rare';" } else { "" };
+            let (shift, id) = (count / 16, self.random_bytes(32));
+            self.execute(&format!(
+                "{tenant} INSERT INTO onceward_records (id, tenant, method, idempotency_key, state, fingerprint, lease_owner, \
+                 outcome, created_at, lease_until, keep_until, sweep_at) SELECT {id}, '{}', method, \
+                 idempotency_key, state, fingerprint, lease_owner, outcome, created_at - {shift}, lease_until, keep_until + {shift}, \
+                 sweep_at + {shift} FROM onceward_records",
+                crate::TENANT
+            ))
+            .await;
+            count *= 2;
+        }
+        self.analyze("onceward_records").await;
+        count
+    }
+
+    /// Brings the planner's statistics of a table up to date.
+    pub async fn analyze(&self, table: &str) {
+        self.execute(&format!(
+            "{} {table}",
+            if self.engine().is_mysql() { "ANALYZE TABLE" } else { "ANALYZE" }
+        ))
+        .await;
+    }
+
     /// The label of every committed [`write`](crate::script::write), sorted.
     pub async fn effects(&self) -> Vec<String> {
         let mut labels = self.texts("SELECT label AS v FROM effects").await;

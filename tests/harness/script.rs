@@ -208,6 +208,11 @@ pub fn write_last_note(label: &str) -> Action {
     action(Kind::WriteLastNote(label.into()))
 }
 
+/// Calls `onceward::label` on the handler's connection.
+pub fn label(name: &str, value: &str) -> Action {
+    action(Kind::Label(Header { name: name.into(), value: value.into() }))
+}
+
 /// Adds `text` to the reply's notes.
 pub fn note(text: &str) -> Action {
     action(Kind::Note(text.into()))

@@ -49,6 +49,7 @@ impl Check<'_> {
             max_response_bytes: policy
                 .bytes("dedup.max_response_bytes")
                 .filter(|&cap| cap > 0 && operation.is_none()),
+            labels: self.labels(mode),
             recovery,
             version,
             operation,

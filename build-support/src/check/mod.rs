@@ -6,6 +6,7 @@
 mod dedup;
 mod inherited;
 mod key;
+mod labels;
 mod operation;
 mod path;
 mod recovery;

@@ -15,31 +15,36 @@ pub(super) struct Miss {
 }
 
 impl Miss {
-    fn unfit(field: &FieldDescriptor, what: &str, fix: &str) -> Self {
+    pub fn unfit(field: &FieldDescriptor, what: &str, fix: &str) -> Self {
         Self { why: format!("`{}` {what}", field.full_name()), fix: fix.to_owned(), absent: false }
     }
 }
 
-/// A call has one key, so the way to it holds nothing repeated.
 pub(super) fn key(request: &MessageDescriptor, text: &str) -> Found {
     const FIX: &str = "name a singular string or bytes field, reached through singular messages";
-    let path = follow(request, text, |field| {
-        if field.is_map() {
-            Err(Miss::unfit(field, "is a map", FIX))
-        } else if field.is_list() {
-            Err(Miss::unfit(field, "is repeated", FIX))
-        } else {
-            Ok(())
-        }
-    })?;
+    let path = singular(request, text, FIX)?;
     match path.last() {
-        Some(last) if last.is_map() => Err(Miss::unfit(last, "is a map", FIX)),
-        Some(last) if last.is_list() => Err(Miss::unfit(last, "is repeated", FIX)),
         Some(last) if !matches!(last.kind(), Kind::String | Kind::Bytes) => {
             Err(Miss::unfit(last, "is neither a string nor bytes", FIX))
         }
         _ => Ok(path),
     }
+}
+
+/// A path to one value, with nothing repeated on the way.
+pub(super) fn singular(request: &MessageDescriptor, text: &str, fix: &str) -> Found {
+    let is_singular = |field: &FieldDescriptor| {
+        if field.is_map() {
+            Err(Miss::unfit(field, "is a map", fix))
+        } else if field.is_list() {
+            Err(Miss::unfit(field, "is repeated", fix))
+        } else {
+            Ok(())
+        }
+    };
+    let path = follow(request, text, is_singular)?;
+    path.last().map_or(Ok(()), is_singular)?;
+    Ok(path)
 }
 
 pub(super) fn ignored(request: &MessageDescriptor, text: &str) -> Found {

@@ -9,8 +9,8 @@ use quote::{ToTokens, format_ident, quote};
 
 use super::names::Names;
 use crate::model::{
-    Choice, CircuitBreaker, Dedup, Field, Kind, Label, MessageType, Method, Mode, RateLimit, Retry, Service,
-    Shape, Switch, Version,
+    Choice, CircuitBreaker, Dedup, Field, Kind, Label, LabelField, MessageType, Method, Mode, RateLimit,
+    Retry, Service, Shape, Switch, Version,
 };
 
 pub(super) fn module(names: &Names) -> TokenStream {
@@ -32,6 +32,9 @@ pub(super) fn module(names: &Names) -> TokenStream {
     let fix = "the options `rate_limit`, `circuit_breaker` and `retry` need onceward's feature `resilience`: turn it on in Cargo.toml";
     let require =
         names.model.methods.iter().any(needs_resilience).then(|| quote!(__::require_resilience!(#fix);));
+    let has_labels = |it: &Method| it.dedup.as_ref().is_some_and(|dedup| !dedup.labels.is_empty());
+    let fix = "the option `dedup.labels` needs onceward's feature `admin`: turn it on in Cargo.toml";
+    let require_admin = names.model.methods.iter().any(has_labels).then(|| quote!(__::require_admin!(#fix);));
     quote! {
         #[doc = #docs]
         pub mod #module {
@@ -40,6 +43,7 @@ pub(super) fn module(names: &Names) -> TokenStream {
 
             __::onceward_and_onceward_build_must_be_the_same_release!(#release);
             #require
+            #require_admin
 
             #(#constants)*
 
@@ -78,6 +82,10 @@ fn dedup(dedup: &Dedup, types: &[MessageType]) -> TokenStream {
         let numbers = path.iter().copied().map(integer);
         quote!(&[#(#numbers),*])
     });
+    let labels = dedup.labels.iter().map(|LabelField { name, path, type_name }| {
+        let (numbers, label_type) = (path.iter().copied().map(integer), format_ident!("{type_name}"));
+        quote!((#name, &[#(#numbers),*], __::LabelType::#label_type))
+    });
     let isolation = dedup.isolation.as_ref().map(variant);
     let in_flight = dedup.in_flight.as_ref().map(variant);
     let recovery = dedup.recovery.as_ref();
@@ -103,6 +111,7 @@ fn dedup(dedup: &Dedup, types: &[MessageType]) -> TokenStream {
         .flag("no_fingerprint", !dedup.fingerprint)
         .flag("record_errors", dedup.record_errors)
         .set("max_response_bytes", dedup.max_response_bytes.map(integer))
+        .set("labels", (!dedup.labels.is_empty()).then(|| quote!(&[#(#labels),*])))
         .0
 }
 

@@ -339,3 +339,27 @@ fn a_codec_that_is_not_protobuf() {
     project.build_with(json("idempotent: true").protobuf_codec()).unwrap();
     project.build_with(json(r#"timeout: "1s""#)).unwrap();
 }
+
+#[test]
+fn labels() {
+    let fields = "message Stay { string request_id = 1; repeated string guests = 2; bytes photo = 3; Card card = 4 [debug_redact = true]; \
+                  string a_name_that_is_far_too_long_for_anyone_who_is_on_call_to_type_at_night = 5; } message Card { string number = 1; }";
+    let refusal = |options: &str| {
+        let service = format!(
+            "service S {{ rpc M(Stay) returns (Stay) {{ option (onceward.v1.method) = {{idempotent: true {options}}}; }} }}"
+        );
+        let proto =
+            format!("syntax = \"proto3\"; import \"onceward/v1/options.proto\";\n{fields}\n{service}");
+        format!("> {options}\n{}\n", Project::new(proto).build().unwrap_err())
+    };
+    let names = [
+        "guest",
+        "guests",
+        "photo",
+        "card.number",
+        "a_name_that_is_far_too_long_for_anyone_who_is_on_call_to_type_at_night",
+    ];
+    let options = names.map(|name| format!("dedup {{labels: {name:?}}}"));
+    let best_effort = r#"mode: MODE_BEST_EFFORT dedup {labels: "request_id"}"#;
+    pin!(options.iter().map(String::as_str).chain([best_effort]).map(refusal).collect::<String>());
+}

@@ -36,7 +36,8 @@ pub async fn run(Args { tables, print, engine }: Args, global: &Global) -> Resul
     let schema = global.database.schema(engine)?.map(|name| format!(", in the schema {name}"));
     let plan = format!("This will create or upgrade {what}{}.", schema.unwrap_or_default());
     let warning = "If they are still those of release 0.1, every replica of that release will stop serving. That cannot be undone.";
-    terminal::confirm(&[&plan, warning], global.yes)?;
+    terminal::note([&plan, warning]);
+    terminal::confirm(global.yes)?;
     global.database.migrate(tables).await?;
     global.output.either("The tables are up to date.", &json!({ "result": "migrated" }))
 }

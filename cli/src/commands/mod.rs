@@ -1,6 +1,9 @@
 //! One module for each command, with its arguments.
 
+pub mod activity;
 pub mod calls;
+mod change;
+pub mod console;
 pub mod migrate;
 pub mod outbox;
 pub mod schedules;
@@ -19,6 +22,8 @@ pub async fn run(Args { command, global }: Args) -> Result<Exit> {
         Command::Outbox(command) => outbox::run(command, &global).await?,
         Command::Schedules(command) => schedules::run(command, &global).await?,
         Command::Signals(command) => signals::run(command, &global).await?,
+        Command::Activity(args) => activity::run(args, &global).await?,
+        Command::Console(args) => console::run(args, &global).await?,
         Command::Migrate(args) => migrate::run(args, &global).await?,
     }
     Ok(Exit::Success)

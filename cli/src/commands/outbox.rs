@@ -1,14 +1,14 @@
 //! `onceward outbox`: the calls and messages that a service has yet to deliver.
 
 use anyhow::Result;
-use onceward::admin::{Admin, OutboxFilter};
-use onceward::{OutgoingId, QueuedCall};
-use serde_json::json;
+use onceward::OutgoingId;
+use onceward::admin::{OutboxAction, OutboxFilter};
+use onceward_console::views::change::{Change, Wording};
+use onceward_console::views::{calls, fields::Field, outbox};
 
 use super::PageSize;
-use crate::descriptors::DescriptorSet;
-use crate::output::{Field, Fields};
-use crate::{advice, args::Global, terminal};
+use super::change::{self, BulkOptions};
+use crate::{advice, args::Global, descriptors::DescriptorSet};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -25,9 +25,8 @@ pub enum Command {
     Retry {
         /// Its id, from `outbox list`
         id: OutgoingId,
-        /// Even if the receiver may have run it and forgotten its key, so that it could run twice
-        #[arg(long)]
-        past_ttl: bool,
+        #[command(flatten)]
+        retry: Retry,
     },
     /// Have a relay deliver a stranded compensation, once you know that its call has failed
     Release {
@@ -39,16 +38,67 @@ pub enum Command {
         /// Its id, from `outbox list`
         id: OutgoingId,
     },
+    /// Retry every call that a filter finds, after a preview
+    RetryAll {
+        #[command(flatten)]
+        all: All,
+        #[command(flatten)]
+        retry: Retry,
+    },
+    /// Release every stranded compensation that a filter finds, after a preview
+    ReleaseAll(All),
+    /// Discard every call that a filter finds, after a preview
+    DiscardAll(All),
+}
+
+#[derive(clap::Args)]
+pub struct Retry {
+    /// Even if the receiver may have run it and forgotten its key, so that it could run twice
+    #[arg(long)]
+    past_ttl: bool,
 }
 
 #[derive(clap::Args)]
 pub struct List {
+    #[command(flatten)]
+    filter: Filter,
+    /// Go on from the page that ended with this call
+    #[arg(long, value_name = "ID")]
+    after: Option<OutgoingId>,
+    #[command(flatten)]
+    page: PageSize,
+}
+
+#[derive(clap::Args)]
+#[command(mut_group("Filter", |filter| filter.required(true)))]
+pub struct All {
+    #[command(flatten)]
+    filter: Filter,
+    #[command(flatten)]
+    options: BulkOptions,
+}
+
+#[derive(clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
+struct Filter {
     /// Only dead letters
     #[arg(long)]
     dead: bool,
     /// Only compensations that have lost their link to their call
     #[arg(long, conflicts_with = "dead")]
     stranded: bool,
+    /// Only calls whose last attempt failed, dead letters included
+    #[arg(long)]
+    failing: bool,
+    /// Only calls whose time has come
+    #[arg(long)]
+    due: bool,
+    /// Only the calls that `status` counts as undelivered
+    #[arg(long)]
+    undelivered: bool,
+    /// Only to the method with this full name, such as `notifier.v1.Notifier.Notify`
+    #[arg(long, value_parser = calls::method_name, conflicts_with_all = ["service", "topic"])]
+    method: Option<String>,
     /// Only to the service with this full name, such as `notifier.v1.Notifier`
     #[arg(long)]
     service: Option<String>,
@@ -58,122 +108,78 @@ pub struct List {
     /// Only of this tenant
     #[arg(long)]
     tenant: Option<String>,
-    /// Go on from the page that ended with this call
-    #[arg(long, value_name = "ID")]
-    after: Option<OutgoingId>,
-    #[command(flatten)]
-    page: PageSize,
+    /// Only if the last error has this code or reason, such as `UNAVAILABLE`
+    #[arg(long, value_name = "CODE")]
+    error_code: Option<String>,
+    /// Only if sent by a call with this label. May be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = calls::label)]
+    label: Vec<(String, String)>,
+}
+
+impl Filter {
+    fn build(self) -> OutboxFilter {
+        let flags: [(_, fn(_) -> _); 5] = [
+            (self.dead, OutboxFilter::dead),
+            (self.stranded, OutboxFilter::stranded),
+            (self.failing, OutboxFilter::failing),
+            (self.due, OutboxFilter::due),
+            (self.undelivered, OutboxFilter::undelivered),
+        ];
+        let mut filter = flags
+            .into_iter()
+            .filter(|(is_set, _)| *is_set)
+            .fold(OutboxFilter::new(), |filter, (_, narrow)| narrow(filter));
+        filter = self.method.into_iter().fold(filter, OutboxFilter::method);
+        filter = self.service.into_iter().fold(filter, OutboxFilter::service);
+        filter = self.topic.as_deref().into_iter().fold(filter, OutboxFilter::topic);
+        filter = self.tenant.into_iter().fold(filter, OutboxFilter::tenant);
+        filter = self.error_code.as_deref().into_iter().fold(filter, OutboxFilter::error_code);
+        self.label.into_iter().fold(filter, |filter, (name, value)| filter.label(&name, value))
+    }
 }
 
 pub async fn run(command: Command, global: &Global) -> Result<()> {
+    let one = |id, action| change::one(Change::Outgoing(id, action), global);
     match command {
         Command::List(args) => list(args, global).await,
         Command::Show { id, descriptors } => show(id, &descriptors, global).await,
-        Command::Retry { id, past_ttl } => retry(id, past_ttl, global).await,
-        Command::Release { id } => release(id, global).await,
-        Command::Discard { id } => discard(id, global).await,
+        Command::Retry { id, retry: Retry { past_ttl } } => one(id, OutboxAction::Retry { past_ttl }).await,
+        Command::Release { id } => one(id, OutboxAction::Release).await,
+        Command::Discard { id } => one(id, OutboxAction::Discard).await,
+        Command::RetryAll { all, retry: Retry { past_ttl } } => {
+            all.run(OutboxAction::Retry { past_ttl }, global).await
+        }
+        Command::ReleaseAll(all) => all.run(OutboxAction::Release, global).await,
+        Command::DiscardAll(all) => all.run(OutboxAction::Discard, global).await,
+    }
+}
+
+impl All {
+    async fn run(self, action: OutboxAction, global: &Global) -> Result<()> {
+        let bulk = global.admin().await?.outbox_bulk(&self.filter.build(), action);
+        change::all(bulk, Wording::of_outgoing(action), &self.options, global).await
     }
 }
 
 async fn list(args: List, global: &Global) -> Result<()> {
-    let mut filter = OutboxFilter::new().limit(args.page.limit.into());
-    if args.dead {
-        filter = filter.dead();
-    } else if args.stranded {
-        filter = filter.stranded();
-    }
-    filter = args.service.into_iter().fold(filter, OutboxFilter::service);
-    filter = args.topic.as_deref().into_iter().fold(filter, OutboxFilter::topic);
-    filter = args.tenant.into_iter().fold(filter, OutboxFilter::tenant);
-    filter = args.after.into_iter().fold(filter, OutboxFilter::after);
-
-    let page = global.database.open().await?.outbox_calls(&filter).await.map_err(advice::outbox)?;
+    let filter =
+        args.after.into_iter().fold(args.filter.build().limit(args.page.limit.into()), OutboxFilter::after);
+    let page = global.admin().await?.outbox_calls(&filter).await.map_err(advice::outbox)?;
     let next = page.next.map(|id| id.to_string());
-    global.output.page_of("calls", &page.calls.iter().map(summary).collect::<Vec<_>>(), next.as_deref())
+    global.output.page_of(
+        "calls",
+        &page.calls.iter().map(outbox::summary).collect::<Vec<_>>(),
+        next.as_deref(),
+    )
 }
 
 async fn show(id: OutgoingId, descriptors: &DescriptorSet, global: &Global) -> Result<()> {
-    let decoder = descriptors.load()?;
-    let (_, call) = find(id, global).await?;
-    let bytes = call.payload();
-    let payload = match call.method() {
-        Some(method) => decoder.request(&method, bytes)?,
-        None => Field::Payload { size: bytes.len(), content: str::from_utf8(bytes).ok().map(Into::into) },
-    };
-    let mut fields = summary(&call);
-    fields.extend([
-        ("order_key", Field::plain(call.order_key())),
-        ("is_compensation", Field::plain(call.is_compensation())),
-        ("undoes_call", Field::plain(call.undoes().map(|id| id.to_string()))),
-        ("may_have_run", Field::plain(call.may_have_run())),
-        ("payload", payload),
-    ]);
-    global.output.item(&fields)
-}
-
-async fn retry(id: OutgoingId, past_ttl: bool, global: &Global) -> Result<()> {
-    let risk = if past_ttl { "With --past-ttl, the receiver may run it twice." } else { "" };
-    let (admin, call) = find(id, global).await?;
-    terminal::confirm(&[&announce("retry", &call), risk], global.yes)?;
-    let done = if past_ttl { admin.outbox_retry_past_ttl(id).await } else { admin.outbox_retry(id).await };
-    done.map_err(advice::outbox)?;
-    let text = format!("Call {id} is due, and a relay will deliver it.");
-    global.output.either(&text, &json!({ "id": id.to_string(), "result": "retried" }))
-}
-
-async fn release(id: OutgoingId, global: &Global) -> Result<()> {
-    let risk = "If the call that wrote it has succeeded, this undoes part of that call.";
-    let (admin, call) = find(id, global).await?;
-    terminal::confirm(&[&announce("release", &call), risk], global.yes)?;
-    admin.outbox_release(id).await.map_err(advice::outbox)?;
-    let text = format!("Call {id} is due, and a relay will deliver it.");
-    global.output.either(&text, &json!({ "id": id.to_string(), "result": "released" }))
-}
-
-async fn discard(id: OutgoingId, global: &Global) -> Result<()> {
-    let risk = "It will not be sent again, and the calls that wait behind it will go without it.";
-    let stays = "The step that it undoes will stay in effect, though its call will be shown as compensated.";
-    let (admin, call) = find(id, global).await?;
-    let stays = if call.undoes().is_some() { stays } else { "" };
-    terminal::confirm(&[&announce("discard", &call), risk, stays], global.yes)?;
-    admin.outbox_discard(id).await.map_err(advice::outbox)?;
-    let text = format!("Call {id} is discarded.");
-    global.output.either(&text, &json!({ "id": id.to_string(), "result": "discarded" }))
-}
-
-async fn find(id: OutgoingId, global: &Global) -> Result<(Admin, QueuedCall)> {
-    let admin = global.database.open().await?;
+    let (decoder, admin) = (descriptors.load()?, global.admin().await?);
     let call = admin.outbox_call(id).await.map_err(advice::outbox)?;
-    Ok((admin, call))
-}
-
-/// The first line of a prompt.
-fn announce(verb: &str, call: &QueuedCall) -> String {
-    let kind = if call.is_compensation() { "compensation" } else { "call" };
-    let target = call.method().unwrap_or_else(|| call.destination().to_owned());
-    format!("This will {verb} the {} {kind} {} to {target}.", state(call), call.id())
-}
-
-pub fn summary(call: &QueuedCall) -> Fields {
-    vec![
-        ("id", Field::plain(call.id().to_string())),
-        ("state", Field::plain(state(call))),
-        ("destination", Field::plain(call.destination())),
-        ("method", Field::plain(call.short_method())),
-        ("tenant", Field::plain(call.tenant())),
-        ("age", Field::duration(call.age())),
-        ("due_in", Field::duration(call.due_in())),
-        ("attempts", Field::plain(call.attempts())),
-        ("last_error", Field::plain(call.last_error())),
-    ]
-}
-
-fn state(call: &QueuedCall) -> &'static str {
-    match call.due_in() {
-        _ if call.is_dead() => "dead",
-        _ if call.is_dormant() => "dormant",
-        _ if call.is_stranded() => "stranded",
-        None => "waiting",
-        Some(_) => "pending",
-    }
+    let timeline = admin.outbox_timeline(id).await.map_err(advice::outbox)?;
+    let mut fields = outbox::summary(&call);
+    fields.extend(outbox::details(&call, admin.outbox_labels(&call).await.map_err(advice::outbox)?));
+    fields.extend(outbox::payload(&call, Some(&decoder))?);
+    fields.push(("timeline", Field::Rows(timeline.entries.iter().map(calls::entry).collect())));
+    global.output.item(&fields)
 }

@@ -3,11 +3,12 @@
 use std::{fmt::Display, str::FromStr};
 
 use anyhow::Result;
-use onceward::admin::{Backlog, Tally};
+use onceward::admin::{Backlog, Breakdown, Tally};
+use onceward_console::views::fields::{Field, Fields, object};
+use onceward_console::views::{lists, text::rounded};
 use serde_json::{Map, Value, json};
 
-use crate::output::{self, Field, Fields};
-use crate::{Exit, advice, args::Global, terminal};
+use crate::{Exit, advice, args::Global, output, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,19 +29,22 @@ fn limit<T: FromStr<Err: Display>>(text: &str) -> Result<(&'static str, T), Stri
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<Exit> {
-    let backlog = global.database.open().await?.status().await.map_err(advice::admin)?;
+    let Breakdown { backlog, groups, .. } = global.admin().await?.breakdown().await.map_err(advice::admin)?;
     let (mut rows, mut states, mut exceeded) = (Vec::new(), Map::new(), Vec::new());
     for (state, tally) in backlog.tallies() {
         let mut row: Fields =
             vec![("count", Field::plain(tally.count)), ("oldest", Field::duration(tally.oldest))];
-        states.insert(state.to_owned(), output::object(&row));
+        states.insert(state.to_owned(), object(&row));
         row.insert(0, ("state", Field::plain(state)));
         rows.push(row);
         exceeded.extend(args.exceeded(state, tally));
     }
     let (sentences, exceeded): (Vec<_>, Vec<_>) = exceeded.into_iter().unzip();
-    let value = json!({ "states": Value::Object(states), "exceeded": exceeded });
-    global.output.either(&output::table(&rows), &value)?;
+    let groups: Vec<_> = groups.iter().map(lists::group).collect();
+    let value = json!({ "states": Value::Object(states), "groups": groups.iter().map(object).collect::<Value>(), "exceeded": exceeded });
+    global
+        .output
+        .either(format!("{}\n\n{}", output::table(&rows), output::table(&groups)).trim_end(), &value)?;
     terminal::note(&sentences);
     Ok(if exceeded.is_empty() { Exit::Success } else { Exit::OverLimit })
 }
@@ -55,10 +59,8 @@ impl Args {
         });
         let ages =
             self.max_age.iter().filter(|(name, max)| *name == state && oldest > **max).map(|(_, max)| {
-                let sentence = format!(
-                    "{state}: the oldest is {} old, over the limit of {max}",
-                    output::rounded(oldest)
-                );
+                let sentence =
+                    format!("{state}: the oldest is {} old, over the limit of {max}", rounded(oldest));
                 (sentence, json!({ "state": state, "max_age_seconds": max.as_secs() }))
             });
         counts.chain(ages).collect()

@@ -21,6 +21,9 @@ use onceward::{Connection, RuntimeBuilder, admin::Admin};
 
 use crate::{advice, redact};
 
+/// A command needs one connection. The console may count the backlog and run a bulk action while it serves a page.
+const POOL_SIZE: usize = 4;
+
 /// It has no `Debug`, since the URL may hold a password.
 #[derive(clap::Args)]
 pub struct Options {

@@ -60,7 +60,7 @@ where
         })
     });
     let manager = AsyncDieselConnectionManager::new_with_config(options.url()?, config);
-    let pool = Pool::builder(manager).max_size(2).build()?;
+    let pool = Pool::builder(manager).max_size(super::POOL_SIZE).build()?;
     let reason = match pool.get().await {
         Ok(_) => return Ok(pool),
         Err(PoolError::Backend(pooled_connection::PoolError::ConnectionError(error))) => error.to_string(),

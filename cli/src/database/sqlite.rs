@@ -30,7 +30,9 @@ pub async fn builder(options: &Options, may_create: bool) -> Result<RuntimeBuild
     let encode = |text| utf8_percent_encode(text, NON_ALPHANUMERIC);
     let with_vfs = vfs.as_deref().map(|vfs| format!("&vfs={}", encode(vfs))).unwrap_or_default();
     let uri = format!("file:{}?mode={mode}{with_vfs}", encode(&path));
-    let pool = Pool::builder(AsyncDieselConnectionManager::<Connection>::new(uri)).max_size(2).build()?;
+    let pool = Pool::builder(AsyncDieselConnectionManager::<Connection>::new(uri))
+        .max_size(super::POOL_SIZE)
+        .build()?;
     // SQLite's own message would quote the URI, and says only that the file cannot be opened.
     let also = if vfs.is_some() { ", and that the URL's vfs is one of SQLite's own" } else { "" };
     ensure!(pool.get().await.is_ok(), "cannot open {name}: check its folder and permissions{also}");

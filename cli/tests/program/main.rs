@@ -2,10 +2,12 @@
 
 mod calls;
 mod certificates;
+mod console;
 mod errors;
 mod libpq;
 mod migrate;
 mod mysql;
+mod on_call;
 mod outbox;
 mod passwords;
 mod payloads;

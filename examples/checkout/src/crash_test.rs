@@ -75,6 +75,7 @@ fn an_order_that_fails_after_its_charge_is_undone() {
 
 async fn place_order(shop: &Routes) -> Result<PlaceOrderResponse, Status> {
     let order = PlaceOrderRequest {
+        customer: "C-1".into(),
         request_id: "order-7".to_owned(),
         item: "teapot".to_owned(),
         quantity: 1,

@@ -3,6 +3,8 @@
 //! Read `proto/shop/v1/shop.proto` for the policy, `shop/checkout.rs` for the handler, `shop/events.rs` for
 //! what ends its wait and `shop/mod.rs` for how it is served. `provider.rs` shows what the receiver of a
 //! compensation must do, and `crash_test.rs` how the handler is tested.
+//!
+//! With the argument `console`, it keeps the shop busy and serves the operator's console.
 
 #[cfg(test)]
 mod crash_test;
@@ -24,8 +26,9 @@ async fn main() -> anyhow::Result<()> {
     tracing_subscriber::fmt().with_max_level(LevelFilter::WARN).with_writer(std::io::stderr).init();
     match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
         [] => demo::run().await,
+        [command] if command == "console" => demo::traffic::run().await,
         // The demo runs the shop as a process of its own, so that it can kill it.
         [command, database, provider] if command == "shop" => shop::serve(database.as_ref(), provider).await,
-        _ => anyhow::bail!("usage: checkout [shop SQLITE_FILE PROVIDER_URL]"),
+        _ => anyhow::bail!("usage: checkout [console | shop SQLITE_FILE PROVIDER_URL]"),
     }
 }

@@ -4,6 +4,8 @@
 //! The shop's refund can arrive before the charge that it undoes, or without it. So both methods insert a row
 //! under the charge's key, and the primary key settles which of them came first.
 
+use std::time::SystemTime;
+
 use diesel::prelude::*;
 use diesel_async::{RunQueryDsl, pooled_connection::deadpool::Pool};
 use onceward::Result;
@@ -24,6 +26,16 @@ pub const EXPIRED_CARD: &str = "expired";
 /// A test card whose bank never answers.
 pub const UNREACHABLE_CARD: &str = "unreachable";
 
+/// A test card whose bank is down until this time.
+pub fn card_that_is_down_until(time: SystemTime) -> String {
+    format!("down until {}", time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs())
+}
+
+fn is_down(card: &str) -> bool {
+    let until = card.strip_prefix("down until ").and_then(|seconds| seconds.parse().ok());
+    card == UNREACHABLE_CARD || until > SystemTime::UNIX_EPOCH.elapsed().ok().map(|now| now.as_secs())
+}
+
 pub struct Provider;
 
 #[onceward::service]
@@ -36,7 +48,9 @@ impl PaymentService for Provider {
         let ChargeRequest { request_id, card, amount } = request.into_inner();
         match card.as_str() {
             EXPIRED_CARD => return Err(Status::failed_precondition("the card has expired").into()),
-            UNREACHABLE_CARD => return Err(Status::unavailable("the card's bank does not answer").into()),
+            card if is_down(card) => {
+                return Err(Status::unavailable("the card's bank does not answer").into());
+            }
             _ => {}
         }
         let charge_id = Uuid::new_v4().to_string();
@@ -75,11 +89,25 @@ impl RefundService for Provider {
     }
 }
 
-/// The bank confirms the latest charge, unless that has been cancelled. Returns the webhook that reports it.
+/// The id and the amount of each charge that its bank has yet to confirm, oldest first.
+pub async fn pending(pool: &Pool<Connection>) -> anyhow::Result<Vec<(String, i64)>> {
+    let pending = charges::table.filter(charges::state.eq("pending")).order(charges::rowid);
+    Ok(pending
+        .select((charges::id.assume_not_null(), charges::amount.assume_not_null()))
+        .load(&mut pool.get().await?)
+        .await?)
+}
+
+/// [Confirms](confirm) the latest charge.
 pub async fn confirm_latest(pool: &Pool<Connection>) -> anyhow::Result<SettlePaymentRequest> {
-    let connection = &mut pool.get().await?;
     let made = charges::table.filter(charges::id.is_not_null()).select(charges::id.assume_not_null());
-    let charge_id: String = made.order(charges::rowid.desc()).first(connection).await?;
+    let charge_id = made.order(charges::rowid.desc()).first(&mut pool.get().await?).await?;
+    confirm(pool, charge_id).await
+}
+
+/// The bank confirms a charge, unless that has been cancelled. Returns the webhook that reports it.
+pub async fn confirm(pool: &Pool<Connection>, charge_id: String) -> anyhow::Result<SettlePaymentRequest> {
+    let connection = &mut pool.get().await?;
     let pending = charges::table.filter(charges::id.eq(&charge_id)).filter(charges::state.eq("pending"));
     diesel::update(pending).set(charges::state.eq("paid")).execute(connection).await?;
     let state: String =

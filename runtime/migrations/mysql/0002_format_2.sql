@@ -19,7 +19,8 @@ SET @onceward_sql = IF(EXISTS (
         ADD COLUMN retry_until     BIGINT,
         ADD COLUMN has_sent_key    BIGINT NOT NULL DEFAULT 0,
         ADD COLUMN recovery_id     BINARY(16),
-        ADD COLUMN last_error      TEXT
+        ADD COLUMN last_error      TEXT,
+        ADD COLUMN last_code       VARCHAR(32)
 ', 'DO 0');
 PREPARE onceward_step FROM @onceward_sql;
 EXECUTE onceward_step;
@@ -51,5 +52,37 @@ PREPARE onceward_step FROM @onceward_sql;
 EXECUTE onceward_step;
 
 DEALLOCATE PREPARE onceward_step;
+
+CREATE TABLE IF NOT EXISTS onceward_labels (
+    record_id   BINARY(32) NOT NULL,
+    name        VARCHAR(64) NOT NULL,
+    value_hash  BINARY(32) NOT NULL,
+    value       BLOB NOT NULL,
+    tenant      VARCHAR(255) NOT NULL,
+    labelled_at BIGINT NOT NULL,
+    sweep_at    BIGINT NOT NULL,
+    PRIMARY KEY (record_id, name, value_hash),
+    INDEX onceward_labels_value (value_hash),
+    INDEX onceward_labels_sweep_at (sweep_at)
+) ENGINE = InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE TABLE IF NOT EXISTS onceward_history (
+    subject_id   BINARY(32) NOT NULL,
+    id           BINARY(16) NOT NULL,
+    subject_kind VARCHAR(16) NOT NULL,
+    tenant       VARCHAR(255) NOT NULL,
+    happened_at  BIGINT NOT NULL,
+    sweep_at     BIGINT NOT NULL,
+    kind         VARCHAR(32) NOT NULL,
+    attempt      BIGINT NOT NULL,
+    detail       TEXT NOT NULL,
+    is_action    BIGINT NOT NULL,
+    actor        TEXT NOT NULL,
+    reason       TEXT NOT NULL,
+    title        TEXT NOT NULL,
+    PRIMARY KEY (subject_id, id),
+    INDEX onceward_history_sweep_at (sweep_at),
+    INDEX onceward_history_actions (is_action, happened_at)
+) ENGINE = InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin;
 
 INSERT IGNORE INTO onceward_schema (table_set, version, oldest_reader) VALUES ('records', 2, 2);

@@ -12,6 +12,7 @@ ALTER TABLE onceward_records ADD COLUMN retry_until BIGINT;
 ALTER TABLE onceward_records ADD COLUMN has_sent_key BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE onceward_records ADD COLUMN recovery_id BLOB;
 ALTER TABLE onceward_records ADD COLUMN last_error TEXT;
+ALTER TABLE onceward_records ADD COLUMN last_code TEXT;
 
 -- The other engines have a foreign key for this, which here would hold only on connections that have switched those on.
 CREATE TRIGGER onceward_records_keep_for_recovery BEFORE DELETE ON onceward_records WHEN OLD.recovery_id IS NOT NULL
@@ -23,6 +24,40 @@ ALTER TABLE onceward_steps ADD COLUMN step_order BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE onceward_steps ADD COLUMN committed_at BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE onceward_steps ADD COLUMN attempt BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE onceward_steps ADD COLUMN also_begun TEXT;
+
+CREATE TABLE onceward_labels (
+    record_id   BLOB NOT NULL,
+    name        TEXT NOT NULL,
+    value_hash  BLOB NOT NULL,
+    value       BLOB NOT NULL,
+    tenant      TEXT NOT NULL,
+    labelled_at BIGINT NOT NULL,
+    sweep_at    BIGINT NOT NULL,
+    PRIMARY KEY (record_id, name, value_hash)
+);
+
+CREATE INDEX onceward_labels_value ON onceward_labels (value_hash);
+CREATE INDEX onceward_labels_sweep_at ON onceward_labels (sweep_at);
+
+CREATE TABLE onceward_history (
+    subject_id   BLOB NOT NULL,
+    id           BLOB NOT NULL,
+    subject_kind TEXT NOT NULL,
+    tenant       TEXT NOT NULL,
+    happened_at  BIGINT NOT NULL,
+    sweep_at     BIGINT NOT NULL,
+    kind         TEXT NOT NULL,
+    attempt      BIGINT NOT NULL,
+    detail       TEXT NOT NULL,
+    is_action    BIGINT NOT NULL,
+    actor        TEXT NOT NULL,
+    reason       TEXT NOT NULL,
+    title        TEXT NOT NULL,
+    PRIMARY KEY (subject_id, id)
+);
+
+CREATE INDEX onceward_history_sweep_at ON onceward_history (sweep_at);
+CREATE INDEX onceward_history_actions ON onceward_history (happened_at) WHERE is_action = 1;
 
 DROP TABLE onceward_schema;
 CREATE TABLE onceward_schema (

@@ -1,10 +1,10 @@
 //! Counting the calls that may need an operator, and publishing the counts as gauges.
 
-use std::time::Duration;
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
-use super::sql::InstalledTables;
+use super::{Admin, AdminError, CallState, sql::InstalledTables};
 use crate::base::DbResult;
-use crate::db::Begin;
+use crate::outbox::sql::operator::target;
 
 /// The calls that have not reached their end, of every method and tenant. Each is counted once.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -75,27 +75,126 @@ impl Backlog {
             ("stopped", stopped),
         ]
     }
+}
 
-    /// Counts, and sets the gauges.
-    pub(super) async fn read(tables: &InstalledTables, begin: Begin) -> DbResult<Self> {
-        let (mut backlog, found) = (Self::default(), tables.tallies(begin).await?);
-        for (name, tally) in backlog.fields() {
-            if let Some(&(_, count, oldest)) = found.iter().find(|(state, ..)| state == name) {
-                *tally = Tally { count: count.unsigned_abs(), oldest };
-            }
+/// The upper limits of all but the last of a [`Group`]'s ages: a minute, ten minutes, an hour, a day and a week.
+pub const AGE_LIMITS: [Duration; 5] =
+    [minutes(1), minutes(10), minutes(60), minutes(24 * 60), minutes(7 * 24 * 60)];
+
+const fn minutes(count: u64) -> Duration {
+    Duration::from_secs(count * 60)
+}
+
+/// The backlog, and what it is made of.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Breakdown {
+    /// The totals.
+    pub backlog: Backlog,
+    /// Largest first.
+    pub groups: Vec<Group>,
+}
+
+/// The calls in the backlog that have one state, one method and one error.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Group {
+    /// The name of a field of [`Backlog`].
+    pub state: &'static str,
+    /// Their method, or their [`target`](crate::QueuedCall::target) in the outbox; or the name of an event or a schedule.
+    pub method: String,
+    /// The [code](super::CallSummary::error_code) of their last error.
+    pub error_code: Option<String>,
+    /// How many they are.
+    pub tally: Tally,
+    /// How many are under each of [`AGE_LIMITS`] and not under the one before; and how many are older.
+    pub by_age: [u64; AGE_LIMITS.len() + 1],
+}
+
+/// How many of the calls that were first made in one minute are now in one state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OutcomeCount {
+    /// The time since that minute began.
+    pub age: Duration,
+    /// Their state.
+    pub state: CallState,
+    /// Their number.
+    pub count: u64,
+}
+
+impl Tally {
+    fn add(&mut self, count: u64, oldest: Duration) {
+        self.count += count;
+        self.oldest = self.oldest.max(Some(oldest));
+    }
+}
+
+impl Breakdown {
+    /// Counts, and sets the gauges unless it counts only one tenant's calls.
+    async fn read(tables: &InstalledTables) -> DbResult<Self> {
+        let (at, mut backlog, mut groups) = (tables.now().await?, Backlog::default(), BTreeMap::new());
+        for (kind, count, since) in tables.count_backlog(at).await? {
+            // A call that is running or has ended is in no tally.
+            let Some((state, total)) =
+                backlog.fields().into_iter().find(|(name, _)| *name == kind.backlog_state)
+            else {
+                continue;
+            };
+            let (method, count) = (target(&kind.name, &kind.short_method), count.unsigned_abs());
+            let error_code = Some(kind.code).filter(|code| !code.is_empty());
+            let key = (state, method.clone(), error_code.clone());
+            let group = groups.entry(key).or_insert(Group { state, method, error_code, ..Group::default() });
+            total.add(count, at.since(since));
+            group.tally.add(count, at.since(since));
+            group.by_age[kind.age_class as usize] += count;
+        }
+        for (name, tally) in backlog.tallies().filter(|_| tables.tenant.is_none()) {
             crate::outbox::telemetry::backlog(name, tally.count, tally.oldest);
         }
-        Ok(backlog)
+        let mut groups: Vec<_> = groups.into_values().collect();
+        groups.sort_by_key(|group| Reverse(group.tally.count));
+        Ok(Self { backlog, groups })
+    }
+}
+
+impl Admin {
+    /// Counts the calls that have not reached their end. It reads every record, and sets the backlog's gauges.
+    pub async fn status(&self) -> Result<Backlog, AdminError> {
+        Ok(self.breakdown().await?.backlog)
+    }
+
+    /// The same as [`status`](Self::status), and by method, error and age too.
+    pub async fn breakdown(&self) -> Result<Breakdown, AdminError> {
+        self.with_tables(async |tables| Ok(Breakdown::read(&tables).await?)).await
+    }
+
+    /// What has become of the calls that were first made in the last day, by the minute. It reads every record, and so counts no
+    /// call whose record has expired, and no transactional call that rolled back.
+    pub async fn outcomes(&self) -> Result<Vec<OutcomeCount>, AdminError> {
+        self.with_tables(async |tables| {
+            let at = tables.now().await?;
+            let counts = tables.count_by_minute(minutes(24 * 60), at).await?.into_iter().map(
+                |(minute, state, count)| OutcomeCount {
+                    age: at.since(minute),
+                    state: state.parse().unwrap_or(CallState::Spent),
+                    count: count.unsigned_abs(),
+                },
+            );
+            Ok(counts.collect())
+        })
+        .await
     }
 }
 
 /// Counts the records too, where the relay counts only its own calls.
 #[cfg(all(feature = "metrics", feature = "recovery"))]
-pub(crate) async fn keep_gauges_current(admin: super::Admin) {
+pub(crate) async fn keep_gauges_current(admin: Admin) {
     loop {
         let started = tokio::time::Instant::now();
-        let begin = Begin::background(crate::db::Purpose::AdminRead, "gauges");
-        if let Err(error) = admin.with_tables(async |tables| Ok(Backlog::read(&tables, begin).await?)).await {
+        let count =
+            async |tables| Ok(Breakdown::read(&InstalledTables { is_background: true, ..tables }).await?);
+        if let Err(error) = admin.with_tables(count).await {
             crate::reserve::recovery::telemetry::database_failed();
             tracing::warn!(error = error.to_string(), "the backlog's gauges cannot be updated");
         }

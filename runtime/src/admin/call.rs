@@ -6,9 +6,11 @@ use bytes::Bytes;
 use prost::{DecodeError, Message};
 use tonic::Status;
 
-use super::sql::{Listed, Shown, WaitRow};
+use super::sql::details::{Shown, WaitRow};
+use super::sql::{InstalledTables, calls::Listed};
 use super::{CallId, Cursor, ParseError};
-use crate::format::{Outcome, Storable, storable};
+use crate::base::DbResult;
+use crate::format::{Outcome, Storable, Time, storable};
 use crate::outbox::QueuedCall;
 
 macro_rules! states {
@@ -56,13 +58,6 @@ states! {
     Compensating = "compensating",
     /// It has ended with an error, and every compensation was delivered or discarded, or it was undone by hand.
     Compensated = "compensated",
-}
-
-impl CallState {
-    /// Whether only a call with a row in recovery's table can be in it.
-    pub(super) fn needs_recovery(self) -> bool {
-        matches!(self, Self::Waiting | Self::Overdue | Self::Compensating)
-    }
 }
 
 impl fmt::Display for CallState {
@@ -115,10 +110,25 @@ pub struct CallSummary {
     pub version: u32,
     /// Why its last attempt failed, in at most 1,000 characters. It first names any compensation that was discarded.
     pub last_error: Option<String>,
+    /// The gRPC code or the refusal's reason in that error, such as `UNAVAILABLE` or `TIMEOUT`. It is `UNKNOWN` if there is neither.
+    pub error_code: Option<String>,
+    /// Up to 32 of its labels, as names and values. A value is cut at 255 bytes.
+    pub labels: Vec<(String, String)>,
 }
 
 impl CallSummary {
-    pub(super) fn of(call: &Listed) -> Self {
+    pub(super) async fn of_all(tables: &InstalledTables, calls: &[Listed]) -> DbResult<Vec<Self>> {
+        let labels = tables.labels(&calls.iter().map(|call| call.id).collect::<Vec<_>>()).await?;
+        let summary = |call: &Listed| {
+            let own = labels
+                .iter()
+                .filter(|(id, .., labelled_at)| *id == call.id && *labelled_at >= call.created_at);
+            Self::of(call, own.map(label_of).collect())
+        };
+        Ok(calls.iter().map(summary).collect())
+    }
+
+    fn of(call: &Listed, labels: Vec<(String, String)>) -> Self {
         let non_empty = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
         let state = call.call_state.parse().unwrap_or(CallState::Spent);
         Self {
@@ -127,13 +137,19 @@ impl CallSummary {
             method: call.method.clone(),
             tenant: non_empty(&call.tenant),
             key: call.idempotency_key.clone(),
-            age: call.age,
+            age: call.read_at.since(call.created_at),
             attempts: (call.recovery_id.is_some() || state == CallState::Compensated)
                 .then_some(call.attempts),
             version: call.handler_version,
             last_error: non_empty(&call.last_error),
+            error_code: non_empty(&call.last_code),
+            labels,
         }
     }
+}
+
+pub(super) fn label_of((_, name, value, _): &([u8; 32], String, Bytes, Time)) -> (String, String) {
+    (name.clone(), String::from_utf8_lossy(value).into_owned())
 }
 
 /// All that is stored of a call. Its parts are read one after another, so a running call may be between two states.
@@ -195,27 +211,31 @@ pub enum CallOutcome {
 }
 
 impl CallDetails {
-    pub(super) fn of(call: &Listed, shown: Shown) -> Self {
+    pub(super) fn of(summary: CallSummary, call: &Listed, shown: Shown) -> Self {
         use CallState::{Failed, Overdue, Parked, Running, Unfinished};
 
-        let summary = CallSummary::of(call);
+        let until = |time: Time| time.since(call.read_at);
         let is_in = |states: &[CallState]| call.recovery_id.is_some() && states.contains(&summary.state);
         let is_open = [Running, Failed, Unfinished, Overdue, Parked].contains(&summary.state)
             && shown.outcome.is_none();
-        let names = |progress: &'static str| {
-            shown.steps.iter().filter(move |step| step.1 == progress).map(|step| step.0.clone())
+        let names = |progress: &'static [&str]| {
+            shown
+                .steps
+                .iter()
+                .filter(move |step| progress.contains(&&*step.progress))
+                .map(|step| step.name.clone())
         };
         let WaitRow { event, event_key, ends_in, cancel, cancels_in } = shown.wait;
         let wait = ends_in.map(|ends_in| CallWait {
-            name: event.or_else(|| names("waiting").next_back()).unwrap_or_default(),
+            name: event.or_else(|| names(&["waiting"]).next_back()).unwrap_or_default(),
             event_key,
             ends_in,
         });
         let is_cancellable = shown.outcome.is_none() && ["allowed", "requested"].contains(&&*cancel);
 
         Self {
-            steps: names("done").collect(),
-            unresolved: names("unresolved").collect(),
+            steps: names(&["done", "timed_out"]).collect(),
+            unresolved: names(&["unresolved"]).collect(),
             wait,
             is_cancellable,
             cancels_in: if cancel == "requested" { Some(Duration::ZERO) } else { cancels_in }
@@ -229,9 +249,9 @@ impl CallDetails {
             request: shown.request,
             traceparent: Some(shown.traceparent).filter(|text| !text.is_empty()),
             outbox: shown.linked.into_iter().map(QueuedCall).collect(),
-            expires_in: call.recovery_id.is_none().then_some(call.expires_in),
-            resumes_in: call.due_in.filter(|_| is_in(&[Unfinished, Overdue])),
-            resumable_for: call.parks_in.filter(|_| is_open && !call.is_orphan),
+            expires_in: call.recovery_id.is_none().then_some(until(call.keep_until)),
+            resumes_in: call.due_at.map(until).filter(|_| is_in(&[Unfinished, Overdue])),
+            resumable_for: call.retry_until.map(until).filter(|_| is_open && !call.is_orphan),
             summary,
         }
     }

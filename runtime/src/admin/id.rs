@@ -3,7 +3,8 @@
 use std::{fmt, str::FromStr};
 
 use super::AdminError;
-use super::sql::{InstalledTables, Listed, Position};
+use super::sql::InstalledTables;
+use super::sql::calls::{Listed, Position};
 use crate::base::Hex;
 use crate::format::{ONCE, RecordKey, RecoveryId};
 use crate::outbox::QueuedCall;
@@ -41,6 +42,11 @@ impl CallId {
         Self(Kind::Record(id))
     }
 
+    /// The id of its record, if it is in that form.
+    pub(super) fn record_id(self) -> Option<[u8; 32]> {
+        if let Kind::Record(id) = self.0 { Some(id) } else { None }
+    }
+
     pub(super) async fn find(self, tables: &InstalledTables) -> Result<Listed, AdminError> {
         let found = match self.0 {
             Kind::Record(id) => tables.find_record(id).await?,
@@ -70,6 +76,16 @@ impl<C> crate::reserve::Reservation<C> {
 }
 
 impl QueuedCall {
+    /// Its [`method`](Self::method), or a message's [`destination`](Self::destination).
+    pub fn target(&self) -> String {
+        crate::outbox::sql::operator::target(self.destination(), &self.0.content.method)
+    }
+
+    /// The keyed call that sent it, if one did. That call's record may have expired.
+    pub fn sent_by(&self) -> Option<CallId> {
+        self.0.content.sent_by.map(CallId::of_record)
+    }
+
     /// The call whose step it undoes, if it is a compensation.
     pub fn undoes(&self) -> Option<CallId> {
         self.0.content.step_of.filter(|_| self.is_compensation()).map(|id| CallId(Kind::Recovery(id)))
@@ -130,7 +146,7 @@ impl FromStr for Cursor {
     }
 }
 
-/// Text is not a [`CallId`], a [`Cursor`] or a [`CallState`](super::CallState).
+/// Text is not a [`CallId`], a [`Cursor`], a [`Seen`](super::Seen) or a [`CallState`](super::CallState).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct ParseError(pub(super) &'static str);

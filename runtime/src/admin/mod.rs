@@ -1,17 +1,18 @@
-//! What an operator can see and do, from [`Runtime::admin`](crate::Runtime::admin). The `onceward` program is this
-//! on the command line.
+//! What an operator can see and do, from [`Runtime::admin`](crate::Runtime::admin). The `onceward` program and the console are
+//! built on this.
 //!
 //! It goes straight to the database, so it covers every method and tenant, whether or not a replica serves them.
-//! Records in memory or in another [`Store`](crate::store::Store) are beyond it. It checks nobody's rights.
+//! Records in memory or in another [`Store`](crate::store::Store) are beyond it. It checks nobody's rights, but can be
+//! [limited to a tenant](Admin::for_tenant).
 //!
 //! ```
-//! use onceward::admin::{Admin, AdminError, CallFilter, CallState};
+//! use onceward::admin::{Admin, AdminError, CallAction, CallFilter, CallState};
 //!
-//! async fn resume_parked(admin: &Admin) -> Result<(), AdminError> {
-//!     for call in admin.calls(&CallFilter::new().state(CallState::Parked)).await?.calls {
-//!         admin.resume(call.id).await?;
-//!     }
-//!     Ok(())
+//! async fn resume_parked(admin: &Admin) -> Result<u64, AdminError> {
+//!     let parked = CallFilter::new().state(CallState::Parked).error_code("UNAVAILABLE");
+//!     let bulk = admin.clone().by("on-call").because("the bank is back").bulk(&parked, CallAction::Resume { past_ttl: false });
+//!     let preview = bulk.preview().await?;
+//!     Ok(bulk.run(preview.seen, |_| {}).await?.done)
 //! }
 //! ```
 
@@ -19,32 +20,42 @@
 
 mod actions;
 pub(crate) mod backlog;
+mod bulk;
 mod call;
 mod filter;
+mod guard;
 mod id;
+pub(crate) mod label;
 mod outbox;
+mod rules;
 mod schedules;
 mod sql;
+mod timeline;
 #[cfg(feature = "recovery")]
 mod waiting;
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
-pub use self::backlog::{Backlog, Tally};
+pub use self::backlog::{AGE_LIMITS, Backlog, Breakdown, Group, OutcomeCount, Tally};
+pub use self::bulk::{Bulk, Preview, Progress};
 pub use self::call::{CallDetails, CallOutcome, CallState, CallSummary, CallWait, Page};
 pub use self::filter::{CallFilter, OutboxFilter};
+use self::guard::Guard;
+pub use self::guard::Seen;
 pub use self::id::{CallId, Cursor, ParseError};
 pub use self::outbox::OutboxPage;
+pub use self::rules::{CallAction, OutboxAction};
 pub use self::schedules::ScheduleSummary;
-use self::sql::{InstalledTables, Position};
+use self::sql::{InstalledTables, calls::Position};
+pub use self::timeline::{Activity, ActivityPage, Entry, Subject, Timeline};
 #[cfg(feature = "recovery")]
 pub use self::waiting::{SignalPage, UnclaimedSignal};
 use crate::base::{DbError, TimedOut, opaque_debug};
 use crate::db::migrations::{OUTBOX, RECOVERY};
-use crate::db::{Begin, Purpose};
 use crate::db::{Permission, schema::SET_UP_LIMIT};
 use crate::dedup::Records;
+use crate::dedup::sql::annotations::history;
+pub use crate::dedup::sql::annotations::history::EntryKind;
 use crate::exec::{SafeDrop, within};
 use crate::store::StoreError;
 
@@ -55,9 +66,11 @@ pub struct Admin {
     /// Is set once the database has every table. Until then a deploy may add some, so each operation looks.
     checked: Arc<OnceLock<InstalledTables>>,
     lists_payloads: bool,
-    /// How long an operator's signal is kept.
-    #[cfg_attr(not(feature = "recovery"), expect(dead_code))]
-    retention: Duration,
+    tenant: Option<Arc<str>>,
+    /// Who acts, and why.
+    actor: Arc<str>,
+    reason: Arc<str>,
+    guard: Option<Arc<Guard>>,
 }
 
 /// Why an operator's request was not carried out.
@@ -78,6 +91,9 @@ pub enum AdminError {
     /// It cannot be done, for the reason given, such as the call's state.
     #[error("{0}")]
     Refused(String),
+    /// The call has changed since it was [seen](Admin::unless_changed_since), and is left as it is.
+    #[error("the call has moved on since it was shown")]
+    MovedOn,
     /// A relay is delivering the call just now. Trying again shortly may work.
     #[error("a relay is delivering it; try again shortly")]
     Busy,
@@ -100,8 +116,39 @@ impl From<TimedOut> for AdminError {
 }
 
 impl Admin {
-    pub(crate) fn new(records: Arc<Records>, retention: Duration) -> Self {
-        Self { records, checked: Arc::default(), lists_payloads: true, retention }
+    pub(crate) fn new(records: Arc<Records>) -> Self {
+        let (actor, reason) = Default::default();
+        Self {
+            records,
+            checked: Arc::default(),
+            lists_payloads: true,
+            tenant: None,
+            actor,
+            reason,
+            guard: None,
+        }
+    }
+
+    /// Limits it to one tenant. To it, another's calls, signals and history do not exist, and nor do schedules, which are no tenant's.
+    ///
+    /// A limit cannot be lifted or moved: one that is limited to two tenants in turn sees nothing.
+    #[must_use]
+    pub fn for_tenant(self, name: &str) -> Self {
+        // No tenant has a NUL in its name.
+        let name = if self.tenant.as_deref().is_some_and(|limit| limit != name) { "\0" } else { name };
+        Self { tenant: Some(name.into()), ..self }
+    }
+
+    /// Names who acts, for the history.
+    #[must_use]
+    pub fn by(self, operator: &str) -> Self {
+        Self { actor: operator.into(), ..self }
+    }
+
+    /// Gives the reason for its actions, for the history. That keeps 1,000 characters.
+    #[must_use]
+    pub fn because(self, reason: &str) -> Self {
+        Self { reason: reason.into(), ..self }
     }
 
     /// Has [`outbox_calls`](Self::outbox_calls) and [`call`](Self::call) leave the payloads of the outbox's calls in the
@@ -111,46 +158,50 @@ impl Admin {
         Self { lists_payloads: false, ..self }
     }
 
-    /// Counts the calls that have not reached their end. It reads every record, and sets the backlog's gauges.
-    pub async fn status(&self) -> Result<Backlog, AdminError> {
-        self.with_tables(async |tables| Ok(Backlog::read(&tables, Begin::own(Purpose::AdminRead, "")).await?))
-            .await
-    }
-
-    /// A page of the calls that match, roughly newest first.
+    /// A page of the calls that match, newest first.
+    ///
+    /// Unless the filter has a label or is for overdue calls, this reads every record.
     pub async fn calls(&self, filter: &CallFilter) -> Result<Page, AdminError> {
         let search = filter.0.clone();
         self.with_tables(async move |tables| {
             let found = tables.search(&search).await?;
-            let next = found
-                .last()
-                .filter(|_| found.len() == search.limit)
-                .map(|last| Cursor(Position(last.place, last.id)));
-            Ok(Page { calls: found.iter().map(CallSummary::of).collect(), next })
+            let last = found.last().filter(|_| found.len() == search.limit);
+            let next = last.map(|last| Cursor(Position(last.created_at.0, last.id)));
+            Ok(Page { calls: CallSummary::of_all(&tables, &found).await?, next })
         })
         .await
     }
 
-    /// All that is stored of one call.
+    /// All that is stored of one call. [`timeline`](Self::timeline) says how it came to that.
     pub async fn call(&self, id: CallId) -> Result<CallDetails, AdminError> {
         let with_payloads = self.lists_payloads;
         self.with_tables(async move |tables| {
-            let listed = id.find(&tables).await?;
-            Ok(CallDetails::of(
-                &listed,
-                tables.show(&listed, with_payloads).await.map_err(AdminError::Database)?,
-            ))
+            let found = [id.find(&tables).await?];
+            let shown = tables.show(&found[0], with_payloads).await.map_err(AdminError::Database)?;
+            let summary = CallSummary::of_all(&tables, &found).await?.remove(0);
+            Ok(CallDetails::of(summary, &found[0], shown))
         })
         .await
     }
 
     /// Creates the outbox's tables and recovery's, or brings them up to date. Replicas may do so at the same time.
     pub async fn migrate(&self) -> Result<(), AdminError> {
+        if self.tenant.is_some() {
+            return Err(AdminError::Refused(
+                "the tables are every tenant's, and this is limited to one".into(),
+            ));
+        }
         for set in [&OUTBOX, &RECOVERY] {
             let migrate = self.records.database.open_tables(set, Permission::Migrate);
             within(SET_UP_LIMIT, migrate).await.map_err(AdminError::Database)?;
         }
         Ok(())
+    }
+
+    /// The history's entry for an action of this operator's on the subject that `title` names.
+    fn entry(&self, kind: EntryKind, detail: &str, title: String) -> history::Entry {
+        let (actor, reason) = (self.actor.to_string(), self.reason.to_string());
+        history::Entry { is_action: true, actor, reason, title, ..history::Entry::new(kind, 0, detail) }
     }
 
     /// Checks the tables, and then runs `work`, which may be dropped at any moment.
@@ -161,7 +212,7 @@ impl Admin {
     where
         F: Future<Output = Result<T, AdminError>> + Send,
     {
-        let Self { records, checked, .. } = self.clone();
+        let Self { records, checked, tenant, .. } = self.clone();
         SafeDrop::new(async move {
             let tables = match checked.get() {
                 Some(tables) => tables.clone(),
@@ -170,7 +221,7 @@ impl Admin {
             if tables.has_recovery {
                 checked.get_or_init(|| tables.clone());
             }
-            work(tables).await
+            work(InstalledTables { tenant, ..tables }).await
         })
         .await
     }

@@ -1,13 +1,13 @@
 //! Looking at the outbox's calls, and sending them again or dropping them.
 
-use super::{Admin, AdminError, OutboxFilter};
-use crate::outbox::sql::{OutboxTables, StoredCall, operator::Listing};
+use super::sql::{InstalledTables, outbox as statements};
+use super::{Admin, AdminError, OutboxAction, OutboxFilter, Seen, actions, call::label_of};
+use crate::base::DbResult;
+use crate::db::{OWN_LIMIT, Session, retry_conflicts};
+use crate::dedup::sql::annotations::history::{Entry, Subject};
+use crate::exec::within;
 use crate::outbox::{OutgoingId, QueuedCall};
 use crate::store::{StoreError, StoreErrorKind};
-
-const DORMANT: &str = "it is a dormant compensation, which is released only when its call is compensated";
-const STRANDED: &str =
-    "it is a stranded compensation, whose call may have succeeded: release it or discard it";
 
 /// Part of a list of the outbox's calls.
 #[derive(Clone, Debug)]
@@ -23,9 +23,10 @@ impl Admin {
     /// A page of the outbox's pending calls, dead letters and stranded compensations, oldest first. A dormant compensation is
     /// shown only with [its call](Self::call).
     pub async fn outbox_calls(&self, filter: &OutboxFilter) -> Result<OutboxPage, AdminError> {
-        let listing = Listing { with_payloads: self.lists_payloads, ..filter.0.clone() };
-        self.with_outbox(async move |queue| {
-            let calls: Vec<_> = queue.list(&listing).await?.into_iter().map(QueuedCall).collect();
+        let (listing, with_payloads) = (filter.0.clone(), self.lists_payloads);
+        self.with_outbox(async move |tables| {
+            let calls: Vec<_> =
+                tables.list(&listing, with_payloads).await?.into_iter().map(QueuedCall).collect();
             let next = calls.last().filter(|_| calls.len() == listing.limit).map(QueuedCall::id);
             Ok(OutboxPage { calls, next })
         })
@@ -34,75 +35,142 @@ impl Admin {
 
     /// One call of the outbox. A call that has been delivered is not found.
     pub async fn outbox_call(&self, id: OutgoingId) -> Result<QueuedCall, AdminError> {
-        self.with_outbox(async move |queue| undelivered(queue.find(id.0).await?)).await
+        self.with_outbox(async move |tables| find(&tables, id, true).await).await
+    }
+
+    /// The labels that `call` has from the keyed call that sent it, as names and values.
+    pub async fn outbox_labels(&self, call: &QueuedCall) -> Result<Vec<(String, String)>, AdminError> {
+        let sender = call.0.content.sent_by;
+        self.with_tables(async move |tables| {
+            Ok(tables.labels(sender.as_slice()).await?.iter().map(label_of).collect())
+        })
+        .await
     }
 
     /// Has a relay try a dead letter again with the key that it had, unless that could run it twice. For a call that is
     /// backing off, it ends the wait. A call that a relay has just now is [`Busy`](AdminError::Busy).
     pub async fn outbox_retry(&self, id: OutgoingId) -> Result<(), AdminError> {
-        self.make_due(id, false).await
+        self.outbox_act(id, OutboxAction::Retry { past_ttl: false }).await
     }
 
     /// The same as [`outbox_retry`](Self::outbox_retry), even if the receiver may have run the call and forgotten its key. **It may
     /// then run twice**, so ask the receiver first.
     pub async fn outbox_retry_past_ttl(&self, id: OutgoingId) -> Result<(), AdminError> {
-        self.make_due(id, true).await
+        self.outbox_act(id, OutboxAction::Retry { past_ttl: true }).await
     }
 
     /// Has a relay deliver a [stranded](QueuedCall::is_stranded) compensation. **First make sure that its call has failed**: if
     /// that succeeded, this undoes part of it.
     pub async fn outbox_release(&self, id: OutgoingId) -> Result<(), AdminError> {
-        if self.with_outbox(async move |queue| Ok(queue.release(id.0).await?)).await? {
-            return Ok(());
-        }
-        self.outbox_call(id).await?;
-        Err(AdminError::Refused("it is not a stranded compensation".into()))
+        self.outbox_act(id, OutboxAction::Release).await
     }
 
     /// Drops a dead letter, a stranded compensation or a pending call, which lets the calls and compensations that wait behind it go. If it is a
     /// compensation, its call's [`last_error`](super::CallSummary::last_error) then says that it was discarded.
     pub async fn outbox_discard(&self, id: OutgoingId) -> Result<(), AdminError> {
-        let call = self.outbox_call(id).await?;
-        let noted = match call.undoes() {
-            Some(undone) => self.discard_compensation(undone, &call).await,
-            None => Err(AdminError::NotFound),
-        };
-        let is_discarded = match noted {
-            // It undoes no call, or one that has been forgotten.
-            Err(AdminError::NotFound) => {
-                self.with_outbox(async move |queue| Ok(queue.write(queue.discard(id.0)).await?)).await?
-            }
-            noted => noted?,
-        };
-        if is_discarded {
-            // A relay would do this within seconds, so it may fail.
-            _ = self.with_outbox(async move |queue| Ok(queue.delete_done().await?)).await;
-            return Ok(());
-        }
-        let is_dormant = self.outbox_call(id).await?.is_dormant();
-        Err(if is_dormant { AdminError::Refused(DORMANT.into()) } else { AdminError::Busy })
+        self.outbox_act(id, OutboxAction::Discard).await
     }
 
-    async fn make_due(&self, id: OutgoingId, past_ttl: bool) -> Result<(), AdminError> {
-        self.with_outbox(async move |queue| match undelivered(queue.retry(id.0, past_ttl).await?)? {
-            call if call.is_dead() => Err(AdminError::PastTtl),
-            call if call.is_dormant() => Err(AdminError::Refused(DORMANT.into())),
-            call if call.is_stranded() => Err(AdminError::Refused(STRANDED.into())),
-            call if call.0.is_leased => Err(AdminError::Busy),
-            call if call.due_in().is_none() => {
-                Err(AdminError::Refused("it is ordered behind another call".into()))
-            }
-            call if call.attempts() == 0 && call.due_in() > Some(std::time::Duration::ZERO) => {
-                Err(AdminError::Refused("it has not been tried: it was sent with a delay".into()))
-            }
-            _ => Ok(()),
+    /// Fails as `action` would just now, and changes nothing. What it gives is for [`unless_changed_since`](Self::unless_changed_since).
+    pub async fn outbox_check(&self, id: OutgoingId, action: OutboxAction) -> Result<Seen, AdminError> {
+        self.with_outbox(async move |tables| {
+            let at = tables.now().await?;
+            let (facts, _) = tables
+                .count_outgoing_by_facts(&tables.is_outgoing(id.0), at)
+                .await?
+                .pop()
+                .ok_or(AdminError::NotFound)?;
+            action.assess(&facts).map(|_| Seen { at, state: None })
         })
         .await
     }
 
-    async fn with_outbox<T: 'static, F>(
+    /// Does `action` to a call in the outbox, and notes that in its history and in its sender's.
+    pub async fn outbox_act(&self, id: OutgoingId, action: OutboxAction) -> Result<(), AdminError> {
+        let admin = self.clone();
+        self.with_outbox(async move |tables| {
+            let call = find(&tables, id, false).await?;
+            within(OWN_LIMIT, retry_conflicts(|| admin.try_to_change(&tables, &call, action))).await??;
+            if action == OutboxAction::Discard {
+                // A relay would do this within seconds, so it may fail.
+                _ = tables.outbox().delete_done().await;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// The inner error says why it is not done.
+    async fn try_to_change(
         &self,
-        work: impl FnOnce(OutboxTables) -> F + Send + 'static,
+        tables: &InstalledTables,
+        call: &QueuedCall,
+        action: OutboxAction,
+    ) -> DbResult<Result<(), AdminError>> {
+        // The call that a compensation undoes may be another tenant's, and must say all the same that it was not wholly undone.
+        let undone = match call
+            .0
+            .content
+            .step_of
+            .filter(|_| call.is_compensation() && action == OutboxAction::Discard)
+        {
+            Some(id) => InstalledTables { tenant: None, ..tables.clone() }.find_recovering(id).await?,
+            None => None,
+        };
+        if let Some(undone) = undone
+            && let Some(mut locked) = actions::lock(tables, &undone).await?
+        {
+            let changed = self.change(tables, &mut locked.session, call, action).await?;
+            if changed.is_ok() {
+                locked.call.last_error = format!(
+                    "an operator discarded its compensation to {}; {}",
+                    call.target(),
+                    locked.call.last_error
+                );
+                locked.commit().await?;
+            }
+            return Ok(changed);
+        }
+        let mut session = tables.begin(&call.0.content.tenant).await?;
+        let changed = self.change(tables, &mut session, call, action).await?;
+        session.commit().await.map(|_| changed)
+    }
+
+    /// Locks the call, and if `action` is allowed, does that and writes the history.
+    async fn change(
+        &self,
+        tables: &InstalledTables,
+        session: &mut Session,
+        call: &QueuedCall,
+        action: OutboxAction,
+    ) -> DbResult<Result<(), AdminError>> {
+        let (database, content) = (&tables.records.database, &call.0.content);
+        let Some((facts, now)) = statements::lock(session, content.id).await? else {
+            return Ok(Err(AdminError::NotFound));
+        };
+        if self.has_moved_on(tables, session, Subject::Outgoing(content.id), now).await? {
+            return Ok(Err(AdminError::MovedOn));
+        } else if let Err(refusal) = action.assess(&facts) {
+            return Ok(Err(refusal));
+        }
+        let (kind, given) = action.for_history();
+        let entry = self.entry(kind, given, call.target());
+        session.queue(statements::change(&database.sql, content.id, action, &facts));
+        session.queue(entry.insert(database, Subject::Outgoing(content.id), &content.tenant));
+        if let Some(sender) = content.sent_by {
+            let detail = format!("{} {given}", entry.title).trim_end().to_owned();
+            session.queue(Entry { is_action: false, detail, ..entry }.insert(
+                database,
+                Subject::Call(sender),
+                &content.tenant,
+            ));
+        }
+        session.flush().await.map(|_| Ok(()))
+    }
+
+    pub(super) async fn with_outbox<T: 'static, F>(
+        &self,
+        work: impl FnOnce(InstalledTables) -> F + Send + 'static,
     ) -> Result<T, AdminError>
     where
         F: Future<Output = Result<T, AdminError>> + Send,
@@ -112,12 +180,16 @@ impl Admin {
                 let error = StoreError::new("this database has no outbox: its tables are missing");
                 return Err(AdminError::Database(error.with_kind(StoreErrorKind::TablesMissing)));
             }
-            work(tables.outbox()).await
+            work(tables).await
         })
         .await
     }
 }
 
-fn undelivered(call: Option<StoredCall>) -> Result<QueuedCall, AdminError> {
-    call.map(QueuedCall).ok_or(AdminError::NotFound)
+async fn find(
+    tables: &InstalledTables,
+    id: OutgoingId,
+    with_payload: bool,
+) -> Result<QueuedCall, AdminError> {
+    tables.find_outgoing(id.0, with_payload).await?.map(QueuedCall).ok_or(AdminError::NotFound)
 }

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Admin, AdminError};
+use super::{Admin, AdminError, EntryKind};
+use crate::db::OWN_LIMIT;
+use crate::dedup::sql::annotations::history::Subject;
+use crate::exec::within;
 use crate::format::Time;
 use crate::outbox::sql::schedules::{self, STOPPED_AFTER, ScheduleRow};
 
@@ -52,7 +55,11 @@ impl Admin {
     pub async fn schedules(&self) -> Result<Vec<ScheduleSummary>, AdminError> {
         self.with_tables(async |tables| {
             let list = schedules::list(&tables.records.database.sql);
-            let rows = if tables.has_outbox { tables.read("", list).await? } else { Vec::new() };
+            let rows = if tables.has_outbox && tables.tenant.is_none() {
+                tables.read("", list).await?
+            } else {
+                Vec::new()
+            };
             Ok(rows.into_iter().map(ScheduleSummary::of).collect())
         })
         .await
@@ -60,15 +67,35 @@ impl Admin {
 
     /// Forgets a schedule that has stopped, so that it is no longer shown. If a replica declares it again it is new, and has missed nothing.
     pub async fn remove_schedule(&self, name: &str) -> Result<(), AdminError> {
-        if !self.schedules().await?.iter().any(|schedule| schedule.name == name) {
-            return Err(AdminError::Refused("no schedule has this name".into()));
-        }
-        let delete = schedules::delete_stopped(&self.records.database.sql, name);
-        if self.with_tables(async |tables| Ok(tables.outbox().write(delete).await?)).await? {
-            return Ok(());
-        }
-        Err(AdminError::Refused(
-            "a replica still declares the schedule: take it out of the service first".into(),
-        ))
+        self.check_remove_schedule(name).await?;
+        let database = &self.records.database;
+        let delete = schedules::delete_stopped(&database.sql, name);
+        let note = self.entry(EntryKind::Remove, "", name.to_owned()).insert(
+            database,
+            Subject::Other(schedules::id(name)),
+            "",
+        );
+        self.with_tables(async |tables| {
+            let remove = async {
+                let mut session = tables.begin("").await?;
+                if session.queue(delete).flush().await?.count == 0 {
+                    return Err(still_declared());
+                }
+                Ok(session.queue(note).commit().await.map(drop)?)
+            };
+            within(OWN_LIMIT, remove).await
+        })
+        .await
     }
+
+    /// Fails as [`remove_schedule`](Self::remove_schedule) would just now, and changes nothing.
+    pub async fn check_remove_schedule(&self, name: &str) -> Result<(), AdminError> {
+        let found = self.schedules().await?.into_iter().find(|schedule| schedule.name == name);
+        let found = found.ok_or_else(|| AdminError::Refused("no schedule has this name".into()))?;
+        found.stopped_for.map(drop).ok_or_else(still_declared)
+    }
+}
+
+fn still_declared() -> AdminError {
+    AdminError::Refused("a replica still declares the schedule: take it out of the service first".into())
 }

@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
-use super::sql::{InstalledTables, Position};
-use super::{Admin, AdminError, CallId, Cursor};
+use super::sql::InstalledTables;
+use super::sql::calls::{Listed, Position};
+use super::{Admin, AdminError, CallAction, CallId, Cursor, EntryKind, rules::not_cancellable};
 use crate::base::{DbErrorKind, DbResult};
-use crate::db::{Begin, IDLE_LIMIT, OWN_LIMIT, Purpose, Session, query, retry_conflicts, row};
+use crate::db::{OWN_LIMIT, Query, Session, query, retry_conflicts, row};
+use crate::dedup::sql::annotations::history::Subject;
 use crate::exec::within;
 use crate::format::{Storable, is_name};
-use crate::reserve::machine::{Cancellation, Signalled};
+use crate::reserve::machine::{Cancellation, Objection, Signalled};
 use crate::reserve::recovery::signals::{Signals, Value};
-use crate::reserve::recovery::sql::events::EventName;
+use crate::reserve::recovery::sql::{events::EventName, row as recovery};
 
 const PAGE: usize = 1000;
 
@@ -54,25 +56,65 @@ impl Admin {
         key: &str,
         value: T,
     ) -> Result<Signalled, AdminError> {
+        let value = Value::of(&value).map_err(|error| AdminError::Refused(error.to_string()))?;
+        let title = format!("{event}: {key}");
+        let entry = self.entry(EntryKind::Signal, &title, title.clone());
+        self.with_event([tenant, event, key], async move |tables, [tenant, name, key]| {
+            let name = EventName { tenant: &tenant, name: &name, key: &key };
+            let signal = retry_conflicts(|| async {
+                let mut session = tables.begin(&tenant).await?;
+                let signalled = signals(&tables).signal(&mut session, &name, value.clone()).await?;
+                if let Signalled::Delivered | Signalled::Kept = signalled {
+                    let subject = subject_of(&mut session, &name).await?;
+                    session.queue(entry.insert(&tables.records.database, subject, &tenant));
+                }
+                session.commit().await.map(|_| signalled)
+            });
+            within(OWN_LIMIT, signal).await
+        })
+        .await
+    }
+
+    /// What [`signal`](Self::signal) would give just now. It changes nothing.
+    pub async fn check_signal<T: Storable>(
+        &self,
+        tenant: &str,
+        event: &str,
+        key: &str,
+        value: &T,
+    ) -> Result<Signalled, AdminError> {
+        let value = Value::of(value).map_err(|error| AdminError::Refused(error.to_string()))?;
+        self.with_event([tenant, event, key], async move |tables, [tenant, name, key]| {
+            let name = EventName { tenant: &tenant, name: &name, key: &key };
+            let try_out = retry_conflicts(|| async {
+                let mut session = tables.begin(&tenant).await?;
+                let signalled = signals(&tables).decide_signal(&mut session, &name, value.clone()).await?;
+                session.roll_back().await.map(|_| signalled)
+            });
+            within(OWN_LIMIT, try_out).await
+        })
+        .await
+    }
+
+    /// Runs `work` on an event's tenant, name and key, if this operator can signal it.
+    async fn with_event<F: Future<Output = DbResult<Signalled>> + Send>(
+        &self,
+        names @ [tenant, ..]: [&str; 3],
+        work: impl FnOnce(InstalledTables, [String; 3]) -> F + Send + 'static,
+    ) -> Result<Signalled, AdminError> {
         if !(tenant.is_empty() || is_name(tenant)) {
             return Err(AdminError::Refused("a tenant has at most 255 bytes, and no NUL".into()));
+        } else if self.tenant.as_deref().is_some_and(|limit| limit != tenant) {
+            return Err(AdminError::Refused("the event is another tenant's".into()));
         }
-        let value = Value::of(&value).map_err(|error| AdminError::Refused(error.to_string()))?;
-        let ([tenant, name, key], retention) = ([tenant, event, key].map(str::to_owned), self.retention);
+        let names = names.map(str::to_owned);
         self.with_tables(async move |tables| {
             if !tables.has_recovery {
                 return Err(AdminError::Refused(
                     "the database has no tables for recovery, so no call can wait".into(),
                 ));
             }
-            let (signals, name) =
-                (signals(&tables, retention), EventName { tenant: &tenant, name: &name, key: &key });
-            let signal = retry_conflicts(|| async {
-                let mut session = begin(&tables, &tenant).await?;
-                let signalled = signals.signal(&mut session, &name, value.clone()).await?;
-                session.commit().await.map(|_| signalled)
-            });
-            within(OWN_LIMIT, signal).await.map_err(|error| match error.kind {
+            work(tables, names).await.map_err(|error| match error.kind {
                 DbErrorKind::Data => AdminError::Refused(error.to_string()),
                 _ => error.into(),
             })
@@ -83,18 +125,43 @@ impl Admin {
     /// Does what [`Runtime::cancel`](crate::Runtime::cancel) does, in a transaction of its own. Unlike [`compensate`](Self::compensate),
     /// it never undoes a call that has passed its point of no return, or whose `remote` may have succeeded.
     pub async fn cancel(&self, id: CallId) -> Result<Cancellation, AdminError> {
-        let retention = self.retention;
+        let admin = self.clone();
         self.with_tables(async move |tables| {
-            let (found, signals) = (id.find(&tables).await?, signals(&tables, retention));
-            let cancel = retry_conflicts(|| async {
-                let mut session = begin(&tables, &found.tenant).await?;
-                let cancellation =
-                    signals.cancel(&mut session, CallId::of_record(found.id).into(), None).await?;
-                session.commit().await.map(|_| cancellation)
-            });
-            Ok(within(OWN_LIMIT, cancel).await?)
+            let found = id.find(&tables).await?;
+            within(OWN_LIMIT, retry_conflicts(|| admin.try_to_cancel(&tables, &found)))
+                .await?
+                .ok_or(AdminError::MovedOn)
         })
         .await
+    }
+
+    pub(super) async fn cancel_or_refuse(&self, id: CallId) -> Result<(), AdminError> {
+        match self.cancel(id).await? {
+            Cancellation::Requested => Ok(()),
+            Cancellation::Forbidden => Err(not_cancellable()),
+            Cancellation::TooLate => Err(Objection::HasEnded.into()),
+            Cancellation::NotFound => Err(AdminError::NotFound),
+        }
+    }
+
+    /// `None` if the call has moved on. It does not lock the record, which a step's `forbid_cancel` locks after recovery's row. That row
+    /// is enough, since whoever takes or parks the call locks it too.
+    async fn try_to_cancel(&self, tables: &InstalledTables, call: &Listed) -> DbResult<Option<Cancellation>> {
+        let (mut session, subject) = (tables.begin(&call.tenant).await?, Subject::Call(call.id));
+        session.queue_all(call.recovery_id.map(|id| recovery::lock(tables.sql(), id, &call.tenant).into()));
+        if self.has_moved_on(tables, &mut session, subject, call.read_at).await? {
+            return Ok(None);
+        }
+        let cancellation =
+            signals(tables).cancel(&mut session, CallId::of_record(call.id).into(), None).await?;
+        if cancellation == Cancellation::Requested {
+            session.queue(self.entry_on(call, &CallAction::Cancel).insert(
+                &tables.records.database,
+                subject,
+                &call.tenant,
+            ));
+        }
+        session.commit().await.map(|_| Some(cancellation))
     }
 
     /// Up to 1,000 of the signals that no handler has read in a day: the first, or those `after` an earlier page.
@@ -117,10 +184,17 @@ impl Admin {
     }
 }
 
-fn signals(tables: &InstalledTables, retention: Duration) -> Signals {
-    Signals { database: tables.records.database.clone(), retention, wakeups: None }
+fn signals(tables: &InstalledTables) -> Signals {
+    let database = tables.records.database.clone();
+    Signals { retention: database.options.retention, database, wakeups: None }
 }
 
-async fn begin(tables: &InstalledTables, tenant: &str) -> DbResult<Session> {
-    tables.records.database.session(Begin::own(Purpose::AdminWrite, tenant).idle_at_most(IDLE_LIMIT)).await
+/// The call that waits for an event, or else the event itself.
+async fn subject_of(session: &mut Session, event: &EventName<'_>) -> DbResult<Subject> {
+    let waiter: Query<[u8; 32]> = query! { session.database().sql,
+        "SELECT v.record_id FROM {schema}onceward_events e JOIN {schema}onceward_recovery v ON v.id = e.waiter AND v.tenant = e.tenant \
+         WHERE e.id = {id} AND e.tenant = {tenant}",
+        id = event.id(), tenant = event.tenant,
+    };
+    Ok(session.fetch(waiter).await?.pop().map_or(Subject::Other(event.id()), Subject::Call))
 }

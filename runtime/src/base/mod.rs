@@ -60,6 +60,14 @@ pub(crate) fn stored_error(text: &str) -> String {
     text.chars().filter(|&c| c != '\0').take(1000).collect()
 }
 
+/// What operators group and search errors by: the first gRPC code or refusal's reason that `text` names. An error that names
+/// none, such as the database's, is `UNKNOWN`. With no error it is empty.
+pub(crate) fn error_code(text: &str) -> &str {
+    let is_code = |word: &str| (1..=16).any(|code| telemetry::code_name(code.into()) == word);
+    let mut words = text.split([' ', ':']).filter(|word| is_code(word) || Reason::parse(word).is_some());
+    words.next().unwrap_or(if text.is_empty() { "" } else { "UNKNOWN" })
+}
+
 /// Defines `const` setters, each of which gives one field a value.
 macro_rules! setters {
     ($($(#[$doc:meta])* $name:ident($($argument:ident: $type:ty)?) => $($field:ident).+ = $value:expr;)*) => {$(

@@ -113,6 +113,9 @@ pub(crate) struct DatabaseOptions {
     /// The TTLs that the runtime gives methods in place of their protos', by full name. A local job has that one.
     #[cfg(feature = "outbox")]
     pub local_ttls: Vec<(&'static str, std::time::Duration)>,
+    /// How long the history is kept.
+    #[cfg(feature = "admin")]
+    pub retention: std::time::Duration,
 }
 
 impl DatabaseOptions {

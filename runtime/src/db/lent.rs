@@ -18,11 +18,25 @@ pub(super) struct Lent {
     pub after_commit: RefCell<Vec<Hook>>,
     step_of: Option<RecoveryId>,
     pub is_spoiled: Cell<bool>,
+    #[cfg(feature = "admin")]
+    database: Option<std::sync::Arc<super::Database>>,
 }
 
 impl Lent {
     pub fn new(connection: usize, step_of: Option<RecoveryId>) -> Self {
-        Self { connection, after_commit: RefCell::default(), step_of, is_spoiled: Cell::new(false) }
+        Self {
+            connection,
+            after_commit: RefCell::default(),
+            step_of,
+            is_spoiled: Cell::new(false),
+            #[cfg(feature = "admin")]
+            database: None,
+        }
+    }
+
+    #[cfg(feature = "admin")]
+    pub fn of(self, database: std::sync::Arc<super::Database>) -> Self {
+        Self { database: Some(database), ..self }
     }
 }
 
@@ -34,6 +48,12 @@ pub(super) fn address<T>(connection: &T) -> usize {
 #[cfg(any(feature = "outbox", feature = "_blocking"))]
 pub(crate) fn is_lent<T>(connection: &T) -> bool {
     LENT.try_with(|lent| lent.connection == address(connection)).unwrap_or(false)
+}
+
+/// The database of `connection`, if that is the very one that we have lent to this code.
+#[cfg(feature = "admin")]
+pub(crate) fn database_of<T>(connection: &T) -> Option<std::sync::Arc<super::Database>> {
+    LENT.try_with(|lent| lent.database.clone()).ok().flatten().filter(|_| is_lent(connection))
 }
 
 /// Keeps the enclosing transaction from committing, if it is one that we have lent.

@@ -102,12 +102,12 @@ mod tests {
             Hex(&Sha256::digest(lines.flat_map(str::split_whitespace).collect::<String>())[..4]).to_string()
         };
         for (scripts, pinned) in [
-            (POSTGRES, ["f4eca788", "4a41bbc4"]),
-            (SQLITE, ["75ab83aa", "cb4ccb6b"]),
-            (MYSQL, ["9d93a1c5", "08fb301f"]),
-            (outbox::POSTGRES, ["69ae06fd", "461d0e60"]),
-            (outbox::SQLITE, ["5ebe9151", "af975b6a"]),
-            (outbox::MYSQL, ["dd3392e4", "cc884153"]),
+            (POSTGRES, ["f4eca788", "b6540819"]),
+            (SQLITE, ["75ab83aa", "fa79511f"]),
+            (MYSQL, ["9d93a1c5", "5c4e5bae"]),
+            (outbox::POSTGRES, ["69ae06fd", "15e76a36"]),
+            (outbox::SQLITE, ["5ebe9151", "e91497cf"]),
+            (outbox::MYSQL, ["dd3392e4", "9583f788"]),
             (recovery::POSTGRES, ["cda71ccd", "fbd2efca"]),
             (recovery::SQLITE, ["15a63fe6", "0c2398b1"]),
             (recovery::MYSQL, ["e40d3108", "498f2ae7"]),

@@ -54,6 +54,13 @@ pub(crate) struct Query<R = ()> {
     rows: PhantomData<fn() -> R>,
 }
 
+#[cfg(feature = "admin")]
+impl<R> Clone for Query<R> {
+    fn clone(&self) -> Self {
+        Self { statement: self.statement.clone(), rows: PhantomData }
+    }
+}
+
 /// A query as a driver takes it.
 #[derive(Clone, Debug)]
 pub struct Statement {
@@ -175,6 +182,23 @@ impl<R> Parameter for Query<R> {
         values.extend_from_slice(&self.statement.values);
         text.write_str(&self.statement.text)
     }
+}
+
+/// The condition that each of `conditions` holds. A search has only those that are set, so that the planner sees which index fits.
+#[cfg(feature = "admin")]
+pub(crate) fn all_of(sql: &Sql, conditions: impl IntoIterator<Item = Option<Query>>) -> Query {
+    let and = |all: Query, one: Query| query! { sql, "{all} AND ({one})", all = all, one = one };
+    conditions.into_iter().flatten().fold(Query::plain("1 = 1"), and)
+}
+
+/// The condition that `column` holds just this text. On MySQL every collation ignores trailing spaces, so lengths are compared too.
+#[cfg(feature = "admin")]
+pub(crate) fn has_text(sql: &Sql, column: &'static str, text: &str) -> Query {
+    // No column can hold it, and PostgreSQL would refuse the parameter.
+    if text.contains('\0') {
+        return Query::plain("1 = 0");
+    }
+    query! { sql, "{column} = {text} AND length({column}) = length({text})", column = Columns(column), text = text }
 }
 
 #[cfg(test)]

@@ -70,10 +70,14 @@ impl Transaction {
         &mut self,
         work: impl for<'a> SendFnOnce<&'a mut C, Result<T>>,
     ) -> Result<T> {
+        #[cfg(feature = "admin")]
+        let database = self.session.database().clone();
         let (connection, token) = self.session.lend();
         let connection: &mut C =
             (connection as &mut dyn Any).downcast_mut().expect("handlers name the pool's type");
         let lent = Lent::new(address(&*connection), self.step_of);
+        #[cfg(feature = "admin")]
+        let lent = lent.of(database);
         let working = async {
             let work = send_fn::call(work, connection);
             #[cfg(feature = "sqlite-system")]
@@ -93,6 +97,15 @@ impl Transaction {
             self.session.borrower_failed(error).await;
         }
         result
+    }
+
+    /// Runs writes of ours while the handler has done nothing, or all that it did is undone.
+    #[cfg(feature = "admin")]
+    pub async fn write(&mut self, writes: Vec<Query>) -> DbResult<()> {
+        if !writes.is_empty() {
+            self.session.queue_all(writes.into_iter().map(Command::from)).flush().await?;
+        }
+        Ok(())
     }
 
     /// Undoes the handler's writes, and keeps what came before the savepoint.

@@ -38,6 +38,9 @@ pub(crate) struct Attempt {
     /// A transactional job's turn at that budget.
     #[cfg(feature = "outbox")]
     pub _job_turn: Option<tokio::sync::OwnedSemaphorePermit>,
+    /// Those that the option `dedup.labels` finds in the request.
+    #[cfg(feature = "admin")]
+    pub labels: Vec<crate::format::Label>,
 }
 
 /// What the caller gets, unless the handler has just failed or the call is refused.
@@ -106,6 +109,8 @@ impl Attempt {
         crash_points::note(|| Event::HandlerBegan(self.for_crash_test()));
         #[cfg(feature = "resilience")]
         let handler = crate::exec::rerun::scope(true, handler);
+        #[cfg(feature = "outbox")]
+        let handler = self.origin().scope(handler);
         let mut handler = pin!(handler);
         let result = poll_fn(|cx| {
             if self.is_out_of_time() { Poll::Ready(None) } else { handler.as_mut().poll(cx).map(Some) }
@@ -117,6 +122,14 @@ impl Attempt {
             is_ok: matches!(result, Some(Ok(_))),
         });
         result
+    }
+
+    /// Links what the handler labels and sends to the call's record.
+    #[cfg(feature = "outbox")]
+    fn origin(&self) -> crate::exec::origin::Origin {
+        let key = self.key.as_deref().filter(|_| !self.validate_only);
+        let record_id = key.map(|key| RecordKey::id_of(&self.tenant, self.operation.name, key));
+        crate::exec::origin::Origin { record_id, ..crate::exec::origin::Origin::current() }
     }
 
     #[cfg(feature = "crash-test")]

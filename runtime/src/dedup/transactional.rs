@@ -84,11 +84,18 @@ async fn execute<C: Connection, T>(
     work: Work<impl for<'a> SendFnOnce<&'a mut C, Result<T>>, T>,
 ) -> Result<Answer, Failure> {
     attempt.progress.enter(Stage::Running);
+    #[cfg(feature = "admin")]
+    let labels =
+        || super::sql::annotations::labels::insert_all(&records.database.sql, claim.key(), &attempt.labels);
+    #[cfg(feature = "admin")]
+    tx.write(labels()).await.map_err(|error| attempt.store_failed(error))?;
     let result = run_handler(attempt, &mut tx, work).await;
     if let Some(outcome) = attempt.outcome(&result, records.database.max_payload_bytes()) {
         if result.is_err() {
             // Recorded in a transaction of its own, the error could lose to a duplicate that then succeeds.
             tx.undo_work().await.map_err(|error| failed(attempt, error))?;
+            #[cfg(feature = "admin")]
+            tx.write(labels()).await.map_err(|error| failed(attempt, error))?;
         }
         records.complete_at_commit(&mut tx, claim, &outcome);
         commit(attempt, tx).await?;

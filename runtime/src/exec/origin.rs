@@ -1,4 +1,4 @@
-//! The tenant and trace context of the call that code is running in, which what it sends inherits.
+//! The tenant, trace context and record of the call that code is running in, which what it sends inherits.
 
 use std::sync::Arc;
 
@@ -12,6 +12,8 @@ tokio::task_local! {
 pub(crate) struct Origin {
     pub tenant: Option<Arc<str>>,
     pub trace: Option<Trace>,
+    /// Present in the handler of a keyed call.
+    pub record_id: Option<[u8; 32]>,
 }
 
 impl Origin {

@@ -7,6 +7,8 @@ pub(crate) mod fingerprint;
 #[cfg(feature = "serde")]
 mod json;
 mod key;
+#[cfg(feature = "admin")]
+mod label;
 pub(crate) mod outcome;
 mod state;
 pub(crate) mod storable;
@@ -16,6 +18,8 @@ pub(crate) use self::fingerprint::{Comparison, Fingerprint};
 pub use self::json::Json;
 pub use self::key::RecordKey;
 pub(crate) use self::key::{MAX_KEY_BYTES, ONCE, RecoveryId, hash_parts, is_name};
+#[cfg(feature = "admin")]
+pub(crate) use self::label::Label;
 pub use self::outcome::{Outcome, Reply};
 pub use self::state::{RecordState, Time};
 pub use self::storable::Storable;

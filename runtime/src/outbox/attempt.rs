@@ -168,7 +168,7 @@ impl Attempt<'_> {
             Arc::new(Timer::start(route.options.timeout.unwrap_or(content.timeout), last_start, last_moment));
         let delivery = Delivery { content: content.clone(), attempt: self.number, timer: timer.clone() };
         let trace = Trace::parse(&content.traceparent, &content.tracestate);
-        let origin = Origin { tenant: delivery.tenant().map(Into::into), trace };
+        let origin = Origin { tenant: delivery.tenant().map(Into::into), trace, record_id: None };
         let sending = async {
             let transport = async { SafeDrop::from((route.transport)(delivery, timer.time_left())).await };
             match timer

@@ -141,6 +141,7 @@ impl Outgoing {
             content.ttl = content.ttl.min(*ttl);
         }
         content.step_of = step_of();
+        content.sent_by = origin.record_id;
         (content.id, content.order_key) = (Uuid::now_v7().into_bytes(), order_key.unwrap_or_default());
         Ok((content, delay.unwrap_or_default()))
     }

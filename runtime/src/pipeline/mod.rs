@@ -5,6 +5,8 @@ mod call;
 pub(crate) mod decoding;
 pub(crate) mod hooks;
 pub(crate) mod key;
+#[cfg(feature = "admin")]
+pub(crate) mod labels;
 pub(crate) mod order;
 pub(crate) mod plan;
 #[cfg(feature = "resilience")]

@@ -200,6 +200,8 @@ impl Pipeline {
             validate_only: fields.validate_only,
             #[cfg(feature = "outbox")]
             is_background: call.extensions.get::<crate::outbox::Delivery>().is_some(),
+            #[cfg(feature = "admin")]
+            labels: super::labels::read(spec.labels, message).map_err(malformed)?,
             ..self.attempt(operation.clone(), call.tenant.clone(), deadline, permit)
         })
     }
@@ -225,6 +227,8 @@ impl Pipeline {
             is_background: false,
             #[cfg(feature = "outbox")]
             _job_turn: None,
+            #[cfg(feature = "admin")]
+            labels: Vec::new(),
         }
     }
 }

@@ -51,6 +51,10 @@ impl Settings {
         }
     }
 
+    pub fn retention(&self) -> Duration {
+        self.retention.unwrap_or(Duration::from_secs(30 * 24 * 60 * 60))
+    }
+
     /// The TTLs that the builder has overridden, by their methods' full names.
     #[cfg(feature = "outbox")]
     pub fn overridden_ttls(&self) -> impl Iterator<Item = (&'static str, Duration)> {
@@ -135,10 +139,6 @@ impl Plans {
     }
 
     /// How long the record of an unfinished call is kept.
-    pub fn retention(&self) -> Duration {
-        self.settings.retention.unwrap_or(Duration::from_secs(30 * 24 * 60 * 60))
-    }
-
     pub fn of(&self, method: Method) -> &Plan {
         let mut next = &self.services;
         loop {
@@ -169,7 +169,7 @@ impl Plans {
             let rules = Rules { shapes: method.service.shapes, root: spec.shape };
             let schema = Schema { types: method.service.types, root: spec.request_type };
             (
-                Arc::new(Operation { name, options, retention: self.retention(), gate }),
+                Arc::new(Operation { name, options, retention: self.settings.retention(), gate }),
                 Fingerprinter::new(rules, schema),
             )
         });

@@ -160,12 +160,28 @@ pub struct DedupSpec {
     pub(crate) key_field: &'static [u32],
     pub(crate) validate_only: Option<u32>,
     pub(crate) require_key: bool,
+    #[cfg(feature = "admin")]
+    pub(crate) labels: &'static [super::labels::LabelField],
 }
 
 impl DedupSpec {
     pub const fn new(mode: Mode, shape: u32) -> Self {
-        let options = Options::new(mode);
-        Self { options, shape, request_type: 0, key_field: &[], validate_only: None, require_key: false }
+        Self {
+            options: Options::new(mode),
+            shape,
+            request_type: 0,
+            key_field: &[],
+            validate_only: None,
+            require_key: false,
+            #[cfg(feature = "admin")]
+            labels: &[],
+        }
+    }
+
+    #[cfg(feature = "admin")]
+    pub const fn labels(mut self, labels: &'static [super::labels::LabelField]) -> Self {
+        self.labels = labels;
+        self
     }
 
     pub const fn version(mut self, current: u32, oldest: u32) -> Self {

@@ -57,6 +57,11 @@ impl LeaseStore for Arc<dyn Store> {
             let fix = "a method with `version` needs its records in the database: have its handler take `&Reservation<C>`";
             return Err(DbError::new(DbErrorKind::Other, fix));
         }
+        #[cfg(feature = "admin")]
+        if !attempt.labels.is_empty() {
+            let fix = "a method with `dedup.labels` needs its records in the database: have its handler take `&Reservation<C>`";
+            return Err(DbError::new(DbErrorKind::Other, fix));
+        }
         attempt.progress.enter(Stage::Running);
         let found = Store::reserve(self, claim, replacing).await.map_err(unavailable)?;
         Ok(found.map_or_else(|| Claimed::Won(presumed_call(claim, rules, replacing)), Claimed::Lost))

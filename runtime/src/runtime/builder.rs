@@ -312,6 +312,8 @@ impl<C: 'static> RuntimeBuilder<C> {
                 has_tenants: config.hooks.tenant.is_some(),
                 #[cfg(feature = "outbox")]
                 local_ttls: config.settings.overridden_ttls().collect(),
+                #[cfg(feature = "admin")]
+                retention: config.settings.retention(),
                 ..self.database
             };
             let sweeps = config.sweep_every.is_some();

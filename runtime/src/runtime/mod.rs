@@ -189,7 +189,7 @@ impl<C: Connection> Runtime<C> {
     /// What an operator can see and do in this runtime's database. It needs neither the outbox's tables nor recovery's.
     #[cfg(feature = "admin")]
     pub fn admin(&self) -> crate::admin::Admin {
-        crate::admin::Admin::new(self.records().clone(), self.pipeline.plans.retention())
+        crate::admin::Admin::new(self.records().clone())
     }
 
     #[cfg(feature = "outbox")]

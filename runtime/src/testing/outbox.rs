@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::base::{DbResult, opaque_debug};
 use crate::db::query;
 use crate::format::Time;
-use crate::outbox::sql::{BATCH, BATCH_BYTES, End, Fate, Scope, Selection, operator::Listing};
+use crate::outbox::sql::{BATCH, BATCH_BYTES, End, Fate, Scope, Selection};
 use crate::outbox::{Origin, Outbox, QueuedCall, Relay, attempt::attempt, held::Held};
 use crate::store::StoreError;
 
@@ -33,7 +33,7 @@ impl TestOutbox {
 
     /// The calls that have committed and are not yet delivered, dead letters included, in the order of sending.
     pub async fn sent(&self) -> Result<Vec<QueuedCall>, StoreError> {
-        Ok(self.0.tables.list(&Listing::first(usize::MAX)).await?.into_iter().map(QueuedCall).collect())
+        Ok(self.0.tables.list_all(true).await?.into_iter().map(QueuedCall).collect())
     }
 
     /// Makes one attempt at each call that is due and has a relay, and at those that these release or send in
@@ -105,5 +105,5 @@ pub(super) async fn make_due(relay: &Relay, attempts: u32) -> DbResult<()> {
 
 /// Runs `work` as if within a call of this tenant, for a handler that sends and is called directly.
 pub fn as_tenant<F: IntoFuture>(name: &str, work: F) -> impl Future<Output = F::Output> + use<F> {
-    Origin { tenant: Some(name.into()), trace: None }.scope(work.into_future())
+    Origin { tenant: Some(name.into()), ..Origin::default() }.scope(work.into_future())
 }

@@ -170,6 +170,7 @@ impl Run<'_> {
                     headers.map(|(name, value)| format!("{name}: {}", value.as_bytes().escape_ascii())),
                 );
             }
+            Kind::Label(label) => needed(sql)?.label(&label.name, &label.value).await?,
             Kind::Note(text) => self.reply.notes.push(text.clone()),
             Kind::Pad(bytes) => self.reply.padding = vec![7; *bytes as usize],
             Kind::EmptyReply(_) => self.reply = Reply::default(),

@@ -33,6 +33,10 @@ macro_rules! implement {
                 Ok(self.run(move |connection| connection.execute_returning_count(&statement)).await.map(drop)?)
             }
 
+            async fn label(&mut self, name: &str, value: &str) -> Result<()> {
+                onceward::label(self, name, value).await
+            }
+
             async fn bind(&mut self, count: u32) -> Result<()> {
                 Ok(self.run(move |connection| connection.execute_returning_count(&ManyBinds(count))).await.map(drop)?)
             }

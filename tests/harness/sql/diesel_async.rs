@@ -93,6 +93,10 @@ macro_rules! implement {
                 Ok(AsyncConnectionCore::load(self, Cached(sql.to_owned())).await?.try_for_each(|_| ready(Ok(()))).await?)
             }
 
+            async fn label(&mut self, name: &str, value: &str) -> Result<()> {
+                onceward::label(self, name, value).await
+            }
+
             async fn bind(&mut self, count: u32) -> Result<()> {
                 Ok(self.execute_returning_count(ManyBinds(count)).await.map(drop)?)
             }

@@ -31,6 +31,8 @@ pub trait Sql: Send + Any {
     async fn prepared(&mut self, sql: &str) -> Result<()>;
     /// Runs a query with `count` bound values.
     async fn bind(&mut self, count: u32) -> Result<()>;
+    /// Calls `onceward::label`.
+    async fn label(&mut self, name: &str, value: &str) -> Result<()>;
     /// Runs `work` in the library's own transaction, which may be a savepoint.
     async fn nest<'w>(&mut self, work: Work<'w>) -> Result<()>;
 }

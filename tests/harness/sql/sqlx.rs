@@ -25,6 +25,10 @@ impl Sql for PgConnection {
         Ok(sqlx::query(AssertSqlSafe(sql)).execute(self).await.map(drop)?)
     }
 
+    async fn label(&mut self, name: &str, value: &str) -> Result<()> {
+        onceward::label(self, name, value).await
+    }
+
     async fn bind(&mut self, count: u32) -> Result<()> {
         let mut query = QueryBuilder::new("SELECT 1 FROM counters WHERE n IN (0");
         for _ in 0..count {

@@ -93,6 +93,8 @@ stand_ins! {
 #[cfg(test)]
 mod layers;
 #[cfg(test)]
+mod monitoring;
+#[cfg(test)]
 mod page_checks;
 #[cfg(test)]
 mod recipes;

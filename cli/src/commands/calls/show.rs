@@ -1,13 +1,12 @@
-//! `onceward calls show`.
+//! `onceward calls show` and `timeline`.
 
 use anyhow::Result;
-use onceward::admin::{CallDetails, CallOutcome};
-use serde_json::Value;
+use onceward::admin::{Admin, CallId};
+use onceward_console::views::calls;
+use onceward_console::views::fields::{Field, Fields};
 
-use super::{code, target::Target};
-use crate::descriptors::{Decoder, DescriptorSet};
-use crate::output::{Field, Fields};
-use crate::{advice, args::Global, commands::outbox};
+use super::target::Target;
+use crate::{advice, args::Global, descriptors::DescriptorSet, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,75 +17,22 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<()> {
-    let decoder = args.descriptors.load()?;
-    let call = global.database.open().await?.call(args.target.id()).await.map_err(advice::admin)?;
-    let request = call.request.as_ref().map(|bytes| decoder.request(&call.summary.method, bytes));
-    let queued = |is_compensation| {
-        let calls = call.outbox.iter().filter(|queued| queued.is_compensation() == is_compensation);
-        Field::Rows(calls.map(outbox::summary).collect())
-    };
-    let mut fields = super::summary(&call.summary);
-    fields.extend([
-        ("waits_for", Field::plain(call.wait.as_ref().map(|wait| &*wait.name))),
-        ("event_key", Field::plain(call.wait.as_ref().and_then(|wait| wait.event_key.as_deref()))),
-        ("wait_ends_in", Field::duration(call.wait.as_ref().map(|wait| wait.ends_in))),
-        ("cancellable", Field::plain(call.is_cancellable.then_some(true))),
-        ("cancels_in", Field::duration(call.cancels_in)),
-        ("resumes_in", Field::duration(call.resumes_in)),
-        ("resumable_for", Field::duration(call.resumable_for)),
-        ("expires_in", Field::duration(call.expires_in)),
-        ("traceparent", Field::plain(call.traceparent.as_deref())),
-        ("steps", Field::Lines(call.steps.clone())),
-        ("unresolved", Field::Lines(call.unresolved.clone())),
-        ("compensations", queued(true)),
-        ("outbox", queued(false)),
-        ("request", request.transpose()?.unwrap_or(Field::Plain(Value::Null))),
-    ]);
-    fields.extend(outcome(&call, &decoder)?);
+    let (decoder, admin, id) = (args.descriptors.load()?, global.admin().await?, args.target.id());
+    let call = admin.call(id).await.map_err(advice::admin)?;
+    let mut fields = calls::summary(&call.summary);
+    fields.extend(calls::details(&call));
+    fields.extend(calls::steps(&call));
+    fields.extend(calls::payloads(&call, Some(&decoder))?);
+    fields.push(("timeline", Field::Rows(entries(&admin, id).await?)));
     global.output.item(&fields)
 }
 
-fn outcome(call: &CallDetails, decoder: &Decoder) -> Result<Fields> {
-    let (mut reply, mut error) = (Field::Plain(Value::Null), None);
-    let kind = match &call.outcome {
-        None => None,
-        Some(CallOutcome::Reply(bytes)) => {
-            reply = if call.summary.method.starts_with("once:") {
-                Field::Payload { size: bytes.len(), content: scalar_result(call) }
-            } else {
-                decoder.reply(&call.summary.method, bytes)?
-            };
-            Some("reply")
-        }
-        Some(CallOutcome::Error(status)) => {
-            error = Some(status);
-            Some("error")
-        }
-        Some(CallOutcome::NotStored) => Some("not_stored"),
-        Some(_) => Some("unreadable"),
-    };
-    Ok(vec![
-        ("outcome", Field::plain(kind)),
-        ("code", Field::plain(error.map(|status| code::name(status.code())))),
-        ("message", Field::plain(error.map(tonic::Status::message))),
-        ("reply", reply),
-    ])
+pub async fn timeline(target: Target, global: &Global) -> Result<()> {
+    global.output.page_of("entries", &entries(&global.admin().await?, target.id()).await?, None)
 }
 
-/// The result of `once` has no method to give its type. It does record which scalar it is, if it is one.
-fn scalar_result(call: &CallDetails) -> Option<Value> {
-    fn read<T: onceward::Storable + Into<Value>>(call: &CallDetails) -> Option<Value> {
-        call.decode_result::<T>().map(Into::into)
-    }
-    let readers = [
-        read::<String>,
-        read::<bool>,
-        read::<i32>,
-        read::<i64>,
-        read::<u32>,
-        read::<u64>,
-        read::<f32>,
-        read::<f64>,
-    ];
-    readers.into_iter().find_map(|read| read(call))
+async fn entries(admin: &Admin, id: CallId) -> Result<Vec<Fields>> {
+    let timeline = admin.timeline(id).await.map_err(advice::admin)?;
+    terminal::note(timeline.is_cut.then_some("The timeline has too many entries to show them all."));
+    Ok(timeline.entries.iter().map(calls::entry).collect())
 }

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 
 use clap::ArgGroup;
 use onceward::admin::CallId;
+use onceward_console::views::calls::method_name;
 
 use crate::key::Key;
 
@@ -33,19 +34,9 @@ pub struct Target {
     tenant: Option<String>,
 }
 
-/// A method's full name as records have it. gRPC's own tools write it with slashes, as in `/shop.v1.Shop/PlaceOrder`.
-pub fn method_name(text: &str) -> Result<String, &'static str> {
-    // A list shows a scope of `once` as a method, and a scope may hold any text.
-    if text.starts_with("once:") {
-        return Ok(text.to_owned());
-    }
-    let name = text.trim_start_matches(['/', '.']).replace('/', ".");
-    if name.contains('.') { Ok(name) } else { Err("give its service too, as in shop.v1.Shop.PlaceOrder") }
-}
-
 impl Target {
     pub fn id(self) -> CallId {
-        let key = self.key.map(OsString::into_encoded_bytes).or(self.escaped_key.map(|key| key.0));
+        let key = Key::either(self.key, self.escaped_key);
         let (tenant, key) = (self.tenant.unwrap_or_default(), key.unwrap_or_default());
         match (self.id, self.once) {
             (Some(id), _) => id,

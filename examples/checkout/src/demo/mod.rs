@@ -3,6 +3,7 @@
 
 mod books;
 mod services;
+pub mod traffic;
 
 use std::{path::Path, process::ExitCode, time::SystemTime};
 
@@ -146,6 +147,7 @@ fn two_teapots(card: &str, delivery_slot: u32) -> (PlaceOrderRequest, CallId) {
         quantity: 2,
         card: card.into(),
         delivery_slot,
+        customer: "C-1".into(),
     };
     let id = CallId::new("", PLACE_ORDER, &order.request_id);
     (order, id)

@@ -142,6 +142,7 @@ async fn write_order(tx: &mut Connection, order: &PlaceOrderRequest, charge_id: 
     if insert.on_conflict(orders::delivery_slot).do_nothing().execute(tx).await? == 0 {
         return Err(Error::compensate(Status::failed_precondition("the delivery slot is taken")));
     }
+    onceward::label(tx, "order", &id).await?;
     Ok(id)
 }
 

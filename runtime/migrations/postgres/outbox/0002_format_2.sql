@@ -41,6 +41,10 @@ BEGIN
         ALTER TABLE onceward_outbox ADD COLUMN encoding BIGINT NOT NULL DEFAULT 0;
         -- How many of its leases in a row have ended with no result, as when a process dies. Each is counted in advance.
         ALTER TABLE onceward_outbox ADD COLUMN crashes BIGINT NOT NULL DEFAULT 0;
+        -- The gRPC code or the refusal's reason in last_error.
+        ALTER TABLE onceward_outbox ADD COLUMN last_code TEXT;
+        -- The id of the record of the keyed call that sent it. That call's labels are its labels too.
+        ALTER TABLE onceward_outbox ADD COLUMN sent_by BYTEA;
 
         -- Whoever may use the outbox's table may use the new one beside it.
         FOR granted IN

@@ -4,6 +4,8 @@ ALTER TABLE onceward_outbox RENAME COLUMN owner TO lease_owner;
 ALTER TABLE onceward_outbox ADD COLUMN lease_until BIGINT;
 ALTER TABLE onceward_outbox ADD COLUMN encoding BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE onceward_outbox ADD COLUMN crashes BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE onceward_outbox ADD COLUMN last_code TEXT;
+ALTER TABLE onceward_outbox ADD COLUMN sent_by BLOB;
 
 -- Format 1 had the end of a lease in due_at alone.
 UPDATE onceward_outbox SET lease_until = due_at WHERE lease_owner IS NOT NULL;

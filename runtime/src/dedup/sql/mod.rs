@@ -3,6 +3,8 @@
 //! A key is claimed in one of two ways: in the handler's own transaction ([`transactional`]), or by reserve mode, in a
 //! transaction that commits before the handler runs. Both repeat the loop in [`claim`].
 
+#[cfg(feature = "admin")]
+pub(crate) mod annotations;
 mod claim;
 mod record;
 pub(crate) mod statements;
@@ -25,9 +27,10 @@ use crate::store::{Claim, Record, StoreError, StoreErrorKind};
 
 pub(crate) struct Records {
     pub database: Arc<Database>,
-    /// Whether row-level security hides other tenants' records from the sweep, and from operators.
-    pub hides_tenants: bool,
+    /// A table in which row-level security hides other tenants' rows from the sweep, and from operators.
+    pub hidden_table: Option<&'static str>,
     /// Whether row-level security may hide a record's steps, with no tenant setting to get past it.
+    #[cfg(feature = "admin")]
     pub hides_steps: bool,
     /// Whether commits waited for a standby when a claim last met a record. Cluster managers change that as standbys come and go.
     has_standby: AtomicBool,
@@ -39,9 +42,14 @@ impl Records {
         let database = Database::open(&pool, &options).await?;
         database.open_tables(&RECORDS, options.permission).await?;
         database.look_for_lesser_roles("onceward_records").await?;
+        let is_hidden =
+            database.has_row_security("onceward_records").await? && !sweep_reaches_tenants(&database).await?;
+        let hidden_table = is_hidden.then_some("onceward_records");
+        #[cfg(feature = "admin")]
+        let hidden_table = hidden_table.or(annotations::check(&database).await?);
         Ok(Self {
-            hides_tenants: database.has_row_security("onceward_records").await?
-                && !sweep_reaches_tenants(&database).await?,
+            hidden_table,
+            #[cfg(feature = "admin")]
             hides_steps: options.tenant_setting.is_none()
                 && database.has_row_security("onceward_steps").await?,
             database,
@@ -51,13 +59,11 @@ impl Records {
 
     /// Fails, with the fix, if a sweep would miss records.
     pub fn check_sweep(&self) -> Result<(), StoreError> {
-        if !self.hides_tenants {
-            return Ok(());
-        }
+        let Some(table) = self.hidden_table else { return Ok(()) };
         Err(hidden(format!(
             "row-level security hides other tenants' records from the sweep. Let it through with {}, or call \
              `.no_sweep()` and sweep from a runtime whose role bypasses row-level security",
-            self.database.policy("sweep", "onceward_records")
+            self.database.policy("sweep", table)
         )))
     }
 

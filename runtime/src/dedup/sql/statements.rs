@@ -105,7 +105,7 @@ pub(super) fn lock_shared(sql: &Sql, key: &RecordKey, owner: Owner) -> Query<boo
 pub(crate) fn complete(sql: &Sql, claim: &Claim, was: RecordState, outcome: &Bytes) -> Query {
     query! { sql,
         "UPDATE {schema}onceward_records SET state = 'completed', outcome = {outcome}, keep_until = {now} + {ttl}, \
-         recovery_id = NULL, last_error = NULL \
+         recovery_id = NULL, last_error = NULL, last_code = NULL \
          WHERE id = {id} AND tenant = {tenant} AND lease_owner = {owner} AND state IN ({was}, 'completed')",
         id = *claim.key().id(), tenant = claim.key().tenant(), owner = claim.owner(), was = was, outcome = *outcome, ttl = claim.ttl(),
     }

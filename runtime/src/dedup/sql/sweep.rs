@@ -90,6 +90,8 @@ impl Records {
                 }
             }
         }
+        #[cfg(feature = "admin")]
+        super::annotations::sweep(&self.database).await?;
         Ok(total)
     }
 

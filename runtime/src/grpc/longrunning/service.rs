@@ -99,7 +99,7 @@ impl Service {
         let id = asker.find(&request.name).await?.id;
         let signals = Signals {
             database: self.database.clone(),
-            retention: self.pipeline.plans.retention(),
+            retention: self.pipeline.plans.settings.retention(),
             wakeups: self.pipeline.recovery.get().map(|recovery| recovery.wakeups.clone()),
         };
         let cancel = retry_conflicts(|| async {

@@ -13,7 +13,7 @@ pub(super) fn with_origin<T, F: Future>(
     let handler = |request: Request<T>| {
         let tenant =
             request.extensions().get::<crate::pipeline::Context>().and_then(|context| context.tenant.clone());
-        Origin { tenant, trace: trace_of(request.metadata()) }.scope(handler(request))
+        Origin { tenant, trace: trace_of(request.metadata()), ..Origin::current() }.scope(handler(request))
     };
     handler(request)
 }

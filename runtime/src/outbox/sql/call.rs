@@ -32,6 +32,8 @@ pub(crate) struct Content {
     pub ttl: Duration,
     /// The recovering call whose step wrote it.
     pub step_of: Option<RecoveryId>,
+    /// The record of the keyed call that sent it.
+    pub sent_by: Option<[u8; 32]>,
     /// Above zero for a compensation, which is stored dormant. The highest of a call's is released first.
     pub undo_order: i64,
 }
@@ -59,6 +61,7 @@ row! {
         timeout_ms: Duration,
         ttl_ms: Duration,
         recovery_id: Option<RecoveryId>,
+        sent_by: Option<[u8; 32]>,
         undo_order: i64,
         state: String,
         last_error: String,
@@ -83,13 +86,13 @@ pub(crate) struct StoredCall {
     pub attempts: u32,
     /// How many of its leases in a row have ended with no result.
     pub crashes: u32,
+    #[cfg(feature = "admin")]
+    pub created_at: Time,
     pub age: Duration,
     pub due_in: Option<Duration>,
     pub eligible_for: Duration,
     /// The time since the first attempt that may have had an effect.
     pub since_first_effect: Option<Duration>,
-    /// Whether a relay has it, under a lease that has not ended.
-    pub is_leased: bool,
     /// Whether the payload is in an encoding of a later release's, and so is left out.
     pub is_unreadable: bool,
 }
@@ -114,17 +117,19 @@ impl StoredCall {
                 timeout: row.timeout_ms.min(MAX_DURATION),
                 ttl: row.ttl_ms.min(MAX_DURATION),
                 step_of: row.recovery_id,
+                sent_by: row.sent_by,
                 undo_order: row.undo_order,
             },
             state: if is_stranded { "stranded".to_owned() } else { row.state },
             last_error: row.last_error,
             attempts: row.attempts,
             crashes: row.crashes,
+            #[cfg(feature = "admin")]
+            created_at: row.created_at,
             age: now.since(row.created_at),
             due_in: lease_until.or(row.due_at).map(|at| at.since(now)),
             eligible_for: now.since(row.eligible_at),
             since_first_effect: row.first_effect_at.map(|at| now.since(at)),
-            is_leased: lease_until > Some(now),
             is_unreadable,
         }
     }

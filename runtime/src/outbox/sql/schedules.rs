@@ -31,7 +31,7 @@ row! {
 }
 
 /// Every text collation of MySQL's merges some names, so a row is found by a hash.
-fn id(name: &str) -> [u8; 32] {
+pub(crate) fn id(name: &str) -> [u8; 32] {
     hash_parts("onceward.schedule.v2", &[name.as_bytes()])
 }
 

@@ -93,19 +93,19 @@ pub(crate) fn inserts(sql: &Sql, call: &Content, delay: Delay) -> Vec<Query> {
     let insert_last = query! { sql, {
         Postgres => "WITH appended AS ({append} RETURNING previous_id) \
             INSERT INTO {schema}onceward_outbox (id, destination, method, tenant, order_key, metadata_key, traceparent, tracestate, \
-            payload, timeout_ms, ttl_ms, recovery_id, undo_order, state, created_at, eligible_at, due_at, after_id) \
+            payload, timeout_ms, ttl_ms, recovery_id, sent_by, undo_order, state, created_at, eligible_at, due_at, after_id) \
             SELECT {id}, {destination}, {method}, {tenant}, {order_key}, {metadata_key}, {traceparent}, {tracestate}, \
-            {payload}, {timeout}, {ttl}, {step_of}, 0, 'pending', (date_part('epoch', clock_timestamp()) * 1000)::bigint, {now}, \
+            {payload}, {timeout}, {ttl}, {step_of}, {sent_by}, 0, 'pending', (date_part('epoch', clock_timestamp()) * 1000)::bigint, {now}, \
             CASE WHEN previous_id IS NULL THEN {now} END, previous_id FROM appended",
         Mysql | Sqlite => "INSERT INTO onceward_outbox (id, destination, method, tenant, order_key, metadata_key, traceparent, tracestate, \
-            payload, timeout_ms, ttl_ms, recovery_id, undo_order, state, created_at, eligible_at, due_at, after_id) \
+            payload, timeout_ms, ttl_ms, recovery_id, sent_by, undo_order, state, created_at, eligible_at, due_at, after_id) \
             SELECT {id}, {destination}, {method}, {tenant}, {order_key}, {metadata_key}, {traceparent}, {tracestate}, \
-            {payload}, {timeout}, {ttl}, {step_of}, 0, 'pending', {now}, {now}, \
+            {payload}, {timeout}, {ttl}, {step_of}, {sent_by}, 0, 'pending', {now}, {now}, \
             CASE WHEN previous_id IS NULL THEN {now} END, previous_id FROM onceward_outbox_orders WHERE id = {order_id} AND tenant = {tenant}",
     },
         append = append, order_id = order_id, id = call.id, destination = call.destination, method = call.method, tenant = call.tenant,
         order_key = call.order_key, metadata_key = call.metadata_key, traceparent = call.traceparent, tracestate = call.tracestate,
-        payload = call.payload, timeout = call.timeout, ttl = call.ttl, step_of = call.step_of,
+        payload = call.payload, timeout = call.timeout, ttl = call.ttl, step_of = call.step_of, sent_by = call.sent_by,
     };
     if sql.engine == crate::db::Engine::Postgres { vec![insert_last] } else { vec![append, insert_last] }
 }
@@ -116,13 +116,13 @@ fn insert(sql: &Sql, call: &Content, delay: Delay) -> Query {
     let eligible = delay.until.unwrap_or(Time(0) + delay.length);
     query! { sql,
         "INSERT INTO {schema}onceward_outbox (id, destination, method, tenant, order_key, metadata_key, traceparent, tracestate, \
-         payload, timeout_ms, ttl_ms, recovery_id, undo_order, state, created_at, eligible_at, due_at) \
+         payload, timeout_ms, ttl_ms, recovery_id, sent_by, undo_order, state, created_at, eligible_at, due_at) \
          VALUES ({id}, {destination}, {method}, {tenant}, '', {metadata_key}, {traceparent}, {tracestate}, \
-         {payload}, {timeout}, {ttl}, {step_of}, {undo_order}, {state}, {now}, \
+         {payload}, {timeout}, {ttl}, {step_of}, {sent_by}, {undo_order}, {state}, {now}, \
          {now} * {is_relative} + {eligible}, {now} * {is_relative} + {due})",
         id = call.id, destination = call.destination, method = call.method, tenant = call.tenant, metadata_key = call.metadata_key,
         traceparent = call.traceparent, tracestate = call.tracestate, payload = call.payload, timeout = call.timeout, ttl = call.ttl,
-        step_of = call.step_of, undo_order = call.undo_order, state = if is_dormant { "dormant" } else { "pending" },
+        step_of = call.step_of, sent_by = call.sent_by, undo_order = call.undo_order, state = if is_dormant { "dormant" } else { "pending" },
         is_relative = delay.until.is_none(), eligible = eligible, due = (!is_dormant).then_some(eligible),
     }
 }

@@ -138,11 +138,11 @@ fn end_lease(database: &Database, ids: &[CallId], owner: Owner, fate: &Fate) -> 
     let changes: Query = match fate {
         Fate::Delivered { .. } => return None,
         Fate::Postponed(call) => query! { database.sql,
-            "state = {state}, due_at = {now} + {wait}, last_error = {error}, attempts = {attempts}, crashes = 0, ttl_ms = {ttl}, \
+            "state = {state}, due_at = {now} + {wait}, last_error = {error}, last_code = {code}, attempts = {attempts}, crashes = 0, ttl_ms = {ttl}, \
              first_effect_at = CASE WHEN {may_have_run} = 1 THEN first_effect_at END * (1 - {restarts}) + {now} * {restarts}, \
              eligible_at = eligible_at * (1 - {restarts}) + {now} * {restarts}",
             restarts = call.restarts_clocks, state = if call.wait.is_some() { "pending" } else { "dead" }, wait = call.wait, attempts = call.attempts, ttl = call.ttl,
-            error = database.capabilities.error_text(&call.error), may_have_run = call.may_have_run,
+            error = database.capabilities.error_text(&call.error), code = crate::base::error_code(&call.error), may_have_run = call.may_have_run,
         },
         Fate::Released { attempts, crashes, may_have_run } => query! { database.sql,
             "attempts = {attempts}, crashes = {crashes}, first_effect_at = CASE WHEN {may_have_run} = 1 THEN first_effect_at END",

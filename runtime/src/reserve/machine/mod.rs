@@ -202,7 +202,7 @@ impl Call {
             return Verdict::NotOwner;
         } else if self.state == RecordState::Reserved {
             self.has_sent_key = true;
-            "the attempt never ended: its process died, stalled or lost the database"
+            "LEASE_LOST: the attempt never ended: its process died, stalled or lost the database"
                 .clone_into(&mut self.last_error);
         }
         (self.owner, self.ttl) = (owner, rules.ttl);

@@ -51,7 +51,7 @@ impl Recovery {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct RecoveryRules {
     pub resume_after: Duration,
     pub max_attempts: u32,

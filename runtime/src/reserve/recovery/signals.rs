@@ -55,13 +55,6 @@ impl Signals {
         name: &EventName<'_>,
         value: Value,
     ) -> DbResult<Signalled> {
-        check_names(name.name, name.key)?;
-        if value.bytes.len() > self.database.max_payload_bytes().saturating_sub(4096) {
-            return Err(DbError::new(
-                DbErrorKind::Data,
-                "the value of a signal is too large for the database to store",
-            ));
-        }
         let signalled = self.decide_signal(tx, name, value).await?;
         let outcome = match signalled {
             Signalled::Delivered => "delivered",
@@ -74,12 +67,20 @@ impl Signals {
         Ok(signalled)
     }
 
-    async fn decide_signal(
+    /// The same, and it is neither logged nor counted.
+    pub async fn decide_signal(
         &self,
         tx: &mut impl UserTransaction,
         name: &EventName<'_>,
         value: Value,
     ) -> DbResult<Signalled> {
+        check_names(name.name, name.key)?;
+        if value.bytes.len() > self.database.max_payload_bytes().saturating_sub(4096) {
+            return Err(DbError::new(
+                DbErrorKind::Data,
+                "the value of a signal is too large for the database to store",
+            ));
+        }
         let sql = &self.database.sql;
         let locked: Option<LockedEvent> = self.run(tx, events::lock(sql, name, false)).await?.pop();
         let (stored, _, mut now) = locked.ok_or_else(|| hidden("event"))?;

@@ -111,6 +111,7 @@ impl Worker {
             key_locks: Arc::default(),
             is_background: true,
             _job_turn: None,
+            labels: Vec::new(),
         };
         tokio::spawn(attempt.supervise(async move |attempt| {
             worker.resume(&attempt, due.id, saved).await;

@@ -112,7 +112,11 @@ impl Locked {
     }
 
     pub fn apply(&mut self, event: Event) -> Verdict {
+        #[cfg(feature = "admin")]
+        let before = self.call.clone();
         let verdict = self.call.apply(event, self.now);
+        #[cfg(feature = "admin")]
+        self.note_change(&before);
         self.is_deleted |= verdict == Verdict::Delete;
         verdict
     }

@@ -3,6 +3,8 @@
 //! An attempt knows its call without reading it, for as long as it is the owner. So a call's usual life is two round trips: one
 //! reserves the key, and one stores the ending if the owner has not changed. Every other change is made to a [`Locked`] call.
 
+#[cfg(feature = "admin")]
+mod history;
 mod locked;
 pub(super) mod statements;
 
@@ -15,6 +17,8 @@ use super::LeaseStore;
 use super::machine::{Call, Claimant, End, Ending, Event, Rules, Verdict, Written};
 use crate::base::DbResult;
 use crate::db::{Begin, Purpose, retry_conflicts};
+#[cfg(feature = "admin")]
+use crate::dedup::sql::annotations::labels;
 use crate::dedup::sql::statements::{self as records, NewRecord};
 use crate::dedup::{Attempt, Records};
 use crate::exec::Stage;
@@ -100,7 +104,11 @@ impl SqlLeases {
             session.queue(records::insert(database, claim, &record));
             #[cfg(feature = "recovery")]
             session.queue_all(request.into_iter().flatten().map(Into::into));
-            if session.commit().await?.count == 1 {
+            #[cfg(feature = "admin")]
+            session.queue_all(
+                attempt.labels.iter().map(|label| labels::insert_if_won(&database.sql, claim, label).into()),
+            );
+            if session.commit().await?.count > 0 {
                 return Ok(Claimed::Won(call));
             }
             attempt.progress.enter(Stage::Cancellable);
@@ -135,6 +143,8 @@ impl SqlLeases {
         }
         #[cfg(feature = "recovery")]
         let recovery_id = call.recovery_id();
+        #[cfg(feature = "admin")]
+        let before = call.clone();
         let verdict = call.apply(Event::End(end), Time(0));
         let write = match &call.outcome {
             _ if verdict == Verdict::Delete => records::delete_own(&database.sql, claim),
@@ -143,13 +153,18 @@ impl SqlLeases {
             }
             _ => statements::save(database, key.id(), key.tenant(), claim.owner(), &call, None),
         };
+        let begin = lease_update(claim);
+        // A compensation that the tenant's own policy hid would be left behind.
+        #[cfg(feature = "recovery")]
+        let begin = Begin { sees_outbox: recovery_id.is_some(), ..begin };
+        let mut session = database.session(begin).await?;
+        #[cfg(feature = "admin")]
+        session.queue_all(history::of_ending(database, claim, &before, &call));
         #[cfg(feature = "recovery")]
         if let Some(id) = recovery_id {
-            // A compensation that the tenant's own policy hid would be left behind.
-            let session = database.session(Begin { sees_outbox: true, ..lease_update(claim) }).await?;
             return super::recovery::sql::complete(session, claim, id, write).await;
         }
-        let is_ours = database.session(lease_update(claim)).await?.queue(write).commit().await?.count == 1;
+        let is_ours = session.queue(write).commit().await?.count == 1;
         Ok(if is_ours { Written::of(verdict, &call) } else { Written::NotOwner })
     }
 }

@@ -30,7 +30,7 @@ pub(super) fn save(
     let sweep_at = if is_reserved { read_at.unwrap_or(Time(0)) + call.ttl } else { call.keep_until };
     query! { database.sql,
         "UPDATE {schema}onceward_records SET state = {state}, lease_owner = {owner}, attempts = {attempts}, ttl_ms = {ttl}, \
-         outcome = {outcome}, last_error = {error}, recovery_id = {recovery_id}, \
+         outcome = {outcome}, last_error = {error}, last_code = {code}, recovery_id = {recovery_id}, \
          lease_until = {lease_until} + {now} * {is_relative}, keep_until = {keep_until} + {now} * {is_relative}, \
          sweep_at = {sweep_at} + {now} * {is_relative}, has_sent_key = {has_sent_key}, \
          retry_until = CASE WHEN {keeps_deadline} = 1 THEN retry_until ELSE {retry_until} END \
@@ -38,6 +38,6 @@ pub(super) fn save(
         id = *id, tenant = tenant, previous = previous, state = call.state, owner = call.owner, attempts = call.attempts, ttl = Some(call.ttl).filter(|ttl| !ttl.is_zero()),
         outcome = call.outcome, error = database.capabilities.error_text(&call.last_error), recovery_id = call.recovery_id(),
         lease_until = call.lease_until, keep_until = call.keep_until, sweep_at = sweep_at, is_relative = read_at.is_none(),
-        has_sent_key = call.has_sent_key, retry_until = call.retry_until, keeps_deadline = read_at.is_none() && call.retry_until.is_some(),
+        has_sent_key = call.has_sent_key, code = crate::base::error_code(&call.last_error), retry_until = call.retry_until, keeps_deadline = read_at.is_none() && call.retry_until.is_some(),
     }
 }

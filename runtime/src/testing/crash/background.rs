@@ -7,7 +7,7 @@ use crate::admin::{Admin, CallId, CallState, CallWait};
 use crate::base::{DbResult, lock};
 use crate::db::{Begin, Purpose, query};
 use crate::dedup::{Mode, Records, Versions};
-use crate::outbox::{QueuedCall, Relay, sql::operator::Listing};
+use crate::outbox::{QueuedCall, Relay};
 use crate::pipeline::Pipeline;
 use crate::reserve::machine::Rules;
 use crate::reserve::recovery::{Recovery, Worker, compensation};
@@ -43,7 +43,7 @@ impl State {
                 let mut claim = claim.clone();
                 // A renewal for no time at all has the lease lapse at once.
                 claim.lease = Duration::ZERO;
-                let retention = pipeline.plans.retention().max(claim.ttl());
+                let retention = pipeline.plans.settings.retention().max(claim.ttl());
                 let rules = Rules {
                     lease: claim.lease,
                     ttl: claim.ttl(),
@@ -170,8 +170,7 @@ impl State {
     pub async fn delayed_calls(&self) -> Result<Vec<String>, String> {
         let mut delayed = Vec::new();
         for relay in self.parts::<Relay>() {
-            let listing = Listing { with_payloads: false, ..Listing::first(usize::MAX) };
-            for call in relay.tables.list(&listing).await.map_err(failed)?.into_iter().map(QueuedCall) {
+            for call in relay.tables.list_all(false).await.map_err(failed)?.into_iter().map(QueuedCall) {
                 if call.attempts() == 0 && call.due_in() > Some(Duration::ZERO) {
                     delayed.push(call.method().or(call.topic().map(str::to_owned)).unwrap_or_default());
                 }
@@ -258,9 +257,8 @@ async fn hasten(recovery: &Recovery, key: &RecordKey) -> DbResult<()> {
     compensation::advance(recovery, key.id(), key.tenant()).await
 }
 
-/// It sends no signal, so it needs no retention.
 fn admin(records: &Arc<Records>) -> Admin {
-    Admin::new(records.clone(), Duration::ZERO)
+    Admin::new(records.clone())
 }
 
 fn failed(error: impl Display) -> String {

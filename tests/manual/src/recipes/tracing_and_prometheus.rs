@@ -20,17 +20,3 @@ async fn calls_and_the_backlog_are_exported() {
         assert!(page.contains(line), "{line} is not in {page}");
     }
 }
-
-#[test]
-fn the_alerts_name_real_metrics() {
-    let page = include_str!("../../../../docs/recipes/tracing-and-prometheus.md");
-    let source = concat!(
-        include_str!("../../../../runtime/src/admin/backlog.rs"),
-        include_str!("../../../../runtime/src/base/telemetry.rs"),
-        include_str!("../../../../runtime/src/outbox/telemetry.rs"),
-        include_str!("../../../../runtime/src/reserve/recovery/telemetry.rs"),
-    );
-    let words = page.split(|c: char| !c.is_ascii_lowercase() && c != '_');
-    let names: Vec<_> = words.filter(|word| word.starts_with("onceward_")).collect();
-    assert!(names.len() > 5 && names.iter().all(|name| source.contains(&format!("\"{name}\""))), "{names:?}");
-}

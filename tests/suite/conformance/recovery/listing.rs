@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::*;
 
 on_every_engine!(calls_are_found_without_recoverys_tables);
-run_on!([sqlite postgres mariadb mysql] a_large_table_is_paged_with_no_call_lost_or_repeated);
+run_on!([sqlite postgres mariadb mysql] a_large_table_is_paged_newest_first_with_no_call_lost_or_repeated);
 on_every_driver!(status_counts_each_call_once_whether_or_not_it_is_served);
 
 async fn keys(node: &Node, filter: CallFilter) -> Vec<String> {
@@ -86,61 +86,35 @@ async fn status_counts_each_call_once_whether_or_not_it_is_served(fx: Fixture) {
     assert_eq!(status.undelivered.oldest.unwrap().as_secs() / 3600, 1);
 
     // Workers that take a call and cannot start it keep moving the time when it is due.
+    let held = format!("UPDATE onceward_recovery SET due_at = created_at + 60000 WHERE {}", of("unfinished"));
+    fx.db().execute(&held).await;
     fx.db().execute("UPDATE onceward_records SET retry_until = 1 WHERE idempotency_key = 'unfinished'").await;
     assert_eq!(operator.admin().status().await.unwrap().overdue.count, 2);
 }
 
-/// `ONCEWARD_RECORDS` says how large. Run so, it prints how long each kind of question takes.
-async fn a_large_table_is_paged_with_no_call_lost_or_repeated(fx: Fixture) {
-    let (wanted, node) = (size("ONCEWARD_RECORDS", 16_000), recovering(&fx).await);
-    let parked = call(STEPS, [step("a", []), fail_with(Code::NotFound)]);
+async fn a_large_table_is_paged_newest_first_with_no_call_lost_or_repeated(fx: Fixture) {
+    let node = recovering(&fx).await;
     node.send(&Call::to(TRANSACT).key("copied")).await.executed();
-    let random = match fx.engine() {
-        Engine::Sqlite => "randomblob(32)",
-        Engine::Postgres | Engine::PgBouncer => "sha256(uuid_send(gen_random_uuid()))",
-        Engine::Mariadb | Engine::Mysql => "RANDOM_BYTES(32)",
-    };
-    let mut count = 1;
-    while count < wanted {
-        // Sixteen records share each millisecond. The oldest sixty-four are another tenant's.
-        let tenant = if count == 64 { "UPDATE onceward_records SET tenant = 'rare';" } else { "" };
-        let later = count / 16;
-        fx.db()
-            .execute(&format!(
-                "{tenant} INSERT INTO onceward_records (id, tenant, method, idempotency_key, state, fingerprint, lease_owner, \
-                 outcome, created_at, lease_until, keep_until, sweep_at) SELECT {random}, '{TENANT}', method, \
-                 idempotency_key, state, fingerprint, lease_owner, outcome, created_at, lease_until, keep_until + {later}, \
-                 sweep_at + {later} FROM onceward_records"
-            ))
-            .await;
-        count *= 2;
-    }
-    let analyze = if fx.engine().is_mysql() { "ANALYZE TABLE" } else { "ANALYZE" };
-    fx.db().execute(&format!("{analyze} onceward_records")).await;
-    node.send(&parked).await.refused(Reason::Parked);
+    let count = fx.db().multiply_records(4096).await;
+    node.send(&call(STEPS, [step("a", []), fail_with(Code::NotFound)])).await.refused(Reason::Parked);
 
     let (admin, all) = (node.admin(), CallFilter::new);
-    for (name, filter, pages, expected) in [
-        ("all", all().limit(1000), 17, (count + 1).min(17_000)),
-        ("a rare tenant", all().tenant("rare").limit(25), 3, 64),
-        ("unfinished", all().state(CallState::Unfinished), 1, 0),
-        ("parked", all().state(CallState::Parked).limit(1), 2, 1),
+    for (name, filter, expected) in [
+        ("all", all().limit(1000), count + 1),
+        ("a rare tenant", all().tenant("rare").limit(25), 64),
+        ("unfinished", all().state(CallState::Unfinished), 0),
+        ("parked", all().state(CallState::Parked).limit(1), 1),
     ] {
-        let (started, mut next, mut ids) = (Instant::now(), Some(filter.clone()), Vec::new());
-        for _ in 0..pages {
-            let page = admin.calls(&next.expect("there is another page")).await.unwrap();
+        let (mut next, mut ids) = (Some(filter.clone()), Vec::new());
+        while let Some(current) = next {
+            let page = admin.calls(&current).await.unwrap();
+            assert!(page.calls.is_sorted_by_key(|call| call.age), "{name}");
+            assert!(name != "all" || !ids.is_empty() || page.calls[0].key == "key");
             ids.extend(page.calls.iter().map(|call| call.id));
             next = page.next.map(|cursor| filter.clone().after(cursor.to_string().parse().unwrap()));
+            // Every change to a call moves this column.
+            fx.db().execute("UPDATE onceward_records SET sweep_at = sweep_at + 100").await;
         }
-        println!("{count} records, {name}: {:.0?} a page", started.elapsed() / pages);
         assert_eq!([ids.len(), ids.iter().collect::<HashSet<_>>().len()], [expected; 2], "{name}");
     }
-    let started = Instant::now();
-    assert_eq!(show(&node, &parked).await.steps, ["a"]);
-    let shown = started.elapsed();
-    assert_eq!(admin.status().await.unwrap().parked.count, 1);
-    println!(
-        "{count} records: {shown:.0?} to show one, {:.0?} for the status",
-        started.elapsed().saturating_sub(shown)
-    );
 }

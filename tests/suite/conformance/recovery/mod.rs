@@ -9,6 +9,7 @@ mod backlog;
 mod compensating;
 mod crashes;
 mod listing;
+mod on_call;
 mod operations;
 mod operators;
 mod partial;

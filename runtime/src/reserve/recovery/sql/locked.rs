@@ -8,16 +8,17 @@ use tokio::time::Instant;
 use super::{COMPENSATING, delete_disowned};
 use crate::base::{DbError, DbErrorKind, DbResult, Hex};
 use crate::db::{Session, query, row};
+use crate::dedup::sql::annotations::history::{Entry, EntryKind};
 use crate::format::{RecordState, RecoveryId, Time};
 use crate::outbox::Relay;
-use crate::outbox::sql::{BATCH, CallId, send::withdraw_all};
+use crate::outbox::sql::{BATCH, CallId, operator::target, send::withdraw_all};
 use crate::reserve::machine::{Call, Event, Linked, Recovery, Verdict};
 use crate::reserve::recovery::telemetry;
 use crate::reserve::sql::Locked;
 
 row! {
     /// A call in the outbox that a step wrote.
-    struct LinkedRow { id: CallId, tenant: String, destination: String, state: String, order_key: String, eligible_at: Time, undo_order: i64, }
+    struct LinkedRow { id: CallId, tenant: String, destination: String, method: String, state: String, order_key: String, eligible_at: Time, undo_order: i64, }
 }
 
 /// Locks the row that a locked record names, if it names one.
@@ -85,6 +86,9 @@ impl Locked {
                 id = newest.id, tenant = newest.tenant,
             }
         }));
+        if let Some(LinkedRow { destination, method, .. }) = released {
+            self.note(&Entry::new(EntryKind::Undoing, self.call.attempts, &target(destination, method)));
+        }
         let began = Instant::now();
         let call = self.commit().await?;
         if let Some(relay) = relay {

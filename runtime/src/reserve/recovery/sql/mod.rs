@@ -55,13 +55,7 @@ pub(crate) async fn open(
         return Ok(());
     }
     let (claim, new_id) = (trial_claim(), uuid::Uuid::now_v7().into_bytes());
-    let recovery = Some(RecoveryRules {
-        resume_after: Duration::ZERO,
-        max_attempts: 1,
-        is_cancellable: false,
-        cancel_after: None,
-        new_id,
-    });
+    let recovery = Some(RecoveryRules { new_id, ..RecoveryRules::default() });
     let rules = Rules {
         lease: claim.lease(),
         ttl: claim.ttl(),

@@ -14,6 +14,7 @@ use crate::base::{DbErrorKind, DbResult, Error, Hex, MAX_DURATION, Result, lock,
 use crate::crash_points::Waiting;
 use crate::crash_points::crash_point;
 use crate::db::{Begin, Purpose, retry_conflicts};
+use crate::dedup::sql::annotations::history::{Entry, EntryKind};
 use crate::format::storable::{self, TIMED_OUT, WAITING};
 use crate::format::{Storable, Time, hash_parts, is_name};
 use crate::reserve::machine::{EventState, Reached, Wait, WaitEnd};
@@ -202,6 +203,9 @@ impl Steps {
             locked.session.queue(insert);
         } else if let Some(result) = &result {
             locked.writes.push(statements::resolve(&database.sql, claim, asked.step, &WAITING, result));
+        }
+        if let Reached::Suspended(_) = reached {
+            locked.note(&Entry::new(EntryKind::Waiting, locked.call.attempts, asked.step));
         }
         locked.commit().await?;
         new_row.inspect(|row| self.order.recorded(row));

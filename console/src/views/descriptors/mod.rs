@@ -5,52 +5,39 @@
 mod json;
 mod redaction;
 
-use std::fs;
-use std::path::{Path, PathBuf};
-
 use anyhow::{Context, Result};
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, MethodDescriptor};
 
 use self::json::Printer;
-use crate::{output::Field, redact};
-
-#[derive(clap::Args)]
-pub struct DescriptorSet {
-    /// Decode requests and replies with this encoded `FileDescriptorSet`
-    #[arg(long, value_name = "FILE")]
-    descriptor_set: Option<PathBuf>,
-    /// Also show the fields that are marked `debug_redact`
-    #[arg(long)]
-    show_redacted: bool,
-}
-
-impl DescriptorSet {
-    pub fn load(&self) -> Result<Decoder> {
-        Ok(Decoder {
-            pool: self.descriptor_set.as_deref().map(read).transpose()?,
-            printer: Printer::new(self.show_redacted),
-        })
-    }
-}
-
-pub fn read(path: &Path) -> Result<DescriptorPool> {
-    let name = redact::path(path);
-    let bytes = fs::read(path).with_context(|| format!("cannot read the descriptor set {name}"))?;
-    DescriptorPool::decode(&*bytes).with_context(|| {
-        format!(
-            "{name} is not a complete descriptor set. Make one with `buf build -o FILE` or \
-             `protoc --include_imports -o FILE`"
-        )
-    })
-}
+use super::fields::Field;
 
 /// Without descriptors, it gives only a payload's size.
+#[derive(Clone, Default)]
 pub struct Decoder {
     pool: Option<DescriptorPool>,
-    printer: Printer,
+    shows_redacted: bool,
 }
 
 impl Decoder {
+    /// `bytes` are an encoded `FileDescriptorSet`.
+    pub fn new(bytes: &[u8]) -> Result<Self, prost_reflect::DescriptorError> {
+        Ok(Self { pool: Some(DescriptorPool::decode(bytes)?), shows_redacted: false })
+    }
+
+    /// Whether to show the fields that are marked `debug_redact` too.
+    #[must_use]
+    pub fn showing_redacted(self, shows_redacted: bool) -> Self {
+        Self { shows_redacted, ..self }
+    }
+
+    pub(super) fn message_type(&self, name: &str) -> Result<MessageDescriptor> {
+        let pool = self
+            .pool
+            .as_ref()
+            .with_context(|| format!("if {name} is a message, give its --descriptor-set"))?;
+        pool.get_message_by_name(name).with_context(|| format!("the descriptor set has no message {name}"))
+    }
+
     pub fn request(&self, method: &str, bytes: &[u8]) -> Result<Field> {
         self.payload(method, MethodDescriptor::input, bytes)
     }
@@ -68,7 +55,7 @@ impl Decoder {
         let size = bytes.len();
         let Some(pool) = &self.pool else { return Ok(Field::Payload { size, content: None }) };
         let message = decode(&type_of(&find_method(pool, method)?), bytes)?;
-        Ok(Field::Payload { size, content: Some(self.printer.message(&message)) })
+        Ok(Field::Payload { size, content: Some(Printer::new(self.shows_redacted).message(&message)) })
     }
 }
 

@@ -1,10 +1,9 @@
 //! gRPC's status codes by their canonical names, which tonic does not have.
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tonic::Code;
 
 /// In the order of their numbers.
-const NAMES: [&str; 17] = [
+pub const NAMES: [&str; 17] = [
     "OK",
     "CANCELLED",
     "UNKNOWN",
@@ -28,10 +27,11 @@ pub fn name(code: Code) -> &'static str {
     NAMES[code as usize]
 }
 
-/// Takes the name of any code but `OK`.
-pub fn error_parser() -> impl TypedValueParser<Value = Code> {
-    PossibleValuesParser::new(&NAMES[1..]).map(|given| {
-        let found = (0..).zip(NAMES).find(|(_, name)| name.eq_ignore_ascii_case(&given));
-        found.map_or(Code::Unknown, |(number, _)| Code::from_i32(number))
-    })
+/// Takes the name of any code but `OK`, in any case.
+pub fn parse_error(text: &str) -> Option<Code> {
+    (0..)
+        .zip(NAMES)
+        .skip(1)
+        .find(|(_, name)| name.eq_ignore_ascii_case(text))
+        .map(|(number, _)| Code::from_i32(number))
 }
