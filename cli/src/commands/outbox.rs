@@ -26,7 +26,7 @@ pub enum Command {
         /// Its id, from `outbox list`
         id: OutgoingId,
         #[command(flatten)]
-        retry: Retry,
+        retry: Override,
     },
     /// Have a relay deliver a stranded compensation, once you know that its call has failed
     Release {
@@ -43,7 +43,7 @@ pub enum Command {
         #[command(flatten)]
         all: All,
         #[command(flatten)]
-        retry: Retry,
+        retry: Override,
     },
     /// Release every stranded compensation that a filter finds, after a preview
     ReleaseAll(All),
@@ -52,7 +52,7 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Retry {
+pub struct Override {
     /// Even if the receiver may have run it and forgotten its key, so that it could run twice
     #[arg(long)]
     past_ttl: bool,
@@ -143,10 +143,12 @@ pub async fn run(command: Command, global: &Global) -> Result<()> {
     match command {
         Command::List(args) => list(args, global).await,
         Command::Show { id, descriptors } => show(id, &descriptors, global).await,
-        Command::Retry { id, retry: Retry { past_ttl } } => one(id, OutboxAction::Retry { past_ttl }).await,
+        Command::Retry { id, retry: Override { past_ttl } } => {
+            one(id, OutboxAction::Retry { past_ttl }).await
+        }
         Command::Release { id } => one(id, OutboxAction::Release).await,
         Command::Discard { id } => one(id, OutboxAction::Discard).await,
-        Command::RetryAll { all, retry: Retry { past_ttl } } => {
+        Command::RetryAll { all, retry: Override { past_ttl } } => {
             all.run(OutboxAction::Retry { past_ttl }, global).await
         }
         Command::ReleaseAll(all) => all.run(OutboxAction::Release, global).await,

@@ -1,11 +1,11 @@
 //! `onceward status`: the backlog's counts, and whether they are within the operator's limits.
 
-use std::{fmt::Display, str::FromStr};
+use std::{fmt::Display, time::Duration};
 
 use anyhow::Result;
 use onceward::admin::{Backlog, Breakdown, Tally};
 use onceward_console::views::fields::{Field, Fields, object};
-use onceward_console::views::{lists, text::rounded};
+use onceward_console::views::{lists, text::duration, text::rounded};
 use serde_json::{Map, Value, json};
 
 use crate::{Exit, advice, args::Global, output, terminal};
@@ -13,19 +13,19 @@ use crate::{Exit, advice, args::Global, output, terminal};
 #[derive(clap::Args)]
 pub struct Args {
     /// Exit with 3 if more calls are in a state, as in `parked=0`. May be repeated
-    #[arg(long, value_name = "STATE=COUNT", value_parser = limit::<u64>)]
+    #[arg(long, value_name = "STATE=COUNT", value_parser = |text: &str| limit(text, str::parse::<u64>))]
     max: Vec<(&'static str, u64)>,
     /// Exit with 3 if a call in a state is older, as in `unfinished=1h`. May be repeated
-    #[arg(long, value_name = "STATE=AGE", value_parser = limit::<humantime::Duration>)]
-    max_age: Vec<(&'static str, humantime::Duration)>,
+    #[arg(long, value_name = "STATE=AGE", value_parser = |text: &str| limit(text, duration))]
+    max_age: Vec<(&'static str, Duration)>,
 }
 
-fn limit<T: FromStr<Err: Display>>(text: &str) -> Result<(&'static str, T), String> {
+fn limit<T, E: Display>(text: &str, parse: fn(&str) -> Result<T, E>) -> Result<(&'static str, T), String> {
     let states: Vec<_> = Backlog::default().tallies().map(|(state, _)| state).collect();
     let (name, limit) = text.split_once('=').ok_or("give a state, `=` and its limit")?;
     let state = states.iter().find(|state| state.eq_ignore_ascii_case(name));
     let state = state.ok_or_else(|| format!("the states are {}", states.join(", ")))?;
-    Ok((state, limit.parse().map_err(|error: T::Err| error.to_string())?))
+    Ok((state, parse(limit).map_err(|error| error.to_string())?))
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<Exit> {
@@ -58,9 +58,12 @@ impl Args {
             (sentence, json!({ "state": state, "max": max }))
         });
         let ages =
-            self.max_age.iter().filter(|(name, max)| *name == state && oldest > **max).map(|(_, max)| {
-                let sentence =
-                    format!("{state}: the oldest is {} old, over the limit of {max}", rounded(oldest));
+            self.max_age.iter().filter(|(name, max)| *name == state && oldest > *max).map(|(_, max)| {
+                let sentence = format!(
+                    "{state}: the oldest is {} old, over the limit of {}",
+                    rounded(oldest),
+                    humantime::format_duration(*max)
+                );
                 (sentence, json!({ "state": state, "max_age_seconds": max.as_secs() }))
             });
         counts.chain(ages).collect()

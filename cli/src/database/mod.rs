@@ -34,7 +34,7 @@ pub struct Options {
     #[arg(long, global = true, value_name = "FILE")]
     root_certificate: Option<PathBuf>,
     /// How long to wait for a connection to each server [default: the URL's `connect_timeout`, or 5s]
-    #[arg(long, global = true, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long, global = true, value_name = "TIME", value_parser = onceward_console::views::text::duration)]
     connect_timeout: Option<Duration>,
     /// The PostgreSQL schema of onceward's tables, if it is not on the search path
     #[arg(long, global = true, value_name = "NAME")]

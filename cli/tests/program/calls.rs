@@ -110,10 +110,7 @@ async fn a_risky_change_names_the_flag_that_allows_it() {
     program.run(&format!("calls resume {late} --yes --past-ttl")).await.exits(0, "may be done twice");
     let show = format!("calls show {late}");
     eventually("it completes", async || program.json(&show).await["state"] == "completed").await;
-    program
-        .run(&format!("calls compensate {late}"))
-        .await
-        .fails("cannot compensate this call: it has succeeded");
+    program.run(&format!("calls compensate {late}")).await.fails("the call has ended");
     let (service, method) = STEPS.name().rsplit_once('.').unwrap();
     for name in [format!("{service}/{method}"), format!("/{service}/{method}")] {
         program.run(&format!("calls show --method {name} --tenant {TENANT} --key late")).await.succeeds();

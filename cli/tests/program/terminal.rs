@@ -22,9 +22,12 @@ async fn callers_text_is_escaped_in_tables_prompts_and_json() {
     let set = descriptor_set();
     let show_reply = format!("calls show {completed} --descriptor-set {}", set.path().display());
 
-    for line in
-        ["calls list", &format!("calls show {parked}"), &show_reply, &format!("calls forget {parked}")]
-    {
+    for line in [
+        "calls list",
+        &format!("calls show {parked}"),
+        &show_reply,
+        &format!("calls forget {parked} --force"),
+    ] {
         for format in [&[][..], &["--json"]] {
             let Run { stdout, stderr, .. } = program.run_with(line, format).await;
             let text = stdout + &stderr;

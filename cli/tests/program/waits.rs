@@ -33,7 +33,7 @@ async fn a_waiting_call_is_shown_signalled_and_cancelled() {
     for (call, state) in [(firm, "completed"), (cancellable, "compensated")] {
         eventually("it ends", async || program.json(&format!("calls show {call}")).await["state"] == state)
             .await;
-        program.run(&format!("calls cancel {call} --yes")).await.fails("it has ended");
+        program.run(&format!("calls cancel {call} --yes")).await.fails("the call has ended");
     }
 }
 

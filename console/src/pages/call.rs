@@ -79,7 +79,7 @@ async fn page(visit: &Visit) -> Answer {
         call => call?,
     };
     let (summary, state) = (&call.summary, states::named(call.summary.state.as_str()));
-    let refresh = if state.tone == states::Tone::Moving || page.is_changed { 3 } else { 0 };
+    let refresh = if state.tone == states::Tone::Moving || page.is_changed { 5 } else { 0 };
     page.frame = Frame { refresh, ..visit.frame("calls", short_name(&summary.method)) };
     page.state = Some(state);
     page.subtitle =

@@ -7,7 +7,7 @@ use onceward::admin::{CallFilter, CallState, CallSummary};
 use super::{Answer, Button, Failure, Frame, Parameters, Visit, render};
 use crate::html::{Row, Span, Table, heading, link};
 use crate::views::states::{self, State};
-use crate::views::{calls, text::rounded};
+use crate::views::{calls, text, text::rounded};
 
 /// The parameters that make up a filter.
 pub(super) const FILTER: [&str; 8] = ["q", "state", "method", "tenant", "error", "label", "older", "newer"];
@@ -54,14 +54,8 @@ pub(super) fn filter(parameters: &Parameters) -> Result<CallFilter, Failure> {
     filter = parameters.get("tenant").into_iter().fold(filter, CallFilter::tenant);
     filter = parameters.trimmed("error").into_iter().fold(filter, CallFilter::error_code);
     filter = label(parameters)?.into_iter().fold(filter, |filter, (name, value)| filter.label(&name, value));
-    filter = parameters
-        .read_with("older", humantime::parse_duration)?
-        .into_iter()
-        .fold(filter, CallFilter::older_than);
-    Ok(parameters
-        .read_with("newer", humantime::parse_duration)?
-        .into_iter()
-        .fold(filter, CallFilter::newer_than))
+    filter = parameters.read_with("older", text::duration)?.into_iter().fold(filter, CallFilter::older_than);
+    Ok(parameters.read_with("newer", text::duration)?.into_iter().fold(filter, CallFilter::newer_than))
 }
 
 /// It is not trimmed, since a label's own link must find it whatever its value.

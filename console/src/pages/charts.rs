@@ -7,7 +7,7 @@ use onceward::admin::{AGE_LIMITS, CallState, Group, OutcomeCount};
 
 use crate::html::colour;
 use crate::views::states::{self, Tone};
-use crate::views::text::{grouped, rounded};
+use crate::views::text::grouped;
 
 /// The stylesheet's class for each part of a column, and its name in the legend.
 type Series = &'static [(&'static str, &'static str)];
@@ -109,8 +109,13 @@ impl Columns {
             Tone::Moving => 2,
             Tone::Stuck | Tone::Late => 3,
         };
-        let name =
-            |back| if back == 0 { "Latest".to_owned() } else { format!("{} ago", rounded(width * back)) };
+        let name = |back| {
+            if back == 0 {
+                "Latest".to_owned()
+            } else {
+                format!("{} ago", humantime::format_duration(width * back))
+            }
+        };
         let mut columns: Vec<_> = (0..COLUMNS).map(|back| (name(back), vec![0; SERIES.len()])).collect();
         for count in counts {
             let back = usize::try_from(count.age.as_secs() / width.as_secs())

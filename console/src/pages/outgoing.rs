@@ -23,7 +23,7 @@ async fn page(visit: &Visit) -> Answer {
     };
     let labels = admin.outbox_labels(&call).await?;
     page.frame = visit.frame("outbox", short_name(&call.target()));
-    page.frame.refresh = if page.is_changed { 3 } else { 0 };
+    page.frame.refresh = if page.is_changed { 5 } else { 0 };
     page.state = Some(states::named(state_of(&call)));
     page.subtitle =
         [Span::new("mono muted", &id.to_string())].into_iter().chain(Span::labels(&labels)).collect();

@@ -48,7 +48,7 @@ pub fn parse(type_name: &str, text: Option<&str>, decoder: &Decoder) -> Result<B
         type_name: &str,
         text: Option<&str>,
     ) -> Result<T> {
-        text.context("give the signal's value")?
+        text.context("give the signal's --value")?
             .parse()
             .with_context(|| format!("the value is not of the type {type_name}"))
     }

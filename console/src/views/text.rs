@@ -54,3 +54,11 @@ pub fn grouped(count: u64) -> String {
 pub fn calls(count: u64) -> String {
     format!("{} call{}", grouped(count), if count == 1 { "" } else { "s" })
 }
+
+/// Reads a duration such as `1h 30m`. The limits keep `humantime` from the end of its range, where it can panic.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    if text.len() > 64 || text.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() > 9) {
+        return Err("it is too long".into());
+    }
+    humantime::parse_duration(text).map_err(|error| error.to_string())
+}

@@ -5,7 +5,7 @@ use std::{ffi::OsString, time::Duration};
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use onceward::admin::{CallFilter, CallState, Cursor};
-use onceward_console::views::calls;
+use onceward_console::views::{calls, text};
 
 use crate::{advice, args::Global, commands::PageSize, key::Key};
 
@@ -50,10 +50,10 @@ pub struct Filter {
     #[arg(long, ignore_case = true, value_parser = state_parser())]
     state: Option<CallState>,
     /// Only if first made at least this long ago, such as `1h`
-    #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "AGE", value_parser = text::duration)]
     older_than: Option<Duration>,
     /// Only if first made less than this long ago
-    #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "AGE", value_parser = text::duration)]
     newer_than: Option<Duration>,
 }
 

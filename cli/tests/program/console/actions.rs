@@ -69,7 +69,7 @@ async fn each_action_is_offered_confirmed_and_put_in_the_history() {
     database.execute("UPDATE onceward_schedules SET seen_at = 1").await;
     assert!(site.read("schedules").await.contains("confirm?do=remove"));
     site.change("do=remove&name=tick").await;
-    assert_eq!(site.read("activity").await.matches(">on-call<").count(), 9);
+    assert_eq!(site.read("activity").await.matches(r#"<span class="">on-call<"#).count(), 9);
 }
 
 #[tokio::test]

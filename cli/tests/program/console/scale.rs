@@ -72,6 +72,7 @@ async fn every_page_answers_on_large_tables(database: Database) {
         ("confirm?do=resume&all=calls&state=parked", "Resume 200 calls"),
         ("outbox", "topic:reminders"),
         ("outbox?state=failing", "no such inbox"),
+        ("outbox?method=topic:reminders", "topic:reminders"),
         ("outbox?state=dead", "no such inbox"),
         ("outbox?state=due", "Nothing in the outbox"),
         ("outbox?state=undelivered", "Nothing in the outbox"),

@@ -45,10 +45,10 @@ async fn the_parameters_of_libpq_and_of_each_driver() {
         shell.status(&with(query)).await.succeeds();
     }
 
-    database.execute("CREATE SCHEMA shop; ALTER TABLE onceward_records SET SCHEMA shop").await;
-    database
-        .execute("ALTER TABLE onceward_steps SET SCHEMA shop; ALTER TABLE onceward_schema SET SCHEMA shop")
-        .await;
+    database.execute("CREATE SCHEMA shop").await;
+    for table in ["records", "steps", "labels", "history", "schema"] {
+        database.execute(&format!("ALTER TABLE onceward_{table} SET SCHEMA shop")).await;
+    }
     shell.status(&database.url()).await.fails("missing");
     shell.both_connect(&with("options=-c%20search_path%3Dshop")).await;
     shell.status(&with("options[search_path]=shop")).await.succeeds();

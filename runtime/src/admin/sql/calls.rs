@@ -141,10 +141,10 @@ impl InstalledTables {
 
     /// Nearly all records are completed, and the first test passes those over cheaply.
     fn is_in(&self, state: CallState, at: Time) -> Query {
-        query! { self.sql(),
-            "r.state {is} 'completed' AND {state} = {name}",
-            is = Query::<()>::plain(if state == CallState::Completed { "=" } else { "<>" }), state = self.state(at), name = state.as_str(),
+        if state == CallState::Completed {
+            return Query::plain("r.state = 'completed'");
         }
+        query! { self.sql(), "r.state <> 'completed' AND {state} = {name}", state = self.state(at), name = state.as_str() }
     }
 
     /// The first test lets the planner start from the labels' index. The second leaves out a label of an earlier call with the key.

@@ -1,7 +1,5 @@
 //! Finding the outbox's calls, and changing one that is locked.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 
 use super::{InstalledTables, LabelSearch};
@@ -10,7 +8,7 @@ use crate::base::DbResult;
 use crate::db::query::{all_of, has_text};
 use crate::db::{Query, Session, Sql, query, row};
 use crate::format::{RecoveryId, Time};
-use crate::outbox::sql::operator::{IS_DEAD, IS_LISTED, IS_STRANDED, is_undelivered, select};
+use crate::outbox::sql::operator::{IS_DEAD, IS_LISTED, IS_STRANDED, is_undelivered};
 use crate::outbox::sql::{CallId, StoredCall};
 
 /// Which of the outbox's calls to find.
@@ -37,6 +35,15 @@ pub(crate) struct Listing {
 impl Listing {
     pub const DEAD: Option<&str> = Some(IS_DEAD);
     pub const STRANDED: Option<&str> = Some(IS_STRANDED);
+
+    /// Whether it may pass over most of the outbox. Dead letters have an index.
+    fn needs_scan(&self, is_limited: bool) -> bool {
+        let names = [&self.destination, &self.method, &self.tenant, &self.error_code];
+        let is_filtered =
+            is_limited || self.state.is_some() || self.is_due || self.is_failing || self.is_undelivered;
+        self.state != Self::DEAD
+            && (is_filtered || names.iter().any(|name| name.is_some()) || !self.labels.is_empty())
+    }
 }
 
 row! {
@@ -70,7 +77,6 @@ impl InstalledTables {
             has_text("tenant", &listing.tenant),
             has_text("last_code", &listing.error_code),
             listing.as_of.map(|as_of| query! { sql, "created_at <= {as_of}", as_of = as_of }),
-            listing.after.map(|id| query! { sql, "id > {id}", id = id }),
             Some(Query::plain(IS_LISTED)),
             Some(self.is_in_scope("tenant")),
         ];
@@ -89,7 +95,12 @@ impl InstalledTables {
             Some(as_of) => as_of,
             None => self.now().await?,
         };
-        self.outbox().list(&self.lists(listing, at), listing.limit, with_payloads).await
+        let condition = self.lists(listing, at);
+        if listing.needs_scan(self.tenant.is_some()) {
+            return self.scan(&condition, listing.after, listing.limit, with_payloads).await;
+        }
+        let is_next = query! { self.sql(), "{condition} AND id > {after}", condition = condition, after = listing.after.unwrap_or_default() };
+        self.outbox().list(&is_next, listing.limit, with_payloads).await
     }
 
     /// The condition that a call has this id. Unlike a listing, it finds a dormant compensation too.
@@ -114,29 +125,40 @@ impl InstalledTables {
         Ok(self.read("", linked).await?.into_iter().map(StoredCall::new).collect())
     }
 
-    /// Up to `limit` of what a keyed call has sent and is still there, compensations aside. An id begins with its sender's time, so
-    /// the calls from well before the record was made need not be read.
+    /// Up to `limit` of what a keyed call has sent and is still there, compensations aside.
     pub async fn sent_by(
         &self,
         record_id: [u8; 32],
         created_at: Time,
         limit: usize,
     ) -> DbResult<Vec<StoredCall>> {
-        const CLOCK_SKEW: Duration = Duration::from_secs(60 * 60);
         if !self.has_outbox {
             return Ok(Vec::new());
         }
-        let from = (created_at.since(Time(0) + CLOCK_SKEW).as_millis() << 80).to_be_bytes();
         let is_sent = query! { self.sql(),
-            "id >= {from} AND sent_by = {record_id} AND created_at >= {created_at} AND undo_order = 0 AND state <> 'done' AND {is_in_scope}",
-            from = from, record_id = record_id, created_at = created_at, is_in_scope = self.is_in_scope("tenant"),
+            "sent_by = {record_id} AND created_at >= {created_at} AND undo_order = 0 AND state <> 'done' AND {is_in_scope}",
+            record_id = record_id, created_at = created_at, is_in_scope = self.is_in_scope("tenant"),
         };
-        Ok(self
-            .read("", select(self.sql(), &is_sent, limit, false))
-            .await?
-            .into_iter()
-            .map(StoredCall::new)
-            .collect())
+        self.scan(&is_sent, None, limit, false).await
+    }
+
+    /// The first `limit` calls `after` an id that meet `condition`, by one pass over the table.
+    ///
+    /// Following the primary key would fetch each row by itself, which takes ten times as long if few match. So `substr` keeps the
+    /// planner from it, except on MySQL, where the table is that index.
+    async fn scan(
+        &self,
+        condition: &Query,
+        after: Option<CallId>,
+        limit: usize,
+        with_payloads: bool,
+    ) -> DbResult<Vec<StoredCall>> {
+        let is_first = query! { self.sql(), {
+            Postgres | Sqlite => "id IN (SELECT id FROM {schema}onceward_outbox WHERE {condition} AND substr(id, 1, 16) > {after} \
+                ORDER BY substr(id, 1, 16) LIMIT {limit})",
+            Mysql => "{condition} AND id > {after}",
+        }, condition = *condition, after = after.unwrap_or_default(), limit = limit };
+        self.outbox().list(&is_first, limit, with_payloads).await
     }
 
     /// Counts the calls that meet `condition`, by their facts.

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::{CallRow, OutboxTables, StoredCall};
 use crate::base::DbResult;
-use crate::db::{Begin, Purpose, Query, Sql, query};
+use crate::db::{Begin, Purpose, Query, query};
 use crate::format::Time;
 
 /// The conditions on a call for its being dead, stranded and listed. A stranded compensation names no call, so none will ever
@@ -18,7 +18,7 @@ pub(crate) const IS_LISTED: &str = "state <> 'done' AND (state <> 'dormant' OR r
 /// A call is undelivered a minute after it could first have gone, or after it was sent if it is ordered. One whose first attempt
 /// is still running is not, however long that takes. `at` is the time.
 #[cfg(any(feature = "admin", feature = "metrics"))]
-pub(crate) fn is_undelivered(sql: &Sql, at: &Query) -> Query {
+pub(crate) fn is_undelivered(sql: &crate::db::Sql, at: &Query) -> Query {
     query! { sql,
         "CASE WHEN length(order_key) > 0 THEN created_at ELSE eligible_at END < {at} - 60000 AND state = 'pending' \
          AND (lease_owner IS NULL OR lease_until <= {at} OR attempts > 1)",
@@ -32,28 +32,19 @@ pub(crate) fn target(destination: &str, method: &str) -> String {
     if method.is_empty() { destination.to_owned() } else { format!("{destination}.{method}") }
 }
 
-/// The first `limit` calls that meet `condition`, in the order of their ids.
-pub(crate) fn select(
-    sql: &Sql,
-    condition: &Query,
-    limit: usize,
-    with_payloads: bool,
-) -> Query<(CallRow, Bytes, Time)> {
-    query! { sql,
-        "SELECT {columns}, CASE WHEN {with_payloads} = 1 THEN payload END, {now} FROM {schema}onceward_outbox \
-         WHERE {condition} ORDER BY id LIMIT {limit}",
-        columns = CallRow::COLUMNS, with_payloads = with_payloads, condition = *condition, limit = limit,
-    }
-}
-
 impl OutboxTables {
+    /// The first `limit` calls that meet `condition`, in the order of their ids.
     pub async fn list(
         &self,
         condition: &Query,
         limit: usize,
         with_payloads: bool,
     ) -> DbResult<Vec<StoredCall>> {
-        let list = select(&self.0.sql, condition, limit, with_payloads);
+        let list: Query<(CallRow, Bytes, Time)> = query! { self.0.sql,
+            "SELECT {columns}, CASE WHEN {with_payloads} = 1 THEN payload END, {now} FROM {schema}onceward_outbox \
+             WHERE {condition} ORDER BY id LIMIT {limit}",
+            columns = CallRow::COLUMNS, with_payloads = with_payloads, condition = *condition, limit = limit,
+        };
         let rows = self.0.fetch(Begin::own(Purpose::AdminRead, ""), list).await?;
         Ok(rows.into_iter().map(StoredCall::new).collect())
     }
