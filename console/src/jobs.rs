@@ -15,7 +15,7 @@ const MAX_KEPT: usize = 64;
 pub(crate) struct Job {
     pub id: Uuid,
     pub title: String,
-    /// How many calls its preview counted.
+    /// How many calls its preview said that it would act on.
     pub total: u64,
     /// The list that it acts on.
     pub list: String,

@@ -35,6 +35,11 @@ impl Search<'_> {
     }
 }
 
+/// Whether any of `names` narrows a list. A bulk action needs that, so that a slip cannot reach every call.
+pub(super) fn is_filtered(parameters: &Parameters, names: &[&str]) -> bool {
+    names.iter().any(|name| parameters.trimmed(name).is_some())
+}
+
 /// The buttons for acting on all that the filter of this page finds.
 pub(super) fn bulk_buttons(visit: &Visit, page: &'static str, verbs: &[&str]) -> Vec<Button> {
     let button = |(index, verb): (usize, &&str)| Button {
@@ -42,7 +47,7 @@ pub(super) fn bulk_buttons(visit: &Visit, page: &'static str, verbs: &[&str]) ->
         href: visit.parameters.link("confirm", &FILTER, &[("do", verb), ("all", page)]),
         is_primary: index == 0 && ["resume", "retry"].contains(verb),
     };
-    let is_filtered = !visit.parameters.only(&FILTER).is_empty();
+    let is_filtered = is_filtered(&visit.parameters, &FILTER);
     verbs.iter().enumerate().filter(|_| visit.access.may_change && is_filtered).map(button).collect()
 }
 

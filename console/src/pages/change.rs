@@ -39,7 +39,7 @@ struct Page<'a> {
     submit: Option<String>,
     hidden: Vec<(&'static str, &'a str)>,
     seen: String,
-    /// How many calls a bulk action will go through.
+    /// How many calls a bulk action will act on.
     total: Option<u64>,
     asks_for_error: bool,
     /// This page, for the same action with its override.
@@ -86,6 +86,9 @@ impl Asked {
                 Action::Call(action) => Change::Call(parameters.require("id")?, action),
                 Action::Outbox(action) => Change::Outgoing(parameters.require("id")?, action),
             }),
+            (_, Some(_)) if !calls::is_filtered(parameters, &FILTER) => {
+                return Err(Failure::new(StatusCode::BAD_REQUEST, "A bulk action needs a filter."));
+            }
             (_, Some(_)) => match action(parameters)? {
                 Action::Call(action) => Self::All(
                     admin.bulk(&calls::filter(parameters)?, action.clone()),
@@ -176,7 +179,7 @@ async fn ask(visit: &Visit) -> Answer {
                 .collect();
             page.counts =
                 counts.map(|(name, count, meaning)| (heading(name), text::grouped(count), meaning)).into();
-            page.total = Some(counts.iter().map(|(_, count, _)| count).sum());
+            page.total = Some(acted_on);
             page.with_override = (preview.held_back > 0).then(with_override);
             page.submit = (acted_on > 0).then(|| format!("{verb} {}", text::calls(acted_on)));
             if acted_on > 0 {

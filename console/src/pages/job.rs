@@ -17,7 +17,7 @@ struct Page {
     frame: Frame,
     job: Arc<Job>,
     operator: String,
-    handled: u64,
+    done: u64,
     counts: Vec<(String, String, &'static str)>,
     /// Once it has ended: the stylesheet's class for how, and that in words.
     end: Option<(&'static str, String)>,
@@ -37,7 +37,7 @@ pub(crate) async fn show(visit: Visit) -> Response {
         render(&Page {
             frame: Frame { refresh: end.is_none().into(), ..visit.frame("activity", &job.title) },
             operator: escape(&job.operator),
-            handled: counts.iter().map(|(_, count, _)| count).sum(),
+            done: progress.done,
             counts: counts.map(|(name, count, meaning)| (heading(name), grouped(count), meaning)).into(),
             end: end.map(|end| match end {
                 End::Finished if progress.failed == 0 => ("good", "Finished.".to_owned()),

@@ -1,9 +1,10 @@
 //! Searching the outbox.
 
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
 use onceward::{QueuedCall, admin::OutboxFilter};
 
-use super::calls::{FILTER, Search, bulk_buttons, label, short_name};
+use super::calls::{FILTER, Search, bulk_buttons, is_filtered, label, short_name};
 use super::{Answer, Failure, Parameters, Visit, render};
 use crate::html::{Row, Span, Table, link};
 use crate::views::{calls, outbox, states, text::rounded};
@@ -25,6 +26,9 @@ fn state(parameters: &Parameters) -> Result<Option<(&'static str, Narrow)>, Fail
 }
 
 pub(super) fn filter(parameters: &Parameters) -> Result<OutboxFilter, Failure> {
+    if is_filtered(parameters, &["older", "newer"]) {
+        return Err(Failure::new(StatusCode::BAD_REQUEST, "The outbox cannot be filtered by age."));
+    }
     let mut filter =
         state(parameters)?.into_iter().fold(OutboxFilter::new(), |filter, (_, narrow)| narrow(filter));
     filter = parameters.trimmed("q").into_iter().fold(filter, OutboxFilter::any_label);

@@ -37,5 +37,5 @@ async fn with_one_argument_it_serves_a_console_that_has_work_for_an_operator() {
             stream.read_to_string(&mut page).await.unwrap();
         }
     };
-    tokio::time::timeout(std::time::Duration::from_secs(120), shows_stuck_work).await.unwrap();
+    tokio::time::timeout(std::time::Duration::from_secs(100), shows_stuck_work).await.unwrap();
 }

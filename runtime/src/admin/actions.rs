@@ -104,7 +104,10 @@ impl Admin {
             Ok(event) => event.expect("a cancel has its own way"),
             Err(refusal) => return Ok(Err(refusal)),
         };
-        locked.note(&self.entry_on(found, action));
+        // Compensating a call again, as after a lost answer, succeeds and does nothing.
+        if !action.idle_states().contains(&locked.call.state.as_str()) {
+            locked.note(&self.entry_on(found, action));
+        }
         match locked.apply(event) {
             Verdict::Refused(objection) => return Ok(Err(objection.into())),
             #[cfg(feature = "recovery")]

@@ -8,9 +8,13 @@ use std::{num::NonZeroU32, time::Duration};
 use tokio::time::{Interval, MissedTickBehavior, interval};
 
 use super::rules::Safety;
-use super::sql::{InstalledTables, calls::Search, outbox::Listing};
+use super::sql::InstalledTables;
+use super::sql::calls::{Facts, Search};
+use super::sql::outbox::{Listing, OutgoingFacts};
 use super::{Admin, AdminError, CallAction, CallFilter, Guard, OutboxAction, OutboxFilter, Seen};
 use crate::base::opaque_debug;
+use crate::outbox::OutgoingId;
+use crate::reserve::machine::Objection;
 
 const PAGE: usize = 1000;
 
@@ -57,7 +61,7 @@ pub struct Progress {
     pub done: u64,
     /// Those that it found had changed since the preview. One that had already stopped matching is not counted at all.
     pub moved_on: u64,
-    /// Those that were held back or refused.
+    /// Those that were held back or refused. One that has ended is not counted at all.
     pub refused: u64,
     /// Those for which the database failed. The action may have been done to them.
     pub failed: u64,
@@ -101,7 +105,14 @@ impl Bulk {
                 let assess = async move |tables: InstalledTables| {
                     let at = tables.now().await?;
                     let counts = tables.count_by_facts(&Search { as_of: Some(at), ..search }, at).await?;
-                    Ok((at, counts.iter().map(|(facts, count)| (action.assess(facts), *count)).collect()))
+                    let verdict = |facts: &Facts| {
+                        if action.idle_states().contains(&&*facts.state) {
+                            Err(Objection::HasEnded.into())
+                        } else {
+                            action.assess(facts)
+                        }
+                    };
+                    Ok((at, counts.iter().map(|(facts, count)| (verdict(facts), *count)).collect()))
                 };
                 self.admin.with_tables(assess).await?
             }
@@ -114,7 +125,9 @@ impl Bulk {
                             at,
                         )
                         .await?;
-                    Ok((at, counts.iter().map(|(facts, count)| (action.assess(facts), *count)).collect()))
+                    // A relay will have let go of a call by the time that the run gets there.
+                    let verdict = |facts| action.assess(&OutgoingFacts { is_leased: false, ..facts });
+                    Ok((at, counts.into_iter().map(|(facts, count)| (verdict(facts), count)).collect()))
                 };
                 self.admin.with_outbox(assess).await?
             }
@@ -140,11 +153,13 @@ impl Bulk {
         let mut ticks =
             interval((Duration::from_secs(1) / self.per_second.get()).max(Duration::from_nanos(1)));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut run, since) =
-            (Run { ticks, report, progress: Progress::default(), failures_in_a_row: 0 }, seen.at);
+        let (mut run, since) = (
+            Run { ticks, report, progress: Progress::default(), failures_in_a_row: 0, has_turn: false },
+            seen.at,
+        );
         match &*self.work {
             Work::Calls(search, action) => {
-                let calls = Search { as_of: Some(since), ..search.clone() };
+                let calls = Search { as_of: Some(since), except: action.idle_states(), ..search.clone() };
                 let mut filter = Some(CallFilter(calls.clone()));
                 let admin = self.admin.clone().guarded(Guard { since, calls, ..Guard::default() });
                 while let Some(current) = filter {
@@ -157,14 +172,22 @@ impl Bulk {
             }
             Work::Outbox(listing, action) => {
                 let outbox = Listing { as_of: Some(since), ..listing.clone() };
-                let mut filter = Some(OutboxFilter(outbox.clone()));
-                let admin = self.admin.clone().guarded(Guard { since, outbox, ..Guard::default() });
-                while let Some(current) = filter {
-                    let page = admin.outbox_calls(&current).await?;
-                    for call in page.calls {
-                        run.take_turn(admin.outbox_act(call.id(), *action)).await?;
+                let admin =
+                    self.admin.clone().guarded(Guard { since, outbox: outbox.clone(), ..Guard::default() });
+                // Newest first, since discarding the first call of an order lets a relay deliver the next.
+                let mut before = None;
+                loop {
+                    let listing = outbox.clone();
+                    let page = admin
+                        .with_outbox(async move |tables| Ok(tables.newest(&listing, since, before).await?))
+                        .await?;
+                    for (_, id) in &page {
+                        run.take_turn(admin.outbox_act(OutgoingId(*id), *action)).await?;
                     }
-                    filter = page.next.map(|next| current.after(next));
+                    before = page.last().copied().filter(|_| page.len() == PAGE);
+                    if before.is_none() {
+                        break;
+                    }
                 }
             }
         }
@@ -179,6 +202,8 @@ struct Run<R> {
     report: R,
     progress: Progress,
     failures_in_a_row: u32,
+    /// Whether the last call was left alone, and so did not use its turn.
+    has_turn: bool,
 }
 
 impl<R: FnMut(Progress)> Run<R> {
@@ -186,8 +211,11 @@ impl<R: FnMut(Progress)> Run<R> {
         &mut self,
         act: impl Future<Output = Result<(), AdminError>>,
     ) -> Result<(), AdminError> {
-        self.ticks.tick().await;
+        if !self.has_turn {
+            self.ticks.tick().await;
+        }
         let result = act.await;
+        self.has_turn = !matches!(result, Ok(()) | Err(AdminError::Database(_)));
         *match &result {
             Ok(()) => &mut self.progress.done,
             Err(AdminError::MovedOn | AdminError::NotFound | AdminError::Busy) => &mut self.progress.moved_on,

@@ -1,8 +1,8 @@
 //! Acting on a call only if it is still as the operator saw it.
 //!
 //! An operator reads a list or a prompt, and acts seconds or minutes later. By then a colleague may have resumed the call, and it may
-//! be running, or have been parked again for another reason. Each such change is in the history. So an action checks, under the call's
-//! lock, that the call still matches and that its history has not grown.
+//! be running, or have been parked again for another reason. So an action checks, under the call's lock, that the
+//! call still matches and that its history has not grown. What leaves no history, a first attempt's success or a relay's failure, is timed in the call's own row.
 
 use std::{fmt, str::FromStr, sync::Arc};
 
@@ -17,7 +17,7 @@ use crate::format::Time;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Seen {
     pub(super) at: Time,
-    /// If it is of one call: the state that it was in. A first attempt can end it and leave no history.
+    /// If it is of one call: the state that it was in. A replica without the feature `admin` changes that and writes no history.
     pub(super) state: Option<CallState>,
 }
 
@@ -54,7 +54,11 @@ impl Admin {
     #[must_use]
     pub fn unless_changed_since(self, seen: Seen) -> Self {
         let calls = Search { state: seen.state, as_of: Some(seen.at), ..Search::default() };
-        self.guarded(Guard { since: seen.at, calls, ..Guard::default() })
+        self.guarded(Guard {
+            since: seen.at,
+            calls,
+            outbox: Listing { as_of: Some(seen.at), ..Listing::default() },
+        })
     }
 
     pub(super) fn guarded(self, guard: Guard) -> Self {

@@ -40,9 +40,17 @@ impl Admin {
 
     /// The labels that `call` has from the keyed call that sent it, as names and values.
     pub async fn outbox_labels(&self, call: &QueuedCall) -> Result<Vec<(String, String)>, AdminError> {
-        let sender = call.0.content.sent_by;
+        let (Some(sender), sent_at) = (call.0.content.sent_by, call.0.created_at) else {
+            return Ok(Vec::new());
+        };
         self.with_tables(async move |tables| {
-            Ok(tables.labels(sender.as_slice()).await?.iter().map(label_of).collect())
+            // The record may be that of a later call with the sender's key.
+            let began = tables.find_record(sender).await?.map(|call| call.created_at);
+            let labels = tables.labels(&[sender]).await?;
+            let own = labels.iter().filter(|(.., labelled_at)| {
+                began.is_none_or(|began| (*labelled_at < began) == (sent_at < began))
+            });
+            Ok(own.map(label_of).collect())
         })
         .await
     }

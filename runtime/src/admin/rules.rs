@@ -62,6 +62,15 @@ impl CallAction {
         }
     }
 
+    /// The stored states in which it would do nothing. A bulk action need not go through those calls, which may be millions.
+    pub(super) fn idle_states(&self) -> &'static [&'static str] {
+        if let Self::Forget { .. } = self {
+            &[]
+        } else {
+            &["completed", "spent", "compensating", "compensated"]
+        }
+    }
+
     /// The machine's form of it, with its override only if that `may_override`. A cancel is no event of the machine's.
     pub(super) fn event(
         &self,

@@ -156,15 +156,8 @@ impl Timeline {
         self.entries.sort_by_key(|entry| (entry.at, entry.place_in_its_millisecond()));
 
         if call.call_state == "completed" && !has_end {
-            // Nearly every record is kept for one TTL from its end. For any other, the last entry is as near as we know.
-            let ended =
-                Some(Time(call.keep_until.since(Time(0) + call.ttl_ms).as_millis().try_into().unwrap_or(0)));
-            let mut end = Entry::new(
-                ended.filter(|at| *at <= call.read_at).unwrap_or_default(),
-                EntryKind::Completed,
-                call.attempts,
-                "",
-            );
+            let mut end =
+                Entry::new(call.lease_until.min(call.read_at), EntryKind::Completed, call.attempts, "");
             let of_the_call = self.entries.iter().filter(|entry| entry.attempt.is_some());
             end.at = of_the_call.map(|entry| entry.at).fold(end.at, SystemTime::max);
             self.entries.insert(self.entries.partition_point(|entry| entry.at <= end.at), end);

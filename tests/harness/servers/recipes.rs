@@ -129,7 +129,9 @@ fn innodb(port: u16, fsync: Fsync) -> String {
             "--innodb-flush-log-at-trx-commit=2 --innodb-flush-method=nosync --innodb-file-per-table=0"
         }
     };
-    format!("--port={port} --bind-address=127.0.0.1 --socket=socket --max-connections=400 {flush}")
+    // InnoDB's default of 128 MiB is for far smaller tables than a run at full size has.
+    let memory = std::env::var_os("ONCEWARD_RECORDS").map_or("", |_| "--innodb-buffer-pool-size=2G");
+    format!("--port={port} --bind-address=127.0.0.1 --socket=socket --max-connections=400 {flush} {memory}")
 }
 
 pub(super) fn redis(program: &str, port: u16, fsync: Fsync) -> Recipe {

@@ -147,10 +147,11 @@ async fn a_service_mounts_it_behind_its_own_login_for_each_tenant() {
         [&root, &site.get("").await].map(|page| &page.headers["location"]),
         ["./ops/overview", "overview"]
     );
-    let their_job = theirs.post("change", "do=cancel&all=calls&seen=1").await.headers["location"]
-        .to_str()
-        .unwrap()
-        .to_owned();
+    let their_job =
+        theirs.post("change", "do=cancel&all=calls&state=parked&seen=1").await.headers["location"]
+            .to_str()
+            .unwrap()
+            .to_owned();
     assert!(
         theirs.overview().await.contains("1 thing needs") && site.overview().await.contains("1 thing needs")
     );

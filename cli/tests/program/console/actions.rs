@@ -108,6 +108,8 @@ async fn a_mistake_in_an_address_is_named() {
         let page = site.get(path).await;
         assert!(page.status == 400 && page.text.contains(&format!("&#34;{field}&#34;")), "{path}: {page:?}");
     }
-    assert_eq!(site.post("change", "do=resume&all=calls&seen=1&rate=0").await.status, 400);
+    for form in ["do=resume&state=parked&rate=0", "do=forget&q=+", "do=discard&older=1h"] {
+        assert_eq!(site.post("change", &format!("{form}&all=yes&seen=1")).await.status, 400, "{form}");
+    }
     assert_eq!(site.post("change", &"x".repeat(100_000)).await.status, 413);
 }

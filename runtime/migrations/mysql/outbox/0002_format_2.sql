@@ -14,6 +14,7 @@ SET @onceward_sql = IF(EXISTS (
         ADD COLUMN crashes     BIGINT NOT NULL DEFAULT 0,
         ADD COLUMN last_code   VARCHAR(32),
         ADD COLUMN sent_by     BINARY(32),
+        ADD COLUMN changed_at  BIGINT NOT NULL DEFAULT 0,
         ADD INDEX onceward_outbox_recent (due_at)
 ', 'DO 0');
 PREPARE onceward_step FROM @onceward_sql;

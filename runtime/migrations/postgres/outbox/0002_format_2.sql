@@ -45,6 +45,8 @@ BEGIN
         ALTER TABLE onceward_outbox ADD COLUMN last_code TEXT;
         -- The id of the record of the keyed call that sent it. That call's labels are its labels too.
         ALTER TABLE onceward_outbox ADD COLUMN sent_by BYTEA;
+        -- When it last died, failed in a new way or was released as a compensation. Zero if it never has.
+        ALTER TABLE onceward_outbox ADD COLUMN changed_at BIGINT NOT NULL DEFAULT 0;
 
         -- Whoever may use the outbox's table may use the new one beside it.
         FOR granted IN

@@ -6,6 +6,7 @@ ALTER TABLE onceward_outbox ADD COLUMN encoding BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE onceward_outbox ADD COLUMN crashes BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE onceward_outbox ADD COLUMN last_code TEXT;
 ALTER TABLE onceward_outbox ADD COLUMN sent_by BLOB;
+ALTER TABLE onceward_outbox ADD COLUMN changed_at BIGINT NOT NULL DEFAULT 0;
 
 -- Format 1 had the end of a lease in due_at alone.
 UPDATE onceward_outbox SET lease_until = due_at WHERE lease_owner IS NOT NULL;

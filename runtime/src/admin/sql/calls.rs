@@ -33,8 +33,10 @@ pub(crate) struct Search {
     pub error_code: Option<String>,
     pub older_than: Option<Duration>,
     pub newer_than: Option<Duration>,
-    /// The moment that the search is of, if that is not now. It finds no later call, and counts ages from then.
+    /// The moment that the search is of, if that is not now. It finds no call that began or was completed later, and counts ages from then.
     pub as_of: Option<Time>,
+    /// Stored states that it leaves out.
+    pub except: &'static [&'static str],
     pub after: Option<Position>,
     pub limit: usize,
 }
@@ -58,7 +60,8 @@ row! {
         last_code: String,
         created_at: Time,
         keep_until: Time,
-        ttl_ms: Duration,
+        /// When it was completed, if it has been, unless release 0.1 did that.
+        lease_until: Time,
         retry_until: Option<Time>,
         /// When recovery next looks at it.
         due_at: Option<Time>,
@@ -122,12 +125,13 @@ impl InstalledTables {
         let conditions = [
             search.id.map(|id| query! { sql, "r.id = {id}", id = id }),
             search.state.map(|state| self.is_in(state, at)),
+            (!search.except.is_empty()).then(|| query! { sql, "r.state NOT IN ({states})", states = search.except }),
             has_text("r.method", &search.method),
             has_text("r.tenant", &search.tenant),
             has_text("r.idempotency_key", &search.key),
             has_text("r.last_code", &search.error_code),
             search.text.as_deref().map(|text| self.has_key_or_label(text)),
-            search.as_of.map(|as_of| query! { sql, "r.created_at <= {as_of}", as_of = as_of }),
+            search.as_of.map(|as_of| query! { sql, "r.created_at <= {as_of} AND (r.state <> 'completed' OR r.lease_until <= {as_of})", as_of = as_of }),
             search
                 .older_than
                 .map(|age| query! { sql, "r.created_at <= {as_of} - {age}", as_of = as_of, age = age }),
@@ -206,7 +210,7 @@ impl InstalledTables {
         let finds = self.finds(search, at).await?;
         let page = query! { self.sql(),
             "SELECT r.id, r.tenant, r.method, r.idempotency_key, {state}, r.recovery_id, r.attempts, r.handler_version, r.last_error, \
-             r.last_code, r.created_at, r.keep_until, r.ttl_ms, r.retry_until, v.due_at, v.is_orphan, {at} \
+             r.last_code, r.created_at, r.keep_until, r.lease_until, r.retry_until, v.due_at, v.is_orphan, {at} \
              FROM (SELECT r.id FROM {schema}onceward_records r WHERE {finds} AND r.created_at <= {before} AND (r.created_at < {before} OR r.id < {id}) \
                 ORDER BY r.created_at DESC, r.id DESC LIMIT {limit}) AS page \
              JOIN {schema}onceward_records r ON r.id = page.id LEFT JOIN {recovery} v ON v.id = r.recovery_id \

@@ -26,7 +26,7 @@ pub(crate) struct Listing {
     pub tenant: Option<String>,
     pub error_code: Option<String>,
     pub labels: Vec<LabelSearch>,
-    /// The moment that the search is of, if that is not now. It finds no later call.
+    /// The moment that the search is of, if that is not now. It finds no later call, and none that a relay has since changed.
     pub as_of: Option<Time>,
     pub after: Option<CallId>,
     pub limit: usize,
@@ -76,13 +76,19 @@ impl InstalledTables {
             has_text("method", &listing.method),
             has_text("tenant", &listing.tenant),
             has_text("last_code", &listing.error_code),
-            listing.as_of.map(|as_of| query! { sql, "created_at <= {as_of}", as_of = as_of }),
+            listing.as_of.map(
+                |as_of| query! { sql, "created_at <= {as_of} AND changed_at <= {as_of}", as_of = as_of },
+            ),
             Some(Query::plain(IS_LISTED)),
             Some(self.is_in_scope("tenant")),
         ];
+        // If the sender's key has been used again, the label and the call must be on the same side of that.
         let labels = listing.labels.iter().map(|label| {
             Some(query! { sql,
-                "sent_by IN (SELECT record_id FROM {schema}onceward_labels WHERE {label} AND {is_in_scope})",
+                "sent_by IN (SELECT record_id FROM {schema}onceward_labels WHERE {label} AND {is_in_scope}) \
+                 AND (SELECT count(*) FROM {schema}onceward_labels l LEFT JOIN {schema}onceward_records r ON r.id = l.record_id \
+                    WHERE l.record_id = onceward_outbox.sent_by AND {label} AND (r.id IS NULL \
+                    OR (l.labelled_at < r.created_at) = (onceward_outbox.created_at < r.created_at))) > 0",
                 label = label.condition(sql), is_in_scope = self.is_in_scope("tenant"),
             })
         });
@@ -101,6 +107,23 @@ impl InstalledTables {
         }
         let is_next = query! { self.sql(), "{condition} AND id > {after}", condition = condition, after = listing.after.unwrap_or_default() };
         self.outbox().list(&is_next, listing.limit, with_payloads).await
+    }
+
+    /// The calls that `listing` finds and that were sent `before` one, newest first, each with when it was sent. Within an order key that is
+    /// the reverse of their order.
+    pub async fn newest(
+        &self,
+        listing: &Listing,
+        at: Time,
+        before: Option<(Time, CallId)>,
+    ) -> DbResult<Vec<(Time, CallId)>> {
+        let (time, id) = before.unwrap_or((Time(i64::MAX), CallId::default()));
+        let newest = query! { self.sql(),
+            "SELECT created_at, id FROM {schema}onceward_outbox WHERE {lists} AND (created_at < {time} OR created_at = {time} AND id < {id}) \
+             ORDER BY created_at DESC, id DESC LIMIT {limit}",
+            lists = self.lists(listing, at), time = time, id = id, limit = listing.limit,
+        };
+        self.read("", newest).await
     }
 
     /// The condition that a call has this id. Unlike a listing, it finds a dormant compensation too.
@@ -202,12 +225,12 @@ pub(crate) fn change(sql: &Sql, id: CallId, action: OutboxAction, facts: &Outgoi
             "UPDATE {schema}onceward_outbox SET due_at = {now} WHERE id = {id} AND lease_owner IS NULL AND due_at > {now}", id = id,
         },
         // After the override, the relay must not give the call up again for the same reason.
-        OutboxAction::Retry { past_ttl: true } => query! { sql,
+        OutboxAction::Retry { .. } if facts.is_past_ttl => query! { sql,
             "UPDATE {schema}onceward_outbox SET state = 'pending', due_at = {now}, eligible_at = {now}, \
              first_effect_at = first_effect_at * 0 + {now} WHERE id = {id}",
             id = id,
         },
-        OutboxAction::Retry { past_ttl: false } | OutboxAction::Release => query! { sql,
+        OutboxAction::Retry { .. } | OutboxAction::Release => query! { sql,
             "UPDATE {schema}onceward_outbox SET state = 'pending', due_at = {now}, eligible_at = {now} WHERE id = {id}", id = id,
         },
         OutboxAction::Discard => query! { sql,

@@ -104,7 +104,7 @@ pub(super) fn lock_shared(sql: &Sql, key: &RecordKey, owner: Owner) -> Query<boo
 /// repeated after a lost acknowledgement. It changes no indexed column.
 pub(crate) fn complete(sql: &Sql, claim: &Claim, was: RecordState, outcome: &Bytes) -> Query {
     query! { sql,
-        "UPDATE {schema}onceward_records SET state = 'completed', outcome = {outcome}, keep_until = {now} + {ttl}, \
+        "UPDATE {schema}onceward_records SET state = 'completed', outcome = {outcome}, lease_until = {now}, keep_until = {now} + {ttl}, \
          recovery_id = NULL, last_error = NULL, last_code = NULL \
          WHERE id = {id} AND tenant = {tenant} AND lease_owner = {owner} AND state IN ({was}, 'completed')",
         id = *claim.key().id(), tenant = claim.key().tenant(), owner = claim.owner(), was = was, outcome = *outcome, ttl = claim.ttl(),
@@ -118,8 +118,8 @@ pub(crate) fn complete(sql: &Sql, claim: &Claim, was: RecordState, outcome: &Byt
 pub(super) fn complete_or_fail(sql: &Sql, claim: &Claim, outcome: &Bytes) -> Query {
     query! { sql,
         "INSERT INTO {schema}onceward_records AS r (id, tenant, method, idempotency_key, state, fingerprint, lease_owner, \
-         created_at, lease_until, keep_until, sweep_at) VALUES ({id}, {tenant}, '', '', '', '', '', 0, 0, {now} + {ttl}, 0) \
-         ON CONFLICT (id) DO UPDATE SET state = 'completed', outcome = {outcome}, keep_until = excluded.keep_until \
+         created_at, lease_until, keep_until, sweep_at) VALUES ({id}, {tenant}, '', '', '', '', '', 0, {now}, {now} + {ttl}, 0) \
+         ON CONFLICT (id) DO UPDATE SET state = 'completed', outcome = {outcome}, lease_until = excluded.lease_until, keep_until = excluded.keep_until \
          RETURNING CASE WHEN r.lease_owner <> {owner} THEN 'onceward_matched_no_row' END::int",
         id = *claim.key().id(), tenant = claim.key().tenant(), owner = claim.owner(), outcome = *outcome, ttl = claim.ttl(),
     }

@@ -137,11 +137,13 @@ fn mark_done(sql: &Sql, ids: &[CallId]) -> Query {
 fn end_lease(database: &Database, ids: &[CallId], owner: Owner, fate: &Fate) -> Option<Query> {
     let changes: Query = match fate {
         Fate::Delivered { .. } => return None,
+        // `changed_at` comes first, since on MySQL each assignment sees those before it.
         Fate::Postponed(call) => query! { database.sql,
-            "state = {state}, due_at = {now} + {wait}, last_error = {error}, last_code = {code}, attempts = {attempts}, crashes = 0, ttl_ms = {ttl}, \
+            "changed_at = changed_at + ({now} - changed_at) * CASE WHEN last_code = {code} AND {is_retried} = 1 THEN 0 ELSE 1 END, \
+             state = {state}, due_at = {now} + {wait}, last_error = {error}, last_code = {code}, attempts = {attempts}, crashes = 0, ttl_ms = {ttl}, \
              first_effect_at = CASE WHEN {may_have_run} = 1 THEN first_effect_at END * (1 - {restarts}) + {now} * {restarts}, \
              eligible_at = eligible_at * (1 - {restarts}) + {now} * {restarts}",
-            restarts = call.restarts_clocks, state = if call.wait.is_some() { "pending" } else { "dead" }, wait = call.wait, attempts = call.attempts, ttl = call.ttl,
+            is_retried = call.wait.is_some(), restarts = call.restarts_clocks, state = if call.wait.is_some() { "pending" } else { "dead" }, wait = call.wait, attempts = call.attempts, ttl = call.ttl,
             error = database.capabilities.error_text(&call.error), code = crate::base::error_code(&call.error), may_have_run = call.may_have_run,
         },
         Fate::Released { attempts, crashes, may_have_run } => query! { database.sql,

@@ -284,7 +284,8 @@ impl Call {
                 self.compensate(outcome, error, now);
             }
             // With no effect that a later attempt could contradict, the request may yet succeed, as with new credentials.
-            Ending::ClientFault { is_recorded: false, .. } if !has_steps && !self.has_sent_key => {
+            Ending::ClientFault { is_recorded: false, error, .. } if !has_steps && !self.has_sent_key => {
+                self.last_error = error;
                 self.release(false, &rules, now);
             }
             Ending::ClientFault { outcome, .. } | Ending::Compensate { outcome, .. } if !has_steps => {
@@ -310,6 +311,7 @@ impl Call {
     fn complete(&mut self, outcome: Bytes, now: Time) {
         self.state = RecordState::Completed;
         self.outcome = Some(outcome);
+        self.lease_until = now;
         self.keep_until = now + self.ttl;
         self.last_error.clear();
         #[cfg(feature = "recovery")]

@@ -2,8 +2,9 @@
 
 use crate::db::{Command, Database};
 use crate::dedup::sql::annotations::history::{self, Entry, EntryKind, Subject};
+use crate::dedup::sql::annotations::labels;
 use crate::format::RecordState;
-use crate::reserve::machine::Call;
+use crate::reserve::machine::{Call, Verdict};
 use crate::store::Claim;
 
 use super::Locked;
@@ -30,7 +31,18 @@ fn entries(before: &Call, after: &Call) -> Vec<Entry> {
 }
 
 /// For an ending that is written with no lock. These go before that write.
-pub(super) fn of_ending(database: &Database, claim: &Claim, before: &Call, after: &Call) -> Vec<Command> {
+pub(super) fn of_ending(
+    database: &Database,
+    claim: &Claim,
+    before: &Call,
+    after: &Call,
+    verdict: Verdict,
+) -> Vec<Command> {
+    if verdict == Verdict::Delete {
+        return vec![
+            labels::delete_own(&database.sql, *claim.key().id(), claim.key().tenant(), claim.owner()).into(),
+        ];
+    }
     entries(before, after).iter().map(|entry| entry.insert_if_running(database, claim).into()).collect()
 }
 
@@ -40,12 +52,14 @@ impl Locked {
         self.writes.push(entry.insert(self.session.database(), Subject::Call(self.id), &self.tenant));
     }
 
-    pub(super) fn note_change(&mut self, before: &Call) {
+    pub(super) fn note_change(&mut self, before: &Call, is_freed: bool) {
         for entry in entries(before, &self.call) {
             self.note(&entry);
         }
         let (sql, attempts) = (&self.session.database().sql, before.attempts);
-        if self.call.attempts > attempts {
+        if is_freed {
+            self.writes.push(labels::delete_own(sql, self.id, &self.tenant, self.call.owner));
+        } else if self.call.attempts > attempts {
             self.writes.extend(history::trim(sql, self.id, &self.tenant, self.call.attempts));
         } else if self.call.attempts < attempts {
             self.writes.push(history::take_back(sql, self.id, &self.tenant, attempts, self.call.created_at));

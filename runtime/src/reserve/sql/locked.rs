@@ -113,10 +113,10 @@ impl Locked {
 
     pub fn apply(&mut self, event: Event) -> Verdict {
         #[cfg(feature = "admin")]
-        let before = self.call.clone();
+        let (before, is_ending) = (self.call.clone(), matches!(event, Event::End(_)));
         let verdict = self.call.apply(event, self.now);
         #[cfg(feature = "admin")]
-        self.note_change(&before);
+        self.note_change(&before, is_ending && verdict == Verdict::Delete);
         self.is_deleted |= verdict == Verdict::Delete;
         verdict
     }

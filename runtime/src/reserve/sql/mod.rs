@@ -159,7 +159,7 @@ impl SqlLeases {
         let begin = Begin { sees_outbox: recovery_id.is_some(), ..begin };
         let mut session = database.session(begin).await?;
         #[cfg(feature = "admin")]
-        session.queue_all(history::of_ending(database, claim, &before, &call));
+        session.queue_all(history::of_ending(database, claim, &before, &call, verdict));
         #[cfg(feature = "recovery")]
         if let Some(id) = recovery_id {
             return super::recovery::sql::complete(session, claim, id, write).await;

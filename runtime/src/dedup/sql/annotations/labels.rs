@@ -3,7 +3,7 @@
 use super::sweep::LOOK_AGAIN_AFTER;
 use crate::db::{Query, Sql, query};
 use crate::format::{Label, RecordKey};
-use crate::store::Claim;
+use crate::store::{Claim, Owner};
 
 /// For a transaction of a handler's. It reads nothing, so it cannot conflict with another key's however strict the isolation is.
 pub(crate) fn insert(sql: &Sql, record_id: [u8; 32], tenant: &str, label: &Label) -> Query {
@@ -40,4 +40,13 @@ fn upsert(sql: &Sql, row: &Query) -> Query {
         Mysql => "INSERT INTO onceward_labels (record_id, tenant, name, value_hash, value, labelled_at, sweep_at) {row} \
             ON DUPLICATE KEY UPDATE onceward_labels.labelled_at = {now}, onceward_labels.sweep_at = {now} + {keep}",
     }, row = *row, keep = LOOK_AGAIN_AFTER }
+}
+
+/// Goes just before the write that frees a key. The next call with it may be a corrected request, which must not get these labels.
+pub(crate) fn delete_own(sql: &Sql, record_id: [u8; 32], tenant: &str, owner: Owner) -> Query {
+    query! { sql,
+        "DELETE FROM {schema}onceward_labels WHERE record_id = {id} AND tenant = {tenant} AND labelled_at >= \
+         (SELECT created_at FROM {schema}onceward_records WHERE id = {id} AND tenant = {tenant} AND lease_owner = {owner})",
+        id = record_id, tenant = tenant, owner = owner,
+    }
 }

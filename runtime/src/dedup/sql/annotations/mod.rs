@@ -7,7 +7,7 @@ pub(crate) mod history;
 pub(crate) mod labels;
 mod sweep;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use self::history::{Entry, EntryKind, Subject};
 pub(super) use self::sweep::sweep;
@@ -31,7 +31,10 @@ pub(super) async fn check(database: &Arc<Database>) -> Result<Option<&'static st
             continue;
         }
         let reaches = |writes| database.reaches_tenants(Purpose::Sweep, vec![insert.clone()], writes);
-        let writes = [table.postpone(sql, &[id], Time(i64::MAX)), table.delete(sql, &[id], Time(i64::MAX))];
+        let writes = [
+            table.postpone(sql, &[id], Time(i64::MAX)),
+            table.delete(sql, &[id], Time(i64::MAX), Duration::ZERO),
+        ];
         if reaches(writes.into()).await? {
             continue;
         }

@@ -81,7 +81,7 @@ impl Locked {
         let released = dormant.first().filter(|_| verdict == Verdict::ReleaseCompensation);
         self.writes.extend(released.map(|newest| {
             query! { database.sql,
-                "UPDATE {schema}onceward_outbox SET state = 'pending', due_at = {now}, eligible_at = {now} \
+                "UPDATE {schema}onceward_outbox SET state = 'pending', due_at = {now}, eligible_at = {now}, changed_at = {now} \
                  WHERE id = {id} AND tenant = {tenant} AND state = 'dormant'",
                 id = newest.id, tenant = newest.tenant,
             }

@@ -11,6 +11,9 @@ on_every_engine!(
     two_operators_on_one_list_disturb_no_call_that_has_moved_on,
     an_action_on_one_call_can_be_checked_first_and_guarded,
     two_operators_retry_each_dead_letter_once,
+    what_has_died_or_succeeded_since_the_preview_is_left_alone,
+    an_override_does_not_touch_the_calls_that_are_safe_without_it,
+    no_call_of_an_order_is_delivered_while_that_is_discarded,
 );
 run_on!([postgres] a_call_that_the_database_fails_holds_up_no_other);
 
@@ -64,9 +67,9 @@ async fn a_preview_tells_the_safe_from_the_risky_and_the_run_keeps_to_it(fx: Fix
     let progress = bulk.run(preview.seen, |_| reports += 1).await.unwrap();
     assert_eq!(
         [progress.done, progress.refused, progress.moved_on, progress.failed, reports],
-        [3, 2, 0, 0, 5]
+        [3, 1, 0, 0, 4]
     );
-    assert!(started.elapsed() >= Duration::from_millis(200));
+    assert!(started.elapsed() >= Duration::from_millis(100));
     assert_eq!(found(&node, parked()).await, [r"another\'s", "later", "stale"]);
 }
 
@@ -148,7 +151,7 @@ async fn two_operators_retry_each_dead_letter_once(fx: Fixture) {
     let (first, second) = tokio::join!(retry.run(preview.seen, |_| {}), retry.run(preview.seen, |_| {}));
     assert_eq!(first.unwrap().done + second.unwrap().done, 20);
     eventually("all are dead again", all_are_dead).await;
-    assert_eq!(discard.run(preview.seen, |_| {}).await.unwrap().moved_on, 20);
+    assert_eq!(discard.run(preview.seen, |_| {}).await.unwrap().done, 0);
     assert_eq!(fx.db().count("onceward_outbox WHERE attempts = 2").await, 20);
 
     let one = node.dead_letters().await[0].id();
@@ -172,4 +175,60 @@ async fn a_call_that_the_database_fails_holds_up_no_other(fx: Fixture) {
     assert_eq!((progress.done, progress.failed), (2, 1));
     // No change is made without its entry.
     assert_eq!(found(&node, parked()).await, ["bad"]);
+}
+
+async fn what_has_died_or_succeeded_since_the_preview_is_left_alone(fx: Fixture) {
+    let node = recovering(&fx).await;
+    node.send(&Call::to(TRANSACT).doing([publish("mail", "")])).await.unwrap();
+    let running = node.send(&call(STEPS, [gate("g")]).booking("B"));
+    fx.points.reached("g").await;
+    let discard = node.admin().outbox_bulk(&OutboxFilter::new().dead(), OutboxAction::Discard);
+    let forget =
+        node.admin().bulk(&CallFilter::new().label("booking", "B"), CallAction::Forget { force: false });
+    let previews = [discard.preview().await.unwrap(), forget.preview().await.unwrap()];
+    assert_eq!(previews.map(counts), [[0; 4], [0, 0, 1, 0]]);
+    next_millisecond(&forget).await;
+
+    reject(&node, "mail");
+    eventually("it is dead", async || node.dead_letters().await.len() == 1).await;
+    fx.points.open("g");
+    running.await.executed();
+    for (bulk, preview) in [discard, forget].iter().zip(previews) {
+        assert_eq!(bulk.run(preview.seen, |_| {}).await.unwrap().done, 0, "{preview:?}");
+    }
+}
+
+async fn an_override_does_not_touch_the_calls_that_are_safe_without_it(fx: Fixture) {
+    let node = recovering(&fx).await;
+    node.send(&Call::to(TRANSACT).doing([publish("mail", "")])).await.unwrap();
+    let near_its_ttl =
+        "state = 'dead', due_at = NULL, ttl_ms = 3600000, first_effect_at = created_at - 2880000";
+    fx.db().execute(&format!("UPDATE onceward_outbox SET {near_its_ttl}")).await;
+    let retry = node.admin().outbox_bulk(&OutboxFilter::new().dead(), OutboxAction::Retry { past_ttl: true });
+    let preview = retry.preview().await.unwrap();
+    assert_eq!((preview.safe, retry.run(preview.seen, |_| {}).await.unwrap().done), (1, 1));
+    assert_eq!(
+        fx.db()
+            .count("onceward_outbox WHERE state = 'pending' AND first_effect_at = created_at - 2880000")
+            .await,
+        1
+    );
+}
+
+async fn no_call_of_an_order_is_delivered_while_that_is_discarded(fx: Fixture) {
+    let node = recovering(&fx).await;
+    let mut news = Subscriber::to(&node, "news");
+    let order = [
+        publish_ordered("unserved", "", "k"),
+        publish_ordered("news", "", "k"),
+        publish_ordered("news", "", "k"),
+    ];
+    node.send(&Call::to(TRANSACT).doing(order)).await.unwrap();
+    // That leaves the relay time to poll between two calls.
+    let discard = node
+        .admin()
+        .outbox_bulk(&OutboxFilter::new().tenant(TENANT), OutboxAction::Discard)
+        .rate(NonZeroU32::MIN);
+    assert_eq!(discard.run(discard.preview().await.unwrap().seen, |_| {}).await.unwrap().done, 3);
+    assert_eq!(news.texts(), [""; 0]);
 }

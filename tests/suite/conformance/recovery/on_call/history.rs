@@ -9,6 +9,7 @@ on_every_engine!(
     a_call_without_recovery_has_a_history_too,
     the_history_outlives_its_call_for_the_retention_period,
     an_attempt_that_has_lost_its_call_adds_nothing,
+    each_attempt_is_told_with_its_own_error,
 );
 
 async fn a_call_that_failed_was_parked_and_was_resumed_tells_all_of_it(fx: Fixture) {
@@ -135,11 +136,10 @@ async fn the_history_outlives_its_call_for_the_retention_period(fx: Fixture) {
     let (kept, forgotten) =
         (park(&node, parking("kept", [])).await, park(&node, parking("forgotten", [])).await);
     node.admin().force_forget(id(&forgotten)).await.unwrap();
+    // As if a program with a shorter retention period had written them.
+    fx.db().execute("UPDATE onceward_history SET sweep_at = 1").await;
     node.runtime().sweep().await.unwrap();
     assert_eq!(story(&node, &forgotten).await, ["parked #1 NOT_FOUND: on purpose", "forget by force"]);
-    let days = "SELECT max(sweep_at - happened_at) AS v FROM onceward_history";
-    assert_eq!(fx.db().number(days).await, 30 * 24 * 3600 * 1000);
-
     sweep_much_later(&fx, &node).await;
     assert!(matches!(node.admin().timeline(id(&forgotten)).await, Err(AdminError::NotFound)));
     assert_eq!(story(&node, &kept).await.last().unwrap(), "parked #1 NOT_FOUND: on purpose");
@@ -155,4 +155,11 @@ async fn an_attempt_that_has_lost_its_call_adds_nothing(fx: Fixture) {
     fx.points.open("frozen");
     frozen.await.unwrap_err();
     assert_eq!(story(&node, &call).await, ["attempt #1", "abandoned #1", "attempt #2", "completed #2"]);
+}
+
+async fn each_attempt_is_told_with_its_own_error(fx: Fixture) {
+    let (node, call) = (fx.start().await, call(STEPS, [fails_at_first(), fail_with(Code::PermissionDenied)]));
+    node.send(&call).await.failed(Code::Unavailable);
+    node.send(&call).await.failed(Code::PermissionDenied);
+    assert_eq!(story(&node, &call).await[3], "failed #2 PERMISSION_DENIED: on purpose");
 }

@@ -7,6 +7,7 @@ on_every_engine!(
     a_label_commits_with_its_transaction_or_not_at_all,
     any_text_is_a_value_and_is_found_only_by_itself,
     a_label_is_kept_for_as_long_as_anything_of_its_call_is,
+    calls_that_have_had_one_key_in_turn_keep_their_labels_apart,
 );
 on_database_servers!(labels_add_no_conflict_between_serializable_calls);
 
@@ -121,6 +122,35 @@ async fn a_label_is_kept_for_as_long_as_anything_of_its_call_is(fx: Fixture) {
     fx.db().execute("DELETE FROM onceward_outbox; DELETE FROM onceward_records").await;
     sweep_much_later(&fx, &node).await;
     assert_eq!([fx.db().count("onceward_labels").await, fx.db().count("onceward_history").await], [0, 0]);
+}
+
+async fn calls_that_have_had_one_key_in_turn_keep_their_labels_apart(fx: Fixture) {
+    let node = recovering(&fx).await;
+    for method in [RESERVE, STEPS] {
+        node.send(&call(method, [fail_with(Code::InvalidArgument)]).booking("mistyped"))
+            .await
+            .failed(Code::InvalidArgument);
+    }
+    assert_eq!(fx.db().count("onceward_labels").await, 0);
+
+    let booked = |booking| call(TRANSACT, [publish("news", booking)]).booking(booking);
+    node.send(&booked("first")).await.executed();
+    node.admin().forget(id(&booked("first"))).await.unwrap();
+    sweep_much_later(&fx, &node).await;
+    node.send(&booked("second")).await.executed();
+    for booking in ["first", "second"] {
+        let sent =
+            node.admin().outbox_calls(&OutboxFilter::new().label("booking", booking)).await.unwrap().calls;
+        assert_eq!(sent.iter().map(onceward::QueuedCall::payload).collect::<Vec<_>>(), [booking.as_bytes()]);
+        assert_eq!(node.admin().outbox_labels(&sent[0]).await.unwrap(), [("booking".into(), booking.into())]);
+    }
+
+    // A key that is always in use must not keep all that its earlier calls have left.
+    node.admin().forget(id(&booked("second"))).await.unwrap();
+    fx.db().execute("UPDATE onceward_labels SET labelled_at = labelled_at - 1; UPDATE onceward_history SET happened_at = happened_at - 1").await;
+    node.send(&booked("third")).await.executed();
+    sweep_much_later(&fx, &node).await;
+    assert_eq!([fx.db().count("onceward_labels").await, fx.db().count("onceward_history").await], [1, 0]);
 }
 
 async fn labels_add_no_conflict_between_serializable_calls(fx: Fixture) {

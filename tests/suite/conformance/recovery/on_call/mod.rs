@@ -62,6 +62,14 @@ fn reject(node: &Node, topic: &str) {
 
 /// Has the sweep look at every label and every entry, as it would once the retention period is over.
 async fn sweep_much_later(fx: &Fixture, node: &Node) {
+    for (table, time) in [
+        ("labels", "labelled_at"),
+        ("history", "happened_at"),
+        ("records", "created_at"),
+        ("outbox", "created_at"),
+    ] {
+        fx.db().execute(&format!("UPDATE onceward_{table} SET {time} = {time} - 2678400000")).await;
+    }
     fx.db()
         .execute("UPDATE onceward_labels SET sweep_at = 1; UPDATE onceward_history SET sweep_at = 1")
         .await;
