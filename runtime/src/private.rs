@@ -25,7 +25,7 @@ pub use crate::pipeline::spec::{DedupSpec, MethodSpec, ServiceSpec, method};
 pub use crate::grpc::outbox::outgoing;
 
 #[cfg(feature = "admin")]
-pub use crate::pipeline::labels::LabelType;
+pub use crate::format::LabelType;
 
 #[cfg(feature = "recovery")]
 pub use crate::grpc::server::recovering::{recoverable, wrapped};

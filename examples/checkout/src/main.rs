@@ -23,8 +23,11 @@ use tracing_subscriber::filter::LevelFilter;
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    tracing_subscriber::fmt().with_max_level(LevelFilter::WARN).with_writer(std::io::stderr).init();
-    match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
+    let args: Vec<_> = std::env::args().skip(1).collect();
+    // The console shows what has failed, and the log would only push its address off the screen.
+    let level = if args == ["console"] { LevelFilter::OFF } else { LevelFilter::WARN };
+    tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).init();
+    match &args[..] {
         [] => demo::run().await,
         [command] if command == "console" => demo::traffic::run().await,
         // The demo runs the shop as a process of its own, so that it can kill it.

@@ -46,7 +46,7 @@ BEGIN
             ADD COLUMN last_code       TEXT;
 
         -- What operators find a call by. Neither this table nor the next has a foreign key, since their rows may outlive the record.
-        CREATE TABLE onceward_labels (
+        CREATE TABLE IF NOT EXISTS onceward_labels (
             record_id   BYTEA NOT NULL,
             name        TEXT NOT NULL,
             -- A SHA-256 of the whole value, and its first 255 bytes.
@@ -59,11 +59,11 @@ BEGIN
             sweep_at    BIGINT NOT NULL,
             PRIMARY KEY (record_id, name, value_hash)
         );
-        CREATE INDEX onceward_labels_value ON onceward_labels (value_hash);
-        CREATE INDEX onceward_labels_sweep_at ON onceward_labels (sweep_at);
+        CREATE INDEX IF NOT EXISTS onceward_labels_value ON onceward_labels (value_hash);
+        CREATE INDEX IF NOT EXISTS onceward_labels_sweep_at ON onceward_labels (sweep_at);
 
         -- What has happened to each call that did not simply succeed, and all that operators have done.
-        CREATE TABLE onceward_history (
+        CREATE TABLE IF NOT EXISTS onceward_history (
             -- For a 'call' its record's id; for an 'outgoing' call its id in the outbox and 16 zeros; for any 'other' a SHA-256.
             subject_id   BYTEA NOT NULL,
             id           BYTEA NOT NULL,
@@ -82,8 +82,8 @@ BEGIN
             title        TEXT NOT NULL,
             PRIMARY KEY (subject_id, id)
         );
-        CREATE INDEX onceward_history_sweep_at ON onceward_history (sweep_at);
-        CREATE INDEX onceward_history_actions ON onceward_history (happened_at) WHERE is_action = 1;
+        CREATE INDEX IF NOT EXISTS onceward_history_sweep_at ON onceward_history (sweep_at);
+        CREATE INDEX IF NOT EXISTS onceward_history_actions ON onceward_history (happened_at) WHERE is_action = 1;
 
         -- The new tables get the grants and the row-level security that the records have.
         FOREACH new_table IN ARRAY ARRAY ['onceward_labels', 'onceward_history'] LOOP

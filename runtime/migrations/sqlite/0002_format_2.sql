@@ -25,7 +25,7 @@ ALTER TABLE onceward_steps ADD COLUMN committed_at BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE onceward_steps ADD COLUMN attempt BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE onceward_steps ADD COLUMN also_begun TEXT;
 
-CREATE TABLE onceward_labels (
+CREATE TABLE IF NOT EXISTS onceward_labels (
     record_id   BLOB NOT NULL,
     name        TEXT NOT NULL,
     value_hash  BLOB NOT NULL,
@@ -36,10 +36,10 @@ CREATE TABLE onceward_labels (
     PRIMARY KEY (record_id, name, value_hash)
 );
 
-CREATE INDEX onceward_labels_value ON onceward_labels (value_hash);
-CREATE INDEX onceward_labels_sweep_at ON onceward_labels (sweep_at);
+CREATE INDEX IF NOT EXISTS onceward_labels_value ON onceward_labels (value_hash);
+CREATE INDEX IF NOT EXISTS onceward_labels_sweep_at ON onceward_labels (sweep_at);
 
-CREATE TABLE onceward_history (
+CREATE TABLE IF NOT EXISTS onceward_history (
     subject_id   BLOB NOT NULL,
     id           BLOB NOT NULL,
     subject_kind TEXT NOT NULL,
@@ -56,8 +56,8 @@ CREATE TABLE onceward_history (
     PRIMARY KEY (subject_id, id)
 );
 
-CREATE INDEX onceward_history_sweep_at ON onceward_history (sweep_at);
-CREATE INDEX onceward_history_actions ON onceward_history (happened_at) WHERE is_action = 1;
+CREATE INDEX IF NOT EXISTS onceward_history_sweep_at ON onceward_history (sweep_at);
+CREATE INDEX IF NOT EXISTS onceward_history_actions ON onceward_history (happened_at) WHERE is_action = 1;
 
 DROP TABLE onceward_schema;
 CREATE TABLE onceward_schema (

@@ -185,8 +185,7 @@ impl Admin {
 }
 
 fn signals(tables: &InstalledTables) -> Signals {
-    let database = tables.records.database.clone();
-    Signals { retention: database.options.retention, database, wakeups: None }
+    Signals::new(&tables.records.database, None)
 }
 
 /// The call that waits for an event, or else the event itself.

@@ -113,7 +113,7 @@ pub(crate) struct DatabaseOptions {
     /// The TTLs that the runtime gives methods in place of their protos', by full name. A local job has that one.
     #[cfg(feature = "outbox")]
     pub local_ttls: Vec<(&'static str, std::time::Duration)>,
-    /// How long the history is kept.
+    /// How long the history is kept, and an event once it is decided.
     #[cfg(feature = "admin")]
     pub retention: std::time::Duration,
 }

@@ -51,10 +51,14 @@ pub(crate) enum Purpose {
     LeaseUpdate,
     Sweep,
     /// The outbox's relay or recovery's workers, which see every tenant's calls: only reading, or writing too.
+    #[cfg(feature = "outbox")]
     Poll,
+    #[cfg(feature = "outbox")]
     Relay,
     /// An operator, who sees all that the sweep and the relay do.
+    #[cfg(feature = "outbox")]
     AdminRead,
+    #[cfg(feature = "outbox")]
     AdminWrite,
     Migrate,
 }
@@ -67,7 +71,11 @@ impl Purpose {
 
     #[cfg(feature = "_diesel-sqlite")]
     pub fn only_reads(self) -> bool {
-        matches!(self, Self::Read | Self::Poll | Self::AdminRead)
+        #[cfg(feature = "outbox")]
+        if matches!(self, Self::Poll | Self::AdminRead) {
+            return true;
+        }
+        self == Self::Read
     }
 }
 

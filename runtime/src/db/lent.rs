@@ -12,6 +12,7 @@ tokio::task_local! {
 }
 
 #[cfg_attr(not(feature = "outbox"), allow(dead_code))]
+#[derive(Default)]
 pub(super) struct Lent {
     /// The address of the connection, to tell it from others that the same code may use.
     connection: usize,
@@ -24,14 +25,7 @@ pub(super) struct Lent {
 
 impl Lent {
     pub fn new(connection: usize, step_of: Option<RecoveryId>) -> Self {
-        Self {
-            connection,
-            after_commit: RefCell::default(),
-            step_of,
-            is_spoiled: Cell::new(false),
-            #[cfg(feature = "admin")]
-            database: None,
-        }
+        Self { connection, step_of, ..Self::default() }
     }
 
     #[cfg(feature = "admin")]

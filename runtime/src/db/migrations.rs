@@ -102,8 +102,8 @@ mod tests {
             Hex(&Sha256::digest(lines.flat_map(str::split_whitespace).collect::<String>())[..4]).to_string()
         };
         for (scripts, pinned) in [
-            (POSTGRES, ["f4eca788", "b6540819"]),
-            (SQLITE, ["75ab83aa", "fa79511f"]),
+            (POSTGRES, ["f4eca788", "de401f4f"]),
+            (SQLITE, ["75ab83aa", "e382a869"]),
             (MYSQL, ["9d93a1c5", "5c4e5bae"]),
             (outbox::POSTGRES, ["69ae06fd", "0a26f010"]),
             (outbox::SQLITE, ["5ebe9151", "5ba8ab0c"]),

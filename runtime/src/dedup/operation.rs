@@ -31,6 +31,8 @@ pub(crate) struct Options {
     /// Zero for no cap.
     pub max_response_bytes: u64,
     pub versions: Versions,
+    #[cfg(feature = "admin")]
+    pub labels: &'static [crate::format::LabelField],
     /// Those after it matter only if it is on.
     pub recovery: bool,
     pub resume_after: Duration,
@@ -51,6 +53,8 @@ impl Options {
             record_errors: false,
             max_response_bytes: 0,
             versions: Versions::FIRST,
+            #[cfg(feature = "admin")]
+            labels: &[],
             recovery: false,
             resume_after: defaults::RESUME_AFTER,
             max_attempts: defaults::MAX_RECOVERY_ATTEMPTS,

@@ -31,3 +31,16 @@ impl Label {
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
     }
 }
+
+/// A label's name, the field numbers from the request down to its field, and that field's type.
+pub type LabelField = (&'static str, &'static [u32], LabelType);
+
+#[derive(Clone, Copy)]
+#[expect(missing_docs, reason = "these are protobuf's types")]
+pub enum LabelType {
+    String,
+    Int32,
+    Int64,
+    Uint32,
+    Uint64,
+}

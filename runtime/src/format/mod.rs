@@ -20,6 +20,8 @@ pub use self::key::RecordKey;
 pub(crate) use self::key::{MAX_KEY_BYTES, ONCE, RecoveryId, hash_parts, is_name};
 #[cfg(feature = "admin")]
 pub(crate) use self::label::Label;
+#[cfg(feature = "admin")]
+pub use self::label::{LabelField, LabelType};
 pub use self::outcome::{Outcome, Reply};
 pub use self::state::{RecordState, Time};
 pub use self::storable::Storable;

@@ -58,7 +58,7 @@ pub(crate) const INTENT: Bytes = Bytes::from_static(&[0]);
 /// What a wait has stored until it is over, and what it stores if its event has not come.
 #[cfg(any(feature = "steps", feature = "admin"))]
 pub(crate) const WAITING: Bytes = Bytes::from_static(&[0, 1]);
-#[cfg(feature = "recovery")]
+#[cfg(any(feature = "steps", feature = "admin"))]
 pub(crate) const TIMED_OUT: Bytes = Bytes::from_static(&[0, 2]);
 
 /// The tag of field 19000, as a varint. The kind's number follows it.

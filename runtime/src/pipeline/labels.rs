@@ -3,20 +3,7 @@
 use prost::encoding::{WireType, decode_varint};
 
 use crate::base::wire::{self, Malformed};
-use crate::format::Label;
-
-/// A label's name, the field numbers from the request down to its field, and that field's type.
-pub type LabelField = (&'static str, &'static [u32], LabelType);
-
-#[derive(Clone, Copy)]
-#[expect(missing_docs, reason = "these are protobuf's types")]
-pub enum LabelType {
-    String,
-    Int32,
-    Int64,
-    Uint32,
-    Uint64,
-}
+use crate::format::{Label, LabelField, LabelType};
 
 /// A field that is absent, empty or zero gives no label.
 pub(super) fn read(fields: &[LabelField], message: &[u8]) -> Result<Vec<Label>, Malformed> {

@@ -6,7 +6,7 @@ pub(crate) mod decoding;
 pub(crate) mod hooks;
 pub(crate) mod key;
 #[cfg(feature = "admin")]
-pub(crate) mod labels;
+mod labels;
 pub(crate) mod order;
 pub(crate) mod plan;
 #[cfg(feature = "resilience")]

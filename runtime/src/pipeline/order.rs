@@ -201,7 +201,7 @@ impl Pipeline {
             #[cfg(feature = "outbox")]
             is_background: call.extensions.get::<crate::outbox::Delivery>().is_some(),
             #[cfg(feature = "admin")]
-            labels: super::labels::read(spec.labels, message).map_err(malformed)?,
+            labels: super::labels::read(spec.options.labels, message).map_err(malformed)?,
             ..self.attempt(operation.clone(), call.tenant.clone(), deadline, permit)
         })
     }

@@ -160,27 +160,17 @@ pub struct DedupSpec {
     pub(crate) key_field: &'static [u32],
     pub(crate) validate_only: Option<u32>,
     pub(crate) require_key: bool,
-    #[cfg(feature = "admin")]
-    pub(crate) labels: &'static [super::labels::LabelField],
 }
 
 impl DedupSpec {
     pub const fn new(mode: Mode, shape: u32) -> Self {
-        Self {
-            options: Options::new(mode),
-            shape,
-            request_type: 0,
-            key_field: &[],
-            validate_only: None,
-            require_key: false,
-            #[cfg(feature = "admin")]
-            labels: &[],
-        }
+        let options = Options::new(mode);
+        Self { options, shape, request_type: 0, key_field: &[], validate_only: None, require_key: false }
     }
 
     #[cfg(feature = "admin")]
-    pub const fn labels(mut self, labels: &'static [super::labels::LabelField]) -> Self {
-        self.labels = labels;
+    pub const fn labels(mut self, labels: &'static [crate::format::LabelField]) -> Self {
+        self.options.labels = labels;
         self
     }
 

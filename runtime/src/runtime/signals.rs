@@ -88,11 +88,7 @@ impl<C: Connection> Runtime<C> {
     }
 
     fn signals(&self) -> Signals {
-        Signals {
-            database: self.records().database.clone(),
-            retention: self.pipeline.plans.settings.retention(),
-            wakeups: self.pipeline.recovery.get().map(|recovery| recovery.wakeups.clone()),
-        }
+        Signals::new(&self.records().database, self.pipeline.recovery.get())
     }
 }
 

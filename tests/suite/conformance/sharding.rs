@@ -26,7 +26,13 @@ async fn each_statement_names_its_tenant_and_reads_the_clock_where_citus_allows(
     for sql in statements {
         let is_insert = sql.contains("insert into");
         assert!(sql.contains(if is_insert { "tenant" } else { "tenant = " }), "{sql}");
-        assert!(!is_insert || sql.contains(" values (") && !sql.contains("with "), "{sql}");
+        // What is selected from a record has its tenant, and so stays on its shard. A claim has no record to select from.
+        let is_from_record =
+            sql.split_once(".onceward_records where ").is_some_and(|(_, rest)| rest.contains("tenant = "));
+        assert!(
+            !is_insert || (sql.contains(" values (") || is_from_record) && !sql.contains("with "),
+            "{sql}"
+        );
         for keyword in [" case ", "returning ", "do update set "] {
             assert!(sql.split_once(keyword).is_none_or(|(_, rest)| !rest.contains(CLOCK)), "{sql}");
         }

@@ -10,9 +10,9 @@ async fn untouched(db: &Database) -> Vec<String> {
     let query = "SELECT concat_ws(' ', relname, relfilenode, relrowsecurity, relforcerowsecurity, relacl, \
             pg_get_expr(relpartbound, oid)) AS v \
         FROM pg_class WHERE relkind IN ('r', 'p') AND relname LIKE 'onceward%' AND relname NOT LIKE '%schema' \
-        AND relname NOT IN ('onceward_events', 'onceward_operations', 'onceward_schedules') \
+        AND relname NOT IN ('onceward_labels', 'onceward_history', 'onceward_events', 'onceward_operations', 'onceward_schedules') \
         UNION ALL SELECT concat_ws(' ', tablename, policyname, qual) FROM pg_policies \
-        WHERE tablename NOT IN ('onceward_events', 'onceward_operations') \
+        WHERE tablename NOT IN ('onceward_labels', 'onceward_history', 'onceward_events', 'onceward_operations') \
         UNION ALL SELECT concat_ws(' ', 'record', tableoid, ctid, xmin) FROM onceward_records \
         WHERE method LIKE '%Transact%' OR idempotency_key IN ('replied', 'died') ORDER BY 1";
     tables::unrestricted(db).await.texts(query).await.unwrap()
@@ -45,7 +45,8 @@ async fn partitions_policies_and_grants_are_kept(engine: Engine) {
         // The schedules are no tenant's, so they get only the grants.
         assert!(new == old || new.len() == 1 && new[0] == old[0], "{new:?} {old:?}");
     }
-    assert_eq!(access(&db, "events").await.len(), 4);
-    assert_eq!(access(&db, "operations").await.len(), 4);
+    for table in ["labels", "history", "events", "operations"] {
+        assert_eq!(access(&db, table).await.len(), 4, "{table}");
+    }
     calls::finish_all(&db, probe).await;
 }

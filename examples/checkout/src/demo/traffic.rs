@@ -28,7 +28,7 @@ use crate::{
 const RUSH: u32 = 60;
 const ORDERS: u32 = RUSH + 3600;
 
-const OUTAGE: Duration = Duration::from_secs(8);
+const OUTAGE: Duration = Duration::from_secs(10);
 const CUSTOMER_WITH_NO_INBOX: &str = "C-1005";
 
 /// The bank never confirms a charge for this many teapots, so the order's hold lapses.
@@ -92,9 +92,9 @@ async fn place_orders(
     office: &Runtime<Connection>,
     outbox: &Outbox<Connection>,
 ) -> Result<()> {
-    let (card_that_is_down, first_slot) =
-        (provider::card_that_is_down_until(SystemTime::now() + OUTAGE), slot_in_days(2));
+    let first_slot = slot_in_days(2);
     for number in 0..ORDERS {
+        let card_that_is_down = provider::card_that_is_down_until(SystemTime::now() + OUTAGE);
         let card = match number {
             7 => UNREACHABLE_CARD,
             _ if number % 4 == 1 && number < RUSH => &card_that_is_down,

@@ -96,7 +96,7 @@ mod tests {
             let names = ["job", "resume"].into_iter().cycle();
             names.map_while(|name| budget.for_background(name, purpose).now_or_never()).collect()
         };
-        let held = [Purpose::Step, Purpose::Handler, Purpose::Relay, Purpose::Sweep].map(take_all);
+        let held = [Purpose::Step, Purpose::Handler, Purpose::Write, Purpose::Sweep].map(take_all);
         assert_eq!(held.each_ref().map(Vec::len), [6, 1, 1, 0]);
     }
 }

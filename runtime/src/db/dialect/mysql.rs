@@ -57,7 +57,11 @@ fn begin_script(begin: &Begin, capabilities: &Capabilities, token: &CancelToken)
     if let Some(limit) = begin.lock_limit {
         _ = write!(script, ", innodb_lock_wait_timeout = {}", limit.as_secs().max(1));
     }
-    if matches!(begin.purpose, Purpose::Sweep | Purpose::Relay | Purpose::AdminWrite | Purpose::Migrate) {
+    // Only the statements about one call are certain to name its key.
+    if !matches!(
+        begin.purpose,
+        Purpose::Handler | Purpose::Step | Purpose::Read | Purpose::Write | Purpose::LeaseUpdate
+    ) {
         script += ", sql_safe_updates = 0";
     }
     if !capabilities.lacks_named_locks {

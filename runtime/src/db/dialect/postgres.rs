@@ -179,10 +179,12 @@ fn begin_script(begin: &Begin, capabilities: &Capabilities) -> String {
         Purpose::Sweep => {
             ";SET LOCAL enable_seqscan=off;SET LOCAL enable_bitmapscan=off;SET LOCAL onceward.sweep='on'"
         }
+        #[cfg(feature = "outbox")]
         Purpose::Poll | Purpose::Relay => {
             ";SET LOCAL enable_seqscan=off;SET LOCAL enable_bitmapscan=off;SET LOCAL jit=off;SET LOCAL onceward.relay='on'"
         }
         // An operator's search of the whole table is quickest as a scan.
+        #[cfg(feature = "outbox")]
         Purpose::AdminRead | Purpose::AdminWrite => {
             ";SET LOCAL jit=off;SET LOCAL onceward.sweep='on';SET LOCAL onceward.relay='on'"
         }

@@ -97,11 +97,7 @@ impl Service {
     pub async fn cancel(&self, request: Request<CancelOperationRequest>) -> Result<Response<()>> {
         let (asker, request) = self.admit(methods::CANCEL_OPERATION, request)?;
         let id = asker.find(&request.name).await?.id;
-        let signals = Signals {
-            database: self.database.clone(),
-            retention: self.pipeline.plans.settings.retention(),
-            wakeups: self.pipeline.recovery.get().map(|recovery| recovery.wakeups.clone()),
-        };
+        let signals = Signals::new(&self.database, self.pipeline.recovery.get());
         let cancel = retry_conflicts(|| async {
             let mut session = self
                 .database

@@ -11,7 +11,7 @@ use super::event::check_names;
 use super::sql::COMPENSATING;
 use super::sql::events::{self, Change, EventName, LockedEvent};
 use super::sql::row::{self, RecoveryRow};
-use super::{Wakeups, telemetry};
+use super::{Recovery, Wakeups, telemetry};
 use crate::base::{DbError, DbErrorKind, DbResult, Result};
 use crate::db::lent::after_commit;
 use crate::db::{Command, Database, Query, query, row::FromRow};
@@ -21,11 +21,8 @@ use crate::outbox::sql::{OutboxTables, send::UserTransaction};
 use crate::reserve::machine::{Cancellation, EventState, Signalled};
 
 pub(crate) struct Signals {
-    pub database: Arc<Database>,
-    /// How long an event is kept once it is decided.
-    pub retention: Duration,
-    /// Present if recovery runs in this process.
-    pub wakeups: Option<Arc<Wakeups>>,
+    database: Arc<Database>,
+    wakeups: Option<Arc<Wakeups>>,
 }
 
 /// A signal's value, as it is stored.
@@ -49,6 +46,11 @@ pub(crate) enum Target {
 }
 
 impl Signals {
+    /// `recovery` is given if that runs in this process.
+    pub fn new(database: &Arc<Database>, recovery: Option<&Arc<Recovery>>) -> Self {
+        Self { database: database.clone(), wakeups: recovery.map(|recovery| recovery.wakeups.clone()) }
+    }
+
     pub async fn signal(
         &self,
         tx: &mut impl UserTransaction,
@@ -107,7 +109,11 @@ impl Signals {
             .filter(|_| signalled == Signalled::Delivered)
             .map(|recovery| row::save(sql, name.tenant, &recovery));
         let (kind, value) = (value.kind, (signalled != Signalled::TooLate).then_some(value.bytes));
-        let save = events::save(sql, name, Change { event, kind, value, keep_until: now + self.retention });
+        let save = events::save(
+            sql,
+            name,
+            Change { event, kind, value, keep_until: now + self.database.options.retention },
+        );
         let method = waiter.filter(|_| wake.is_some()).map(|row| row.queue);
         self.run::<()>(tx, wake.into_iter().chain([save]).map(Command::from).collect()).await?;
         if let Some(method) = method {

@@ -129,7 +129,7 @@ impl Entry {
 
     /// For a subject that is locked.
     pub fn insert(&self, database: &Database, subject: Subject, tenant: &str) -> Query {
-        let values = self.values(database, subject, tenant);
+        let values = self.values(database, subject, &query! { database.sql, "{tenant}", tenant = tenant });
         insert(&database.sql, &query! { database.sql, "VALUES ({values})", values = values })
     }
 
@@ -142,16 +142,16 @@ impl Entry {
             &query! { database.sql,
                 "SELECT {values} FROM {schema}onceward_records \
                  WHERE id = {id} AND tenant = {tenant} AND lease_owner = {owner} AND state = 'reserved' FOR UPDATE",
-                values = self.values(database, Subject::Call(*key.id()), key.tenant()), id = *key.id(), tenant = key.tenant(), owner = claim.owner(),
+                values = self.values(database, Subject::Call(*key.id()), &Query::plain("tenant")), id = *key.id(), tenant = key.tenant(), owner = claim.owner(),
             },
         )
     }
 
-    fn values(&self, database: &Database, subject: Subject, tenant: &str) -> Query {
+    fn values(&self, database: &Database, subject: Subject, tenant: &Query) -> Query {
         let text = |text: &str| database.capabilities.error_text(text);
         query! { database.sql,
             "{subject_id}, {subject_kind}, {id}, {tenant}, {now}, {now} + {retention}, {kind}, {attempt}, {detail}, {is_action}, {actor}, {reason}, {title}",
-            subject_id = subject.id(), subject_kind = subject.kind(), id = Uuid::now_v7().into_bytes(), tenant = tenant,
+            subject_id = subject.id(), subject_kind = subject.kind(), id = Uuid::now_v7().into_bytes(), tenant = *tenant,
             retention = database.options.retention, kind = self.kind.as_str(), attempt = self.attempt, detail = text(&self.detail),
             is_action = self.is_action, actor = text(&self.actor), reason = text(&self.reason), title = text(&self.title),
         }

@@ -25,7 +25,7 @@ use crate::crash_points::crash_point;
 use crate::crash_points::{self, Event, Step};
 use crate::db::{Begin, Connection, Database, Purpose, Query, Transaction, row::FromRow};
 use crate::format::Storable;
-use crate::format::storable::{self, INTENT, WAITING};
+use crate::format::storable::{self, INTENT, TIMED_OUT, WAITING};
 use crate::reserve::lease;
 use crate::store::Claim;
 
@@ -48,7 +48,7 @@ impl Steps {
     pub async fn find<T: Storable>(&self, name: &str) -> Result<Option<T>> {
         names::check(name)?;
         let Some(result) =
-            self.stored_result(name).await?.filter(|result| ![INTENT, WAITING].contains(result))
+            self.stored_result(name).await?.filter(|result| ![INTENT, WAITING, TIMED_OUT].contains(result))
         else {
             return Ok(None);
         };

@@ -65,6 +65,7 @@ async fn sweep_much_later(fx: &Fixture, node: &Node) {
     for (table, time) in [
         ("labels", "labelled_at"),
         ("history", "happened_at"),
+        ("steps", "committed_at"),
         ("records", "created_at"),
         ("outbox", "created_at"),
     ] {

@@ -156,3 +156,11 @@ async fn a_lost_acknowledgement_of_a_wait_loses_nothing(fx: Fixture) {
     assert_eq!(told(&other, signal("k", "value")).await, "Delivered");
     assert_eq!(notes(&other, &call).await, ["value"]);
 }
+
+#[tokio::test]
+async fn a_wait_that_has_timed_out_has_no_result() {
+    let fx = Fixture::sqlite().await;
+    let node = recovering(&fx).await;
+    let call = call(STEPS, [wait_for("k", Duration::ZERO, [note("timed out")]), step_result("event: k")]);
+    assert_eq!(node.send(&call).await.executed().notes, ["timed out"]);
+}
