@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use diesel::ConnectionError;
 use diesel_async::{
-    SimpleAsyncConnection,
-    pooled_connection::{AsyncDieselConnectionManager, deadpool::Pool},
+    AsyncConnection, SimpleAsyncConnection,
+    pooled_connection::{AsyncDieselConnectionManager, ManagerConfig, deadpool::Pool},
     sync_connection_wrapper::SyncConnectionWrapper,
 };
 
@@ -12,10 +13,17 @@ pub type Connection = SyncConnectionWrapper<diesel::SqliteConnection>;
 
 /// Opens `file`, and runs `tables` on it.
 pub async fn open(file: &Path, tables: &str) -> anyhow::Result<Pool<Connection>> {
-    let pool =
-        Pool::builder(AsyncDieselConnectionManager::<Connection>::new(file.to_string_lossy())).build()?;
-    let mut connection = pool.get().await?;
-    connection.batch_execute("PRAGMA busy_timeout = 5000; PRAGMA journal_mode = WAL").await?;
-    connection.batch_execute(tables).await?;
+    let mut config = ManagerConfig::default();
+    config.custom_setup = Box::new(|file| Box::pin(connect(file)));
+    let manager = AsyncDieselConnectionManager::new_with_config(file.to_string_lossy(), config);
+    let pool = Pool::builder(manager).build()?;
+    pool.get().await?.batch_execute(&format!("PRAGMA journal_mode = WAL; {tables}")).await?;
     Ok(pool)
+}
+
+/// The timeout belongs to a connection. One without it fails at once if another is writing.
+async fn connect(file: &str) -> Result<Connection, ConnectionError> {
+    let mut connection = Connection::establish(file).await?;
+    let waits = connection.batch_execute("PRAGMA busy_timeout = 5000").await;
+    waits.map(|()| connection).map_err(ConnectionError::CouldntSetupConfiguration)
 }
