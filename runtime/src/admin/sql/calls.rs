@@ -206,17 +206,18 @@ impl InstalledTables {
             Some(as_of) => as_of,
             None => self.now().await?,
         };
-        let Position(before, before_id) = search.after.clone().unwrap_or(Position(i64::MAX, [0; 32]));
-        let finds = self.finds(search, at).await?;
+        let is_next = search.after.clone().map(|Position(before, id)| {
+            query! { self.sql(), "r.created_at <= {before} AND (r.created_at < {before} OR r.id < {id})", before = before, id = id }
+        });
+        let finds = all_of(self.sql(), [Some(self.finds(search, at).await?), is_next]);
         let page = query! { self.sql(),
             "SELECT r.id, r.tenant, r.method, r.idempotency_key, {state}, r.recovery_id, r.attempts, r.handler_version, r.last_error, \
              r.last_code, r.created_at, r.keep_until, r.lease_until, r.retry_until, v.due_at, v.is_orphan, {at} \
-             FROM (SELECT r.id FROM {schema}onceward_records r WHERE {finds} AND r.created_at <= {before} AND (r.created_at < {before} OR r.id < {id}) \
+             FROM (SELECT r.id FROM {schema}onceward_records r WHERE {finds} \
                 ORDER BY r.created_at DESC, r.id DESC LIMIT {limit}) AS page \
              JOIN {schema}onceward_records r ON r.id = page.id LEFT JOIN {recovery} v ON v.id = r.recovery_id \
              ORDER BY r.created_at DESC, r.id DESC",
-            state = self.state(at), at = at, finds = finds, before = before, id = before_id, limit = search.limit,
-            recovery = self.recovery(),
+            state = self.state(at), at = at, finds = finds, limit = search.limit, recovery = self.recovery(),
         };
         self.read("", page).await
     }

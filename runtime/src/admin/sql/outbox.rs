@@ -86,9 +86,9 @@ impl InstalledTables {
         let labels = listing.labels.iter().map(|label| {
             Some(query! { sql,
                 "sent_by IN (SELECT record_id FROM {schema}onceward_labels WHERE {label} AND {is_in_scope}) \
-                 AND (SELECT count(*) FROM {schema}onceward_labels l LEFT JOIN {schema}onceward_records r ON r.id = l.record_id \
+                 AND EXISTS (SELECT 1 FROM {schema}onceward_labels l LEFT JOIN {schema}onceward_records r ON r.id = l.record_id \
                     WHERE l.record_id = onceward_outbox.sent_by AND {label} AND (r.id IS NULL \
-                    OR (l.labelled_at < r.created_at) = (onceward_outbox.created_at < r.created_at))) > 0",
+                    OR (l.labelled_at < r.created_at) = (onceward_outbox.created_at < r.created_at)))",
                 label = label.condition(sql), is_in_scope = self.is_in_scope("tenant"),
             })
         });
@@ -167,8 +167,8 @@ impl InstalledTables {
 
     /// The first `limit` calls `after` an id that meet `condition`, by one pass over the table.
     ///
-    /// Following the primary key would fetch each row by itself, which takes ten times as long if few match. So `substr` keeps the
-    /// planner from it, except on MySQL, where the table is that index.
+    /// Following an index would fetch each row by itself, which takes many times as long if few match. So `substr` keeps the planner from
+    /// the primary key. On MySQL the table is that index, and the one to avoid is on `state`. The pass reads no column that it does not test.
     async fn scan(
         &self,
         condition: &Query,
@@ -179,7 +179,8 @@ impl InstalledTables {
         let is_first = query! { self.sql(), {
             Postgres | Sqlite => "id IN (SELECT id FROM {schema}onceward_outbox WHERE {condition} AND substr(id, 1, 16) > {after} \
                 ORDER BY substr(id, 1, 16) LIMIT {limit})",
-            Mysql => "{condition} AND id > {after}",
+            Mysql => "id IN (SELECT id FROM (SELECT id FROM {schema}onceward_outbox IGNORE INDEX (onceward_outbox_dead) \
+                WHERE {condition} AND id > {after} ORDER BY id LIMIT {limit}) AS page)",
         }, condition = *condition, after = after.unwrap_or_default(), limit = limit };
         self.outbox().list(&is_first, limit, with_payloads).await
     }
