@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::CallId;
-use crate::db::{Query, Sql, query, row};
+use crate::db::row;
+#[cfg(any(feature = "schedule", feature = "admin"))]
+use crate::db::{Query, Sql, query};
 use crate::format::{Time, hash_parts};
 
 /// A replica looks at each of its schedules at least this often.
