@@ -14,6 +14,8 @@ use crate::base::{DbError, Failure, Refusal, is_client_fault, telemetry, timed_o
 use crate::crash_points::{self, Event};
 use crate::db::{Begin, Purpose};
 use crate::exec::handler::OnEnd;
+#[cfg(feature = "outbox")]
+use crate::exec::origin::Origin;
 use crate::exec::{Deadline, Permit, Progress, SafeDrop, supervise};
 use crate::format::outcome::not_stored;
 use crate::format::{Fingerprint, Outcome, RecordKey, Reply};
@@ -101,8 +103,10 @@ impl Attempt {
 
     /// Polls `handler` only while there is time, so a process that wakes from a freeze does not
     /// carry on. It sets no timer: the supervisor polls the call when the time is up.
+    /// What the handler labels and sends is linked to the record of `claim`.
     pub async fn in_time(
         &self,
+        #[cfg_attr(not(feature = "outbox"), expect(unused_variables))] claim: Option<&Claim>,
         handler: impl Future<Output = Result<Reply, Failure>>,
     ) -> Option<Result<Reply, Failure>> {
         #[cfg(feature = "crash-test")]
@@ -110,7 +114,8 @@ impl Attempt {
         #[cfg(feature = "resilience")]
         let handler = crate::exec::rerun::scope(true, handler);
         #[cfg(feature = "outbox")]
-        let handler = self.origin().scope(handler);
+        let handler =
+            Origin { record_id: claim.map(|claim| *claim.key().id()), ..Origin::current() }.scope(handler);
         let mut handler = pin!(handler);
         let result = poll_fn(|cx| {
             if self.is_out_of_time() { Poll::Ready(None) } else { handler.as_mut().poll(cx).map(Some) }
@@ -122,14 +127,6 @@ impl Attempt {
             is_ok: matches!(result, Some(Ok(_))),
         });
         result
-    }
-
-    /// Links what the handler labels and sends to the call's record.
-    #[cfg(feature = "outbox")]
-    fn origin(&self) -> crate::exec::origin::Origin {
-        let key = self.key.as_deref().filter(|_| !self.validate_only);
-        let record_id = key.map(|key| RecordKey::id_of(&self.tenant, self.operation.name, key));
-        crate::exec::origin::Origin { record_id, ..crate::exec::origin::Origin::current() }
     }
 
     #[cfg(feature = "crash-test")]

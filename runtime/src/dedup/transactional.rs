@@ -89,7 +89,7 @@ async fn execute<C: Connection, T>(
         || super::sql::annotations::labels::insert_all(&records.database.sql, claim.key(), &attempt.labels);
     #[cfg(feature = "admin")]
     tx.write(labels()).await.map_err(|error| attempt.store_failed(error))?;
-    let result = run_handler(attempt, &mut tx, work).await;
+    let result = run_handler(attempt, Some(claim), &mut tx, work).await;
     if let Some(outcome) = attempt.outcome(&result, records.database.max_payload_bytes()) {
         if result.is_err() {
             // Recorded in a transaction of its own, the error could lose to a duplicate that then succeeds.
@@ -111,7 +111,7 @@ async fn execute_unkeyed<C: Connection, T>(
     mut tx: Transaction,
     work: Work<impl for<'a> SendFnOnce<&'a mut C, Result<T>>, T>,
 ) -> Result<Answer, Failure> {
-    let result = run_handler(attempt, &mut tx, work).await;
+    let result = run_handler(attempt, None, &mut tx, work).await;
     if result.is_ok() && !attempt.validate_only {
         commit(attempt, tx).await?;
     } else {
@@ -123,6 +123,7 @@ async fn execute_unkeyed<C: Connection, T>(
 /// A reply comes back only if it is in time, and the transaction is fit to commit.
 async fn run_handler<C: Connection, T>(
     attempt: &Attempt,
+    claim: Option<&Claim>,
     tx: &mut Transaction,
     (work, encode): Work<impl for<'a> SendFnOnce<&'a mut C, Result<T>>, T>,
 ) -> Result<Reply, Failure> {
@@ -131,7 +132,7 @@ async fn run_handler<C: Connection, T>(
         let reply = encode(tx.lend(work).await?)?;
         if attempt.is_out_of_time() { Err(Error::refused(timed_out())) } else { Ok(reply) }
     });
-    match attempt.in_time(handler::run(&mut running, on_end, HandlerWrites::RolledBack)).await {
+    match attempt.in_time(claim, handler::run(&mut running, on_end, HandlerWrites::RolledBack)).await {
         Some(result) => result,
         // The handler may be in the middle of a statement, and only whoever set the timeout can drop that safely.
         None => pending().await,

@@ -85,7 +85,8 @@ impl Lease {
         handler: impl Future<Output = Result<Reply, Failure>>,
     ) -> Result<Reply, Failure> {
         let lost = || lost(attempt.operation.name);
-        match self.while_held(attempt.in_time(handler)).await.ok_or_else(lost)?.ok_or_else(timed_out)? {
+        let running = attempt.in_time(self.steps.claim.as_deref(), handler);
+        match self.while_held(running).await.ok_or_else(lost)?.ok_or_else(timed_out)? {
             // A process can freeze in the middle of a poll, and wake to find its step's connection closed.
             Err(Failure::Refused(_)) if self.has_lapsed() => Err(lost().into()),
             result => result,

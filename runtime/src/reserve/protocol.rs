@@ -55,7 +55,7 @@ async fn claim_and_run(
 ) -> Result<Answer, Failure> {
     let Some((claim, fingerprint)) = attempt.claim() else {
         let running = start(attempt, Steps::unkeyed(attempt, records).into(), attempt.enter_gate()?, handler);
-        return attempt.in_time(running).await.ok_or_else(timed_out)?.map(Answer::Executed);
+        return attempt.in_time(None, running).await.ok_or_else(timed_out)?.map(Answer::Executed);
     };
     let rules = rules_of(attempt);
     let terms = &Terms { store, records, claim: claim.into(), rules, is_resume: false };
