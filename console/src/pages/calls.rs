@@ -115,8 +115,9 @@ async fn page(visit: &Visit) -> Answer {
 /// Where to go if the search's text is an id or a whole label. It could also be a key that only looks like one, so each is tried.
 async fn shortcut(Visit { admin, parameters, .. }: &Visit) -> Option<String> {
     let text = parameters.trimmed("q")?;
+    // The timeline of a call that still has a record takes a scan of the outbox, so it is asked for only if there is none.
     if let Ok(id) = text.parse()
-        && admin.timeline(id).await.is_ok()
+        && (admin.call(id).await.is_ok() || admin.timeline(id).await.is_ok())
     {
         return Some(link("call", &[("id", text)]));
     } else if let Ok(id) = text.parse()
