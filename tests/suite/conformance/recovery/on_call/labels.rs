@@ -105,6 +105,8 @@ async fn a_label_is_kept_for_as_long_as_anything_of_its_call_is(fx: Fixture) {
     fx.db()
         .execute("UPDATE onceward_records SET keep_until = 1, sweep_at = 1 WHERE idempotency_key <> 'live'")
         .await;
+    // Everything so far happened before the next call, even on a machine that gets there within the millisecond.
+    fx.db().execute("UPDATE onceward_records SET created_at = created_at - 1").await;
     fx.db().execute("UPDATE onceward_labels SET sweep_at = 1, labelled_at = labelled_at - 1").await;
     node.runtime().sweep().await.unwrap();
     assert_eq!(fx.db().count("onceward_labels WHERE sweep_at > 1").await, 3);
