@@ -46,6 +46,8 @@ pub fn admin(error: AdminError) -> Error {
         AdminError::MovedOn => {
             anyhow!("nothing was changed: the call moved on while you were asked. Look at it again")
         }
+        AdminError::NeedsKeyring(_) => anyhow!("{error}, so {}", crate::keyring::HOW),
+        AdminError::SeveralTenants(..) => anyhow!("{error}. Pass --tenant, or --all-tenants"),
         AdminError::NeedsForce(reason) => anyhow!("{reason}. To go ahead all the same, pass --force"),
         AdminError::Database(error) => match error.kind() {
             StoreErrorKind::TablesMissing => with_fix(error, MIGRATE),

@@ -1,16 +1,17 @@
 //! The options that every command takes. Each command's own are beside its code.
 
 use clap::{Parser, Subcommand};
+use onceward::{Runtime, RuntimeBuilder, admin::Admin};
 
-use crate::commands::{activity, calls, console, migrate, outbox, schedules, signals, status};
-use crate::{database, output::Output};
+use crate::commands::{activity, calls, console, erase, migrate, outbox, schedules, signals, status};
+use crate::{database, keyring, output::Output, stores};
 
 /// Inspect, resume and compensate the calls of a service that uses onceward
 #[derive(Parser)]
 #[command(
     name = "onceward",
     version,
-    after_help = "Exit codes: 0 success, 1 failure, 2 bad arguments, 3 `status` found a limit exceeded"
+    after_help = "Exit codes: 0 success, 1 failure, 2 bad arguments, 3 `status` found a limit exceeded, or `erase` or `rekey` left something"
 )]
 pub struct Args {
     #[command(subcommand)]
@@ -39,6 +40,12 @@ pub enum Command {
     Activity(activity::Args),
     /// Serve the web console on this machine, and print its address
     Console(console::Args),
+    /// Erase a tenant's data, or that of the calls with a label, and keep their keys spent
+    Erase(erase::Args),
+    /// Move every payload to the key that the keyring writes with
+    Rekey(stores::Options),
+    /// Copy a service's log from standard input, with the errors in it decrypted
+    DecryptLog,
     /// Create or upgrade onceward's tables, or print their SQL
     Migrate(migrate::Args),
 }
@@ -48,6 +55,8 @@ pub enum Command {
 pub struct Global {
     #[command(flatten)]
     pub database: database::Options,
+    #[command(flatten)]
+    pub keyring: keyring::Options,
     #[command(flatten)]
     pub output: Output,
     /// Make the change without asking
@@ -67,10 +76,15 @@ impl Global {
     }
 
     /// Connects to the database.
-    pub async fn admin(&self) -> anyhow::Result<onceward::admin::Admin> {
+    pub async fn admin(&self) -> anyhow::Result<Admin> {
+        self.admin_with(Runtime::builder()).await
+    }
+
+    /// The same, for a runtime that has all that `builder` says.
+    pub async fn admin_with(&self, builder: RuntimeBuilder) -> anyhow::Result<Admin> {
         Ok(self
             .database
-            .open()
+            .open(self.keyring.load()?.into_iter().fold(builder, RuntimeBuilder::encrypt))
             .await?
             .by(&self.operator())
             .because(self.reason.as_deref().unwrap_or_default()))

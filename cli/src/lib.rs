@@ -12,8 +12,12 @@ mod commands;
 mod database;
 mod descriptors;
 mod key;
+mod keyring;
 mod output;
 mod redact;
+#[cfg(feature = "redis")]
+mod redis;
+mod stores;
 mod terminal;
 
 use std::{ffi::OsString, process::ExitCode};
@@ -28,13 +32,15 @@ enum Exit {
     Success = 0,
     Failure = 1,
     Usage = 2,
-    OverLimit = 3,
+    /// A limit is exceeded, or an erasure or a rekey has left something.
+    LeftToDo = 3,
 }
 
 /// Runs the program with these arguments, the first of which is its name. It prints to standard output and
 /// standard error, and needs a multi-threaded tokio runtime.
 ///
-/// The exit code is 0 for success, 1 for a failure, 2 for bad arguments, and 3 if `status` finds a limit exceeded.
+/// The exit code is 0 for success, 1 for a failure, 2 for bad arguments, and 3 if `status` finds a limit exceeded, or `erase` or
+/// `rekey` has left something.
 pub async fn run(args: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
     let exit = match Args::try_parse_from(args.into_iter().map(Into::<OsString>::into)) {
         Ok(args) => Box::pin(commands::run(args)).await,

@@ -1,4 +1,4 @@
-//! Keeping a password out of error messages when a URL was typed where some other argument belongs.
+//! Keeping a password or a key out of error messages when a URL or a keyring was typed where some other argument belongs.
 
 use std::path::Path;
 
@@ -15,9 +15,15 @@ pub fn may_hold_password(text: &str) -> bool {
         || (text.contains('=') && (text.contains("pass") || text.contains("pwd")))
 }
 
+/// Whether `text` has what looks like 32 bytes in base64, as a part of a keyring does.
+fn may_hold_key(text: &str) -> bool {
+    let is_digit = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/".contains(byte);
+    text.as_bytes().windows(44).any(|run| run[43] == b'=' && run[..43].iter().all(is_digit))
+}
+
 /// An argument as an error may quote it.
 pub fn argument(text: &str) -> String {
-    if may_hold_password(text) { HIDDEN.to_owned() } else { escape(text) }
+    if may_hold_password(text) || may_hold_key(text) { HIDDEN.to_owned() } else { escape(text) }
 }
 
 /// A path as an error may quote it.

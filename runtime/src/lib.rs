@@ -35,6 +35,7 @@
 //! | `longrunning` | the `operation` option, and the server of `google.longrunning.Operations`. It turns `recovery` on |
 //! | `longrunning-client` | only the messages and the client of those, with no SQL |
 //! | `schedule` | `Outbox::schedule`, which sends a call on a cron schedule. It turns `outbox` on |
+//! | `encryption` | `RuntimeBuilder::encrypt` and its `Keyring`, which encrypt all that is stored of users' data |
 //! | `axum` | the module `http`, for REST endpoints, and `Once::run_to_end` |
 //! | `crash-test` | `testing::CrashTest`, for `[dev-dependencies]`. It turns `recovery` on |
 //! | `serde` | `Json`, which makes any serde type the result of a step or of `once` |
@@ -47,7 +48,9 @@
         feature = "mysql",
         feature = "deadpool",
         feature = "blocking-postgres",
-        feature = "crash-test"
+        feature = "crash-test",
+        feature = "encryption",
+        feature = "redis"
     )),
     allow(dead_code)
 )]
@@ -96,6 +99,8 @@ pub use self::db::{Connection, Isolation, NoDatabase, Pool, PostgresConnection};
 #[cfg(feature = "serde")]
 pub use self::format::Json;
 pub use self::format::Storable;
+#[cfg(feature = "encryption")]
+pub use self::format::cipher::Keyring;
 pub use self::grpc::ResponseExt;
 #[cfg(feature = "resilience")]
 pub use self::grpc::client::{CallError, Client, ClientBuilder, with_key};

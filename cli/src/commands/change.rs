@@ -77,7 +77,7 @@ pub async fn all(bulk: Bulk, wording: Wording, options: &BulkOptions, global: &G
     Ok(())
 }
 
-fn tabulate(counts: [(&'static str, u64, &'static str); 4]) -> (String, Map<String, Value>) {
+pub fn tabulate(counts: [(&'static str, u64, &'static str); 4]) -> (String, Map<String, Value>) {
     let row = |(name, count, meaning): (&str, u64, &str)| -> Fields {
         vec![
             ("calls", Field::plain(count)),

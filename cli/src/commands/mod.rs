@@ -4,6 +4,8 @@ pub mod activity;
 pub mod calls;
 mod change;
 pub mod console;
+pub mod erase;
+mod keys;
 pub mod migrate;
 pub mod outbox;
 pub mod schedules;
@@ -18,6 +20,9 @@ use crate::args::{Args, Command};
 pub async fn run(Args { command, global }: Args) -> Result<Exit> {
     match command {
         Command::Status(args) => return status::run(args, &global).await,
+        Command::Erase(args) => return erase::run(args, &global).await,
+        Command::Rekey(stores) => return keys::rekey(stores, &global).await,
+        Command::DecryptLog => keys::decrypt_log(&global)?,
         Command::Calls(command) => calls::run(command, &global).await?,
         Command::Outbox(command) => outbox::run(command, &global).await?,
         Command::Schedules(command) => schedules::run(command, &global).await?,

@@ -1,4 +1,4 @@
-//! `onceward status`: the backlog's counts, and whether they are within the operator's limits.
+//! `onceward status`: the backlog's counts, and whether they are within the operator's limits; or the payloads' by key.
 
 use std::{fmt::Display, time::Duration};
 
@@ -8,7 +8,7 @@ use onceward_console::views::fields::{Field, Fields, object};
 use onceward_console::views::{lists, text::duration, text::rounded};
 use serde_json::{Map, Value, json};
 
-use crate::{Exit, advice, args::Global, output, terminal};
+use crate::{Exit, advice, args::Global, output, stores, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,6 +18,11 @@ pub struct Args {
     /// Exit with 3 if a call in a state is older, as in `unfinished=1h`. May be repeated
     #[arg(long, value_name = "STATE=AGE", value_parser = |text: &str| limit(text, duration))]
     max_age: Vec<(&'static str, Duration)>,
+    /// Count the stored payloads by their encryption key instead. That reads every row
+    #[arg(long, conflicts_with_all = ["max", "max_age"])]
+    keys: bool,
+    #[command(flatten)]
+    stores: stores::Options,
 }
 
 fn limit<T, E: Display>(text: &str, parse: fn(&str) -> Result<T, E>) -> Result<(&'static str, T), String> {
@@ -29,6 +34,15 @@ fn limit<T, E: Display>(text: &str, parse: fn(&str) -> Result<T, E>) -> Result<(
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<Exit> {
+    if args.keys {
+        let stores = args.stores.open(global).await?;
+        let rows: Vec<_> = stores.payloads_by_key(global).await?.iter().map(super::keys::row).collect();
+        global
+            .output
+            .either(&output::table(&rows), &json!({ "keys": rows.iter().map(object).collect::<Value>() }))?;
+        terminal::note([stores.reach()]);
+        return Ok(Exit::Success);
+    }
     let Breakdown { backlog, groups, .. } = global.admin().await?.breakdown().await.map_err(advice::admin)?;
     let (mut rows, mut states, mut exceeded) = (Vec::new(), Map::new(), Vec::new());
     for (state, tally) in backlog.tallies() {
@@ -46,7 +60,7 @@ pub async fn run(args: Args, global: &Global) -> Result<Exit> {
         .output
         .either(format!("{}\n\n{}", output::table(&rows), output::table(&groups)).trim_end(), &value)?;
     terminal::note(&sentences);
-    Ok(if exceeded.is_empty() { Exit::Success } else { Exit::OverLimit })
+    Ok(if exceeded.is_empty() { Exit::Success } else { Exit::LeftToDo })
 }
 
 impl Args {

@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use onceward::{Connection, RuntimeBuilder, admin::Admin};
+use onceward::{Connection, Runtime, RuntimeBuilder, admin::Admin};
 
 use crate::{advice, redact};
 
@@ -65,14 +65,19 @@ pub enum Tables {
 
 impl Options {
     /// Connects, and creates nothing.
-    pub async fn open(&self) -> Result<Admin> {
+    pub async fn open(&self, base: RuntimeBuilder) -> Result<Admin> {
         // Only `outbox show` prints a payload, and it asks for its one call whole.
-        Ok(Box::pin(self.connect(None)).await?.without_outbox_payloads())
+        Ok(Box::pin(self.connect(base, None)).await?.without_outbox_payloads())
     }
 
     /// Connects, and creates or upgrades `tables`.
     pub async fn migrate(&self, tables: Tables) -> Result<()> {
-        Box::pin(self.connect(Some(tables))).await.map(drop)
+        Box::pin(self.connect(Runtime::builder(), Some(tables))).await.map(drop)
+    }
+
+    #[cfg(feature = "redis")]
+    pub fn is_named(&self) -> bool {
+        self.url().is_ok()
     }
 
     pub fn engine(&self) -> Result<Engine> {
@@ -104,7 +109,7 @@ impl Options {
         url.context("no database is named: pass --database-url, or set DATABASE_URL")
     }
 
-    async fn connect(&self, migrate: Option<Tables>) -> Result<Admin> {
+    async fn connect(&self, base: RuntimeBuilder, migrate: Option<Tables>) -> Result<Admin> {
         let engine = self.engine()?;
         self.schema(engine)?;
         ensure!(
@@ -113,13 +118,13 @@ impl Options {
         );
         match engine {
             #[cfg(feature = "sqlite")]
-            Engine::Sqlite => start(sqlite::builder(self, migrate.is_some()).await?, migrate).await,
+            Engine::Sqlite => start(sqlite::builder(base, self, migrate.is_some()).await?, migrate).await,
             #[cfg(feature = "postgres")]
-            Engine::Postgres => start(postgres::builder(self).await?, migrate).await,
+            Engine::Postgres => start(postgres::builder(base, self).await?, migrate).await,
             #[cfg(feature = "mysql")]
-            Engine::Mysql => start(mysql::builder(self).await?, migrate).await,
+            Engine::Mysql => start(mysql::builder(base, self).await?, migrate).await,
             #[cfg(feature = "mysql")]
-            Engine::Mariadb => start(mysql::mariadb_builder(self).await?, migrate).await,
+            Engine::Mariadb => start(mysql::mariadb_builder(base, self).await?, migrate).await,
             #[cfg(not(all(feature = "sqlite", feature = "postgres", feature = "mysql")))]
             _ => bail!("this build leaves that engine out: install onceward-cli with its default features"),
         }

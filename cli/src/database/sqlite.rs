@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use diesel_async::pooled_connection::{AsyncDieselConnectionManager, deadpool::Pool};
 use diesel_async::sync_connection_wrapper::SyncConnectionWrapper;
-use onceward::{Runtime, RuntimeBuilder};
+use onceward::RuntimeBuilder;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::Options;
@@ -13,7 +13,11 @@ use crate::redact;
 
 type Connection = SyncConnectionWrapper<diesel::SqliteConnection>;
 
-pub async fn builder(options: &Options, may_create: bool) -> Result<RuntimeBuilder<Connection>> {
+pub async fn builder(
+    base: RuntimeBuilder,
+    options: &Options,
+    may_create: bool,
+) -> Result<RuntimeBuilder<Connection>> {
     ensure!(options.root_certificate.is_none(), "--root-certificate is not for SQLite");
     let Location { path, read_only, vfs } = Location::parse(options.url()?)?;
     let name = redact::argument(&path);
@@ -36,7 +40,7 @@ pub async fn builder(options: &Options, may_create: bool) -> Result<RuntimeBuild
     // SQLite's own message would quote the URI, and says only that the file cannot be opened.
     let also = if vfs.is_some() { ", and that the URL's vfs is one of SQLite's own" } else { "" };
     ensure!(pool.get().await.is_ok(), "cannot open {name}: check its folder and permissions{also}");
-    Ok(Runtime::builder().database(pool))
+    Ok(base.database(pool))
 }
 
 /// What a path, or a `sqlite:` or `file:` URL, says of a database.

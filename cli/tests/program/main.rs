@@ -12,6 +12,7 @@ mod outbox;
 mod passwords;
 mod payloads;
 mod postgres;
+mod privacy;
 mod schedules;
 mod sqlite;
 mod support;

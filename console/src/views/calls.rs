@@ -3,6 +3,7 @@
 use anyhow::Result;
 use onceward::admin::{CallDetails, CallOutcome, CallSummary, Entry, EntryKind};
 use serde_json::Value;
+use tonic::{Code, Status};
 
 use super::descriptors::Decoder;
 use super::fields::{Field, Fields};
@@ -44,8 +45,10 @@ pub fn details(call: &CallDetails) -> Fields {
     let (kind, error) = match &call.outcome {
         None => (None, None),
         Some(CallOutcome::Reply(_)) => (Some("reply"), None),
-        Some(CallOutcome::Error(status)) => (Some("error"), Some(status)),
+        Some(CallOutcome::Error(status)) => (Some("error"), Some(status.clone())),
         Some(CallOutcome::NotStored) => (Some("not_stored"), None),
+        Some(CallOutcome::Encrypted(Code::Ok)) => (Some("reply"), None),
+        Some(CallOutcome::Encrypted(code)) => (Some("error"), Some(Status::new(*code, "(encrypted)"))),
         Some(_) => (Some("unreadable"), None),
     };
     vec![
@@ -60,8 +63,8 @@ pub fn details(call: &CallDetails) -> Fields {
         ("expires_in", Field::duration(call.expires_in)),
         ("traceparent", Field::plain(call.traceparent.as_deref())),
         ("outcome", Field::plain(kind)),
-        ("code", Field::plain(error.map(|status| code::name(status.code())))),
-        ("message", Field::plain(error.map(tonic::Status::message))),
+        ("code", Field::plain(error.as_ref().map(|status| code::name(status.code())))),
+        ("message", Field::plain(error.as_ref().map(Status::message))),
     ]
 }
 
@@ -88,9 +91,11 @@ pub fn payloads(call: &CallDetails, decoder: Option<&Decoder>) -> Result<Fields>
             Field::Payload { size: bytes.len(), content: decoder.and_then(|_| scalar_result(call)) }
         }
         Some(CallOutcome::Reply(bytes)) => decoder.unwrap_or(&sizes_only).reply(method, bytes)?,
+        Some(CallOutcome::Encrypted(Code::Ok)) => Field::undecrypted(),
         _ => Field::NONE,
     };
-    Ok(vec![("request", request.transpose()?.unwrap_or(Field::NONE)), ("reply", reply)])
+    let missing = if call.is_request_unreadable { Field::undecrypted() } else { Field::NONE };
+    Ok(vec![("request", request.transpose()?.unwrap_or(missing)), ("reply", reply)])
 }
 
 /// The result of `once` has no method to give its type. It does record which scalar it is, if it is one.
@@ -154,6 +159,7 @@ pub fn headline(entry: &Entry) -> (String, &'static str) {
         EntryKind::Release => by_operator("released a stranded compensation"),
         EntryKind::Discard => by_operator("discarded a call in the outbox"),
         EntryKind::Remove => by_operator("removed a schedule"),
+        EntryKind::Erase => by_operator("erased data"),
         other => words(other.as_str(), "compensated"),
     }
 }

@@ -34,6 +34,11 @@ pub enum Field {
 impl Field {
     pub const NONE: Self = Self::Plain(Value::Null);
 
+    /// What stands for a payload that the keyring, if there is one, cannot decrypt.
+    pub fn undecrypted() -> Self {
+        Self::plain("(encrypted)")
+    }
+
     pub fn plain(value: impl Into<Value>) -> Self {
         Self::Plain(value.into())
     }

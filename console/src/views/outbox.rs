@@ -46,6 +46,7 @@ pub fn details(call: &QueuedCall, labels: Vec<(String, String)>) -> Fields {
 pub fn payload(call: &QueuedCall, decoder: Option<&Decoder>) -> Result<Fields> {
     let bytes = call.payload();
     let payload = match (decoder, call.method()) {
+        _ if call.is_unreadable() => Field::undecrypted(),
         (Some(decoder), Some(method)) => decoder.request(&method, bytes)?,
         _ => Field::Payload {
             size: bytes.len(),

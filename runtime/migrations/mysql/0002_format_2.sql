@@ -58,6 +58,7 @@ CREATE TABLE IF NOT EXISTS onceward_labels (
     name        VARCHAR(64) NOT NULL,
     value_hash  BINARY(32) NOT NULL,
     value       BLOB NOT NULL,
+    index_key   BIGINT NOT NULL DEFAULT 0,
     tenant      VARCHAR(255) NOT NULL,
     labelled_at BIGINT NOT NULL,
     sweep_at    BIGINT NOT NULL,

@@ -52,6 +52,8 @@ BEGIN
             -- A SHA-256 of the whole value, and its first 255 bytes.
             value_hash  BYTEA NOT NULL,
             value       BYTEA NOT NULL,
+            -- 0, or the check value of an index key. The hash is then an HMAC under that key, and the value is encrypted.
+            index_key   BIGINT NOT NULL DEFAULT 0,
             tenant      TEXT NOT NULL,
             -- A label from before its record's created_at is that of an earlier call with the same key.
             labelled_at BIGINT NOT NULL,

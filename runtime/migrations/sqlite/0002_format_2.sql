@@ -30,6 +30,7 @@ CREATE TABLE IF NOT EXISTS onceward_labels (
     name        TEXT NOT NULL,
     value_hash  BLOB NOT NULL,
     value       BLOB NOT NULL,
+    index_key   BIGINT NOT NULL DEFAULT 0,
     tenant      TEXT NOT NULL,
     labelled_at BIGINT NOT NULL,
     sweep_at    BIGINT NOT NULL,

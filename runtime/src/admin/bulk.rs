@@ -104,6 +104,9 @@ impl Bulk {
                 action.event(false, true)?;
                 let assess = async move |tables: InstalledTables| {
                     let at = tables.now().await?;
+                    if search.text.is_some() || !search.labels.is_empty() {
+                        tables.check_searchable().await?;
+                    }
                     let counts = tables.count_by_facts(&Search { as_of: Some(at), ..search }, at).await?;
                     let verdict = |facts: &Facts| {
                         if action.idle_states().contains(&&*facts.state) {
@@ -119,6 +122,9 @@ impl Bulk {
             Work::Outbox(listing, action) => {
                 let assess = async move |tables: InstalledTables| {
                     let at = tables.now().await?;
+                    if !listing.labels.is_empty() {
+                        tables.check_searchable().await?;
+                    }
                     let counts = tables
                         .count_outgoing_by_facts(
                             &tables.lists(&Listing { as_of: Some(at), ..listing }, at),

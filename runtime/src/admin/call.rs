@@ -4,12 +4,13 @@ use std::{fmt, str::FromStr, time::Duration};
 
 use bytes::Bytes;
 use prost::{DecodeError, Message};
-use tonic::Status;
+use tonic::{Code, Status};
 
 use super::sql::details::{Shown, WaitRow};
 use super::sql::{InstalledTables, calls::Listed};
 use super::{CallId, Cursor, ParseError};
 use crate::base::DbResult;
+use crate::format::cipher::{ENCRYPTED, layout::code_of_outcome};
 use crate::format::{Outcome, Storable, Time, storable};
 use crate::outbox::QueuedCall;
 
@@ -122,8 +123,8 @@ impl CallSummary {
         let summary = |call: &Listed| {
             let own = labels
                 .iter()
-                .filter(|(id, .., labelled_at)| *id == call.id && *labelled_at >= call.created_at);
-            Self::of(call, own.map(label_of).collect())
+                .filter(|label| label.record_id == call.id && label.labelled_at >= call.created_at);
+            Self::of(call, tables.names_and_values(own))
         };
         Ok(calls.iter().map(summary).collect())
     }
@@ -148,10 +149,6 @@ impl CallSummary {
     }
 }
 
-pub(super) fn label_of((_, name, value, _): &([u8; 32], String, Bytes, Time)) -> (String, String) {
-    (name.clone(), String::from_utf8_lossy(value).into_owned())
-}
-
 /// All that is stored of a call. Its parts are read one after another, so a running call may be between two states.
 #[derive(Clone)]
 #[non_exhaustive]
@@ -166,6 +163,8 @@ pub struct CallDetails {
     pub outcome: Option<CallOutcome>,
     /// The encoded request, while recovery keeps it.
     pub request: Option<Bytes>,
+    /// Whether that is left out because it cannot be decrypted: the keyring lacks its key, or it is damaged.
+    pub is_request_unreadable: bool,
     /// The W3C trace context that is kept with that request.
     pub traceparent: Option<String>,
     /// What its steps wrote to the outbox and is still there: the compensations, newest first, and then the rest.
@@ -204,8 +203,10 @@ pub enum CallOutcome {
     Reply(Bytes),
     /// With this error.
     Error(Status),
-    /// With a reply that was too large to store.
+    /// With a reply that was too large to store, or has been erased.
     NotStored,
+    /// The outcome is encrypted with a key that the keyring lacks, if there is a keyring. It has this code, which is `Ok` for a reply.
+    Encrypted(Code),
     /// The outcome is corrupt, or in a newer format.
     Unreadable,
 }
@@ -244,9 +245,13 @@ impl CallDetails {
                 Some(Outcome::Reply(reply)) => CallOutcome::Reply(reply.body),
                 Some(Outcome::Error(status)) => CallOutcome::Error(status),
                 Some(Outcome::NotStored) => CallOutcome::NotStored,
-                None => CallOutcome::Unreadable,
+                None => match code_of_outcome(&outcome) {
+                    Some(code) if outcome[0] == ENCRYPTED => CallOutcome::Encrypted(code),
+                    _ => CallOutcome::Unreadable,
+                },
             }),
-            request: shown.request,
+            is_request_unreadable: matches!(shown.request, Some(Err(_))),
+            request: shown.request.and_then(Result::ok),
             traceparent: Some(shown.traceparent).filter(|text| !text.is_empty()),
             outbox: shown.linked.into_iter().map(QueuedCall).collect(),
             expires_in: call.recovery_id.is_none().then_some(until(call.keep_until)),
@@ -296,6 +301,7 @@ impl fmt::Debug for CallOutcome {
             Self::Reply(reply) => write!(f, "Reply({} bytes)", reply.len()),
             Self::Error(status) => f.debug_tuple("Error").field(&status.code()).finish(),
             Self::NotStored => f.write_str("NotStored"),
+            Self::Encrypted(code) => f.debug_tuple("Encrypted").field(code).finish(),
             Self::Unreadable => f.write_str("Unreadable"),
         }
     }

@@ -40,7 +40,7 @@ pub fn label<'a, C: Connection, V: std::fmt::Display>(
         if label.shown.is_empty() {
             return Ok(());
         }
-        let insert = labels::insert(&database.sql, record_id, tenant.as_deref().unwrap_or_default(), &label);
+        let insert = labels::insert(&database, record_id, tenant.as_deref().unwrap_or_default(), &label);
         OutboxTables(database).run_on(tx, vec![insert.into()]).await.map(drop).map_err(Error::of_database)
     }
 }

@@ -2,7 +2,7 @@
 //! built on this.
 //!
 //! It goes straight to the database, so it covers every method and tenant, whether or not a replica serves them.
-//! Records in memory or in another [`Store`](crate::store::Store) are beyond it. It checks nobody's rights, but can be
+//! Records in memory or in another [`Store`](crate::store::Store) are beyond it, but that it erases and rekeys those in Redis. It checks nobody's rights, but can be
 //! [limited to a tenant](Admin::for_tenant).
 //!
 //! ```
@@ -22,9 +22,12 @@ mod actions;
 pub(crate) mod backlog;
 mod bulk;
 mod call;
+mod erase;
 mod filter;
 mod guard;
 mod id;
+#[cfg(feature = "encryption")]
+mod keys;
 pub(crate) mod label;
 mod outbox;
 mod rules;
@@ -39,6 +42,7 @@ use std::sync::{Arc, OnceLock};
 pub use self::backlog::{AGE_LIMITS, Backlog, Breakdown, Group, OutcomeCount, Tally};
 pub use self::bulk::{Bulk, Preview, Progress};
 pub use self::call::{CallDetails, CallOutcome, CallState, CallSummary, CallWait, Page};
+pub use self::erase::Erasure;
 pub use self::filter::{CallFilter, OutboxFilter};
 use self::guard::Guard;
 pub use self::guard::Seen;
@@ -63,6 +67,9 @@ use crate::store::StoreError;
 #[derive(Clone)]
 pub struct Admin {
     records: Arc<Records>,
+    /// The runtime's store, if that is Redis. Only an erasure, a rekey and the count of keys look there.
+    #[cfg(feature = "redis")]
+    pub(crate) redis: Option<crate::store::RedisStore>,
     /// Is set once the database has every table. Until then a deploy may add some, so each operation looks.
     checked: Arc<OnceLock<InstalledTables>>,
     lists_payloads: bool,
@@ -94,6 +101,12 @@ pub enum AdminError {
     /// The call has changed since it was [seen](Admin::unless_changed_since), and is left as it is.
     #[error("the call has moved on since it was shown")]
     MovedOn,
+    /// It needs the service's keyring, for the reason given, and this runtime has none or another.
+    #[error("{0}: it takes the service's keyring")]
+    NeedsKeyring(&'static str),
+    /// The label of an [`Erasure`] is in several tenants, such as these two.
+    #[error("several tenants have the label, such as {0:?} and {1:?}, and it may mean someone else in each")]
+    SeveralTenants(String, String),
     /// A relay is delivering the call just now. Trying again shortly may work.
     #[error("a relay is delivering it; try again shortly")]
     Busy,
@@ -120,6 +133,8 @@ impl Admin {
         let (actor, reason) = Default::default();
         Self {
             records,
+            #[cfg(feature = "redis")]
+            redis: None,
             checked: Arc::default(),
             lists_payloads: true,
             tenant: None,
@@ -165,6 +180,9 @@ impl Admin {
         let search = filter.0.clone();
         self.with_tables(async move |tables| {
             let found = tables.search(&search).await?;
+            if found.is_empty() && (search.text.is_some() || !search.labels.is_empty()) {
+                tables.check_searchable().await?;
+            }
             let last = found.last().filter(|_| found.len() == search.limit);
             let next = last.map(|last| Cursor(Position(last.created_at.0, last.id)));
             Ok(Page { calls: CallSummary::of_all(&tables, &found).await?, next })

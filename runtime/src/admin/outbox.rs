@@ -1,7 +1,7 @@
 //! Looking at the outbox's calls, and sending them again or dropping them.
 
 use super::sql::{InstalledTables, outbox as statements};
-use super::{Admin, AdminError, OutboxAction, OutboxFilter, Seen, actions, call::label_of};
+use super::{Admin, AdminError, OutboxAction, OutboxFilter, Seen, actions};
 use crate::base::DbResult;
 use crate::db::{OWN_LIMIT, Session, retry_conflicts};
 use crate::dedup::sql::annotations::history::{Entry, Subject};
@@ -27,6 +27,9 @@ impl Admin {
         self.with_outbox(async move |tables| {
             let calls: Vec<_> =
                 tables.list(&listing, with_payloads).await?.into_iter().map(QueuedCall).collect();
+            if calls.is_empty() && !listing.labels.is_empty() {
+                tables.check_searchable().await?;
+            }
             let next = calls.last().filter(|_| calls.len() == listing.limit).map(QueuedCall::id);
             Ok(OutboxPage { calls, next })
         })
@@ -47,10 +50,10 @@ impl Admin {
             // The record may be that of a later call with the sender's key.
             let began = tables.find_record(sender).await?.map(|call| call.created_at);
             let labels = tables.labels(&[sender]).await?;
-            let own = labels.iter().filter(|(.., labelled_at)| {
-                began.is_none_or(|began| (*labelled_at < began) == (sent_at < began))
-            });
-            Ok(own.map(label_of).collect())
+            let own = labels
+                .iter()
+                .filter(|label| began.is_none_or(|began| (label.labelled_at < began) == (sent_at < began)));
+            Ok(tables.names_and_values(own))
         })
         .await
     }

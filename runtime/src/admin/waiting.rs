@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::sql::InstalledTables;
 use super::sql::calls::{Listed, Position};
 use super::{Admin, AdminError, CallAction, CallId, Cursor, EntryKind, rules::not_cancellable};
@@ -9,7 +11,7 @@ use crate::base::{DbErrorKind, DbResult};
 use crate::db::{OWN_LIMIT, Query, Session, query, retry_conflicts, row};
 use crate::dedup::sql::annotations::history::Subject;
 use crate::exec::within;
-use crate::format::{Storable, is_name};
+use crate::format::{Storable, cipher::ENCRYPTED, is_name, storable::Kind};
 use crate::reserve::machine::{Cancellation, Objection, Signalled};
 use crate::reserve::recovery::signals::{Signals, Value};
 use crate::reserve::recovery::sql::{events::EventName, row as recovery};
@@ -56,7 +58,7 @@ impl Admin {
         key: &str,
         value: T,
     ) -> Result<Signalled, AdminError> {
-        let value = Value::of(&value).map_err(|error| AdminError::Refused(error.to_string()))?;
+        let value = self.value_of(&value).await?;
         let title = format!("{event}: {key}");
         let entry = self.entry(EntryKind::Signal, &title, title.clone());
         self.with_event([tenant, event, key], async move |tables, [tenant, name, key]| {
@@ -83,7 +85,7 @@ impl Admin {
         key: &str,
         value: &T,
     ) -> Result<Signalled, AdminError> {
-        let value = Value::of(value).map_err(|error| AdminError::Refused(error.to_string()))?;
+        let value = self.value_of(value).await?;
         self.with_event([tenant, event, key], async move |tables, [tenant, name, key]| {
             let name = EventName { tenant: &tenant, name: &name, key: &key };
             let try_out = retry_conflicts(|| async {
@@ -94,6 +96,27 @@ impl Admin {
             within(OWN_LIMIT, try_out).await
         })
         .await
+    }
+
+    /// A signal's value is users' data, so an operator with no keyring must not store one in clear for a service that encrypts.
+    fn value_of<T: Storable>(
+        &self,
+        value: &T,
+    ) -> impl Future<Output = Result<Value, AdminError>> + use<'_, T> {
+        let value = Value::of(value).map_err(|error| AdminError::Refused(error.to_string()));
+        let is_at_risk =
+            !matches!(T::kind(), Kind::Unit) && !self.records.database.options.cipher.has_keyring();
+        self.with_tables(async move |tables| {
+            let is_encrypted: Query<bool> = query! { tables.sql(),
+                "SELECT count(*) FROM (SELECT fingerprint FROM {schema}onceward_records ORDER BY sweep_at DESC LIMIT 16) AS latest \
+                 WHERE substr(fingerprint, 1, 1) = {encrypted}",
+                encrypted = Bytes::from_static(&[ENCRYPTED]),
+            };
+            if is_at_risk && tables.read("", is_encrypted).await? == [true] {
+                return Err(AdminError::NeedsKeyring("the service encrypts what it stores, and this value would be in clear"));
+            }
+            value
+        })
     }
 
     /// Runs `work` on an event's tenant, name and key, if this operator can signal it.

@@ -168,7 +168,7 @@ impl Error {
 fn log(error: &DbError) {
     let (kind, commit) = (error.kind, error.commit);
     // A database's error can quote a caller's value. As a string, its line breaks are escaped.
-    let error = error.to_string();
+    let error = super::logged_error(&error.to_string());
     match (kind, commit) {
         (DbErrorKind::Conflict, _) => tracing::debug!(error, "the handler's transaction met a conflict"),
         (DbErrorKind::Data, Commit::Rejected) => {

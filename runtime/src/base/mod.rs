@@ -8,6 +8,8 @@ mod fault;
 pub(crate) mod header;
 mod invalid_setting;
 mod mark;
+#[cfg(feature = "encryption")]
+pub(crate) mod private_text;
 mod reason;
 pub(crate) mod refusal;
 pub(crate) mod send_fn;
@@ -31,7 +33,9 @@ pub(crate) use self::mark::Mark;
 pub(crate) use self::mark::own_source;
 pub use self::reason::{Effect, Reason};
 pub use self::refusal::Refusal;
-pub(crate) use self::refusal::{handler_failed, outcome_lost, overloaded, panicked, parked, timed_out};
+pub(crate) use self::refusal::{
+    handler_failed, key_missing, outcome_lost, overloaded, panicked, parked, timed_out,
+};
 pub(crate) use self::send_fn::SendFnOnce;
 pub(crate) use self::throttle::Throttle;
 pub(crate) use self::transport::TransportError;
@@ -55,9 +59,19 @@ impl std::fmt::Display for Hex<'_> {
     }
 }
 
-/// As much of an error's text as is stored for operators, without the NULs that a text column may refuse.
+/// As much of an error's text as is stored for operators, without the NULs that a text column may refuse, or the character that marks
+/// a text as encrypted.
 pub(crate) fn stored_error(text: &str) -> String {
-    text.chars().filter(|&c| c != '\0').take(1000).collect()
+    text.chars().filter(|c| !['\0', '\x10'].contains(c)).take(1000).collect()
+}
+
+/// The text of a handler's error or a receiver's, as it may be logged. It can quote users' data.
+pub(crate) fn logged_error(text: &str) -> String {
+    #[cfg(feature = "encryption")]
+    if let Some(encrypted) = private_text::encrypt(text) {
+        return encrypted;
+    }
+    text.to_owned()
 }
 
 /// What operators group and search errors by: the first gRPC code or refusal's reason that `text` names. An error that names

@@ -55,7 +55,7 @@ reasons! {
     CallerRequired = "CALLER_REQUIRED", Unauthenticated, None;
     /// The first call with this key is still running.
     InFlight = "IN_FLIGHT", Aborted, Earlier;
-    /// The first call succeeded, but its reply was too large to store.
+    /// The first call succeeded, but its reply was too large to store or has been erased.
     ResponseNotStored = "RESPONSE_NOT_STORED", ResourceExhausted, Earlier;
     /// The first call ran, but its record is spent, corrupt or in a newer format.
     OutcomeLost = "OUTCOME_LOST", DataLoss, Earlier;
@@ -83,6 +83,8 @@ reasons! {
     Waiting = "WAITING", Aborted, Unknown;
     /// Another version of the handler began the call, and this replica cannot go on with it. Another may.
     HandlerChanged = "HANDLER_CHANGED", Unavailable, Earlier;
+    /// The call's record is encrypted with a key that this replica does not have. Another may.
+    EncryptionKeyMissing = "ENCRYPTION_KEY_MISSING", Unavailable, Earlier;
 }
 
 impl fmt::Display for Reason {

@@ -113,6 +113,11 @@ pub(crate) fn outcome_lost() -> Refusal {
     Refusal::new(Reason::OutcomeLost, "a call with this key has run, but its outcome cannot be read")
 }
 
+pub(crate) fn key_missing() -> Refusal {
+    tracing::error!("a call's record is encrypted with a key that is not in this replica's keyring");
+    Refusal::new(Reason::EncryptionKeyMissing, "this server cannot decrypt the call's record; retry")
+}
+
 pub(crate) fn parked() -> Refusal {
     Refusal::new(Reason::Parked, "the call could not be finished, and waits for an operator")
 }

@@ -107,6 +107,7 @@ pub(crate) struct DatabaseOptions {
     pub synchronous_replays: Option<bool>,
     #[cfg(feature = "_diesel-sqlite")]
     pub allows_wal_reset_bug: bool,
+    pub cipher: crate::format::cipher::Cipher,
     /// These two are for what the outbox sends.
     #[cfg(feature = "outbox")]
     pub has_tenants: bool,

@@ -102,15 +102,15 @@ mod tests {
             Hex(&Sha256::digest(lines.flat_map(str::split_whitespace).collect::<String>())[..4]).to_string()
         };
         for (scripts, pinned) in [
-            (POSTGRES, ["f4eca788", "de401f4f"]),
-            (SQLITE, ["75ab83aa", "e382a869"]),
-            (MYSQL, ["9d93a1c5", "5c4e5bae"]),
+            (POSTGRES, ["f4eca788", "32b8ad3b"]),
+            (SQLITE, ["75ab83aa", "f254eefd"]),
+            (MYSQL, ["9d93a1c5", "e541b7e3"]),
             (outbox::POSTGRES, ["69ae06fd", "0a26f010"]),
             (outbox::SQLITE, ["5ebe9151", "5ba8ab0c"]),
             (outbox::MYSQL, ["dd3392e4", "33bbeb6c"]),
-            (recovery::POSTGRES, ["cda71ccd", "fbd2efca"]),
-            (recovery::SQLITE, ["15a63fe6", "0c2398b1"]),
-            (recovery::MYSQL, ["e40d3108", "498f2ae7"]),
+            (recovery::POSTGRES, ["cda71ccd", "314fe15c"]),
+            (recovery::SQLITE, ["15a63fe6", "554c4e0b"]),
+            (recovery::MYSQL, ["e40d3108", "56481ce9"]),
         ] {
             assert_eq!(scripts.iter().map(digest).collect::<Vec<_>>(), pinned);
         }

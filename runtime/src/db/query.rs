@@ -163,6 +163,17 @@ impl Parameter for Columns {
     }
 }
 
+/// A number in the text of a statement, for where PostgreSQL takes no `bigint`.
+#[cfg(feature = "admin")]
+pub(crate) struct Literal(pub usize);
+
+#[cfg(feature = "admin")]
+impl Parameter for Literal {
+    fn write(&self, text: &mut fmt::Formatter<'_>, _: &mut Vec<Value>) -> fmt::Result {
+        write!(text, "{}", self.0)
+    }
+}
+
 /// The items of an `IN (..)`, of which there is at least one. The last is repeated up to a power of two, so that only a few
 /// statements need to be prepared.
 #[cfg(feature = "outbox")]

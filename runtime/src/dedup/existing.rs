@@ -3,11 +3,12 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use tonic::Code;
 
 use super::{Answer, InFlight, Options};
-use crate::base::{Reason, Refusal, outcome_lost, parked};
-use crate::format::{Comparison, Outcome};
+use crate::base::{Reason, Refusal, key_missing, outcome_lost, parked};
+use crate::format::{Comparison, Outcome, cipher::ENCRYPTED};
 use crate::store::{Owner, Record, State};
 
 /// The longest that a caller is told to wait for a call in flight. Most end well within a lease.
@@ -31,6 +32,7 @@ pub(super) fn decide(
             return Err(Refusal::new(Reason::KeyReused, "this idempotency key was used by another caller"));
         }
         Comparison::Unreadable => return Err(lost("its fingerprint is corrupt or in a newer format")),
+        Comparison::KeyMissing => return Err(key_missing()),
         Comparison::Different if options.fingerprint => {
             let message = "this idempotency key was used with a different request";
             return Err(Refusal::new(Reason::KeyReused, message));
@@ -47,7 +49,7 @@ pub(super) fn decide(
         return Err(crate::base::refusal::waiting(waited));
     }
     let busy_for = match &record.state {
-        State::Completed { outcome } => return replay(Outcome::decode(outcome)).map(OnExisting::Replay),
+        State::Completed { outcome } => return replay(outcome).map(OnExisting::Replay),
         State::Spent => return Err(lost("it is spent, or in a state that this release does not know")),
         _ if record.is_parked => return Err(parked()),
         // A call that has run for a while is likely to run for a while longer.
@@ -76,14 +78,15 @@ pub(super) fn in_flight() -> Refusal {
     Refusal::new(Reason::InFlight, "a call with this idempotency key is still running")
 }
 
-pub(crate) fn replay(outcome: Option<Outcome>) -> Result<Answer, Refusal> {
-    match outcome {
+pub(crate) fn replay(outcome: &Bytes) -> Result<Answer, Refusal> {
+    match Outcome::decode(outcome) {
         Some(Outcome::Reply(reply)) => Ok(Answer::Replayed(reply)),
         Some(Outcome::Error(status)) => Ok(Answer::ReplayedError(status)),
         Some(Outcome::NotStored) => Err(Refusal::new(
             Reason::ResponseNotStored,
-            "a call with this idempotency key succeeded, but its reply was too large to store",
+            "a call with this idempotency key succeeded, but its reply was too large to store or has been erased",
         )),
+        None if outcome.starts_with(&[ENCRYPTED]) => Err(key_missing()),
         None => Err(lost("its outcome is corrupt or in a newer format")),
     }
 }

@@ -86,7 +86,7 @@ async fn execute<C: Connection, T>(
     attempt.progress.enter(Stage::Running);
     #[cfg(feature = "admin")]
     let labels =
-        || super::sql::annotations::labels::insert_all(&records.database.sql, claim.key(), &attempt.labels);
+        || super::sql::annotations::labels::insert_all(&records.database, claim.key(), &attempt.labels);
     #[cfg(feature = "admin")]
     tx.write(labels()).await.map_err(|error| attempt.store_failed(error))?;
     let result = run_handler(attempt, Some(claim), &mut tx, work).await;

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use super::cipher::{CLEAR_ENCODING, Cipher, ENCRYPTED_ENCODING};
 use super::hash_parts;
 
 /// How much of a value is kept for operators to read. All of it is hashed, so a longer one is still found, and only by itself.
@@ -21,8 +22,47 @@ impl Label {
     }
 
     /// The name is left out, so that a value can be found under any.
-    pub fn hash(value: &str) -> [u8; 32] {
+    fn hash(value: &str) -> [u8; 32] {
         hash_parts("onceward.label.v2", &[value.as_bytes()])
+    }
+
+    /// The label as the record with this id stores it, and what goes in its row's `index_key`.
+    #[cfg_attr(not(feature = "encryption"), expect(unused_variables))]
+    pub fn to_stored(&self, cipher: &Cipher, record_id: &[u8; 32]) -> (Self, i64) {
+        #[cfg(feature = "encryption")]
+        if let Some(keyring) = &cipher.keyring {
+            let hash = keyring.index_hash(&self.hash);
+            if let Some(shown) =
+                keyring.encrypt(("labels.value", &[record_id, self.name.as_bytes(), &hash]), &self.shown)
+            {
+                return (Self { name: self.name.clone(), hash, shown }, keyring.index_check());
+            }
+        }
+        (self.clone(), 0)
+    }
+
+    /// The value of a stored label, for an operator to read.
+    pub fn value(self, cipher: &Cipher, record_id: &[u8; 32], index_key: i64) -> String {
+        let encoding = if index_key == 0 { CLEAR_ENCODING } else { ENCRYPTED_ENCODING };
+        match cipher.decrypt_raw(
+            encoding,
+            ("labels.value", &[record_id, self.name.as_bytes(), &self.hash]),
+            self.shown,
+        ) {
+            Ok(value) => String::from_utf8_lossy(&value).into_owned(),
+            Err(why) => why.stand_in().to_owned(),
+        }
+    }
+
+    /// Each hash that `value` may be stored under, with its `index_key`. The last is the keyring's, if there is one.
+    #[cfg_attr(not(feature = "encryption"), expect(unused_variables))]
+    pub fn stored_hashes(cipher: &Cipher, value: &str) -> Vec<([u8; 32], i64)> {
+        let hash = Self::hash(value);
+        #[cfg(feature = "encryption")]
+        if let Some(keyring) = &cipher.keyring {
+            return vec![(hash, 0), (keyring.index_hash(&hash), keyring.index_check())];
+        }
+        vec![(hash, 0)]
     }
 
     /// A name has no `=`, so that `name=value` reads in only one way.

@@ -1,8 +1,11 @@
-//! All that is stored, and so frozen: ids, states, outcomes, step results and fingerprints.
+//! All that is stored, and so frozen: ids, states, outcomes, step results, fingerprints, and how each is encrypted.
 //!
 //! Every later release must read what this one writes. A change here is a new version beside the old, and
 //! `docs/compatibility.md` lists them.
 
+pub(crate) mod cipher;
+#[cfg(any(feature = "admin", feature = "redis"))]
+pub(crate) mod erased;
 pub(crate) mod fingerprint;
 #[cfg(feature = "serde")]
 mod json;
@@ -25,10 +28,3 @@ pub use self::label::{LabelField, LabelType};
 pub use self::outcome::{Outcome, Reply};
 pub use self::state::{RecordState, Time};
 pub use self::storable::Storable;
-
-/// The `encoding` of an outbox call's payload, or of a saved request and its context, that is stored as it was given.
-///
-/// Those bytes are a user's and may begin with anything, so their marker is a column. A release that meets another
-/// number leaves the row to one that knows it. Outcomes and step results begin with a marker of their own.
-#[cfg(feature = "outbox")]
-pub(crate) const PLAIN_ENCODING: i64 = 0;

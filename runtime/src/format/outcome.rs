@@ -33,7 +33,7 @@ pub enum Outcome {
     Reply(Reply),
     /// With an error that was recorded.
     Error(Status),
-    /// With a reply over the method's cap, or too large for the store.
+    /// With a reply that was over the method's cap or too large for the store, or that has been erased.
     NotStored,
 }
 
@@ -82,7 +82,7 @@ impl Outcome {
     }
 
     /// What is stored in place of an outcome that is too large: only how the call ended.
-    fn too_large(code: Code) -> Bytes {
+    pub(super) fn too_large(code: Code) -> Bytes {
         match code {
             Code::Ok => seal(&[], &Envelope { not_stored: true, ..Envelope::default() }),
             code => Self::of_error(&Status::new(code, "the first call's error was too large to store")),

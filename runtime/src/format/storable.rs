@@ -111,6 +111,9 @@ pub(crate) enum Unreadable {
     Corrupt,
     #[error("it is not a `{0}`: its type has changed since it committed")]
     OtherType(&'static str),
+    #[cfg(feature = "steps")]
+    #[error("it is encrypted with a key that is not in this replica's keyring")]
+    KeyMissing,
 }
 
 /// Gives the bytes to store, and the value as every retry will read it from those.
@@ -130,6 +133,10 @@ pub(crate) fn encode<T: Storable>(value: &T) -> Result<(Bytes, T)> {
 }
 
 pub(crate) fn decode<T: Storable>(stored: &Bytes) -> Result<T, Unreadable> {
+    #[cfg(feature = "steps")]
+    if stored.starts_with(&[super::cipher::ENCRYPTED]) {
+        return Err(Unreadable::KeyMissing);
+    }
     let payload = unseal(stored).ok_or(Unreadable::Corrupt)?;
     let other_type = Unreadable::OtherType(type_name::<T>());
     let value = match payload.strip_prefix(&KIND_TAG) {

@@ -175,7 +175,9 @@ fn judge(status: Status) -> Result<(), Failed> {
     let is_lasting = !failure.is_connection_failure() && (is_replay(status) || is_permanent(status, reason));
     let scope = match reason {
         Some(Reason::Waiting) => FailureScope::Waiting,
-        Some(Reason::InFlight | Reason::Parked | Reason::HandlerChanged) => FailureScope::Call,
+        Some(Reason::InFlight | Reason::Parked | Reason::HandlerChanged | Reason::EncryptionKeyMissing) => {
+            FailureScope::Call
+        }
         _ => FailureScope::Receiver,
     };
     Err(Failed {

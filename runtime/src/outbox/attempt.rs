@@ -16,11 +16,12 @@ use super::scheduler::Verdict;
 use super::sql::{Content, Fate, Leased, Outcome, Postponed, StoredCall};
 use super::timer::Timer;
 use super::{Delivery, Origin, Trace, telemetry};
-use crate::base::{MAX_DURATION, stored_error};
+use crate::base::{MAX_DURATION, logged_error, stored_error};
 use crate::crash_points::crash_point;
 #[cfg(feature = "crash-test")]
 use crate::crash_points::{ActionError, LOST_ACKNOWLEDGEMENT};
 use crate::exec::{SafeDrop, rerun};
+use crate::format::cipher::Undecryptable;
 use crate::policy::retry::Advice;
 
 /// A receiver that keeps asking for a very short wait is still tried no more often than this, after a while.
@@ -140,6 +141,8 @@ impl Attempt<'_> {
             return Some(self.delivered());
         } else if self.forgotten_at(call.since_first_effect).is_some_and(|at| Instant::now() >= at) {
             "the receiver may have forgotten its key"
+        } else if call.undecryptable == Some(Undecryptable::Damaged) {
+            "its payload is damaged, and does not decrypt"
         } else if call.crashes >= GUILTY {
             "its process kept dying while it ran"
         } else {
@@ -156,8 +159,8 @@ impl Attempt<'_> {
     /// Runs the transport until the time is up, as a call of the delivery's tenant.
     async fn send(&self) -> Result<(), Failed> {
         let Self { route, content, call, .. } = self;
-        if call.is_unreadable {
-            let error = &"its payload is in an encoding that only a later release can read";
+        if call.undecryptable.is_some() {
+            let error = &"ENCRYPTION_KEY_MISSING: its payload is under a key that is not in this relay's keyring, or in a later release's encoding";
             return Err(Failed { may_have_run: false, scope: FailureScope::Call, ..Failed::unknown(error) });
         }
         let never = self.read_at + MAX_DURATION;
@@ -252,9 +255,13 @@ impl Attempt<'_> {
     fn postpone(&self, wait: Option<Duration>, error: &str, attempts: u32, may_have_run: bool) -> Fate {
         let error = stored_error(error);
         if let Some(wait) = wait {
-            tracing::debug!(error, ?wait, "the call will be tried again");
+            tracing::debug!(error = logged_error(&error), ?wait, "the call will be tried again");
         } else {
-            tracing::error!(error, may_have_run, "a call in the outbox has become a dead letter");
+            tracing::error!(
+                error = logged_error(&error),
+                may_have_run,
+                "a call in the outbox has become a dead letter"
+            );
         }
         telemetry::ended(&self.content.destination, if wait.is_some() { "retried" } else { "dead" });
         Fate::Postponed(Postponed {

@@ -53,6 +53,11 @@ impl QueuedCall {
         &self.0.content.payload
     }
 
+    /// Whether [`payload`](Self::payload) is empty only because it cannot be decrypted: the keyring lacks its key, or it is damaged.
+    pub fn is_unreadable(&self) -> bool {
+        self.0.undecryptable.is_some()
+    }
+
     /// The request, with its key.
     ///
     /// # Errors

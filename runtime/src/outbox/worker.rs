@@ -166,7 +166,7 @@ impl Worker {
             && call.wait.is_some()
             && self.outage_log.allows()
         {
-            let (destination, error) = (&self.route.destination, &call.error);
+            let (destination, error) = (&self.route.destination, crate::base::logged_error(&call.error));
             tracing::warn!(destination, error, "calls from the outbox are failing, and will be retried");
         }
         self.ended.push(outcome);

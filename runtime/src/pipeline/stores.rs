@@ -33,7 +33,10 @@ pub(crate) struct Stores {
     /// The same store, if it is Redis, whose settings start-up checks.
     #[cfg(feature = "redis")]
     pub redis: Option<crate::store::RedisStore>,
-    /// For best-effort operations.
+    /// It keeps the keyring in use for the log, even if the runtime has neither of the above.
+    #[cfg(feature = "encryption")]
+    pub cipher: crate::format::cipher::Cipher,
+    /// For best-effort operations. They never leave the process, and so are not encrypted.
     pub memory: Arc<MemoryStore>,
 }
 

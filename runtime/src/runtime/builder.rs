@@ -21,7 +21,7 @@ use crate::store::{MemoryStore, Store};
 pub struct RuntimeBuilder<C: 'static = NoDatabase> {
     #[cfg(feature = "_sql")]
     pool: Option<Arc<dyn crate::db::PoolAdapter>>,
-    database: DatabaseOptions,
+    pub(super) database: DatabaseOptions,
     pub(super) config: Config,
     /// How often it has been told about tenants, and about callers.
     tenancies: usize,
@@ -297,33 +297,34 @@ impl<C: 'static> RuntimeBuilder<C> {
     /// If a setting makes no sense, the database cannot be used, its tables are missing or newer
     /// than this release, or the sweep could not do its work. Its [kind](BuildError::kind) says which, and its
     /// message gives the fix.
-    pub async fn build(self) -> Result<Runtime<C>, BuildError> {
+    pub async fn build(mut self) -> Result<Runtime<C>, BuildError> {
         self.check()?;
+        #[cfg(feature = "encryption")]
+        self.start_encrypting()?;
         #[cfg(feature = "redis")]
         if let Some(redis) = &self.config.stores.redis {
             redis.check().await.map_err(BuildError::of_store)?;
         }
-        let mut config = self.config;
-        config.hooks.sets_tenant = self.database.tenant_setting.is_some();
+        self.config.hooks.sets_tenant = self.database.tenant_setting.is_some();
         #[cfg(feature = "_sql")]
         if let Some(pool) = self.pool {
             let options = DatabaseOptions {
                 #[cfg(feature = "outbox")]
-                has_tenants: config.hooks.tenant.is_some(),
+                has_tenants: self.config.hooks.tenant.is_some(),
                 #[cfg(feature = "outbox")]
-                local_ttls: config.settings.overridden_ttls().collect(),
+                local_ttls: self.config.settings.overridden_ttls().collect(),
                 #[cfg(feature = "admin")]
-                retention: config.settings.retention(),
+                retention: self.config.settings.retention(),
                 ..self.database
             };
-            let sweeps = config.sweep_every.is_some();
+            let sweeps = self.config.sweep_every.is_some();
             let open = crate::exec::SafeDrop::new(async move {
                 let records = crate::dedup::Records::open(pool, options).await?;
                 if sweeps { records.check_sweep().map(|()| records) } else { Ok(records) }
             });
-            config.stores.database = Some(BuildError::of_set_up(open).await?.into());
+            self.config.stores.database = Some(BuildError::of_set_up(open).await?.into());
         }
-        Ok(Runtime::new(Pipeline::start(config)))
+        Ok(Runtime::new(Pipeline::start(self.config)))
     }
 
     fn check(&self) -> Result<(), InvalidSetting> {

@@ -2,7 +2,8 @@
 
 mod build_error;
 mod builder;
-
+#[cfg(feature = "encryption")]
+mod encryption;
 #[cfg(feature = "longrunning")]
 mod operations;
 #[cfg(feature = "outbox")]
@@ -189,7 +190,11 @@ impl<C: Connection> Runtime<C> {
     /// What an operator can see and do in this runtime's database. It needs neither the outbox's tables nor recovery's.
     #[cfg(feature = "admin")]
     pub fn admin(&self) -> crate::admin::Admin {
-        crate::admin::Admin::new(self.records().clone())
+        #[cfg_attr(not(feature = "redis"), expect(unused_mut))]
+        let mut admin = crate::admin::Admin::new(self.records().clone());
+        #[cfg(feature = "redis")]
+        admin.redis.clone_from(&self.pipeline.stores.redis);
+        admin
     }
 
     #[cfg(feature = "outbox")]

@@ -3,8 +3,13 @@
 //! The runtime's database is the default. A reserve method whose handler takes a plain
 //! [`&Reservation`](crate::Reservation) can use any [`Store`] instead.
 
+#[cfg(feature = "encryption")]
+pub(crate) mod encrypted;
+#[cfg(any(feature = "admin", feature = "redis"))]
+mod erased;
 mod error;
-
+#[cfg(all(feature = "encryption", any(feature = "admin", feature = "redis")))]
+pub(crate) mod key_counts;
 mod memory;
 mod record;
 #[cfg(feature = "redis")]
@@ -15,8 +20,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 pub use bytes::Bytes;
 
+#[cfg(any(feature = "admin", feature = "redis"))]
+pub use self::erased::Erased;
 pub use self::error::{StoreError, StoreErrorKind};
-
+#[cfg(all(feature = "encryption", any(feature = "admin", feature = "redis")))]
+pub use self::key_counts::{KeyCount, Rekeyed};
 pub use self::memory::MemoryStore;
 pub(crate) use self::record::Claimed;
 pub use self::record::{Claim, Owner, Record, State};

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use prost::Message;
 use tonic::Code;
 
-use crate::format::{Outcome, RecordKey};
+use crate::format::{Outcome, RecordKey, cipher::Cipher};
 
 /// A random token that stands for one attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,6 +42,15 @@ impl Claim {
     /// A claim with a new owner. The runtime makes these; a store's own tests may too.
     pub fn new(key: RecordKey, fingerprint: Bytes, lease: Duration, ttl: Duration) -> Self {
         Self { key, fingerprint, owner: Owner::random(), lease, ttl }
+    }
+
+    /// The same claim, as a store gets it.
+    #[cfg(feature = "encryption")]
+    pub(super) fn encrypt(&self, cipher: &Cipher) -> Self {
+        Self {
+            fingerprint: cipher.encrypt(("records.fingerprint", &[self.key.id()]), &self.fingerprint),
+            ..self.clone()
+        }
     }
 
     /// What the record is filed under.
@@ -117,6 +126,15 @@ impl Record {
             has_waited_for: None,
             version: 1,
         }
+    }
+
+    /// The record with this `id` as the layers above its store read it.
+    pub(crate) fn decrypt(mut self, cipher: &Cipher, id: &[u8; 32]) -> Self {
+        self.fingerprint = cipher.decrypt(("records.fingerprint", &[id]), self.fingerprint);
+        if let State::Completed { outcome } = &mut self.state {
+            *outcome = cipher.decrypt(("records.outcome", &[id]), outcome.clone());
+        }
+        self
     }
 
     /// The code that the key's call ended with, if it is completed and its outcome can be read.

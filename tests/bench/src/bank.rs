@@ -7,7 +7,7 @@ use diesel_async::{
     AsyncConnection, AsyncPgConnection, RunQueryDsl, SimpleAsyncConnection,
     pooled_connection::{AsyncDieselConnectionManager, ManagerConfig, RecyclingMethod, deadpool::Pool},
 };
-use onceward::{ResponseExt, Runtime};
+use onceward::{ResponseExt, Runtime, RuntimeBuilder};
 use onceward_tests::{Database, Engine, Fsync, SqliteConnection, probe::listen};
 use tokio::task::JoinSet;
 use tonic::{Request, Response, Status, service::Routes, transport::Channel};
@@ -148,7 +148,11 @@ bank!(postgres, AsyncPgConnection, "");
 bank!(sqlite, SqliteConnection, SQLITE_SETUP);
 
 pub async fn runtime<P: onceward::Pool>(pool: P) -> Runtime<P::Connection> {
-    let builder = Runtime::builder().database(pool).migrate().single_tenant().callers_share_keys().no_sweep();
+    runtime_from(Runtime::builder(), pool).await
+}
+
+pub async fn runtime_from<P: onceward::Pool>(builder: RuntimeBuilder, pool: P) -> Runtime<P::Connection> {
+    let builder = builder.database(pool).migrate().single_tenant().callers_share_keys().no_sweep();
     builder.build().await.expect("the database is up")
 }
 

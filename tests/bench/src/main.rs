@@ -8,6 +8,7 @@ mod calls;
 mod chart;
 mod cpu;
 mod drivers;
+mod encryption;
 mod fingerprint;
 mod footprint;
 #[cfg(feature = "graphile")]
@@ -74,6 +75,7 @@ enum Part {
     TableSize,
     Sqlite,
     Drivers,
+    Encryption,
     Drain,
     Delivery,
     Partial,
@@ -99,6 +101,7 @@ async fn main() {
             Part::TableSize => table_size::run(schedule).await,
             Part::Sqlite => bars.push(calls::sqlite(schedule).await),
             Part::Drivers => drivers::run(schedule).await,
+            Part::Encryption => encryption::run(schedule).await,
             Part::Drain => bars.extend(outbox::drain(schedule).await),
             Part::Delivery => outbox::delivery().await,
             Part::Partial => partial::run(schedule).await,

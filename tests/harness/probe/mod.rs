@@ -24,13 +24,13 @@ pub use self::{
     outbox::{AnyOutbox, Publish},
     pool::{AnyPool, PoolKind, Pooled},
 };
-use crate::{Database, Engine, SyncPoints};
+use crate::{Database, Engine, SyncPoints, keyring};
 
 type Builder = RuntimeBuilder<NoDatabase>;
 
 /// How to set a probe server up.
 ///
-/// By default it migrates, has a deadpool of 4, and takes the tenant from `x-tenant` metadata.
+/// By default it migrates, has a deadpool of 4, and takes the tenant from `x-tenant` metadata. With `ONCEWARD_ENCRYPTED` set, it encrypts.
 pub struct Probe {
     settings: Settings,
     points: Option<SyncPoints>,
@@ -48,7 +48,12 @@ impl Probe {
 
     /// Serves the `Remote` service alone.
     pub fn without_database() -> Self {
-        Self { settings: Settings { pool_size: 4, ..Settings::default() }, points: None, tunings: Vec::new() }
+        let keyring = std::env::var_os("ONCEWARD_ENCRYPTED").map(|_| keyring("a", "a"));
+        Self {
+            settings: Settings { pool_size: 4, keyring, ..Settings::default() },
+            points: None,
+            tunings: Vec::new(),
+        }
     }
 
     /// Reaches the database another way, such as through a proxy.
@@ -118,6 +123,16 @@ impl Probe {
     /// The runtime's `.max_in_flight_bytes(..)`.
     pub fn max_in_flight_bytes(self, bytes: usize) -> Self {
         self.set(|settings| settings.max_in_flight_bytes = Some(bytes as u64))
+    }
+
+    /// The runtime's `.encrypt(..)`, with this [`keyring`].
+    pub fn encrypt(self, keys: &str, write: &str) -> Self {
+        self.set(|settings| settings.keyring = Some(keyring(keys, write)))
+    }
+
+    /// Leaves out `.encrypt(..)`, whatever the environment says.
+    pub fn without_keyring(self) -> Self {
+        self.set(|settings| settings.keyring = None)
     }
 
     /// Leaves out `.migrate()`.

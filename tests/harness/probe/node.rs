@@ -224,6 +224,9 @@ fn builder(settings: &Settings) -> Builder {
         Some(period) => builder.sweep_every(Duration::from_millis(period)),
         None => builder.no_sweep(),
     };
+    if let Some(text) = &settings.keyring {
+        builder = builder.encrypt(text.parse().expect("the keyring is valid"));
+    }
     if let Some(url) = &settings.limiter_url {
         builder = super::shared_limits::apply(builder, url);
     }

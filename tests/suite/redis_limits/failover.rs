@@ -215,3 +215,28 @@ async fn in_a_cluster_only_the_shard_that_may_evict_refuses_new_keys() {
     assert!(answers.iter().any(Result::is_ok) && answers.iter().any(Result::is_err));
     assert_eq!(ask::<usize>(&nodes[1], &["DBSIZE"]).await, 0);
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn an_erasure_and_a_rekey_reach_every_shard_of_a_cluster() {
+    let nodes = cluster().await;
+    let client = ClusterClient::new(nodes.iter().map(Server::url)).unwrap();
+    let store = RedisStore::from(client);
+    let node = Probe::without_database()
+        .encrypt("a", "a")
+        .tune({
+            let store = store.clone();
+            |it| it.store(store)
+        })
+        .start()
+        .await;
+    let calls: Vec<_> = (0..64).map(|key| Call::to(RESERVE).key([key]).tenant("leaving")).collect();
+    for call in &calls {
+        node.send(call).await.unwrap();
+    }
+    assert_eq!(store.rekey(&onceward_tests::keyring("ab", "b").parse().unwrap()).await.unwrap().moved, 128);
+    assert_eq!(store.erase_tenant("leaving").await.unwrap().calls, 64);
+    for call in &calls {
+        assert_eq!(node.send(call).await.unwrap_err().code(), tonic::Code::ResourceExhausted);
+    }
+}

@@ -98,6 +98,7 @@ pub fn refusal(status: &Status, reason: Reason) -> Refusal {
         Reason::TenantRequired => ("TENANT_REQUIRED", &[Unauthenticated], Wait::No),
         Reason::CallerRequired => ("CALLER_REQUIRED", &[Unauthenticated], Wait::No),
         Reason::HandlerChanged => ("HANDLER_CHANGED", &[Unavailable], Wait::No),
+        Reason::EncryptionKeyMissing => ("ENCRYPTION_KEY_MISSING", &[Unavailable], Wait::No),
         Reason::InFlight => ("IN_FLIGHT", &[Aborted, AlreadyExists], Wait::Yes),
         Reason::ResponseNotStored => ("RESPONSE_NOT_STORED", &[ResourceExhausted], Wait::NeverRetry),
         Reason::OutcomeLost => ("OUTCOME_LOST", &[DataLoss], Wait::NeverRetry),

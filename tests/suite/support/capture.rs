@@ -30,9 +30,15 @@ impl Log {
         (log, tracing::subscriber::set_default(format.with_writer(move || writer.clone()).finish()))
     }
 
-    /// The lines that come from onceward and hold `text`.
+    /// All of it, as it was written.
+    pub fn text(&self) -> String {
+        String::from_utf8(self.0.lock().unwrap().clone()).unwrap()
+    }
+
+    /// The lines that come from onceward and hold `text`. They are decrypted, since another test's runtime may be encrypting the log.
     pub fn lines_with(&self, text: &str) -> Vec<String> {
-        let log = String::from_utf8(self.0.lock().unwrap().clone()).unwrap();
+        let keyring: onceward::Keyring = onceward_tests::keyring("ab", "clear").parse().unwrap();
+        let log = keyring.decrypt_log(&self.text());
         log.lines()
             .filter(|line| line.contains(" onceward::") && line.contains(text))
             .map(str::to_owned)

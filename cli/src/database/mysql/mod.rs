@@ -6,7 +6,7 @@ use anyhow::{Context, Error, Result, bail, ensure};
 use diesel::ConnectionResult;
 use diesel_async::{AsyncMariadbConnection, AsyncMysqlConnection};
 use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
-use onceward::{Runtime, RuntimeBuilder};
+use onceward::RuntimeBuilder;
 use rustls::{CertificateError, pki_types::CertificateDer, sign::CertifiedKey};
 
 use self::url::Parameters;
@@ -14,16 +14,22 @@ use super::Options;
 use super::server::{self, Failure, TimeLimit};
 use super::tls::{self, Mode, Pem, Tls};
 
-pub async fn builder(options: &Options) -> Result<RuntimeBuilder<AsyncMysqlConnection>> {
+pub async fn builder(
+    base: RuntimeBuilder,
+    options: &Options,
+) -> Result<RuntimeBuilder<AsyncMysqlConnection>> {
     let connector = Connector::new(options)?;
     let connect = move || connector.clone().connect(AsyncMysqlConnection::try_from);
-    Ok(Runtime::builder().database(server::pool(options, connect).await?))
+    Ok(base.database(server::pool(options, connect).await?))
 }
 
-pub async fn mariadb_builder(options: &Options) -> Result<RuntimeBuilder<AsyncMariadbConnection>> {
+pub async fn mariadb_builder(
+    base: RuntimeBuilder,
+    options: &Options,
+) -> Result<RuntimeBuilder<AsyncMariadbConnection>> {
     let connector = Connector::new(options)?;
     let connect = move || connector.clone().connect(AsyncMariadbConnection::try_from);
-    Ok(Runtime::builder().database(server::pool(options, connect).await?))
+    Ok(base.database(server::pool(options, connect).await?))
 }
 
 #[derive(Clone)]

@@ -15,16 +15,16 @@ use std::{env, path::PathBuf, sync::Arc};
 
 use anyhow::Result;
 use diesel_async::AsyncPgConnection;
-use onceward::{Runtime, RuntimeBuilder};
+use onceward::RuntimeBuilder;
 
 use self::connector::Connector;
 use super::{Options, server};
 
-pub async fn builder(options: &Options) -> Result<RuntimeBuilder<AsyncPgConnection>> {
+pub async fn builder(base: RuntimeBuilder, options: &Options) -> Result<RuntimeBuilder<AsyncPgConnection>> {
     let connector = Arc::new(Connector::new(options)?);
     let pool = server::pool(options, move || Arc::clone(&connector).connect()).await?;
 
-    let builder = options.schema.iter().fold(Runtime::builder().database(pool), RuntimeBuilder::schema);
+    let builder = options.schema.iter().fold(base.database(pool), RuntimeBuilder::schema);
     Ok(options.tenant_setting.iter().fold(builder, RuntimeBuilder::tenant_setting))
 }
 

@@ -108,6 +108,8 @@ CREATE TABLE IF NOT EXISTS onceward_events (
     waiter     BINARY(16),
     kind       BIGINT NOT NULL,
     payload    LONGBLOB,
+    sent_by    BINARY(32),
+    waited_by  BINARY(32),
     INDEX onceward_events_expiry (keep_until),
     INDEX onceward_events_unread (state, changed_at)
 ) ENGINE = InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin;

@@ -37,7 +37,7 @@ BEGIN
         PERFORM set_config('lock_timeout', lock_timeout, true);
 
         ALTER TABLE onceward_outbox RENAME owner TO lease_owner;
-        -- How the payload is stored: 0 is as it was given.
+        -- How the payload is stored: 0 is as it was given, and 1 encrypted.
         ALTER TABLE onceward_outbox ADD COLUMN encoding BIGINT NOT NULL DEFAULT 0;
         -- How many of its leases in a row have ended with no result, as when a process dies. Each is counted in advance.
         ALTER TABLE onceward_outbox ADD COLUMN crashes BIGINT NOT NULL DEFAULT 0;

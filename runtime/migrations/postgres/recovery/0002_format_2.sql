@@ -20,7 +20,10 @@ CREATE TABLE IF NOT EXISTS onceward_events (
     waiter     BYTEA,
     -- The kind of its value, and the value while that is unread. Both are as for a step's result.
     kind       BIGINT NOT NULL,
-    payload    BYTEA
+    payload    BYTEA,
+    -- The ids of the records of the calls that signalled it and that waited for it, if there are such calls.
+    sent_by    BYTEA,
+    waited_by  BYTEA
 );
 
 CREATE INDEX IF NOT EXISTS onceward_events_expiry ON onceward_events (keep_until);
@@ -47,7 +50,7 @@ BEGIN
     ALTER TABLE onceward_recovery
         -- 1 if a replica without recovery deleted the call's record or ended the call, as format 1 allowed. It is never run again.
         ADD COLUMN is_orphan BIGINT NOT NULL DEFAULT 0,
-        -- How the request and the context are stored: 0 is as they were given.
+        -- How the request and the context are stored: 0 is as they were given, and 1 encrypted.
         ADD COLUMN encoding  BIGINT NOT NULL DEFAULT 0,
         -- A copy of the record's, so that a replica finds only the calls that it can run.
         ADD COLUMN handler_version BIGINT NOT NULL DEFAULT 1,

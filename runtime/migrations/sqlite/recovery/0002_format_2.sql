@@ -86,7 +86,9 @@ CREATE TABLE onceward_events (
     keep_until BIGINT NOT NULL,
     waiter     BLOB,
     kind       BIGINT NOT NULL,
-    payload    BLOB
+    payload    BLOB,
+    sent_by    BLOB,
+    waited_by  BLOB
 );
 
 CREATE INDEX onceward_events_expiry ON onceward_events (keep_until);

@@ -6,17 +6,12 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
-
 use super::{InstalledTables, LabelSearch};
 use crate::admin::CallState;
 use crate::base::DbResult;
 use crate::db::query::{all_of, has_text};
 use crate::db::{Query, query, row};
 use crate::format::{RecoveryId, Time};
-
-/// The most labels that are shown of a call.
-const MAX_LABELS: usize = 32;
 
 /// Which calls to find.
 #[derive(Clone, Debug, Default)]
@@ -156,7 +151,7 @@ impl InstalledTables {
         query! { self.sql(),
             "r.id IN (SELECT record_id FROM {schema}onceward_labels WHERE {label}) \
              AND (SELECT max(labelled_at) FROM {schema}onceward_labels WHERE record_id = r.id AND {label}) >= r.created_at",
-            label = label.condition(self.sql()),
+            label = self.is_label(label),
         }
     }
 
@@ -219,7 +214,11 @@ impl InstalledTables {
              ORDER BY r.created_at DESC, r.id DESC",
             state = self.state(at), at = at, finds = finds, limit = search.limit, recovery = self.recovery(),
         };
-        self.read("", page).await
+        let decrypt = |call: Listed| Listed {
+            last_error: self.cipher().decrypt_text(("records.last_error", &[&call.id]), call.last_error),
+            ..call
+        };
+        Ok(self.read("", page).await?.into_iter().map(decrypt).collect())
     }
 
     pub async fn find_record(&self, id: [u8; 32]) -> DbResult<Option<Listed>> {
@@ -252,20 +251,5 @@ impl InstalledTables {
             columns = Facts::COLUMNS, yes = true, at = at, compensations = compensations, recovery = self.recovery(), finds = finds,
         };
         self.read("", count).await
-    }
-
-    /// The labels of the calls with these ids: each as an id, a name, a value and when it was added.
-    pub async fn labels(&self, ids: &[[u8; 32]]) -> DbResult<Vec<([u8; 32], String, Bytes, Time)>> {
-        if ids.is_empty() {
-            return Ok(Vec::new());
-        }
-        let labels = query! { self.sql(),
-            "SELECT record_id, name, value, labelled_at FROM (SELECT record_id, name, value, labelled_at, \
-                row_number() OVER (PARTITION BY record_id ORDER BY labelled_at DESC) AS place \
-                FROM {schema}onceward_labels WHERE record_id IN ({ids}) AND {is_in_scope}) AS labels \
-             WHERE place <= {most} ORDER BY name, value",
-            ids = ids, is_in_scope = self.is_in_scope("tenant"), most = MAX_LABELS,
-        };
-        self.read("", labels).await
     }
 }

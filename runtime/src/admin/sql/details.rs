@@ -7,8 +7,8 @@ use bytes::Bytes;
 use super::{InstalledTables, calls::Listed};
 use crate::db::schema::row_security::hidden;
 use crate::db::{Query, query, row};
-use crate::format::Time;
 use crate::format::storable::{INTENT, TIMED_OUT, WAITING};
+use crate::format::{Time, cipher::Undecryptable};
 use crate::outbox::sql::StoredCall;
 use crate::store::StoreError;
 
@@ -34,20 +34,25 @@ pub(crate) struct Shown {
     pub outcome: Option<Bytes>,
     pub steps: Vec<StepRow>,
     pub wait: WaitRow,
-    pub request: Option<Bytes>,
+    pub request: Option<Result<Bytes, Undecryptable>>,
     pub traceparent: String,
     pub linked: Vec<StoredCall>,
 }
 
 impl InstalledTables {
-    /// In the order of their commits.
-    pub async fn steps(&self, call: &Listed) -> Result<Vec<StepRow>, StoreError> {
+    pub fn check_that_steps_are_seen(&self) -> Result<(), StoreError> {
         if self.records.hides_steps {
             return Err(hidden(
                 "row-level security may hide a call's steps. Name the tenant setting that the policies read, or use a role that \
                  bypasses row-level security",
             ));
         }
+        Ok(())
+    }
+
+    /// In the order of their commits.
+    pub async fn steps(&self, call: &Listed) -> Result<Vec<StepRow>, StoreError> {
+        self.check_that_steps_are_seen()?;
         let steps = query! { self.sql(),
             "SELECT name, CASE WHEN result = {intent} THEN 'unresolved' WHEN result = {waiting} THEN 'waiting' \
              WHEN result = {timed_out} THEN 'timed_out' ELSE 'done' END, attempt, committed_at \
@@ -63,17 +68,25 @@ impl InstalledTables {
             "SELECT outcome FROM {schema}onceward_records WHERE id = {id} AND tenant = {tenant}", id = call.id, tenant = tenant,
         };
         let mut shown = Shown {
-            outcome: self.read(tenant, outcome).await?.pop().flatten(),
+            outcome: self
+                .read(tenant, outcome)
+                .await?
+                .pop()
+                .flatten()
+                .map(|stored| self.cipher().decrypt(("records.outcome", &[&call.id]), stored)),
             steps: self.steps(call).await?,
             ..Shown::default()
         };
         if let Some(id) = call.recovery_id {
-            let saved: Query<(Option<Bytes>, String)> = query! { sql,
-                "SELECT request, traceparent FROM {schema}onceward_recovery WHERE id = {id} AND tenant = {tenant} \
-                 AND request IS NOT NULL AND encoding = {plain}",
-                id = id, tenant = tenant, plain = crate::format::PLAIN_ENCODING,
+            let saved: Query<(i64, Bytes, String)> = query! { sql,
+                "SELECT encoding, request, traceparent FROM {schema}onceward_recovery WHERE id = {id} AND tenant = {tenant} AND request IS NOT NULL",
+                id = id, tenant = tenant,
             };
-            (shown.request, shown.traceparent) = self.read(tenant, saved).await?.pop().unwrap_or_default();
+            if let Some((encoding, request, traceparent)) = self.read(tenant, saved).await?.pop() {
+                shown.request =
+                    Some(self.cipher().decrypt_raw(encoding, ("recovery.request", &[&id]), request));
+                shown.traceparent = traceparent;
+            }
             let wait = query! { sql,
                 "SELECT e.name, e.event_key, v.wait_until - {now}, v.cancel, v.cancel_at - {now} FROM {schema}onceward_recovery v \
                  LEFT JOIN {schema}onceward_events e ON e.id = v.wait_id AND e.tenant = v.tenant WHERE v.id = {id} AND v.tenant = {tenant}",

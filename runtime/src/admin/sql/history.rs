@@ -31,7 +31,7 @@ impl InstalledTables {
              ORDER BY happened_at DESC, id DESC LIMIT {limit}",
             columns = EntryRow::COLUMNS, id = subject.id(), is_in_scope = self.is_in_scope("tenant"), limit = limit,
         };
-        self.read("", entries).await
+        self.read_entries(entries).await
     }
 
     /// What operators have done, newest first.
@@ -42,7 +42,20 @@ impl InstalledTables {
              AND (happened_at < {before} OR id < {id}) AND {is_in_scope} ORDER BY happened_at DESC, id DESC LIMIT {limit}",
             columns = EntryRow::COLUMNS, before = before, id = unpadded(padded_id), is_in_scope = self.is_in_scope("tenant"), limit = limit,
         };
-        self.read("", entries).await
+        self.read_entries(entries).await
+    }
+
+    async fn read_entries(&self, entries: Query<EntryRow>) -> DbResult<Vec<EntryRow>> {
+        let decrypt = |row: EntryRow| {
+            let clear =
+                |column, stored| self.cipher().decrypt_text((column, &[&row.subject_id, &row.id]), stored);
+            EntryRow {
+                detail: clear("history.detail", row.detail),
+                reason: clear("history.reason", row.reason),
+                ..row
+            }
+        };
+        Ok(self.read("", entries).await?.into_iter().map(decrypt).collect())
     }
 }
 

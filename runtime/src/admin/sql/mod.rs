@@ -3,18 +3,23 @@
 pub(super) mod calls;
 pub(super) mod counts;
 pub(super) mod details;
+pub(super) mod erase;
 pub(super) mod history;
+#[cfg(feature = "encryption")]
+pub(super) mod keys;
+pub(super) mod labels;
 pub(super) mod outbox;
 
 use std::sync::Arc;
 
+pub(crate) use self::labels::LabelSearch;
 use crate::base::DbResult;
 use crate::db::migrations::{OUTBOX, RECOVERY};
 use crate::db::query::has_text;
 use crate::db::schema::{Installed, row_security::hidden};
 use crate::db::{Begin, IDLE_LIMIT, Permission, Purpose, Query, Session, Sql, query, row::FromRow};
 use crate::dedup::Records;
-use crate::format::{Label, Time};
+use crate::format::{Time, cipher::Cipher};
 use crate::outbox::sql::OutboxTables;
 use crate::store::StoreError;
 
@@ -28,23 +33,6 @@ pub(crate) struct InstalledTables {
     pub tenant: Option<Arc<str>>,
     /// Whether no operator waits for it, so that it keeps to the pool's budget.
     pub is_background: bool,
-}
-
-/// A label's value, under one name or under any.
-#[derive(Clone, Debug)]
-pub(crate) struct LabelSearch {
-    pub name: Option<String>,
-    pub value: String,
-}
-
-impl LabelSearch {
-    /// The condition on a row of `onceward_labels`.
-    fn condition(&self, sql: &Sql) -> Query {
-        let has_name = self.name.as_ref().map_or(Query::plain("1 = 1"), |name| {
-            if Label::is_name(name) { has_text(sql, "name", name) } else { Query::plain("1 = 0") }
-        });
-        query! { sql, "value_hash = {hash} AND {has_name}", hash = Label::hash(&self.value), has_name = has_name }
-    }
 }
 
 impl InstalledTables {
@@ -75,6 +63,10 @@ impl InstalledTables {
 
     pub fn sql(&self) -> &Sql {
         &self.records.database.sql
+    }
+
+    pub fn cipher(&self) -> &Cipher {
+        &self.records.database.options.cipher
     }
 
     pub fn outbox(&self) -> OutboxTables {

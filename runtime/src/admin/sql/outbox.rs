@@ -89,7 +89,7 @@ impl InstalledTables {
                  AND EXISTS (SELECT 1 FROM {schema}onceward_labels l LEFT JOIN {schema}onceward_records r ON r.id = l.record_id \
                     WHERE l.record_id = onceward_outbox.sent_by AND {label} AND (r.id IS NULL \
                     OR (l.labelled_at < r.created_at) = (onceward_outbox.created_at < r.created_at)))",
-                label = label.condition(sql), is_in_scope = self.is_in_scope("tenant"),
+                label = self.is_label(label), is_in_scope = self.is_in_scope("tenant"),
             })
         });
         all_of(sql, conditions.into_iter().chain(labels))
@@ -145,7 +145,7 @@ impl InstalledTables {
              WHERE {is_linked} ORDER BY undo_order DESC, id",
             columns = crate::outbox::sql::CallRow::COLUMNS, with_payloads = with_payloads, is_linked = is_linked,
         };
-        Ok(self.read("", linked).await?.into_iter().map(StoredCall::new).collect())
+        Ok(self.read("", linked).await?.into_iter().map(|row| StoredCall::new(row, self.cipher())).collect())
     }
 
     /// Up to `limit` of what a keyed call has sent and is still there, compensations aside.

@@ -55,7 +55,7 @@ impl Records {
         let rows =
             session.queue(statements::read(&self.database, claim.key())).roll_back().await?.into_rows();
         rows.first().inspect(|(_, _, has_standby)| self.has_standby.store(*has_standby, Relaxed));
-        Ok(Found::of(rows))
+        Ok(Found::of(rows, &self.database.options.cipher, claim.key().id()))
     }
 
     /// It is a transaction of its own. In the handler's, a DELETE that a sweep has beaten would leave

@@ -69,7 +69,8 @@ impl Records {
 
     pub async fn get(&self, key: &RecordKey) -> DbResult<Option<Record>> {
         let read = statements::read(&self.database, key);
-        let found = Found::of(self.database.fetch(Begin::own(Purpose::Read, key.tenant()), read).await?);
+        let rows = self.database.fetch(Begin::own(Purpose::Read, key.tenant()), read).await?;
+        let found = Found::of(rows, &self.database.options.cipher, key.id());
         Ok(if let Found::Live(record) = found { Some(record) } else { None })
     }
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use crate::base::MAX_DURATION;
 use crate::db::row;
-use crate::format::{RecordState, RecoveryId, Time};
+use crate::format::{RecordState, RecoveryId, Time, cipher::Cipher};
 use crate::store::{Owner, Record, State};
 
 row! {
@@ -91,13 +91,13 @@ pub(crate) enum Found {
 }
 
 impl Found {
-    pub fn of(mut rows: Vec<(RecordRow, Time, bool)>) -> Self {
+    pub fn of(mut rows: Vec<(RecordRow, Time, bool)>, cipher: &Cipher, id: &[u8; 32]) -> Self {
         match rows.pop() {
             None => Self::Nothing,
             Some((row, now, _)) if row.has_expired(now) => {
                 Self::Expired { is_unfinished: row.is_unfinished() }
             }
-            Some((row, now, _)) => Self::Live(row.into_record(now)),
+            Some((row, now, _)) => Self::Live(row.into_record(now).decrypt(cipher, id)),
         }
     }
 }

@@ -54,7 +54,8 @@ pub(crate) fn insert(database: &Database, claim: &Claim, new: &NewRecord) -> Que
             {owner}, {recovery_id}, {version}, {ttl}, {now}, {now} + {lease}, {now} + {keep}, {now} + {ttl}, {now} + {retry_for} \
             FROM DUAL WHERE @onceward_has_key",
     },
-        id = *key.id(), tenant = key.tenant(), method = key.method(), state = new.state, fingerprint = *claim.fingerprint(),
+        id = *key.id(), tenant = key.tenant(), method = key.method(), state = new.state,
+        fingerprint = database.options.cipher.encrypt(("records.fingerprint", &[key.id()]), claim.fingerprint()),
         // Only for operators to read. A key may hold any byte, and a text column may not.
         key = key.key().escape_ascii().to_string(),
         owner = claim.owner(), recovery_id = new.recovery_id, ttl = claim.ttl(), lease = claim.lease(), keep = claim.lease() + new.keep_for,
@@ -102,12 +103,13 @@ pub(super) fn lock_shared(sql: &Sql, key: &RecordKey, owner: Owner) -> Query<boo
 
 /// Misses for an attempt that has lost the record, or whose handler has ended the transaction that held the claim. It can be
 /// repeated after a lost acknowledgement. It changes no indexed column.
-pub(crate) fn complete(sql: &Sql, claim: &Claim, was: RecordState, outcome: &Bytes) -> Query {
-    query! { sql,
+pub(crate) fn complete(database: &Database, claim: &Claim, was: RecordState, outcome: &Bytes) -> Query {
+    query! { database.sql,
         "UPDATE {schema}onceward_records SET state = 'completed', outcome = {outcome}, lease_until = {now}, keep_until = {now} + {ttl}, \
          recovery_id = NULL, last_error = NULL, last_code = NULL \
          WHERE id = {id} AND tenant = {tenant} AND lease_owner = {owner} AND state IN ({was}, 'completed')",
-        id = *claim.key().id(), tenant = claim.key().tenant(), owner = claim.owner(), was = was, outcome = *outcome, ttl = claim.ttl(),
+        id = *claim.key().id(), tenant = claim.key().tenant(), owner = claim.owner(), was = was, ttl = claim.ttl(),
+        outcome = stored_outcome(database, claim.key().id(), outcome),
     }
 }
 
@@ -115,14 +117,19 @@ pub(crate) fn complete(sql: &Sql, claim: &Claim, was: RecordState, outcome: &Byt
 /// casts a word to a number.
 ///
 /// An upsert finds its row with no scan. A serializable UPDATE would lock a page of the index, and so conflict with other keys.
-pub(super) fn complete_or_fail(sql: &Sql, claim: &Claim, outcome: &Bytes) -> Query {
-    query! { sql,
+pub(super) fn complete_or_fail(database: &Database, claim: &Claim, outcome: &Bytes) -> Query {
+    query! { database.sql,
         "INSERT INTO {schema}onceward_records AS r (id, tenant, method, idempotency_key, state, fingerprint, lease_owner, \
          created_at, lease_until, keep_until, sweep_at) VALUES ({id}, {tenant}, '', '', '', '', '', 0, {now}, {now} + {ttl}, 0) \
          ON CONFLICT (id) DO UPDATE SET state = 'completed', outcome = {outcome}, lease_until = excluded.lease_until, keep_until = excluded.keep_until \
          RETURNING CASE WHEN r.lease_owner <> {owner} THEN 'onceward_matched_no_row' END::int",
-        id = *claim.key().id(), tenant = claim.key().tenant(), owner = claim.owner(), outcome = *outcome, ttl = claim.ttl(),
+        id = *claim.key().id(), tenant = claim.key().tenant(), owner = claim.owner(), ttl = claim.ttl(),
+        outcome = stored_outcome(database, claim.key().id(), outcome),
     }
+}
+
+pub(crate) fn stored_outcome(database: &Database, id: &[u8; 32], outcome: &Bytes) -> Bytes {
+    database.options.cipher.encrypt(("records.outcome", &[id]), outcome)
 }
 
 /// For a record that is locked. After this, no step of its last owner's can commit.

@@ -54,9 +54,9 @@ impl Records {
     /// Stores the outcome in the claim, in one batch with the COMMIT, which fails if the claim is gone.
     pub fn complete_at_commit(&self, tx: &mut Transaction, claim: &Claim, outcome: &Bytes) {
         let completion = match self.database.sql.engine {
-            Engine::Postgres => statements::complete_or_fail(&self.database.sql, claim, outcome),
+            Engine::Postgres => statements::complete_or_fail(&self.database, claim, outcome),
             Engine::Mysql | Engine::Sqlite => {
-                statements::complete(&self.database.sql, claim, RecordState::Spent, outcome)
+                statements::complete(&self.database, claim, RecordState::Spent, outcome)
             }
         };
         tx.queue_completion(completion, claim.key().tenant());

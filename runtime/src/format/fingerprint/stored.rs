@@ -11,7 +11,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::Fingerprint;
-use crate::format::hash_parts;
+use crate::format::{cipher::ENCRYPTED, hash_parts};
 
 const VERSION: u8 = 2;
 const HASH_BYTES: usize = 16;
@@ -26,6 +26,8 @@ pub(crate) enum Comparison {
     OtherCaller,
     /// The stored one is corrupt, or in a newer format.
     Unreadable,
+    /// The stored one is encrypted with a key that we lack.
+    KeyMissing,
 }
 
 #[derive(Message)]
@@ -65,6 +67,9 @@ impl Fingerprint {
 
     pub(crate) fn compare(&self, record_id: &[u8; 32], stored: &[u8]) -> Comparison {
         let theirs = match stored {
+            // It has been erased, and so has all that another caller or request could learn from the record.
+            [0] => return Comparison::Same,
+            [ENCRYPTED, ..] => return Comparison::KeyMissing,
             [1, rest @ ..] if rest.len() == 40 => return self.compare_format_1(rest),
             [VERSION, rest @ ..] => Stored::decode(rest).ok().filter(|it| it.canonical.len() == HASH_BYTES),
             _ => None,

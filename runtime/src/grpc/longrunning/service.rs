@@ -45,7 +45,7 @@ struct Asker<'a> {
 impl Service {
     pub async fn get(&self, request: Request<GetOperationRequest>) -> Result<Response<Operation>> {
         let (asker, request) = self.admit(methods::GET_OPERATION, request)?;
-        Ok(Response::new(view::message_of(&asker.find(&request.name).await?)))
+        Ok(Response::new(view::message_of(&asker.find(&request.name).await?).map_err(Error::refused)?))
     }
 
     pub async fn wait(&self, request: Request<WaitOperationRequest>) -> Result<Response<Operation>> {
@@ -62,7 +62,7 @@ impl Service {
         };
         let (end, mut pause) = (Instant::now() + timeout, FIRST_PAUSE);
         loop {
-            let operation = view::message_of(&asker.find(&request.name).await?);
+            let operation = view::message_of(&asker.find(&request.name).await?).map_err(Error::refused)?;
             // A server that is busy answers at once, as the method allows.
             if operation.done || Instant::now() >= end || asker.permit.is_past_half() {
                 return Ok(Response::new(operation));
@@ -88,9 +88,10 @@ impl Service {
             Ok((asker.operations.named(&ids, |stored| asker.owns(stored)).await?, token))
         };
         let (stored, next_page_token) = read.await.map_err(|error| asker.failed(error))?;
+        let mut operations: Vec<_> =
+            stored.iter().map(view::message_of).collect::<Result<_, _>>().map_err(Error::refused)?;
         // One may have ended since it was chosen.
-        let operations =
-            stored.iter().map(view::message_of).filter(|operation| listing.matches(operation.done)).collect();
+        operations.retain(|operation| listing.matches(operation.done));
         Ok(Response::new(ListOperationsResponse { operations, next_page_token, unreachable: Vec::new() }))
     }
 

@@ -136,7 +136,7 @@ async fn start(
     let result = tokio::select! {
         biased;
         result = protocol::run(store, records, attempt, handler) => result,
-        stored = when_late => return Ok(asked.answer(&stored)),
+        stored = when_late => return asked.answer(&stored),
     };
     if matches!(&result, Err(Failure::Refused(refusal)) if refusal.effect() == Effect::None) {
         return result;
@@ -146,7 +146,7 @@ async fn start(
     Ok(match result {
         Ok(Answer::Executed(reply)) => Answer::Executed(with_progress(reply, &stored)),
         Ok(Answer::Replayed(reply)) => Answer::Replayed(with_progress(reply, &stored)),
-        Ok(Answer::ReplayedError(_)) | Err(_) => asked.answer(&stored),
+        Ok(Answer::ReplayedError(_)) | Err(_) => asked.answer(&stored)?,
     })
 }
 
@@ -192,7 +192,7 @@ impl<'a> Asked<'a> {
         {
             Comparison::Same => true,
             Comparison::Different | Comparison::Unverifiable => !self.compares_requests,
-            Comparison::OtherCaller | Comparison::Unreadable => false,
+            Comparison::OtherCaller | Comparison::Unreadable | Comparison::KeyMissing => false,
         };
         // Under load, a call that has yet to reserve its key must not look ahead of the reservations that queue for the pool.
         let queue_timeout = (!self.has_run.load(Relaxed)).then_some(OWN_LIMIT);
@@ -203,10 +203,10 @@ impl<'a> Asked<'a> {
             .ok()?
     }
 
-    fn answer(&self, stored: &StoredOperation) -> Answer {
-        let mut reply = Reply { body: view::message_of(stored).encode_to_vec().into(), ..Reply::default() };
+    fn answer(&self, stored: &StoredOperation) -> Result<Answer, Failure> {
+        let mut reply = Reply { body: view::message_of(stored)?.encode_to_vec().into(), ..Reply::default() };
         let wait = waiting(stored.record.age).retry_after().unwrap_or_default();
         reply.headers.insert(header::OPERATION, u64::try_from(wait.as_millis()).unwrap_or(u64::MAX).into());
-        if self.has_run.load(Relaxed) { Answer::Executed(reply) } else { Answer::Replayed(reply) }
+        Ok(if self.has_run.load(Relaxed) { Answer::Executed(reply) } else { Answer::Replayed(reply) })
     }
 }

@@ -6,9 +6,9 @@ use tonic::Status;
 use uuid::Uuid;
 
 use super::{Operation, operation};
-use crate::base::{Hex, outcome_lost};
+use crate::base::{Hex, Refusal, key_missing, outcome_lost};
 use crate::dedup::{Answer, existing::replay};
-use crate::format::{Outcome, RecoveryId, storable};
+use crate::format::{RecoveryId, cipher::ENCRYPTED, storable};
 use crate::grpc::rich_status;
 use crate::reserve::recovery::sql::operations::StoredOperation;
 use crate::store::State;
@@ -34,10 +34,14 @@ pub(super) fn progress_of(stored: &StoredOperation) -> Option<Any> {
     storable::decode(stored.progress.as_ref()?).ok()
 }
 
-pub(super) fn message_of(stored: &StoredOperation) -> Operation {
+/// It is refused if this replica lacks the key of the operation's outcome. That must not be taken for the operation's own error.
+pub(super) fn message_of(stored: &StoredOperation) -> Result<Operation, Refusal> {
+    if matches!(&stored.record.state, State::Completed { outcome } if outcome.starts_with(&[ENCRYPTED])) {
+        return Err(key_missing());
+    }
     let result = result_of(&stored.record.state)
         .unwrap_or_else(|status| Some(operation::Result::Error(rich_status::to_message(&status))));
-    Operation { name: name_of(stored.id), metadata: progress_of(stored), done: result.is_some(), result }
+    Ok(Operation { name: name_of(stored.id), metadata: progress_of(stored), done: result.is_some(), result })
 }
 
 /// The stored reply of an operation is itself an [`Operation`], which any replica can replay as it is.
@@ -45,7 +49,7 @@ fn result_of(state: &State) -> Result<Option<operation::Result>, Status> {
     match state {
         State::Reserved { .. } | State::Released => Ok(None),
         State::Spent => Err(outcome_lost().into()),
-        State::Completed { outcome } => match replay(Outcome::decode(outcome))? {
+        State::Completed { outcome } => match replay(outcome)? {
             Answer::ReplayedError(status) => Err(status),
             Answer::Executed(reply) | Answer::Replayed(reply) => {
                 let result = Operation::decode(reply.body).ok().and_then(|operation| operation.result);

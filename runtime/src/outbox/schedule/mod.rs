@@ -169,9 +169,9 @@ impl Declared {
                         row.skipped += 1;
                     } else {
                         let (call, delay) = self.call_for(latest)?;
-                        session
-                            .set_tenant(&call.tenant)
-                            .queue_all(send::inserts(sql, &call, delay).into_iter().map(Command::from));
+                        session.set_tenant(&call.tenant).queue_all(
+                            send::inserts(&self.relay.tables.0, &call, delay).into_iter().map(Command::from),
+                        );
                         (row.fired_at, row.last_call, row.sent) = (Some(latest), Some(call.id), row.sent + 1);
                         advanced.sent = Some((call.destination, delay.length));
                     }

@@ -7,7 +7,8 @@ use tokio::time::Instant;
 
 use crate::base::MAX_DURATION;
 use crate::db::row;
-use crate::format::{PLAIN_ENCODING, RecoveryId, Time, hash_parts};
+use crate::format::cipher::{Cipher, Undecryptable};
+use crate::format::{RecoveryId, Time, hash_parts};
 
 pub(crate) type CallId = [u8; 16];
 
@@ -93,17 +94,20 @@ pub(crate) struct StoredCall {
     pub eligible_for: Duration,
     /// The time since the first attempt that may have had an effect.
     pub since_first_effect: Option<Duration>,
-    /// Whether the payload is in an encoding of a later release's, and so is left out.
-    pub is_unreadable: bool,
+    /// Why its payload is left out, if that was read and could not be decrypted.
+    pub undecryptable: Option<Undecryptable>,
 }
 
 impl StoredCall {
     /// `now` is when the row was read.
-    pub fn new((row, payload, now): (CallRow, Bytes, Time)) -> Self {
+    pub fn new((row, payload, now): (CallRow, Option<Bytes>, Time), cipher: &Cipher) -> Self {
         let lease_until = row.lease_owner.map(|_| row.lease_until);
         let is_stranded = row.state == "dormant" && row.recovery_id.is_none();
-        let is_unreadable = row.encoding != PLAIN_ENCODING;
+        let payload = payload
+            .map(|stored| cipher.decrypt_raw(row.encoding, ("outbox.payload", &[&row.id]), stored))
+            .transpose();
         Self {
+            undecryptable: payload.as_ref().err().copied(),
             content: Content {
                 id: row.id,
                 destination: row.destination,
@@ -113,7 +117,7 @@ impl StoredCall {
                 metadata_key: row.metadata_key,
                 traceparent: row.traceparent,
                 tracestate: row.tracestate,
-                payload: if is_unreadable { Bytes::new() } else { payload },
+                payload: payload.ok().flatten().unwrap_or_default(),
                 timeout: row.timeout_ms.min(MAX_DURATION),
                 ttl: row.ttl_ms.min(MAX_DURATION),
                 step_of: row.recovery_id,
@@ -121,7 +125,7 @@ impl StoredCall {
                 undo_order: row.undo_order,
             },
             state: if is_stranded { "stranded".to_owned() } else { row.state },
-            last_error: row.last_error,
+            last_error: cipher.decrypt_text(("outbox.last_error", &[&row.id]), row.last_error),
             attempts: row.attempts,
             crashes: row.crashes,
             #[cfg(feature = "admin")]
@@ -130,7 +134,6 @@ impl StoredCall {
             due_in: lease_until.or(row.due_at).map(|at| at.since(now)),
             eligible_for: now.since(row.eligible_at),
             since_first_effect: row.first_effect_at.map(|at| now.since(at)),
-            is_unreadable,
         }
     }
 }

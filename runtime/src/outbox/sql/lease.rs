@@ -15,7 +15,7 @@ use super::{BATCH, CallId, CallRow, Leased, OutboxTables, Owner, Scope, StoredCa
 use crate::base::{DbError, DbResult};
 use crate::db::query::Columns;
 use crate::db::{Begin, Engine, Purpose, Query, Session, Sql, query};
-use crate::format::Time;
+use crate::format::{Time, cipher::Cipher};
 
 /// How long a lease lasts, from when it is taken or renewed. At first it has a millisecond more for every 512 bytes of its call's
 /// payload, for that to reach us over a slow link.
@@ -92,7 +92,7 @@ impl OutboxTables {
         lessee: &Lessee,
     ) -> Result<Batch, LeaseError> {
         let (sql, mut was_sent) = (&self.0.sql, false);
-        let lease = Lease { sql, destination, selection, lessee };
+        let lease = Lease { sql, cipher: &self.0.options.cipher, destination, selection, lessee };
         let leasing = self.transaction(Begin::background(Purpose::Relay, "relay"), async |mut session| {
             was_sent = true;
             let read_at = Instant::now();
@@ -172,6 +172,7 @@ fn lease_update() -> Begin {
 
 struct Lease<'a> {
     sql: &'a Sql,
+    cipher: &'a Cipher,
     destination: &'a str,
     selection: &'a Selection,
     lessee: &'a Lessee,
@@ -292,11 +293,11 @@ impl Lease<'_> {
         Columns(if self.selection.end == End::Oldest { "due_at" } else { "due_at DESC" })
     }
 
-    fn leased(&self, row: Row, read_at: Instant) -> Leased {
-        let for_payload = Duration::from_millis(row.1.len() as u64 >> 9);
+    fn leased(&self, (row, payload, now): Row, read_at: Instant) -> Leased {
+        let for_payload = Duration::from_millis(payload.len() as u64 >> 9);
         Leased {
-            due_at: row.0.due_at.unwrap_or_default(),
-            call: StoredCall::new(row),
+            due_at: row.due_at.unwrap_or_default(),
+            call: StoredCall::new((row, Some(payload), now), self.cipher),
             owner: self.lessee.owner,
             read_at,
             lease_ends: read_at + LEASE + for_payload,

@@ -80,7 +80,7 @@ impl OutboxTables {
             orders::delete_orders(sql, &[order_id]),
         ];
         if database
-            .reaches_tenants(Purpose::Relay, send::inserts(sql, &call, send::Delay::default()), writes)
+            .reaches_tenants(Purpose::Relay, send::inserts(database, &call, send::Delay::default()), writes)
             .await?
         {
             return Ok(());

@@ -40,13 +40,13 @@ impl OutboxTables {
         limit: usize,
         with_payloads: bool,
     ) -> DbResult<Vec<StoredCall>> {
-        let list: Query<(CallRow, Bytes, Time)> = query! { self.0.sql,
+        let list: Query<(CallRow, Option<Bytes>, Time)> = query! { self.0.sql,
             "SELECT {columns}, CASE WHEN {with_payloads} = 1 THEN payload END, {now} FROM {schema}onceward_outbox \
              WHERE {condition} ORDER BY id LIMIT {limit}",
             columns = CallRow::COLUMNS, with_payloads = with_payloads, condition = *condition, limit = limit,
         };
         let rows = self.0.fetch(Begin::own(Purpose::AdminRead, ""), list).await?;
-        Ok(rows.into_iter().map(StoredCall::new).collect())
+        Ok(rows.into_iter().map(|row| StoredCall::new(row, &self.0.options.cipher)).collect())
     }
 
     pub async fn list_all(&self, with_payloads: bool) -> DbResult<Vec<StoredCall>> {

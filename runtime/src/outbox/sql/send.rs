@@ -7,7 +7,9 @@ use bytes::Bytes;
 use super::{CallId, Content, OutboxTables};
 use crate::base::{DbError, DbErrorKind, DbResult};
 use crate::db::lent::{is_lent, spoil_lent};
-use crate::db::{BatchOutput, CancelToken, Capabilities, Command, Connection, Depth, Query, Sql, query};
+use crate::db::{
+    BatchOutput, CancelToken, Capabilities, Command, Connection, Database, Depth, Query, Sql, query,
+};
 use crate::format::Time;
 
 const SAVEPOINT: Command = Command::script("SAVEPOINT onceward_send");
@@ -80,8 +82,12 @@ impl UserTransaction for crate::db::Session {
 }
 
 /// One statement, or for an ordered call on an engine whose WITH cannot write, two.
-pub(crate) fn inserts(sql: &Sql, call: &Content, delay: Delay) -> Vec<Query> {
-    let Some(order_id) = call.order_id() else { return vec![insert(sql, call, delay)] };
+pub(crate) fn inserts(database: &Database, call: &Content, delay: Delay) -> Vec<Query> {
+    let (sql, cipher) = (&database.sql, &database.options.cipher);
+    let stored: Query = query! { sql, "{encoding}, {payload}",
+        encoding = cipher.encoding(), payload = cipher.encrypt_raw(("outbox.payload", &[&call.id]), &call.payload),
+    };
+    let Some(order_id) = call.order_id() else { return vec![insert(sql, call, &stored, delay)] };
     // The order's row stays locked until the sender commits, which fixes the order.
     let append: Query = query! { sql, {
         Postgres | Sqlite => "INSERT INTO {schema}onceward_outbox_orders (id, tenant, last_id) VALUES ({order_id}, {tenant}, {id}) \
@@ -93,35 +99,35 @@ pub(crate) fn inserts(sql: &Sql, call: &Content, delay: Delay) -> Vec<Query> {
     let insert_last = query! { sql, {
         Postgres => "WITH appended AS ({append} RETURNING previous_id) \
             INSERT INTO {schema}onceward_outbox (id, destination, method, tenant, order_key, metadata_key, traceparent, tracestate, \
-            payload, timeout_ms, ttl_ms, recovery_id, sent_by, undo_order, state, created_at, eligible_at, due_at, after_id) \
+            encoding, payload, timeout_ms, ttl_ms, recovery_id, sent_by, undo_order, state, created_at, eligible_at, due_at, after_id) \
             SELECT {id}, {destination}, {method}, {tenant}, {order_key}, {metadata_key}, {traceparent}, {tracestate}, \
-            {payload}, {timeout}, {ttl}, {step_of}, {sent_by}, 0, 'pending', (date_part('epoch', clock_timestamp()) * 1000)::bigint, {now}, \
+            {stored}, {timeout}, {ttl}, {step_of}, {sent_by}, 0, 'pending', (date_part('epoch', clock_timestamp()) * 1000)::bigint, {now}, \
             CASE WHEN previous_id IS NULL THEN {now} END, previous_id FROM appended",
         Mysql | Sqlite => "INSERT INTO onceward_outbox (id, destination, method, tenant, order_key, metadata_key, traceparent, tracestate, \
-            payload, timeout_ms, ttl_ms, recovery_id, sent_by, undo_order, state, created_at, eligible_at, due_at, after_id) \
+            encoding, payload, timeout_ms, ttl_ms, recovery_id, sent_by, undo_order, state, created_at, eligible_at, due_at, after_id) \
             SELECT {id}, {destination}, {method}, {tenant}, {order_key}, {metadata_key}, {traceparent}, {tracestate}, \
-            {payload}, {timeout}, {ttl}, {step_of}, {sent_by}, 0, 'pending', {now}, {now}, \
+            {stored}, {timeout}, {ttl}, {step_of}, {sent_by}, 0, 'pending', {now}, {now}, \
             CASE WHEN previous_id IS NULL THEN {now} END, previous_id FROM onceward_outbox_orders WHERE id = {order_id} AND tenant = {tenant}",
     },
         append = append, order_id = order_id, id = call.id, destination = call.destination, method = call.method, tenant = call.tenant,
         order_key = call.order_key, metadata_key = call.metadata_key, traceparent = call.traceparent, tracestate = call.tracestate,
-        payload = call.payload, timeout = call.timeout, ttl = call.ttl, step_of = call.step_of, sent_by = call.sent_by,
+        stored = stored, timeout = call.timeout, ttl = call.ttl, step_of = call.step_of, sent_by = call.sent_by,
     };
     if sql.engine == crate::db::Engine::Postgres { vec![insert_last] } else { vec![append, insert_last] }
 }
 
-/// A call with no order. A compensation is dormant, and so is never due.
-fn insert(sql: &Sql, call: &Content, delay: Delay) -> Query {
+/// A call with no order. A compensation is dormant, and so is never due. `stored` is its encoding and its payload.
+fn insert(sql: &Sql, call: &Content, stored: &Query, delay: Delay) -> Query {
     let is_dormant = call.undo_order > 0;
     let eligible = delay.until.unwrap_or(Time(0) + delay.length);
     query! { sql,
         "INSERT INTO {schema}onceward_outbox (id, destination, method, tenant, order_key, metadata_key, traceparent, tracestate, \
-         payload, timeout_ms, ttl_ms, recovery_id, sent_by, undo_order, state, created_at, eligible_at, due_at) \
+         encoding, payload, timeout_ms, ttl_ms, recovery_id, sent_by, undo_order, state, created_at, eligible_at, due_at) \
          VALUES ({id}, {destination}, {method}, {tenant}, '', {metadata_key}, {traceparent}, {tracestate}, \
-         {payload}, {timeout}, {ttl}, {step_of}, {sent_by}, {undo_order}, {state}, {now}, \
+         {stored}, {timeout}, {ttl}, {step_of}, {sent_by}, {undo_order}, {state}, {now}, \
          {now} * {is_relative} + {eligible}, {now} * {is_relative} + {due})",
         id = call.id, destination = call.destination, method = call.method, tenant = call.tenant, metadata_key = call.metadata_key,
-        traceparent = call.traceparent, tracestate = call.tracestate, payload = call.payload, timeout = call.timeout, ttl = call.ttl,
+        traceparent = call.traceparent, tracestate = call.tracestate, stored = *stored, timeout = call.timeout, ttl = call.ttl,
         step_of = call.step_of, sent_by = call.sent_by, undo_order = call.undo_order, state = if is_dormant { "dormant" } else { "pending" },
         is_relative = delay.until.is_none(), eligible = eligible, due = (!is_dormant).then_some(eligible),
     }
@@ -154,7 +160,7 @@ impl OutboxTables {
     }
 
     pub async fn insert(&self, tx: &mut impl UserTransaction, call: &Content, delay: Delay) -> DbResult<()> {
-        let writes: Vec<Command> = inserts(&self.0.sql, call, delay).into_iter().map(Command::from).collect();
+        let writes: Vec<Command> = inserts(&self.0, call, delay).into_iter().map(Command::from).collect();
         if writes.len() == 1 {
             return self.run_on(tx, writes).await.map(drop);
         }

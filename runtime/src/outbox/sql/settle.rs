@@ -97,7 +97,11 @@ impl OutboxTables {
                 settled.leaves_done = true;
             }
             for ((fate, owner), ids) in &undelivered {
-                session.queue_all(end_lease(&self.0, ids, *owner, fate).map(Into::into));
+                // An encrypted error is bound to its own row.
+                let is_shared = !(matches!(fate, Fate::Postponed(_)) && self.0.options.cipher.encrypts());
+                let parts = ids.chunks(if is_shared { ids.len() } else { 1 });
+                session
+                    .queue_all(parts.filter_map(|ids| end_lease(&self.0, ids, *owner, fate)).map(Into::into));
             }
             let waits = undelivered
                 .keys()
@@ -144,7 +148,8 @@ fn end_lease(database: &Database, ids: &[CallId], owner: Owner, fate: &Fate) -> 
              first_effect_at = CASE WHEN {may_have_run} = 1 THEN first_effect_at END * (1 - {restarts}) + {now} * {restarts}, \
              eligible_at = eligible_at * (1 - {restarts}) + {now} * {restarts}",
             is_retried = call.wait.is_some(), restarts = call.restarts_clocks, state = if call.wait.is_some() { "pending" } else { "dead" }, wait = call.wait, attempts = call.attempts, ttl = call.ttl,
-            error = database.capabilities.error_text(&call.error), code = crate::base::error_code(&call.error), may_have_run = call.may_have_run,
+            error = database.options.cipher.encrypt_text(("outbox.last_error", &[&ids[0]]), database.capabilities.error_text(&call.error)),
+            code = crate::base::error_code(&call.error), may_have_run = call.may_have_run,
         },
         Fate::Released { attempts, crashes, may_have_run } => query! { database.sql,
             "attempts = {attempts}, crashes = {crashes}, first_effect_at = CASE WHEN {may_have_run} = 1 THEN first_effect_at END",

@@ -3,6 +3,8 @@
 use bytes::Bytes;
 
 use super::{Call, Verdict};
+#[cfg(feature = "recovery")]
+use crate::format::cipher::layout::code_of_outcome;
 use crate::format::{RecordState, Time};
 use crate::store::Owner;
 
@@ -99,7 +101,8 @@ impl Call {
     ) -> Result<(), Objection> {
         #[cfg(feature = "recovery")]
         if let Some(recovery) = self.recovery {
-            let has_failed = self.outcome.as_ref().and_then(crate::format::Outcome::decode).is_some();
+            let has_failed =
+                self.outcome.as_deref().and_then(code_of_outcome).is_some_and(|code| code != tonic::Code::Ok);
             if recovery.is_orphan && !has_failed && !force {
                 return Err(Objection::MayHaveSucceeded);
             }

@@ -127,6 +127,15 @@ impl Recovery {
         });
     }
 
+    fn left_to_another_replica(&self, method: &str) {
+        if self.error_log.allows() {
+            tracing::error!(
+                method,
+                "a call is left to another replica: its request is under a key that is not in this one's keyring, or in a later release's encoding"
+            );
+        }
+    }
+
     pub fn database_failed(&self, error: &dyn std::error::Error) {
         telemetry::database_failed();
         if self.error_log.allows() {

@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use super::event::check_names;
 use super::sql::COMPENSATING;
-use super::sql::events::{self, Change, EventName, LockedEvent};
+use super::sql::events::{self, Change, EventName, LockedEvent, Party};
 use super::sql::row::{self, RecoveryRow};
 use super::{Recovery, Wakeups, telemetry};
 use crate::base::{DbError, DbErrorKind, DbResult, Result};
@@ -17,6 +17,7 @@ use crate::db::lent::after_commit;
 use crate::db::{Command, Database, Query, query, row::FromRow};
 use crate::dedup::sql::RecordRow;
 use crate::format::{RecordState, RecoveryId, Storable, Time, storable};
+use crate::outbox::Origin;
 use crate::outbox::sql::{OutboxTables, send::UserTransaction};
 use crate::reserve::machine::{Cancellation, EventState, Signalled};
 
@@ -110,9 +111,15 @@ impl Signals {
             .map(|recovery| row::save(sql, name.tenant, &recovery));
         let (kind, value) = (value.kind, (signalled != Signalled::TooLate).then_some(value.bytes));
         let save = events::save(
-            sql,
+            &self.database,
             name,
-            Change { event, kind, value, keep_until: now + self.database.options.retention },
+            Change {
+                event,
+                kind,
+                value,
+                by: Party::Sender(Origin::current().record_id),
+                keep_until: now + self.database.options.retention,
+            },
         );
         let method = waiter.filter(|_| wake.is_some()).map(|row| row.queue);
         self.run::<()>(tx, wake.into_iter().chain([save]).map(Command::from).collect()).await?;

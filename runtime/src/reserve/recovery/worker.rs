@@ -18,7 +18,7 @@ use crate::base::telemetry::{CallReport, name_record};
 use crate::base::{BoxError, DbResult, Failure, Refusal, lock, parked};
 use crate::dedup::{Attempt, Operation};
 use crate::exec::{Deadline, Progress};
-use crate::format::{PLAIN_ENCODING, RecordKey, RecoveryId};
+use crate::format::{RecordKey, RecoveryId, cipher::Undecryptable};
 use crate::reserve::lease::{Lease, Terms};
 use crate::reserve::machine::{Claimant, Ending};
 use crate::reserve::protocol::{self, Handler};
@@ -82,23 +82,24 @@ impl Worker {
         }
         let hold = operation.options.resume_after.clamp(POLL_EVERY, Duration::from_secs(60));
         let (due, is_full) = sql::take_due(&records.database, self.queue(), places.len(), hold).await?;
-        // A request in a later release's encoding is left to a replica of that release.
-        for ((due, saved), place) in
-            due.into_iter().filter(|(due, _)| due.encoding == PLAIN_ENCODING).zip(places)
-        {
-            if let Err(refusal) = self.start(due, saved, place) {
+        for ((due, saved), place) in due.into_iter().zip(places) {
+            let saved = saved.decrypt(&records.database.options.cipher, &due);
+            if matches!(saved, Err(Undecryptable::KeyMissing)) {
+                self.recovery.left_to_another_replica(operation.name);
+            } else if let Err(refusal) = self.start(due, saved.ok(), place) {
                 self.pause(refusal.retry_after());
             }
         }
         Ok(is_full)
     }
 
-    fn start(self: &Arc<Self>, due: Due, saved: Saved, place: Place) -> Result<(), Refusal> {
+    /// Nothing is `saved` of a call whose request is damaged.
+    fn start(self: &Arc<Self>, due: Due, saved: Option<Saved>, place: Place) -> Result<(), Refusal> {
         let (worker, tenant) = (self.clone(), Arc::<str>::from(due.tenant));
-        let permit = self
-            .recovery
-            .in_flight
-            .admit((!tenant.is_empty()).then(|| tenant.clone()), saved.request.len())?;
+        let permit = self.recovery.in_flight.admit(
+            (!tenant.is_empty()).then(|| tenant.clone()),
+            saved.as_ref().map_or(0, |saved| saved.request.len()),
+        )?;
         let attempt = Attempt {
             operation: self.method.operation.clone(),
             tenant,
@@ -121,7 +122,7 @@ impl Worker {
         Ok(())
     }
 
-    async fn resume(&self, attempt: &Attempt, call: RecoveryId, saved: Saved) {
+    async fn resume(&self, attempt: &Attempt, call: RecoveryId, saved: Option<Saved>) {
         let Operation { name, options, .. } = &*attempt.operation;
         let key = RecordKey::new(attempt.tenant.clone(), name, attempt.key.as_deref().unwrap_or_default());
         let claim = Arc::new(Claim::new(key, Bytes::new(), options.lease, options.ttl));
@@ -146,21 +147,27 @@ impl Worker {
         let mut report = CallReport::new(name, attempt.deadline.started);
         let running = async {
             name_record(claim.key().id());
-            let restored = catch_unwind(AssertUnwindSafe(|| (self.method.restore)(attempt, saved)));
-            match restored.unwrap_or_else(|_| Err("it panicked".into())) {
+            match self.restore(attempt, saved) {
                 Ok(handler) => {
                     protocol::run_handler(attempt, terms, lease, Box::new(|_| {}), handler).await.0
                 }
                 Err(error) => {
-                    lease
-                        .end(attempt, Ending::Stuck { error: format!("`restore_context` failed: {error}") })
-                        .await;
+                    lease.end(attempt, Ending::Stuck { error }).await;
                     Err(Failure::from(parked()))
                 }
             }
         };
         let result = running.instrument(report.span.clone()).await;
         report.end("resumed", result.as_ref().err());
+    }
+
+    /// The error is why the call must be parked.
+    fn restore(&self, attempt: &Attempt, saved: Option<Saved>) -> Result<Handler, String> {
+        let saved = saved.ok_or("OUTCOME_LOST: its saved request is damaged, and does not decrypt")?;
+        let restored = catch_unwind(AssertUnwindSafe(|| (self.method.restore)(attempt, saved)));
+        restored
+            .unwrap_or_else(|_| Err("it panicked".into()))
+            .map_err(|error| format!("`restore_context` failed: {error}"))
     }
 
     fn queue(&self) -> Queue {

@@ -10,13 +10,14 @@
 use std::sync::Arc;
 
 use super::statements;
-use crate::base::{DbResult, Hex, stored_error};
+use crate::base::{DbResult, Hex, logged_error, stored_error};
 use crate::db::{Begin, Command, Database, Query, Session};
 use crate::dedup::sql::{RecordRow, statements as records};
 use crate::format::{RecordState, Time};
 use crate::reserve::machine::{Call, Event, Verdict};
 
-/// [`apply`](Self::apply) events, and then [`commit`](Self::commit). Dropping it changes nothing.
+/// [`apply`](Self::apply) events, and then [`commit`](Self::commit). Dropping it changes nothing. An outcome that the call had
+/// already is not decrypted, since no decision reads it.
 pub(crate) struct Locked {
     pub session: Session,
     pub id: [u8; 32],
@@ -79,6 +80,11 @@ impl Locked {
         };
         #[cfg(feature = "recovery")]
         let recovery = crate::reserve::recovery::sql::lock(&mut session, row.recovery_id, &tenant).await?;
+        #[cfg(any(feature = "encryption", feature = "outbox"))]
+        let row = RecordRow {
+            last_error: database.options.cipher.decrypt_text(("records.last_error", &[id]), row.last_error),
+            ..row
+        };
         let method = row.method.clone();
         let call = Call {
             state: row.state(),
@@ -126,7 +132,7 @@ impl Locked {
         let database = self.session.database().clone();
         // Even a record that is to be deleted. It can go only after recovery's row, which goes once the record disowns it.
         let save = (self.call != self.before).then(|| {
-            statements::save(&database, &self.id, &self.tenant, self.before.owner, &self.call, Some(self.now))
+            statements::save(&database, &self.id, &self.tenant, Some((&self.before, self.now)), &self.call)
         });
         #[cfg(feature = "recovery")]
         self.write_recovery();
@@ -141,7 +147,7 @@ impl Locked {
         #[cfg(feature = "recovery")]
         self.report();
         if self.call.state == RecordState::Parked && self.before.state != RecordState::Parked {
-            let (record_id, error) = (Hex(&self.id), stored_error(&self.call.last_error));
+            let (record_id, error) = (Hex(&self.id), logged_error(&stored_error(&self.call.last_error)));
             tracing::error!(method = self.method, %record_id, attempts = self.call.attempts, error, "a call is parked for an operator");
         }
         Ok(self.call)

@@ -92,8 +92,7 @@ impl SqlLeases {
             #[cfg_attr(not(feature = "recovery"), expect(unused_mut))]
             let mut call = Call::first(claim.owner(), rules, Time(0));
             #[cfg(feature = "recovery")]
-            let request =
-                self.recovery.as_ref().map(|it| it.adopt_first(&database.sql, claim, rules, &mut call));
+            let request = self.recovery.as_ref().map(|it| it.adopt_first(database, claim, rules, &mut call));
             let record = NewRecord {
                 keep_for: rules.retention,
                 recovery_id: call.recovery_id(),
@@ -106,7 +105,7 @@ impl SqlLeases {
             session.queue_all(request.into_iter().flatten().map(Into::into));
             #[cfg(feature = "admin")]
             session.queue_all(
-                attempt.labels.iter().map(|label| labels::insert_if_won(&database.sql, claim, label).into()),
+                attempt.labels.iter().map(|label| labels::insert_if_won(database, claim, label).into()),
             );
             if session.commit().await?.count > 0 {
                 return Ok(Claimed::Won(call));
@@ -149,9 +148,9 @@ impl SqlLeases {
         let write = match &call.outcome {
             _ if verdict == Verdict::Delete => records::delete_own(&database.sql, claim),
             Some(outcome) if call.state == RecordState::Completed => {
-                records::complete(&database.sql, claim, RecordState::Reserved, outcome)
+                records::complete(database, claim, RecordState::Reserved, outcome)
             }
-            _ => statements::save(database, key.id(), key.tenant(), claim.owner(), &call, None),
+            _ => statements::save(database, key.id(), key.tenant(), None, &call),
         };
         let begin = lease_update(claim);
         // A compensation that the tenant's own policy hid would be left behind.

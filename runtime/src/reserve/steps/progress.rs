@@ -66,7 +66,7 @@ impl<C: Connection> Reservation<C> {
         let Source::Database { call, .. } = steps.waits.source else { return Ok(()) };
         let (stored, _) = storable::encode(&Any { type_url: type_url.to_owned(), value })?;
         let tables = OutboxTables(steps.database()?.clone());
-        let save = operations::save_progress(&tables.0.sql, call, &steps.begin.tenant, &stored);
+        let save = operations::save_progress(&tables.0, call, &steps.begin.tenant, &stored);
         tables.run_on(tx, vec![save.into()]).await.map_err(Error::of_database)?;
         after_commit(move || steps.waits.has_reported.store(true, SeqCst));
         Ok(())

@@ -80,6 +80,11 @@ impl RedisClient {
         Ok(redis::from_redis_value(reply?)?)
     }
 
+    /// A connection that no call shares.
+    pub(super) async fn connect_apart(&self) -> RedisResult<RedisConnection> {
+        within(Instant::now() + 2 * CONNECT_TIMEOUT, self.target.connect(CONNECT_TIMEOUT)).await
+    }
+
     async fn send(
         &self,
         script: &ScriptInvocation<'_>,
@@ -182,6 +187,9 @@ fn needs_new_connection(error: &RedisError) -> bool {
     error.is_io_error() || error.is_unrecoverable_error() || says("READONLY") || says("MASTERDOWN")
 }
 
-async fn within<T>(deadline: Instant, work: impl Future<Output = RedisResult<T>>) -> RedisResult<T> {
+pub(super) async fn within<T>(
+    deadline: Instant,
+    work: impl Future<Output = RedisResult<T>>,
+) -> RedisResult<T> {
     timeout_at(deadline, work).await.map_err(io::Error::from)?
 }

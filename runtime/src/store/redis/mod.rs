@@ -6,6 +6,10 @@
 
 pub(crate) mod client;
 mod durability;
+mod erase;
+#[cfg(feature = "encryption")]
+mod keys;
+mod scan;
 pub(crate) mod target;
 
 use std::fmt;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use redis::{AsyncConnectionConfig, RedisResult, ScriptInvocation, Value, aio::MultiplexedConnection};
+use redis::{AsyncConnectionConfig, Cmd, RedisResult, ScriptInvocation, Value, aio::MultiplexedConnection};
 
 pub(crate) enum Target {
     Server(Box<redis::Client>),
@@ -45,6 +45,39 @@ impl RedisConnection {
             Self::Server(connection) => script.invoke_async(connection).await,
             #[cfg(feature = "redis-cluster")]
             Self::Cluster(connection) => script.invoke_async(connection).await,
+        }
+    }
+
+    /// A slot of each primary's. One server has no slots, and gets every command whichever is named.
+    #[cfg_attr(not(feature = "redis-cluster"), expect(clippy::unused_async))]
+    pub async fn shards(&mut self) -> RedisResult<Vec<u16>> {
+        #[cfg(feature = "redis-cluster")]
+        if let Self::Cluster(connection) = self {
+            let mut primaries = std::collections::BTreeMap::new();
+            // Each range is its first slot, its last, its primary and then its replicas. A node is a host, a port and an id.
+            for range in redis::cmd("CLUSTER").arg("SLOTS").query_async::<Vec<Vec<Value>>>(connection).await?
+            {
+                let part = |values: &[Value], index: usize| values.get(index).cloned().unwrap_or(Value::Nil);
+                let primary: Vec<Value> = redis::from_redis_value(part(&range, 2))?;
+                let id: String = redis::from_redis_value(part(&primary, 2))?;
+                primaries.insert(id, redis::from_redis_value(part(&range, 0))?);
+            }
+            return Ok(primaries.into_values().collect());
+        }
+        Ok(vec![0])
+    }
+
+    /// Sends a command that names no key to the primary of `slot`.
+    #[cfg_attr(not(feature = "redis-cluster"), expect(unused_variables))]
+    pub async fn send_to(&mut self, slot: u16, command: Cmd) -> RedisResult<Value> {
+        match self {
+            Self::Server(connection) => command.query_async(connection).await,
+            #[cfg(feature = "redis-cluster")]
+            Self::Cluster(connection) => {
+                use redis::cluster_routing::{Route, RoutingInfo, SingleNodeRoutingInfo, SlotAddr};
+                let node = SingleNodeRoutingInfo::SpecificNode(Route::new(slot, SlotAddr::Master));
+                connection.route_command(command, RoutingInfo::SingleNode(node)).await
+            }
         }
     }
 

@@ -13,6 +13,7 @@ mod on_call;
 mod operations;
 mod operators;
 mod partial;
+mod privacy;
 mod resuming;
 mod startup;
 mod stranded;

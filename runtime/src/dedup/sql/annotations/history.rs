@@ -81,7 +81,18 @@ kinds! {
     Discard = "discard",
     /// An operator removed a schedule.
     Remove = "remove",
+    /// An operator erased what was stored for a tenant, or under a label.
+    Erase = "erase",
 }
+
+/// The kinds whose `detail` is an error's text, and so is encrypted. That of any other is a name.
+pub(crate) const WITH_ERROR: [EntryKind; 5] = [
+    EntryKind::Failed,
+    EntryKind::Parked,
+    EntryKind::Compensating,
+    EntryKind::Compensated,
+    EntryKind::Completed,
+];
 
 /// What an entry is about.
 #[derive(Clone, Copy)]
@@ -112,6 +123,8 @@ impl Subject {
 /// An entry that is yet to be written. The migrations say what each field holds.
 #[derive(Clone)]
 pub(crate) struct Entry {
+    /// A copy of an entry for another subject shares it.
+    pub id: [u8; 16],
     pub kind: EntryKind,
     pub attempt: u32,
     pub detail: String,
@@ -124,7 +137,16 @@ pub(crate) struct Entry {
 impl Entry {
     pub fn new(kind: EntryKind, attempt: u32, detail: &str) -> Self {
         let (actor, reason, title) = Default::default();
-        Self { kind, attempt, detail: detail.to_owned(), is_action: false, actor, reason, title }
+        Self {
+            id: Uuid::now_v7().into_bytes(),
+            kind,
+            attempt,
+            detail: detail.to_owned(),
+            is_action: false,
+            actor,
+            reason,
+            title,
+        }
     }
 
     /// For a subject that is locked.
@@ -149,11 +171,19 @@ impl Entry {
 
     fn values(&self, database: &Database, subject: Subject, tenant: &Query) -> Query {
         let text = |text: &str| database.capabilities.error_text(text);
+        let private = |column, clear: &str| {
+            database.options.cipher.encrypt_text((column, &[&subject.id(), &self.id]), text(clear))
+        };
+        let detail = if WITH_ERROR.contains(&self.kind) {
+            private("history.detail", &self.detail)
+        } else {
+            text(&self.detail)
+        };
         query! { database.sql,
             "{subject_id}, {subject_kind}, {id}, {tenant}, {now}, {now} + {retention}, {kind}, {attempt}, {detail}, {is_action}, {actor}, {reason}, {title}",
-            subject_id = subject.id(), subject_kind = subject.kind(), id = Uuid::now_v7().into_bytes(), tenant = *tenant,
-            retention = database.options.retention, kind = self.kind.as_str(), attempt = self.attempt, detail = text(&self.detail),
-            is_action = self.is_action, actor = text(&self.actor), reason = text(&self.reason), title = text(&self.title),
+            subject_id = subject.id(), subject_kind = subject.kind(), id = self.id, tenant = *tenant,
+            retention = database.options.retention, kind = self.kind.as_str(), attempt = self.attempt, detail = detail,
+            is_action = self.is_action, actor = text(&self.actor), reason = private("history.reason", &self.reason), title = text(&self.title),
         }
     }
 }

@@ -22,7 +22,7 @@ use crate::store::StoreError;
 /// hides tenants from the sweep, if there is one.
 pub(super) async fn check(database: &Arc<Database>) -> Result<Option<&'static str>, StoreError> {
     let (sql, id) = (&database.sql, *super::trial_claim().key().id());
-    let label = labels::insert(sql, id, TRIAL_TENANT, &Label::new("trial", "trial"));
+    let label = labels::insert(database, id, TRIAL_TENANT, &Label::new("trial", "trial"));
     let entry = Entry::new(EntryKind::Failed, 0, "").insert(database, Subject::Call(id), TRIAL_TENANT);
     let mut hidden_table = None;
     for (table, insert) in [(LABELS, label), (HISTORY, entry)] {

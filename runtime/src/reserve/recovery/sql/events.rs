@@ -6,6 +6,7 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 
 use crate::base::DbResult;
+use crate::db::query::Columns;
 use crate::db::schema::row_security::{TRIAL_TENANT, hidden};
 use crate::db::{Begin, Command, Database, IDLE_LIMIT, OWN_LIMIT, Purpose, Query, Sql, query, row};
 use crate::exec::within;
@@ -80,32 +81,50 @@ pub(crate) struct Change {
     pub kind: u32,
     /// Only a signal that is unread keeps its value.
     pub value: Option<Bytes>,
+    pub by: Party,
     pub keep_until: Time,
+}
+
+/// Who changes an event, by the id of their call's record. An erasure finds a label's unread signals by those.
+#[derive(Clone, Copy)]
+pub(crate) enum Party {
+    Sender(Option<[u8; 32]>),
+    Waiter([u8; 32]),
 }
 
 /// For a row that is locked.
 pub(crate) fn save(
-    sql: &Sql,
+    database: &Database,
     name: &EventName<'_>,
-    Change { event, kind, value, keep_until }: Change,
+    Change { event, kind, value, by, keep_until }: Change,
 ) -> Query {
-    query! { sql,
+    let (party, record_id) = match by {
+        Party::Sender(id) => (Columns("sent_by"), id),
+        Party::Waiter(id) => (Columns("waited_by"), Some(id)),
+    };
+    let value = value.map(|value| database.options.cipher.encrypt(("events.payload", &[&name.id()]), &value));
+    query! { database.sql,
         "UPDATE {schema}onceward_events SET state = {state}, waiter = {waiter}, kind = {kind}, payload = {value}, changed_at = {now}, \
-         keep_until = {keep_until} WHERE id = {id} AND tenant = {tenant}",
+         keep_until = {keep_until}, {party} = {record_id} WHERE id = {id} AND tenant = {tenant}",
         id = name.id(), tenant = name.tenant, state = STATES[event.state as usize].1, waiter = event.waiter, kind = kind, value = value,
-        keep_until = keep_until,
+        keep_until = keep_until, party = party, record_id = record_id,
     }
 }
 
 /// Deletes the events that have expired, but none that a call has yet to come back for, however long it has been parked.
 pub(crate) async fn sweep(database: &Arc<Database>) -> DbResult<u64> {
+    sweep_where(database, &Query::plain("1 = 1")).await
+}
+
+/// The same, for those that meet `condition`.
+pub(crate) async fn sweep_where(database: &Arc<Database>, condition: &Query) -> DbResult<u64> {
     let (mut from, mut total) = (Time(0), 0);
     loop {
         let find: Query<(WaitId, Time)> = query! { database.sql,
-            "SELECT id, keep_until FROM {schema}onceward_events e WHERE keep_until BETWEEN {from} AND {now} \
+            "SELECT id, keep_until FROM {schema}onceward_events e WHERE keep_until BETWEEN {from} AND {now} AND {condition} \
              AND (SELECT 1 FROM {schema}onceward_recovery v WHERE v.id = e.waiter AND v.wait_id = e.id) IS NULL \
              ORDER BY keep_until LIMIT {limit} FOR UPDATE SKIP LOCKED",
-            from = from, limit = BATCH,
+            from = from, condition = *condition, limit = BATCH,
         };
         let delete_batch = async {
             let mut session =

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::{COMPENSATING, delete_disowned};
-use crate::base::{DbError, DbErrorKind, DbResult, Hex};
+use crate::base::{DbError, DbErrorKind, DbResult, Hex, logged_error, stored_error};
 use crate::db::{Session, query, row};
 use crate::dedup::sql::annotations::history::{Entry, EntryKind};
 use crate::format::{RecordState, RecoveryId, Time};
@@ -124,8 +124,8 @@ impl Locked {
 
     /// Logs and counts a change of state that an operator should know of.
     pub(in crate::reserve) fn report(&self) {
-        let (method, record_id, error) =
-            (&self.method, Hex(&self.id), crate::base::stored_error(&self.call.last_error));
+        let (method, record_id) = (&self.method, Hex(&self.id));
+        let error = || logged_error(&stored_error(&self.call.last_error));
         match self.call.state {
             state if state == self.before.state || self.before.recovery.or(self.call.recovery).is_none() => {
                 return;
@@ -133,9 +133,11 @@ impl Locked {
             RecordState::Parked => {}
             RecordState::Waiting => tracing::debug!(method, %record_id, "a call is waiting"),
             RecordState::Compensating => {
-                tracing::info!(method, %record_id, error, "a call is being compensated");
+                tracing::info!(method, %record_id, error = error(), "a call is being compensated");
             }
-            RecordState::Compensated => tracing::info!(method, %record_id, error, "a call is compensated"),
+            RecordState::Compensated => {
+                tracing::info!(method, %record_id, error = error(), "a call is compensated");
+            }
             _ => return,
         }
         telemetry::happened(method, self.call.state.as_str());

@@ -24,6 +24,7 @@ use crate::db::{Permission, schema::row_security::hidden};
 use crate::dedup::Versions;
 use crate::dedup::sql::statements::{self as records, NewRecord};
 use crate::dedup::sql::trial_claim;
+use crate::format::cipher::{Cipher, Undecryptable};
 use crate::format::{RecordState, RecoveryId, Time};
 use crate::outbox::Relay;
 use crate::reserve::machine::{Call, End, Ending, Event, OperationState, RecoveryRules, Rules, Written};
@@ -39,6 +40,15 @@ crate::db::row! {
         context: Bytes,
         traceparent: String,
         tracestate: String,
+    }
+}
+
+impl Saved {
+    /// What the call that is `due` has saved, in clear.
+    pub fn decrypt(self, cipher: &Cipher, due: &Due) -> Result<Self, Undecryptable> {
+        let request = cipher.decrypt_raw(due.encoding, ("recovery.request", &[&due.id]), self.request)?;
+        let context = cipher.decrypt_raw(due.encoding, ("recovery.context", &[&due.id]), self.context)?;
+        Ok(Self { request, context, ..self })
     }
 }
 
@@ -68,7 +78,7 @@ pub(crate) async fn open(
     call.adopt(&rules);
     let record = records::insert(database, &claim, &NewRecord::new(RecordState::Reserved, &claim));
     let inserts =
-        [record].into_iter().chain(insert(&database.sql, &claim, &call, &Saved::default(), None)).collect();
+        [record].into_iter().chain(insert(database, &claim, &call, &Saved::default(), None)).collect();
     if database
         .reaches_tenants(purpose, inserts, vec![queue::hold(&database.sql, &[new_id], Duration::ZERO)])
         .await?
@@ -92,29 +102,35 @@ pub(crate) struct Recovering {
 
 impl Recovering {
     /// Gives a first attempt's call to recovery. The statements save its request, and each counts one row only if the claim has won.
-    pub fn adopt_first(&self, sql: &Sql, claim: &Claim, rules: &Rules, call: &mut Call) -> Vec<Query> {
+    pub fn adopt_first(
+        &self,
+        database: &Database,
+        claim: &Claim,
+        rules: &Rules,
+        call: &mut Call,
+    ) -> Vec<Query> {
         call.adopt(rules);
-        self.save_request(sql, claim, call)
+        self.save_request(database, claim, call)
     }
 
     /// Follows a later attempt's claim. It saves the request of a call that has had its earlier attempts without recovery.
     pub fn after_claim(&self, locked: &mut Locked, claim: &Claim) {
         if locked.before.recovery.is_none() {
-            locked.writes.extend(self.save_request(&locked.session.database().sql, claim, &mut locked.call));
+            locked.writes.extend(self.save_request(locked.session.database(), claim, &mut locked.call));
         }
     }
 
-    fn save_request(&self, sql: &Sql, claim: &Claim, call: &mut Call) -> Vec<Query> {
+    fn save_request(&self, database: &Database, claim: &Claim, call: &mut Call) -> Vec<Query> {
         if let Some(recovery) = call.recovery.as_mut().filter(|_| self.operation_owner.is_some()) {
             recovery.operation = OperationState::Unannounced;
         }
         let writes =
-            self.saved.iter().filter_map(|saved| insert(sql, claim, call, saved, self.operation_owner));
+            self.saved.iter().filter_map(|saved| insert(database, claim, call, saved, self.operation_owner));
         #[cfg(feature = "longrunning")]
         let writes = writes.chain(
             self.operation_owner
                 .zip(call.recovery_id())
-                .map(|(owner, id)| operations::insert(sql, claim.key(), call.owner, id, owner)),
+                .map(|(owner, id)| operations::insert(&database.sql, claim.key(), call.owner, id, owner)),
         );
         writes.collect()
     }
@@ -130,24 +146,27 @@ impl Recovering {
 
 /// Takes the row's times from the record, so it writes nothing unless that has the owner of `call`.
 fn insert(
-    sql: &Sql,
+    database: &Database,
     claim: &Claim,
     call: &Call,
     saved: &Saved,
     operation_owner: Option<[u8; 32]>,
 ) -> Option<Query> {
     let (recovery, key) = (call.recovery?, claim.key());
-    Some(query! { sql,
+    let cipher = &database.options.cipher;
+    Some(query! { database.sql,
         "INSERT INTO {schema}onceward_recovery (id, record_id, created_at, tenant, method, idempotency_key, changed_at, queue, due_at, \
-         counted_from, resumes, handler_version, retention_ms, cancel, cancel_at, operation_owner, traceparent, tracestate, context, request) \
+         counted_from, resumes, handler_version, retention_ms, cancel, cancel_at, operation_owner, traceparent, tracestate, encoding, context, request) \
          SELECT {recovery_id}, id, created_at, tenant, method, {key}, created_at, method, created_at + {due_after}, \
          {counted_from}, 0, handler_version, {retention}, {cancel}, created_at + {cancel_after}, {operation_owner}, \
-         {traceparent}, {tracestate}, {context}, {request} \
+         {traceparent}, {tracestate}, {encoding}, {context}, {request} \
          FROM {schema}onceward_records WHERE id = {id} AND tenant = {tenant} AND lease_owner = {owner}",
         recovery_id = recovery.id, key = Bytes::copy_from_slice(key.key()), due_after = recovery.due_at.map(|at| at.since(call.created_at)),
         counted_from = recovery.counted_from, retention = recovery.retention,
         cancel = row::cancel_name(recovery.cancel), cancel_after = recovery.cancel_at.map(|at| at.since(call.created_at)),
-        traceparent = saved.traceparent, tracestate = saved.tracestate, context = saved.context, request = saved.request,
+        traceparent = saved.traceparent, tracestate = saved.tracestate, encoding = cipher.encoding(),
+        context = cipher.encrypt_raw(("recovery.context", &[&recovery.id]), &saved.context),
+        request = cipher.encrypt_raw(("recovery.request", &[&recovery.id]), &saved.request),
         id = *key.id(), tenant = key.tenant(), owner = call.owner, operation_owner = operation_owner,
     })
 }

@@ -25,7 +25,7 @@ pub(crate) fn owner(tenant: &str, caller: Option<&str>) -> Owner {
 }
 
 row! {
-    struct OperationRow { id: RecoveryId, tenant: String, owner: Option<Owner>, progress: Option<Bytes>, is_announced: bool, }
+    struct OperationRow { id: RecoveryId, record_id: [u8; 32], tenant: String, owner: Option<Owner>, progress: Option<Bytes>, is_announced: bool, }
 }
 
 pub(crate) struct StoredOperation {
@@ -100,7 +100,7 @@ impl Operations<'_> {
 
     async fn read(&self, condition: &Query) -> DbResult<Vec<StoredOperation>> {
         let read: Query<(OperationRow, RecordRow, Time)> = query! { self.database.sql,
-            "SELECT o.id, o.tenant, o.owner, o.progress, \
+            "SELECT o.id, o.record_id, o.tenant, o.owner, o.progress, \
              (SELECT is_announced FROM {schema}onceward_recovery v WHERE v.id = o.id AND v.tenant = {tenant}), {record}, {now} \
              FROM {schema}onceward_operations o CROSS JOIN {schema}onceward_records r \
              WHERE {condition} AND o.tenant = {tenant} AND r.id = o.record_id AND r.tenant = {tenant}",
@@ -110,12 +110,17 @@ impl Operations<'_> {
         // To MySQL's collations, a tenant is equal to itself with a space after it.
         rows.retain(|(row, record, now)| row.tenant == *self.tenant && !record.has_expired(*now));
         rows.sort_by_key(|(row, ..)| std::cmp::Reverse(row.id));
-        let stored =
-            |(OperationRow { id, owner, progress, is_announced, .. }, record, now): (_, RecordRow, _)| {
-                let may_vanish =
-                    !is_announced && record.state() == RecordState::Reserved && record.attempts == 1;
-                StoredOperation { id, owner, progress, may_vanish, record: record.into_record(now) }
-            };
+        let cipher = &self.database.options.cipher;
+        let stored = |(OperationRow { id, record_id, owner, progress, is_announced, .. }, record, now): (
+            _,
+            RecordRow,
+            _,
+        )| {
+            let may_vanish = !is_announced && record.state() == RecordState::Reserved && record.attempts == 1;
+            let progress = progress.map(|stored| cipher.decrypt(("operations.progress", &[&id]), stored));
+            let record = record.into_record(now).decrypt(cipher, &record_id);
+            StoredOperation { id, owner, progress, record, may_vanish }
+        };
         Ok(rows.into_iter().map(stored).collect())
     }
 
@@ -197,10 +202,10 @@ pub(super) fn insert(
 }
 
 /// For a step's transaction, which commits only while its attempt has the call.
-pub(crate) fn save_progress(sql: &Sql, id: RecoveryId, tenant: &str, progress: &Bytes) -> Query {
-    query! { sql,
+pub(crate) fn save_progress(database: &Database, id: RecoveryId, tenant: &str, progress: &Bytes) -> Query {
+    query! { database.sql,
         "UPDATE {schema}onceward_operations SET progress = {progress} WHERE id = {id} AND tenant = {tenant}",
-        id = id, tenant = tenant, progress = *progress,
+        id = id, tenant = tenant, progress = database.options.cipher.encrypt(("operations.progress", &[&id]), progress),
     }
 }
 

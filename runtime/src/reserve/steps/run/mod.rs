@@ -153,18 +153,19 @@ impl Steps {
         else {
             return Ok(known);
         };
-        let sql = &self.database()?.sql;
+        let database = self.database()?;
+        let (sql, clear) = (&database.sql, |stored| statements::clear_result(database, claim, name, stored));
         if self.has_earlier {
             self.order.load(|| self.read(claim, statements::list(sql, claim))).await?;
         }
         if self.unconfirmed.load(SeqCst) == 0 {
             match self.order.earlier_result(name) {
                 Earlier::NotStored => return Ok(known),
-                Earlier::Small(result) => return Ok(Some(result)),
+                Earlier::Small(result) => return Ok(Some(clear(result))),
                 Earlier::Large => {}
             }
         }
-        Ok(self.read(claim, statements::find(sql, claim, name)).await?.pop())
+        Ok(self.read(claim, statements::find(sql, claim, name)).await?.pop().map(clear))
     }
 
     async fn read<R: FromRow>(&self, claim: &Claim, query: Query<R>) -> Result<Vec<R>> {
@@ -260,6 +261,9 @@ fn decode<T: Storable>(name: &str, result: &Bytes, guard: &mut NameGuard<'_>) ->
 }
 
 fn unreadable(name: &str, error: &storable::Unreadable) -> Error {
+    if *error == storable::Unreadable::KeyMissing {
+        return Error::refused(crate::base::key_missing());
+    }
     tracing::error!(step = name, "a step's stored result cannot be read: {error}");
     Error::refused(outcome_lost())
 }

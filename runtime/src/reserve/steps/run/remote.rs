@@ -40,7 +40,7 @@ impl Steps {
             // An answer that goes unstored is asked for again, so it does not queue behind new calls.
             let begin = Begin::own(Purpose::LeaseUpdate, claim.key().tenant());
             let session = database.session(begin.idle_at_most(self.begin.idle)).await?;
-            write(session, claim, statements::resolve(&database.sql, claim, name, &INTENT, &result)).await
+            write(session, claim, statements::resolve(database, claim, name, &INTENT, &result)).await
         };
         self.record(
             name,

@@ -55,7 +55,7 @@ pub(super) fn insert(
             SELECT id, {name}, tenant, {result}, {order}, {now}, {attempt}, {also_begun} FROM onceward_records \
             WHERE id = {id} AND tenant = {tenant} AND lease_owner = {owner} AND state = 'reserved'",
     },
-        id = *key.id(), tenant = key.tenant(), owner = claim.owner(), order = order, result = *result,
+        id = *key.id(), tenant = key.tenant(), owner = claim.owner(), order = order, result = stored_result(database, claim, &step.name, result),
         name = step.name, attempt = step.attempt, also_begun = step.also_begun,
     };
     if !database.capabilities.has_snapshot_isolation {
@@ -66,15 +66,25 @@ pub(super) fn insert(
 }
 
 /// Puts the result of a `remote` or a wait in the place of what it `was` until then.
-pub(super) fn resolve(sql: &Sql, claim: &Claim, name: &str, was: &Bytes, result: &Bytes) -> Query {
-    query! { sql, {
+pub(super) fn resolve(database: &Database, claim: &Claim, name: &str, was: &Bytes, result: &Bytes) -> Query {
+    query! { database.sql, {
         Postgres | Sqlite => "UPDATE {schema}onceward_steps SET result = {result}, committed_at = {now} \
             WHERE record_id = {id} AND tenant = {tenant} AND name = {name} AND result = {was} AND EXISTS (SELECT 1 \
             FROM {schema}onceward_records WHERE id = {id} AND tenant = {tenant} AND lease_owner = {owner} AND state = 'reserved')",
         Mysql => "UPDATE onceward_steps SET result = {result}, committed_at = {now} \
             WHERE record_id = {id} AND tenant = {tenant} AND name = {name} AND result = {was} AND EXISTS (SELECT 1 \
             FROM onceward_records WHERE id = {id} AND tenant = {tenant} AND lease_owner = {owner} AND state = 'reserved' LOCK IN SHARE MODE)",
-    }, id = *claim.key().id(), tenant = claim.key().tenant(), owner = claim.owner(), name = name, result = *result, was = *was }
+    }, id = *claim.key().id(), tenant = claim.key().tenant(), owner = claim.owner(), name = name, was = *was,
+    result = stored_result(database, claim, name, result) }
+}
+
+fn stored_result(database: &Database, claim: &Claim, name: &str, result: &Bytes) -> Bytes {
+    database.options.cipher.encrypt(("steps.result", &[claim.key().id(), name.as_bytes()]), result)
+}
+
+/// Decrypts a result that [`list`] or [`find`] gave.
+pub(super) fn clear_result(database: &Database, claim: &Claim, name: &str, stored: Bytes) -> Bytes {
+    database.options.cipher.decrypt(("steps.result", &[claim.key().id(), name.as_bytes()]), stored)
 }
 
 /// Counts the call's `remote`s that have no result.

@@ -9,18 +9,21 @@ use bytes::Bytes;
 
 use super::super::waits::{Source, beside};
 use super::{Steps, UNCHECKED, cancel, decode, statements};
-use crate::base::{DbErrorKind, DbResult, Error, Hex, MAX_DURATION, Result, lock, refusal::waiting};
+use crate::base::{
+    DbErrorKind, DbResult, Error, Hex, MAX_DURATION, Result, key_missing, lock, outcome_lost,
+    refusal::waiting,
+};
 #[cfg(feature = "crash-test")]
 use crate::crash_points::Waiting;
 use crate::crash_points::crash_point;
 use crate::db::{Begin, Purpose, retry_conflicts};
 use crate::dedup::sql::annotations::history::{Entry, EntryKind};
 use crate::format::storable::{self, TIMED_OUT, WAITING};
-use crate::format::{Storable, Time, hash_parts, is_name};
+use crate::format::{Storable, Time, cipher::ENCRYPTED, hash_parts, is_name};
 use crate::reserve::machine::{EventState, Reached, Wait, WaitEnd};
 use crate::reserve::recovery::EventKey;
 use crate::reserve::recovery::event::check_names;
-use crate::reserve::recovery::sql::events::{self, Change, EventName, LockedEvent};
+use crate::reserve::recovery::sql::events::{self, Change, EventName, LockedEvent, Party};
 use crate::reserve::{lease, sql::Locked};
 use crate::store::Claim;
 
@@ -129,6 +132,9 @@ impl Steps {
         std::mem::forget(undecided);
         // After a failure the call may be suspended, or its event decided. So the handler must not go on from an error either.
         let (error, is_on_purpose) = match decision {
+            Ok((_, Some(result), _)) if !is_decrypted(&result) => {
+                (Error::refused(if result.is_empty() { outcome_lost() } else { key_missing() }), false)
+            }
             Ok((_, Some(result), _)) => return Ok(result),
             Ok((Reached::RemoteIsUnresolved, ..)) => return Err(unresolved(asked.step)),
             Ok((Reached::EventIsAnothers, ..)) => {
@@ -178,7 +184,16 @@ impl Steps {
         let end = asked.until.map_or(WaitEnd::After(asked.length), |time| WaitEnd::At(Time::of(time)));
         let reached = locked.call.reach_wait(Wait { owner: claim.owner(), id, end }, event.as_mut(), now);
         let result = match reached {
-            Reached::Signalled => row.map(|(_, value, _)| value),
+            Reached::Signalled => {
+                let value = row
+                    .map(|(_, value, _)| database.options.cipher.decrypt(("events.payload", &[&id]), value));
+                if !value.as_ref().is_some_and(is_decrypted) {
+                    // The signal stays unread, for a replica that can read it or for an operator.
+                    locked.session.roll_back_or_close().await;
+                    return Ok((reached, value, now));
+                }
+                value
+            }
             Reached::TimeIsUp => Some(asked.timed_out.clone()),
             Reached::Suspended(_) | Reached::Cancelled(_) => None,
             Reached::NotOwner | Reached::EventIsAnothers | Reached::RemoteIsUnresolved => {
@@ -191,9 +206,14 @@ impl Steps {
         let changed = event.filter(|event| Some(*event) != before && event.state != EventState::Signalled);
         if let Some(((event, name), (.., kind))) = changed.zip(name).zip(asked.event) {
             let retention = locked.call.recovery.map_or(Duration::ZERO, |recovery| recovery.retention);
-            let change =
-                Change { event, kind, value: None, keep_until: locked.call.keep_until.max(now + retention) };
-            locked.writes.push(events::save(&database.sql, &name, change));
+            let change = Change {
+                event,
+                kind,
+                value: None,
+                by: Party::Waiter(*claim.key().id()),
+                keep_until: locked.call.keep_until.max(now + retention),
+            };
+            locked.writes.push(events::save(database, &name, change));
         }
         let mut new_row = None;
         if is_new && !matches!(reached, Reached::Cancelled(_)) {
@@ -202,7 +222,7 @@ impl Steps {
             // Before the record is saved, since the statement is fenced by the record's state.
             locked.session.queue(insert);
         } else if let Some(result) = &result {
-            locked.writes.push(statements::resolve(&database.sql, claim, asked.step, &WAITING, result));
+            locked.writes.push(statements::resolve(database, claim, asked.step, &WAITING, result));
         }
         if let Reached::Suspended(_) = reached {
             locked.note(&Entry::new(EntryKind::Waiting, locked.call.attempts, asked.step));
@@ -211,6 +231,10 @@ impl Steps {
         new_row.inspect(|row| self.order.recorded(row));
         Ok((reached, result, now))
     }
+}
+
+fn is_decrypted(value: &Bytes) -> bool {
+    value.first().is_some_and(|version| *version != ENCRYPTED)
 }
 
 /// Marks a wait as under way, so that nothing begins beside it.
