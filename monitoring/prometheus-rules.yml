@@ -176,7 +176,7 @@ groups:
       - alert: OncewardCallsRefused
         expr: |
           sum by (job) (rate(onceward_calls_total{
-            outcome=~"OVERLOADED|STORE_UNAVAILABLE|COMMIT_UNKNOWN|TIMEOUT|CIRCUIT_OPEN|LEASE_LOST|HANDLER_FAILED|HANDLER_CHANGED"
+            outcome=~"OVERLOADED|STORE_UNAVAILABLE|COMMIT_UNKNOWN|TIMEOUT|CIRCUIT_OPEN|LEASE_LOST|HANDLER_FAILED|HANDLER_CHANGED|ENCRYPTION_KEY_MISSING"
           }[5m]))
           / sum by (job) (rate(onceward_calls_total[5m])) > 0.05
         for: 5m

@@ -18,7 +18,7 @@ impl<C: 'static> RuntimeBuilder<C> {
     /// Stores these bytes with each call of a method with `recovery`, for
     /// [`restore_context`](Self::restore_context). A resumed call has no caller, and so no metadata or extensions.
     ///
-    /// They may be up to 64 KiB. They are stored as they are, so **give no credential**: a user's id, not their token.
+    /// They may be up to 64 KiB. They are stored with the request, so **give no credential**: a user's id, not their token.
     ///
     /// ```
     /// #[derive(Clone)]

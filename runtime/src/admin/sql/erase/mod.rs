@@ -119,7 +119,8 @@ impl InstalledTables {
     ) -> DbResult<(HashMap<Id, Found>, Option<Session>)> {
         let read: Query<Found> = query! { self.sql(),
             "SELECT id, state, created_at, lease_until, keep_until, recovery_id, last_code, substr(fingerprint, 1, 2), \
-             substr(outcome, 1, {header}) FROM {schema}onceward_records WHERE id IN ({ids}) AND tenant = {tenant} ORDER BY id",
+             substr(outcome, 1, {header}) FROM {records} WHERE id IN ({ids}) AND tenant = {tenant} ORDER BY id",
+            records = self.by_index("onceward_records", "PRIMARY"),
             header = Literal(HEADER_BYTES), ids = ids, tenant = tenant,
         };
         let by_id = |records: Vec<Found>| records.into_iter().map(|record| (record.id, record)).collect();
@@ -139,17 +140,19 @@ impl InstalledTables {
             Remains::LastError(code) => (Some(erased::outcome(Some(code))), true),
         };
         let records = query! { self.sql(),
-            "UPDATE {schema}onceward_records SET fingerprint = {fingerprint}, outcome = {outcome}, last_error = NULL, lease_owner = {owner}, \
+            "UPDATE {records} SET fingerprint = {fingerprint}, outcome = {outcome}, last_error = NULL, lease_owner = {owner}, \
              state = CASE WHEN {ends} = 1 THEN 'completed' ELSE state END WHERE id IN ({ids}) AND tenant = {tenant}",
+            records = self.by_index("onceward_records", "PRIMARY"),
             fingerprint = erased::FINGERPRINT, outcome = outcome, owner = Owner::random(), ends = ends, ids = ids, tenant = tenant,
         };
         // The markers of an intent and of a wait are no longer than two bytes.
         let steps = query! { self.sql(),
-            "UPDATE {schema}onceward_steps SET result = {result} WHERE record_id IN ({ids}) AND tenant = {tenant} AND length(result) > 2",
-            result = erased::STEP_RESULT, ids = ids, tenant = tenant,
+            "UPDATE {steps} SET result = {result} WHERE record_id IN ({ids}) AND tenant = {tenant} AND length(result) > 2",
+            steps = self.by_index("onceward_steps", "PRIMARY"), result = erased::STEP_RESULT, ids = ids, tenant = tenant,
         };
         let operations = query! { self.sql(),
-            "UPDATE {schema}onceward_operations SET owner = NULL, progress = NULL WHERE record_id IN ({ids}) AND tenant = {tenant}",
+            "UPDATE {operations} SET owner = NULL, progress = NULL WHERE record_id IN ({ids}) AND tenant = {tenant}",
+            operations = self.by_index("onceward_operations", "record_id"),
             ids = ids, tenant = tenant,
         };
         [records, steps].into_iter().chain(self.has_recovery.then_some(operations)).collect()
@@ -174,11 +177,11 @@ impl InstalledTables {
                 table = Columns(table), id = Columns(id), time = Columns(time), ids = ids, at = now, is_earlier = is_earlier,
             }
         };
-        let blank = |condition: Query| -> Query {
+        let blank = |index, condition: Query| -> Query {
             query! { self.sql(),
-                "UPDATE {schema}onceward_history SET detail = '', reason = '', title = '(erased)' \
+                "UPDATE {history} SET detail = '', reason = '', title = '(erased)' \
                  WHERE {condition} AND kind <> 'erase' AND title <> '(erased)'",
-                condition = condition,
+                history = self.by_index("onceward_history", index), condition = condition,
             }
         };
         // An action on a call in the outbox has two entries with one id, and only the sender's can be found from here.
@@ -187,17 +190,27 @@ impl InstalledTables {
             "SELECT id FROM {schema}onceward_history WHERE {history} AND kind IN ('retry', 'release', 'discard')", history = history,
         };
         for ids in session.fetch(copies).await?.chunks(find::BATCH) {
-            session.queue(blank(query! { self.sql(), "is_action = 1 AND id IN ({ids})", ids = ids }));
+            session.queue(blank("onceward_history_actions", query! { self.sql(), "is_action = 1 AND id IN ({ids})", ids = ids }));
         }
-        session.queue(blank(history));
+        session.queue(blank("PRIMARY", history));
         let ids: Vec<Id> = ids.iter().copied().filter(|id| !keep_labels.contains(id)).collect();
         if !ids.is_empty() {
             let labels = is_theirs("onceward_labels", "record_id", "labelled_at", &ids);
-            let delete: Query =
-                query! { self.sql(), "DELETE FROM {schema}onceward_labels WHERE {labels}", labels = labels };
+            let delete: Query = query! { self.sql(), {
+                Postgres | Sqlite => "DELETE FROM {schema}onceward_labels WHERE {labels}",
+                Mysql => "DELETE onceward_labels FROM onceward_labels FORCE INDEX (PRIMARY) WHERE {labels}",
+            }, labels = labels };
             session.queue(delete);
         }
         Ok(())
+    }
+
+    /// A table for a statement that locks rows. On MySQL a scan would wait for those of calls that are running, so it names the index.
+    fn by_index(&self, table: &'static str, index: &'static str) -> Query {
+        query! { self.sql(), {
+            Postgres | Sqlite => "{schema}{table}",
+            Mysql => "{table} FORCE INDEX ({index})",
+        }, table = Columns(table), index = Columns(index) }
     }
 
     /// Counts what these calls have in the outbox or in unread signals, and gives the calls that have any. Those keep their labels, by
