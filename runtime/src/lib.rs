@@ -36,6 +36,7 @@
 //! | `longrunning-client` | only the messages and the client of those, with no SQL |
 //! | `schedule` | `Outbox::schedule`, which sends a call on a cron schedule. It turns `outbox` on |
 //! | `encryption` | `RuntimeBuilder::encrypt` and its `Keyring`, which encrypt all that is stored of users' data |
+//! | `citus` | running on Citus, with onceward's tables distributed by tenant. It turns `outbox` on |
 //! | `axum` | the module `http`, for REST endpoints, and `Once::run_to_end` |
 //! | `crash-test` | `testing::CrashTest`, for `[dev-dependencies]`. It turns `recovery` on |
 //! | `serde` | `Json`, which makes any serde type the result of a step or of `once` |
@@ -48,6 +49,7 @@
         feature = "mysql",
         feature = "deadpool",
         feature = "blocking-postgres",
+        feature = "citus",
         feature = "crash-test",
         feature = "encryption",
         feature = "redis"

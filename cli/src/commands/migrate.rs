@@ -1,6 +1,6 @@
 //! `onceward migrate`: the only command that creates anything.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use onceward::migrations::{self, outbox, recovery};
 use serde_json::json;
 
@@ -12,6 +12,9 @@ pub struct Args {
     /// Which tables. Each choice includes those before it
     #[arg(long, value_enum, ignore_case = true, default_value = "all")]
     tables: Tables,
+    /// On Citus, put each tenant's rows on the shard that has its rows of this table of yours
+    #[arg(long, value_name = "TABLE", conflicts_with_all = ["tables", "print"])]
+    distribute_with: Option<String>,
     /// Print the SQL of every version, for your own migration tool, and do not connect
     #[arg(long)]
     print: bool,
@@ -20,7 +23,7 @@ pub struct Args {
     engine: Option<Engine>,
 }
 
-pub async fn run(Args { tables, print, engine }: Args, global: &Global) -> Result<()> {
+pub async fn run(Args { tables, distribute_with, print, engine }: Args, global: &Global) -> Result<()> {
     if print {
         let engine = engine.map_or_else(|| global.database.engine(), Ok);
         let engine = engine.context("--print needs --engine, or a URL to tell the engine from")?;
@@ -37,8 +40,16 @@ pub async fn run(Args { tables, print, engine }: Args, global: &Global) -> Resul
     let plan = format!("This will create or upgrade {what}{}.", schema.unwrap_or_default());
     let warning = "If they are still those of release 0.1, every replica of that release will stop serving. That cannot be undone.";
     terminal::note([&plan, warning]);
+    if let Some(table) = &distribute_with {
+        ensure!(engine == Engine::Postgres, "--distribute-with is only for PostgreSQL with Citus");
+        let plan = format!("It will then distribute them with {table}.");
+        terminal::note([
+            &plan,
+            "Calls wait while the rows are copied, and every replica must be restarted afterwards.",
+        ]);
+    }
     terminal::confirm(global.yes)?;
-    global.database.migrate(tables).await?;
+    global.database.migrate(tables, distribute_with.as_deref()).await?;
     global.output.either("The tables are up to date.", &json!({ "result": "migrated" }))
 }
 

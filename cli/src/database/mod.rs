@@ -67,12 +67,12 @@ impl Options {
     /// Connects, and creates nothing.
     pub async fn open(&self, base: RuntimeBuilder) -> Result<Admin> {
         // Only `outbox show` prints a payload, and it asks for its one call whole.
-        Ok(Box::pin(self.connect(base, None)).await?.without_outbox_payloads())
+        Ok(Box::pin(self.connect(base, None, None)).await?.without_outbox_payloads())
     }
 
-    /// Connects, and creates or upgrades `tables`.
-    pub async fn migrate(&self, tables: Tables) -> Result<()> {
-        Box::pin(self.connect(Runtime::builder(), Some(tables))).await.map(drop)
+    /// Connects, and creates or upgrades `tables`. On Citus, it distributes them with the user's table.
+    pub async fn migrate(&self, tables: Tables, distribute_with: Option<&str>) -> Result<()> {
+        Box::pin(self.connect(Runtime::builder(), Some(tables), distribute_with)).await.map(drop)
     }
 
     #[cfg(feature = "redis")]
@@ -109,7 +109,13 @@ impl Options {
         url.context("no database is named: pass --database-url, or set DATABASE_URL")
     }
 
-    async fn connect(&self, base: RuntimeBuilder, migrate: Option<Tables>) -> Result<Admin> {
+    #[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
+    async fn connect(
+        &self,
+        base: RuntimeBuilder,
+        migrate: Option<Tables>,
+        distribute_with: Option<&str>,
+    ) -> Result<Admin> {
         let engine = self.engine()?;
         self.schema(engine)?;
         ensure!(
@@ -120,7 +126,11 @@ impl Options {
             #[cfg(feature = "sqlite")]
             Engine::Sqlite => start(sqlite::builder(base, self, migrate.is_some()).await?, migrate).await,
             #[cfg(feature = "postgres")]
-            Engine::Postgres => start(postgres::builder(base, self).await?, migrate).await,
+            Engine::Postgres => {
+                let builder = postgres::builder(base, self).await?;
+                start(distribute_with.into_iter().fold(builder, RuntimeBuilder::distribute_with), migrate)
+                    .await
+            }
             #[cfg(feature = "mysql")]
             Engine::Mysql => start(mysql::builder(base, self).await?, migrate).await,
             #[cfg(feature = "mysql")]

@@ -156,7 +156,7 @@ impl Admin {
         action: OutboxAction,
     ) -> DbResult<Result<(), AdminError>> {
         let (database, content) = (&tables.records.database, &call.0.content);
-        let Some((facts, now)) = statements::lock(session, content.id).await? else {
+        let Some((facts, now)) = statements::lock(session, content).await? else {
             return Ok(Err(AdminError::NotFound));
         };
         if self.has_moved_on(tables, session, Subject::Outgoing(content.id), now).await? {
@@ -166,7 +166,7 @@ impl Admin {
         }
         let (kind, given) = action.for_history();
         let entry = self.entry(kind, given, call.target());
-        session.queue(statements::change(&database.sql, content.id, action, &facts));
+        session.queue(statements::change(&database.sql, content, action, &facts));
         session.queue(entry.insert(database, Subject::Outgoing(content.id), &content.tenant));
         if let Some(sender) = content.sent_by {
             let detail = format!("{} {given}", entry.title).trim_end().to_owned();

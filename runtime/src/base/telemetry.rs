@@ -35,7 +35,6 @@ pub(crate) fn count(event: Event, method: &'static str) {
 /// One span and one count for a call, however it ends. Both are reported when this is dropped.
 pub(crate) struct CallReport {
     pub span: Span,
-    #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
     call: (&'static str, Instant),
     outcome: &'static str,
     code: Code,

@@ -105,6 +105,9 @@ pub(crate) struct DatabaseOptions {
     pub tenant_setting: Option<String>,
     /// With `None`, replays wait whenever commits do.
     pub synchronous_replays: Option<bool>,
+    /// The user's table to distribute ours with, if they are not yet.
+    #[cfg(feature = "citus")]
+    pub distribute_with: Option<String>,
     #[cfg(feature = "_diesel-sqlite")]
     pub allows_wal_reset_bug: bool,
     pub cipher: crate::format::cipher::Cipher,

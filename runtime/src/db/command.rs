@@ -115,7 +115,7 @@ pub struct BatchOutput {
     /// How many rows its last write matched.
     pub(crate) count: usize,
     /// The rows of its last read.
-    rows: Vec<Row>,
+    pub(super) rows: Vec<Row>,
 }
 
 impl BatchOutput {

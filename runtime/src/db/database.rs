@@ -1,6 +1,6 @@
 //! The application's database: its pool, and the sessions and transactions that we begin in it.
 
-use std::{sync::Arc, time::Duration};
+use std::{sync::Arc, sync::atomic::AtomicBool, time::Duration};
 
 use super::checkout::Checkout;
 use super::health::Health;
@@ -43,12 +43,14 @@ pub(crate) struct Database {
     pub(super) schema: Option<String>,
     /// Present on PostgreSQL.
     pub own_role: Option<OwnRole>,
+    /// Whether the server had Citus loaded when we last [looked](Self::check_layout).
+    pub(super) has_citus: AtomicBool,
 }
 
 impl Database {
     /// Finds out what the server can do, and where the tables are.
     pub async fn open(pool: &Arc<dyn PoolAdapter>, options: &DatabaseOptions) -> DbResult<Arc<Self>> {
-        let unprobed = Self::new(pool, options, Capabilities::default(), None);
+        let unprobed = Arc::new(Self::new(pool, options, Capabilities::default(), None));
         let mut session = unprobed.check_out(&Begin::own(Purpose::Read, "")).await?;
         #[cfg(feature = "_diesel-sqlite")]
         if !pool.engine().is_remote() && !options.allows_wal_reset_bug {
@@ -56,7 +58,10 @@ impl Database {
         }
         let capabilities = session.probe_server().await?;
         let schema = within(OWN_LIMIT, schema::find(&mut session)).await?;
-        Ok(Self::new(pool, options, capabilities, schema))
+        let database = Self::new(pool, options, capabilities, schema);
+        #[cfg(feature = "citus")]
+        let database = within(OWN_LIMIT, database.look_for_distribution(&mut session)).await?;
+        Ok(Arc::new(database))
     }
 
     fn new(
@@ -64,20 +69,25 @@ impl Database {
         options: &DatabaseOptions,
         capabilities: Capabilities,
         schema: Option<String>,
-    ) -> Arc<Self> {
+    ) -> Self {
         let prefix = schema.as_ref().map(|name| format!("\"{}\".", name.replace('"', "\"\"")));
-        Arc::new(Self {
+        let own_role =
+            capabilities.role.clone().map(|name| OwnRole::new(name, options.tenant_setting.clone()));
+        Self {
             checkout: Checkout::new(pool.clone()),
             health: Health::new(pool.clone()),
-            own_role: capabilities
-                .role
-                .clone()
-                .map(|name| OwnRole::new(name, options.tenant_setting.clone())),
+            own_role,
+            has_citus: false.into(),
             capabilities,
             options: options.clone(),
-            sql: Sql { engine: pool.engine(), schema: prefix.unwrap_or_default() },
+            sql: Sql {
+                engine: pool.engine(),
+                schema: prefix.unwrap_or_default(),
+                #[cfg(feature = "citus")]
+                citus: None,
+            },
             schema,
-        })
+        }
     }
 
     /// Lets go of the connections that we keep for ourselves. Later work that needs one opens it, and closes it again.

@@ -23,6 +23,8 @@ pub(super) struct Health {
     closing_suspects: Throttle,
     closing_stale: Throttle,
     looking_behind_statuses: Throttle,
+    #[cfg(feature = "citus")]
+    logging_workers: Throttle,
     last_poll: Mutex<Option<CommitPoll>>,
 }
 
@@ -43,6 +45,8 @@ impl Health {
             closing_suspects: Throttle::new(Duration::from_millis(100)),
             closing_stale: Throttle::new(Duration::from_secs(1)),
             looking_behind_statuses: Throttle::new(Duration::from_secs(1)),
+            #[cfg(feature = "citus")]
+            logging_workers: Throttle::new(Duration::from_secs(30)),
             last_poll: Mutex::default(),
         }
     }
@@ -60,6 +64,16 @@ impl Health {
             self.pool.close_idle();
         } else {
             tracing::debug!(error = error.to_string(), "a connection has failed, so it is closed");
+        }
+    }
+
+    #[cfg(feature = "citus")]
+    pub fn worker_failed(&self, error: &DbError) {
+        if self.logging_workers.allows() {
+            tracing::warn!(
+                error = error.to_string(),
+                "a worker is down, so background work goes on without its tenants"
+            );
         }
     }
 

@@ -5,6 +5,7 @@
 //! - `query!` makes a statement, and `row!` a type for its rows.
 //! - `dialect` has how each engine begins and ends a transaction, and `driver` sends that through one client library.
 //! - `schema` creates, upgrades and checks the tables.
+//! - `shard` keeps background work to one shard at a time, and `citus` has all else that distributed tables need.
 //!
 //! Only [`api`] and [`begin`] are compiled if no feature names an engine.
 
@@ -14,6 +15,8 @@ mod begin;
 mod cancel;
 #[cfg(feature = "_sql")]
 mod checkout;
+#[cfg(feature = "citus")]
+pub(crate) mod citus;
 #[cfg(feature = "_sql")]
 mod command;
 #[cfg(feature = "_sql")]
@@ -40,6 +43,8 @@ pub(crate) mod row;
 pub(crate) mod schema;
 #[cfg(feature = "_sql")]
 mod session;
+#[cfg(feature = "outbox")]
+pub(crate) mod shard;
 #[cfg(feature = "_sql")]
 mod spare;
 #[cfg(feature = "_sql")]
@@ -72,9 +77,9 @@ use self::{
     row::{Column, FromRow, Row},
 };
 
-#[cfg(feature = "outbox")]
-pub(crate) use self::database::IDLE_LIMIT;
 #[cfg(all(feature = "_blocking", feature = "outbox"))]
 pub(crate) use self::driver::blocking::BlockingTransaction;
 #[cfg(feature = "_blocking")]
 pub use self::driver::blocking::{Blocking, BlockingConnection};
+#[cfg(feature = "outbox")]
+pub(crate) use self::{database::IDLE_LIMIT, shard::Shard};

@@ -18,8 +18,14 @@ use crate::store::Owner;
 /// `{schema}` goes before a table, and `{now}` is the statement's time in Unix milliseconds. Every other name is a
 /// [`Parameter`], and one that is not given does not compile. The text is a literal, so no value can become SQL.
 ///
+/// One text serves PostgreSQL and [Citus](super::citus). There a parameter named `tenant` is cast to the type of that column, and
+/// what is in a `/*citus ..*/` comment is part of the statement. Where that is not enough, `Citus => ".."` goes before the engines.
+///
 /// SQLite has one writer and no row locks, so there a closing `FOR UPDATE` or `FOR UPDATE SKIP LOCKED` is left out.
 macro_rules! query {
+    (@choose $sql:expr, $parameters:tt, Citus => $text:literal, $($others:tt)+) => {
+        if $sql.is_distributed() { query!(@format $sql, $text, $parameters) } else { query!(@choose $sql, $parameters, $($others)+) }
+    };
     (@choose $sql:expr, $parameters:tt, $($($engine:ident)|+ => $text:literal,)+) => {
         match $sql.engine {
             $($($crate::db::Engine::$engine)|+ => $crate::db::query!(@format $sql, $text, $parameters),)+
@@ -32,8 +38,10 @@ macro_rules! query {
             concat!($text, "{schema:.0}{now:.0}" $(, "{", stringify!($name), ":.0}")*),
             schema = $sql.schema,
             now = $sql.engine.now(),
-            $($name = $crate::db::query::Placeholder(&$value, &values),)*
+            $($name = $crate::db::query::Placeholder(&$value, &values, stringify!($name), &$sql),)*
         );
+        #[cfg(feature = "citus")]
+        let text = $sql.uncomment_for_citus(text);
         $crate::db::Query::new($sql.engine, text, values.into_inner())
     }};
     ($sql:expr, $text:literal $($parameters:tt)*) => { $crate::db::query!(@format $sql, $text, [$($parameters)*]) };
@@ -46,6 +54,21 @@ pub(crate) struct Sql {
     pub engine: Engine,
     /// What goes before a table's name: nothing, or the schema's quoted name and a dot.
     pub schema: String,
+    /// Present if our tables are distributed.
+    #[cfg(feature = "citus")]
+    pub citus: Option<super::citus::Citus>,
+}
+
+#[cfg(test)]
+impl Sql {
+    pub fn of(engine: Engine, schema: &str) -> Self {
+        Self {
+            engine,
+            schema: schema.to_owned(),
+            #[cfg(feature = "citus")]
+            citus: None,
+        }
+    }
 }
 
 /// A statement whose rows are each an `R`. With `()`, it is run for its count of rows.
@@ -54,7 +77,7 @@ pub(crate) struct Query<R = ()> {
     rows: PhantomData<fn() -> R>,
 }
 
-#[cfg(feature = "admin")]
+#[cfg(feature = "outbox")]
 impl<R> Clone for Query<R> {
     fn clone(&self) -> Self {
         Self { statement: self.statement.clone(), rows: PhantomData }
@@ -112,11 +135,22 @@ pub(crate) trait Parameter {
     fn write(&self, text: &mut fmt::Formatter<'_>, values: &mut Vec<Value>) -> fmt::Result;
 }
 
-/// Has `format!` write a [`Parameter`].
-pub(crate) struct Placeholder<'a>(pub &'a dyn Parameter, pub &'a RefCell<Vec<Value>>);
+/// Has `format!` write a [`Parameter`], given the values so far and its name.
+pub(crate) struct Placeholder<'a>(
+    pub &'a dyn Parameter,
+    pub &'a RefCell<Vec<Value>>,
+    pub &'a str,
+    pub &'a Sql,
+);
 
 impl fmt::Display for Placeholder<'_> {
     fn fmt(&self, text: &mut fmt::Formatter<'_>) -> fmt::Result {
+        #[cfg(feature = "citus")]
+        if let (Self(tenant, values, "tenant", Sql { citus: Some(citus), .. }), None) =
+            (self, text.precision())
+        {
+            return citus.tenant_type.write(*tenant, text, &mut values.borrow_mut());
+        }
         if text.precision() == Some(0) { Ok(()) } else { self.0.write(text, &mut self.1.borrow_mut()) }
     }
 }
@@ -209,6 +243,11 @@ pub(crate) fn has_text(sql: &Sql, column: &'static str, text: &str) -> Query {
     if text.contains('\0') {
         return Query::plain("1 = 0");
     }
+    #[cfg(feature = "citus")]
+    if let Some(citus) = sql.citus.as_ref().filter(|_| column.ends_with("tenant")) {
+        let is_equal = query! { sql, "{column} = {tenant}", column = Columns(column), tenant = text };
+        return if citus.tenant_type.admits(text) { is_equal } else { Query::plain("1 = 0") };
+    }
     query! { sql, "{column} = {text} AND length({column}) = length({text})", column = Columns(column), text = text }
 }
 
@@ -227,7 +266,7 @@ mod tests {
     #[test]
     fn neither_a_value_nor_the_schema_is_read_as_part_of_the_statement() {
         let lock = |engine| -> Query {
-            let sql = Sql { engine, schema: "\"{name} $1\".".to_owned() };
+            let sql = Sql::of(engine, "\"{name} $1\".");
             query! { sql, "SELECT {count} FROM {schema}t WHERE a = {name} OR b = {name} FOR UPDATE", name = "' --", count = 7_u32 }
         };
         assert_eq!(

@@ -80,6 +80,8 @@ tuples!(()(A, B)(A, B, C)(A, B, C, D));
 
 /// Defines a struct whose fields are a row's columns. Its `COLUMNS` are their names, for a statement to select.
 macro_rules! row {
+    (@column tenant) => { "tenant/*citus ::text*/" };
+    (@column $name:ident) => { stringify!($name) };
     ($(#[$meta:meta])* $vis:vis struct $name:ident { $(#[$first_meta:meta])* $first:ident: $first_type:ty, $($(#[$field_meta:meta])* $field:ident: $type:ty,)* }) => {
         $(#[$meta])*
         #[derive(Default)]
@@ -88,7 +90,7 @@ macro_rules! row {
         impl $name {
             #[allow(dead_code, reason = "some statements work their columns out")]
             pub const COLUMNS: $crate::db::query::Columns =
-                $crate::db::query::Columns(concat!(stringify!($first) $(, ", ", stringify!($field))*));
+                $crate::db::query::Columns(concat!(stringify!($first) $(, ", ", $crate::db::row!(@column $field))*));
         }
 
         impl $crate::db::row::FromRow for $name {

@@ -50,10 +50,8 @@ impl Session {
     pub(super) fn new(database: Arc<Database>, mut borrowed: Borrowed, permits: Permits) -> DbResult<Self> {
         // Such as diesel's test transaction. Our COMMIT would commit it, and our ROLLBACK end it.
         if borrowed.connection().depth() != Depth::Idle {
-            return Err(DbError::new(
-                DbErrorKind::Other,
-                "the pool's connection is already in a transaction",
-            ));
+            let mistake = "the pool's connection is already in a transaction";
+            return Err(DbError::new(DbErrorKind::Other, mistake));
         }
         let (borrowed, queued, token) = (Some(borrowed), Vec::new(), CancelToken::default());
         let state = State::Clean;
@@ -96,13 +94,22 @@ impl Session {
     pub fn begin(&mut self, begin: Begin) -> &mut Self {
         let tenant = begin.tenant.clone();
         self.is_fenced = self.database.capabilities.can_fence && begin.purpose.is_for_user();
+        #[cfg(feature = "citus")]
+        if let Some(citus) = &self.database.sql.citus {
+            let settings = citus.settings_of(&begin, &self.database);
+            return self.queue(Command::Begin(begin)).queue(settings);
+        }
         self.queue(Command::Begin(begin)).set_tenant(&tenant)
     }
 
     /// Queues the command that names the tenant for the rest of the transaction, if there is a `tenant_setting`.
     pub fn set_tenant(&mut self, tenant: &str) -> &mut Self {
         let Some(name) = &self.database.options.tenant_setting else { return self };
-        let set: Query<String> = query! { self.database.sql, "SELECT set_config({name}, {tenant}, true)", name = *name, tenant = tenant };
+        #[cfg(feature = "citus")]
+        if let Some(citus) = &self.database.sql.citus {
+            return self.queue(citus.on_workers_too(&citus.set_tenant(name, tenant)));
+        }
+        let set: Query<String> = query! { self.database.sql, "SELECT set_config({name}, {value}, true)", name = *name, value = tenant };
         self.queue(set)
     }
 
@@ -166,6 +173,10 @@ impl Session {
         if let Some(Command::Begin(_)) = commands.first() {
             connection.set_depth(Depth::Open);
         }
+        #[cfg(feature = "citus")]
+        let batch =
+            super::citus::settings::run_batch(connection, commands, &self.database.capabilities, &self.token);
+        #[cfg(not(feature = "citus"))]
         let batch = connection.run_batch(commands, &self.database.capabilities, &self.token);
         let output = self.token.cancel_on_drop(pin!(batch)).await;
         output.inspect_err(|error| self.failed(error))
@@ -191,6 +202,10 @@ impl Session {
     /// One of our own statements has failed. They are the same for every call, so unless another transaction
     /// or this call's values were the cause, it would fail the next call on this connection too.
     fn failed(&mut self, error: &DbError) {
+        #[cfg(feature = "citus")]
+        if super::citus::is_of_worker(error) {
+            return;
+        }
         match error.kind {
             DbErrorKind::Conflict | DbErrorKind::Data | DbErrorKind::NoRow => {}
             // The handler may have swallowed an error that was the connection's doing.

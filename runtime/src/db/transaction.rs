@@ -156,8 +156,13 @@ impl Transaction {
     pub async fn commit_with(mut self, guard: Option<Query>, write: Query, tenant: &str) -> DbResult<()> {
         let database = self.session.database().clone();
         let (enter, leave) = database.own_role.as_ref().map(|role| role.switch(Some(tenant))).unzip();
-        let guard =
-            guard.map(|guard| Command::Script(required_write::inline(database.sql.engine, &guard).0.into()));
+        let guard = guard.map(|guard| {
+            #[cfg(feature = "citus")]
+            if database.sql.is_distributed() {
+                return guard.into();
+            }
+            Command::Script(required_write::inline(database.sql.engine, &guard).0.into())
+        });
         let before =
             [RELEASE_SAVEPOINT].into_iter().chain(self.allow_commit.take()).chain(enter).chain(guard);
         if let Some(ScriptedWrite { payload, script }) = required_write::script(&database, &write) {
@@ -172,7 +177,8 @@ impl Transaction {
     }
 
     async fn send_commit(mut self) -> DbResult<()> {
-        self.session.commit().await?;
+        let guard = self.session.database().layout_guard();
+        self.session.queue_all(guard).commit().await?;
         self.after_commit.into_iter().for_each(|hook| hook());
         Ok(())
     }

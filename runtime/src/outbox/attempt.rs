@@ -77,7 +77,7 @@ impl ActionError for Failed {
 
 /// The outcome of a leased call that is not attempted after all.
 pub(super) fn release(Leased { call, owner, .. }: &Leased) -> Outcome {
-    Outcome { id: call.content.id, owner: *owner, fate: released(call) }
+    Outcome { id: call.content.id, tenant: call.content.tenant.clone(), owner: *owner, fate: released(call) }
 }
 
 fn released(call: &StoredCall) -> Fate {
@@ -106,7 +106,7 @@ pub(crate) async fn attempt(relay: &Relay, route: &Route, leased: Leased) -> (Ou
         if let Some(fate) = attempt.fate_without_sending() {
             return (fate, Verdict::Unsent);
         }
-        match crashes::watch(relay, (id, owner), attempt.call.crashes, attempt.send()).await {
+        match crashes::watch(relay, (&attempt.content, owner), attempt.call.crashes, attempt.send()).await {
             None => (released(&attempt.call), Verdict::Unsent),
             Some(Ok(())) => {
                 telemetry::delivered(
@@ -119,7 +119,7 @@ pub(crate) async fn attempt(relay: &Relay, route: &Route, leased: Leased) -> (Ou
         }
     };
     let (fate, verdict) = running.instrument(span).await;
-    (Outcome { id, owner, fate }, verdict)
+    (Outcome { id, tenant: attempt.content.tenant.clone(), owner, fate }, verdict)
 }
 
 struct Attempt<'a> {

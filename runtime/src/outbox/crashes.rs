@@ -18,7 +18,7 @@ use tokio::sync::{Mutex, RwLock};
 use tokio::time::timeout;
 
 use super::relay::Relay;
-use super::sql::{CRASHES_TO_SUSPECT, CallId, Owner};
+use super::sql::{CRASHES_TO_SUSPECT, Content, Owner};
 
 /// A call that has been in this many crashes is found guilty by the next.
 const CRASHES_TO_JUDGE: u32 = CRASHES_TO_SUSPECT + 2;
@@ -41,7 +41,7 @@ pub(super) struct Suspects {
 /// Runs the attempt of a leased call that has been in so many `crashes`. Gives `None` if it is a suspect that cannot run now.
 pub(super) async fn watch<T>(
     relay: &Relay,
-    (id, owner): (CallId, Owner),
+    (call, owner): (&Content, Owner),
     crashes: u32,
     attempt: impl Future<Output = T>,
 ) -> Option<T> {
@@ -50,7 +50,7 @@ pub(super) async fn watch<T>(
         return Some(hold_at_first(beginning.read().await, attempt).await);
     }
     let set_crashes = async |crashes| {
-        relay.tables.set_crashes(id, owner, crashes).await.inspect_err(|error| relay.database_failed(error))
+        relay.tables.set_crashes(call, owner, crashes).await.inspect_err(|error| relay.database_failed(error))
     };
     let turn = timeout(SECOND, turn.lock()).await.ok()?;
     let is_judged = crashes >= CRASHES_TO_JUDGE && Arc::strong_count(running) == 1;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::sql::{CallId, LEASE, Lessee, Owner, RENEW_EVERY};
+use super::sql::{CallId, LEASE, Lessee, Owner, RENEW_EVERY, Renewal};
 
 /// A leased call, and the owner that its lease names.
 pub(super) type LeaseId = (CallId, Owner);
@@ -14,8 +14,8 @@ pub(super) type LeaseId = (CallId, Owner);
 /// write lock, and on any engine the worker would only be racing itself. So its leases' owners share their first half.
 pub(crate) struct Held {
     prefix: [u8; 8],
-    /// When each lease ends at the earliest, from the start of its attempt until its result is written.
-    ends: HashMap<LeaseId, Instant>,
+    /// When each lease ends at the earliest, from the start of its attempt until its result is written; and its call's tenant.
+    ends: HashMap<LeaseId, (Instant, String)>,
 }
 
 impl Default for Held {
@@ -41,8 +41,8 @@ impl Held {
         self.ends.len()
     }
 
-    pub(super) fn insert(&mut self, lease: LeaseId, ends: Instant) {
-        self.ends.insert(lease, ends);
+    pub(super) fn insert(&mut self, lease: LeaseId, ends: Instant, tenant: String) {
+        self.ends.insert(lease, (ends, tenant));
     }
 
     pub(super) fn remove(&mut self, leases: &[LeaseId]) {
@@ -53,22 +53,22 @@ impl Held {
 
     /// Whether this lease may have ended by `moment`.
     pub(super) fn ends_by(&self, lease: &LeaseId, moment: Instant) -> bool {
-        self.ends.get(lease).is_none_or(|ends| *ends <= moment)
+        self.ends.get(lease).is_none_or(|(ends, _)| *ends <= moment)
     }
 
     /// The leases that are due for renewal, or with `all` every one.
-    pub(super) fn to_renew(&self, all: bool, now: Instant) -> Vec<LeaseId> {
+    pub(super) fn to_renew(&self, all: bool, now: Instant) -> Vec<Renewal> {
         self.ends
             .iter()
-            .filter(|(_, ends)| all || **ends + RENEW_EVERY <= now + LEASE)
-            .map(|(lease, _)| *lease)
+            .filter(|(_, (ends, _))| all || *ends + RENEW_EVERY <= now + LEASE)
+            .map(|(lease, (_, tenant))| (*lease, tenant.clone()))
             .collect()
     }
 
     /// These were renewed by a transaction that began after `began`.
     pub(super) fn renewed(&mut self, leases: &[LeaseId], began: Instant) {
         for lease in leases {
-            self.ends.entry(*lease).and_modify(|ends| *ends = began + LEASE);
+            self.ends.entry(*lease).and_modify(|(ends, _)| *ends = began + LEASE);
         }
     }
 }

@@ -109,7 +109,20 @@ impl Outgoing {
         if has_tenants {
             let fix =
                 "this runtime has tenants, and no enclosing call names one: give the call a `.tenant(..)`";
-            content.tenant = tenant.or(origin.tenant).ok_or_else(|| Error::internal(fix))?.to_string();
+            content.tenant =
+                tenant.or(origin.tenant.clone()).ok_or_else(|| Error::internal(fix))?.to_string();
+            #[cfg(feature = "citus")]
+            if let Some(citus) = &tables.0.sql.citus {
+                if !citus.tenant_type.admits(&content.tenant) {
+                    let kind = citus.tenant_type.name();
+                    return Err(bad_value(format!(
+                        "the tenant of an outgoing call must be a {kind} in its standard form"
+                    )));
+                } else if step_of().is_some() && origin.tenant.as_deref() != Some(&content.tenant) {
+                    let why = "on Citus, a step of a recovering call cannot send as another tenant: recovery would not find that call";
+                    return Err(Error::internal(why));
+                }
+            }
         } else if tenant.is_some_and(|name| !name.is_empty()) {
             return Err(Error::internal(NO_TENANTS));
         }

@@ -29,9 +29,15 @@ pub(super) struct Settlement {
 }
 
 /// Writes as many of `outcomes` as it can.
-pub(super) async fn settle(relay: &Relay, destination: &str, outcomes: Vec<Outcome>) -> Settlement {
+pub(super) async fn settle(relay: &Relay, destination: &str, mut outcomes: Vec<Outcome>) -> Settlement {
     let started = Instant::now();
-    let mut parts = VecDeque::from([outcomes]);
+    let mut parts = match relay.tables.0.by_shard(&mut outcomes, |outcome| &outcome.tenant).await {
+        Ok(groups) => VecDeque::from(groups),
+        Err(error) => {
+            relay.database_failed(&error);
+            return Settlement { written: Vec::new(), deleted: 0, unwritten: outcomes };
+        }
+    };
     let (mut written, mut deleted, mut unwritten) = (Vec::new(), 0, Vec::new());
     while let Some(mut part) = parts.pop_front() {
         let error = match relay.tables.settle(destination, &part).await {
@@ -44,6 +50,11 @@ pub(super) async fn settle(relay: &Relay, destination: &str, outcomes: Vec<Outco
             Err(error) => error,
         };
         relay.database_failed(&error);
+        #[cfg(feature = "citus")]
+        if crate::db::citus::is_of_worker(&error) {
+            unwritten.extend(part);
+            continue;
+        }
         let is_outage = matches!(error.kind, DbErrorKind::Unavailable | DbErrorKind::PoolBusy);
         if is_outage || started.elapsed() > SPLIT_LIMIT {
             unwritten.extend(part.into_iter().chain(parts.drain(..).flatten()));

@@ -142,7 +142,7 @@ impl Worker {
         while let Some((call, slot)) = self.scheduler.next_call(now) {
             let (relay, route, lease) =
                 (self.relay.clone(), self.route.clone(), (call.call.content.id, call.owner));
-            self.held.insert(lease, call.lease_ends);
+            self.held.insert(lease, call.lease_ends, call.call.content.tenant.clone());
             // Once another relay has taken an ordered call over, it goes on to the next, which this attempt could then overtake. SQLite
             // cannot be lost, and while nobody can renew a lease there nobody can take one either.
             let must_stop = !call.call.content.order_key.is_empty() && relay.tables.0.sql.engine.is_remote();
@@ -207,7 +207,7 @@ impl Worker {
             self.transactions.spawn(async move {
                 let renewed = relay
                     .tables
-                    .renew(&leases, is_stopping)
+                    .renew(leases, is_stopping)
                     .await
                     .inspect_err(|error| relay.database_failed(error));
                 Done::Renewal(renewed.unwrap_or_default(), now)
@@ -245,11 +245,11 @@ impl Worker {
         let now = Instant::now();
         match done {
             Done::Lease { selection, read_at, result } => {
-                if let Err(LeaseError { error, was_sent }) = &result {
+                if let Err(LeaseError { error, .. }) = &result {
                     self.relay.database_failed(error);
-                    if *was_sent {
-                        self.held.disown();
-                    }
+                }
+                if result.as_ref().map_or_else(|failure| failure.was_sent, |batch| batch.is_partial) {
+                    self.held.disown();
                 }
                 self.scheduler.leased(Answer { selection, batch: result.ok(), read_at }, now);
             }

@@ -9,6 +9,8 @@ use tonic::Status;
 use super::Call;
 use crate::base::refusal::strip_downstream_refusal;
 use crate::base::{Effect, Failure, NO_TENANTS, Reason, Refusal};
+#[cfg(feature = "citus")]
+use crate::db::citus::TenantType;
 use crate::exec::SafeDrop;
 use crate::format::is_name;
 
@@ -26,6 +28,8 @@ pub(crate) struct Hooks {
     pub authorize: Option<Authorize>,
     /// Whether every transaction tells the database its tenant.
     pub sets_tenant: bool,
+    #[cfg(feature = "citus")]
+    pub tenant_type: TenantType,
     /// These two carry what a resumed handler needs of its caller. The builder demands both or neither.
     #[cfg(feature = "recovery")]
     pub save_context: Option<SaveContext>,
@@ -48,6 +52,10 @@ impl Hooks {
         call: Option<&Call>,
     ) -> Result<Option<Arc<str>>, Refusal> {
         match &self.tenant {
+            #[cfg(feature = "citus")]
+            Some(hook) if self.tenant_type != TenantType::Text => {
+                Ok(given.or_else(|| hook(call?)).filter(|name| self.tenant_type.admits(name)))
+            }
             // What cannot be stored as text names no tenant. It is never cut down to another's name.
             Some(hook) => Ok(given.or_else(|| hook(call?)).filter(|name| is_name(name))),
             None if given.is_none_or(|name| name.is_empty()) => Ok(None),
@@ -71,10 +79,16 @@ impl Hooks {
 
     pub(crate) fn require_tenant(&self, tenant: Option<&str>) -> Result<(), Refusal> {
         if self.tenant.is_some() && tenant.is_none() {
-            return Err(Refusal::new(
-                Reason::TenantRequired,
-                "the call does not name a tenant, in 1 to 255 bytes with no NUL",
-            ));
+            #[cfg(feature = "citus")]
+            if self.tenant_type != TenantType::Text {
+                let why = format!(
+                    "the call does not name a tenant, as a {} in its standard form",
+                    self.tenant_type.name()
+                );
+                return Err(Refusal::new(Reason::TenantRequired, why));
+            }
+            let why = "the call does not name a tenant, in 1 to 255 bytes with no NUL";
+            return Err(Refusal::new(Reason::TenantRequired, why));
         }
         Ok(())
     }

@@ -324,6 +324,12 @@ impl<C: 'static> RuntimeBuilder<C> {
             });
             self.config.stores.database = Some(BuildError::of_set_up(open).await?.into());
         }
+        #[cfg(feature = "citus")]
+        if let Some(citus) =
+            self.config.stores.database.as_ref().and_then(|it| it.database.sql.citus.as_ref())
+        {
+            self.config.hooks.tenant_type = citus.tenant_type;
+        }
         Ok(Runtime::new(Pipeline::start(self.config)))
     }
 

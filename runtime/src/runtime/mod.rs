@@ -2,6 +2,8 @@
 
 mod build_error;
 mod builder;
+#[cfg(feature = "citus")]
+mod citus;
 #[cfg(feature = "encryption")]
 mod encryption;
 #[cfg(feature = "longrunning")]

@@ -84,11 +84,11 @@ pub(super) async fn deliver_due(relay: &Relay) -> DbResult<usize> {
                 }
             }
             delivered += done.len();
-            relay.tables.settle(&route.destination, &done).await?;
+            relay.tables.settle_all(&route.destination, done).await?;
         }
     }
-    for outcomes in undelivered.chunks(BATCH) {
-        relay.tables.settle("", outcomes).await?;
+    while !undelivered.is_empty() {
+        relay.tables.settle_all("", undelivered.split_off(undelivered.len().saturating_sub(BATCH))).await?;
     }
     Ok(delivered)
 }

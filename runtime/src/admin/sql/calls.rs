@@ -98,7 +98,7 @@ impl InstalledTables {
         query! { self.sql(),
             "CASE WHEN r.state NOT IN ('reserved', 'unfinished', 'waiting', 'released') THEN r.state \
              WHEN r.state = 'reserved' AND r.lease_until > {at} THEN 'running' \
-             WHEN r.recovery_id IS NOT NULL AND EXISTS (SELECT 1 FROM {recovery} late WHERE late.id = r.recovery_id \
+             WHEN r.recovery_id IS NOT NULL AND EXISTS (SELECT 1 FROM {recovery} late WHERE late.id = r.recovery_id /*citus AND late.tenant = r.tenant*/ \
                 AND (late.due_at < {at} - 60000 OR late.due_at <= {at} + 60000 AND r.retry_until < {at} - 60000)) THEN 'overdue' \
              WHEN r.state = 'waiting' THEN 'waiting' \
              WHEN r.state = 'released' AND r.lease_until = 0 THEN 'failed' ELSE 'unfinished' END",
@@ -150,7 +150,7 @@ impl InstalledTables {
     fn has_label(&self, label: &LabelSearch) -> Query {
         query! { self.sql(),
             "r.id IN (SELECT record_id FROM {schema}onceward_labels WHERE {label}) \
-             AND (SELECT max(labelled_at) FROM {schema}onceward_labels WHERE record_id = r.id AND {label}) >= r.created_at",
+             AND (SELECT max(labelled_at) FROM {schema}onceward_labels WHERE record_id = r.id /*citus AND tenant = r.tenant*/ AND {label}) >= r.created_at",
             label = self.is_label(label),
         }
     }
@@ -206,11 +206,11 @@ impl InstalledTables {
         });
         let finds = all_of(self.sql(), [Some(self.finds(search, at).await?), is_next]);
         let page = query! { self.sql(),
-            "SELECT r.id, r.tenant, r.method, r.idempotency_key, {state}, r.recovery_id, r.attempts, r.handler_version, r.last_error, \
+            "SELECT r.id, r.tenant/*citus ::text*/, r.method, r.idempotency_key, {state}, r.recovery_id, r.attempts, r.handler_version, r.last_error, \
              r.last_code, r.created_at, r.keep_until, r.lease_until, r.retry_until, v.due_at, v.is_orphan, {at} \
              FROM (SELECT r.id FROM {schema}onceward_records r WHERE {finds} \
                 ORDER BY r.created_at DESC, r.id DESC LIMIT {limit}) AS page \
-             JOIN {schema}onceward_records r ON r.id = page.id LEFT JOIN {recovery} v ON v.id = r.recovery_id \
+             JOIN {schema}onceward_records r ON r.id = page.id LEFT JOIN {recovery} v ON v.id = r.recovery_id /*citus AND v.tenant = r.tenant*/ \
              ORDER BY r.created_at DESC, r.id DESC",
             state = self.state(at), at = at, finds = finds, limit = search.limit, recovery = self.recovery(),
         };
@@ -236,7 +236,7 @@ impl InstalledTables {
         let compensations: Query = if self.has_recovery {
             query! { self.sql(),
                 "r.recovery_id IS NOT NULL AND EXISTS (SELECT 1 FROM {schema}onceward_outbox o \
-                 WHERE o.recovery_id = r.recovery_id AND o.undo_order > 0 AND o.state <> 'done')"
+                 WHERE o.recovery_id = r.recovery_id /*citus AND o.tenant = r.tenant*/ AND o.undo_order > 0 AND o.state <> 'done')"
             }
         } else {
             Query::plain("1 = 0")
@@ -247,7 +247,7 @@ impl InstalledTables {
                 CASE WHEN r.retry_until <= {at} THEN {yes} END AS is_past_ttl, CASE WHEN r.recovery_id IS NOT NULL THEN {yes} END AS is_recovering, \
                 v.is_orphan, CASE WHEN v.cancel <> 'forbidden' THEN {yes} END AS is_cancellable, \
                 CASE WHEN {compensations} THEN {yes} END AS has_compensations \
-                FROM {schema}onceward_records r LEFT JOIN {recovery} v ON v.id = r.recovery_id WHERE {finds}) AS facts GROUP BY {columns}",
+                FROM {schema}onceward_records r LEFT JOIN {recovery} v ON v.id = r.recovery_id /*citus AND v.tenant = r.tenant*/ WHERE {finds}) AS facts GROUP BY {columns}",
             columns = Facts::COLUMNS, yes = true, at = at, compensations = compensations, recovery = self.recovery(), finds = finds,
         };
         self.read("", count).await

@@ -81,7 +81,7 @@ impl InstalledTables {
     /// The events whose signal no handler has read in a day.
     pub fn unclaimed_signals(&self) -> Query {
         query! { self.sql(),
-            "SELECT id, tenant, name, event_key, changed_at, keep_until FROM {schema}onceward_events \
+            "SELECT id, tenant/*citus ::text*/, name, event_key, changed_at, keep_until FROM {schema}onceward_events \
              WHERE state = 'signalled' AND changed_at < {now} - 86400000 AND {is_in_scope}",
             is_in_scope = self.is_in_scope("tenant"),
         }

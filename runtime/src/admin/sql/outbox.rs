@@ -9,7 +9,7 @@ use crate::db::query::{all_of, has_text};
 use crate::db::{Query, Session, Sql, query, row};
 use crate::format::{RecoveryId, Time};
 use crate::outbox::sql::operator::{IS_DEAD, IS_LISTED, IS_STRANDED, is_undelivered};
-use crate::outbox::sql::{CallId, StoredCall};
+use crate::outbox::sql::{CallId, Content, StoredCall};
 
 /// Which of the outbox's calls to find.
 #[derive(Clone, Debug, Default)]
@@ -86,8 +86,8 @@ impl InstalledTables {
         let labels = listing.labels.iter().map(|label| {
             Some(query! { sql,
                 "sent_by IN (SELECT record_id FROM {schema}onceward_labels WHERE {label} AND {is_in_scope}) \
-                 AND EXISTS (SELECT 1 FROM {schema}onceward_labels l LEFT JOIN {schema}onceward_records r ON r.id = l.record_id \
-                    WHERE l.record_id = onceward_outbox.sent_by AND {label} AND (r.id IS NULL \
+                 AND EXISTS (SELECT 1 FROM {schema}onceward_labels l LEFT JOIN {schema}onceward_records r ON r.id = l.record_id /*citus AND r.tenant = l.tenant*/ \
+                    WHERE l.record_id = onceward_outbox.sent_by /*citus AND l.tenant = onceward_outbox.tenant*/ AND {label} AND (r.id IS NULL \
                     OR (l.labelled_at < r.created_at) = (onceward_outbox.created_at < r.created_at)))",
                 label = self.is_label(label), is_in_scope = self.is_in_scope("tenant"),
             })
@@ -210,33 +210,38 @@ fn facts(sql: &Sql, condition: &Query, at: Time) -> Query<OutgoingFacts> {
     }
 }
 
+fn is_it(sql: &Sql, call: &Content) -> Query {
+    query! { sql, "id = {id} AND tenant = {tenant}", id = call.id, tenant = call.tenant }
+}
+
 /// Locks a call, and gives its facts and the time.
-pub(crate) async fn lock(session: &mut Session, id: CallId) -> DbResult<Option<(OutgoingFacts, Time)>> {
+pub(crate) async fn lock(session: &mut Session, call: &Content) -> DbResult<Option<(OutgoingFacts, Time)>> {
     let database = session.database().clone();
-    let is_it = query! { database.sql, "id = {id} AND state <> 'done'", id = id };
+    let is_it = query! { database.sql, "{is_it} AND state <> 'done'", is_it = is_it(&database.sql, call) };
     let lock = query! { database.sql, "SELECT {now} FROM {schema}onceward_outbox WHERE {is_it} FOR UPDATE", is_it = is_it };
     let Some(now) = session.fetch(lock).await?.pop() else { return Ok(None) };
     Ok(session.fetch(facts(&database.sql, &is_it, now)).await?.pop().map(|facts| (facts, now)))
 }
 
 /// Does `action` to a call that is locked, and whose `facts` allow it.
-pub(crate) fn change(sql: &Sql, id: CallId, action: OutboxAction, facts: &OutgoingFacts) -> Query {
+pub(crate) fn change(sql: &Sql, call: &Content, action: OutboxAction, facts: &OutgoingFacts) -> Query {
+    let is_it = is_it(sql, call);
     match action {
         OutboxAction::Retry { .. } if facts.state == "pending" => query! { sql,
-            "UPDATE {schema}onceward_outbox SET due_at = {now} WHERE id = {id} AND lease_owner IS NULL AND due_at > {now}", id = id,
+            "UPDATE {schema}onceward_outbox SET due_at = {now} WHERE {is_it} AND lease_owner IS NULL AND due_at > {now}", is_it = is_it,
         },
         // After the override, the relay must not give the call up again for the same reason.
         OutboxAction::Retry { .. } if facts.is_past_ttl => query! { sql,
             "UPDATE {schema}onceward_outbox SET state = 'pending', due_at = {now}, eligible_at = {now}, \
-             first_effect_at = first_effect_at * 0 + {now} WHERE id = {id}",
-            id = id,
+             first_effect_at = first_effect_at * 0 + {now} WHERE {is_it}",
+            is_it = is_it,
         },
         OutboxAction::Retry { .. } | OutboxAction::Release => query! { sql,
-            "UPDATE {schema}onceward_outbox SET state = 'pending', due_at = {now}, eligible_at = {now} WHERE id = {id}", id = id,
+            "UPDATE {schema}onceward_outbox SET state = 'pending', due_at = {now}, eligible_at = {now} WHERE {is_it}", is_it = is_it,
         },
         OutboxAction::Discard => query! { sql,
-            "UPDATE {schema}onceward_outbox SET state = 'done', payload = {empty}, lease_owner = NULL, due_at = NULL WHERE id = {id}",
-            id = id, empty = Bytes::new(),
+            "UPDATE {schema}onceward_outbox SET state = 'done', payload = {empty}, lease_owner = NULL, due_at = NULL WHERE {is_it}",
+            is_it = is_it, empty = Bytes::new(),
         },
     }
 }

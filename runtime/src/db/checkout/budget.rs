@@ -3,7 +3,8 @@
 //! All background work has one half between it, or two connections of a pool of under four: the relay, recovery, the sweep,
 //! local jobs and resumed calls. The transactions of jobs and of steps can last long, so they leave one connection of that half
 //! to the rest where it has three, and each kind leaves one to the other. Renewing a lease and recording an outcome are outside
-//! the budget, because a delay there would have work done twice.
+//! the budget, because a delay there would have work done twice. Without the outbox the only such work is the sweep, which needs no
+//! budget to keep to its one connection.
 //!
 //! Duplicates that wait in the database for a call on another replica are kept to half of the pool too. Nothing shows
 //! beforehand that a claim will wait, so it needs a permit to be sent that way. One without a permit fails at once if the key
@@ -13,9 +14,8 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::Permits;
-use crate::db::Purpose;
-use crate::exec::FairQueue;
+#[cfg(feature = "outbox")]
+use crate::{db::Purpose, exec::FairQueue};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 
@@ -24,12 +24,15 @@ const PAUSE_FOR_EACH: Duration = Duration::from_millis(5);
 
 pub(crate) struct Budget {
     /// Each kind of work takes its turn at these, so that none starves another.
+    #[cfg(feature = "outbox")]
     background: FairQueue,
     /// The part of that which is lent to users' code.
+    #[cfg(feature = "outbox")]
     lent: FairQueue,
     /// A local job takes its turn here before its time starts to run.
     #[cfg(feature = "outbox")]
     pub jobs: FairQueue,
+    #[cfg(feature = "outbox")]
     pub steps: FairQueue,
     lock_waits: Semaphore,
     /// Each call that is pausing holds a clone, which counts it.
@@ -37,15 +40,21 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
+    #[cfg_attr(not(feature = "outbox"), expect(unused_variables))]
     pub(super) fn new(pool_size: usize, has_many_writers: bool) -> Self {
         let half = (pool_size / 2).min(Semaphore::MAX_PERMITS);
+        #[cfg(feature = "outbox")]
         let lent = half.max(3) - 1;
+        #[cfg(feature = "outbox")]
         let of_one_kind = if has_many_writers { lent - 1 } else { 1 };
         Self {
+            #[cfg(feature = "outbox")]
             background: FairQueue::new(half.max(2)),
+            #[cfg(feature = "outbox")]
             lent: FairQueue::new(lent),
             #[cfg(feature = "outbox")]
             jobs: FairQueue::new(of_one_kind),
+            #[cfg(feature = "outbox")]
             steps: FairQueue::new(of_one_kind),
             // One connection of the half is left for the polls.
             lock_waits: Semaphore::new(half.saturating_sub(1)),
@@ -54,8 +63,9 @@ impl Budget {
     }
 
     /// Waits until the background work called `name` may take a connection.
-    pub(super) async fn for_background(&self, name: &str, purpose: Purpose) -> Permits {
-        let mut permits = Permits::new();
+    #[cfg(feature = "outbox")]
+    pub(super) async fn for_background(&self, name: &str, purpose: Purpose) -> super::Permits {
+        let mut permits = Vec::new();
         if purpose == Purpose::Step {
             permits.push(self.steps.acquire(name, 1).await);
         }
@@ -83,7 +93,7 @@ impl Budget {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "outbox"))]
 mod tests {
     use futures_util::FutureExt;
 

@@ -6,12 +6,12 @@ mod queue;
 #[cfg(feature = "_diesel-sqlite")]
 mod single_writer;
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc};
 
-use tokio::{sync::OwnedSemaphorePermit, time::timeout};
+use tokio::sync::OwnedSemaphorePermit;
 
 use self::{budget::Budget, connections::Connections, queue::Queue};
-use super::{Begin, Borrowed, PoolAdapter, Purpose, lent::is_in_transaction};
+use super::{Begin, Borrowed, PoolAdapter, Purpose};
 use crate::base::{BoxError, DbError, DbErrorKind, DbResult};
 
 pub(crate) struct Checkout {
@@ -38,21 +38,31 @@ impl Checkout {
     }
 
     pub(super) async fn get(&self, begin: &Begin) -> DbResult<(Borrowed, Permits)> {
-        let mut permits = Permits::new();
-        // Work inside a transaction has its part of the budget already, and could wait for ever for another.
-        if let Some(name) = begin.background.filter(|_| !is_in_transaction()) {
-            let busy = |_| {
-                DbError::new(DbErrorKind::PoolBusy, "background work is using all of its share of the pool")
-            };
-            let share = Box::pin(self.budget.for_background(name, begin.purpose));
-            permits = timeout(begin.queue_timeout.unwrap_or(Duration::MAX), share).await.map_err(busy)?;
-        }
+        #[cfg(feature = "outbox")]
+        let permits = self.take_share(begin).await?;
+        #[cfg(not(feature = "outbox"))]
+        let permits = Permits::new();
         let unavailable = |error| DbError::new(DbErrorKind::Unavailable, error);
         let borrow = pin!(async { self.borrow(begin.purpose, permits).await.map_err(unavailable) });
         match begin.queue_timeout {
             Some(limit) => self.queue.wait(&begin.tenant, limit, borrow).await,
             None => borrow.await,
         }
+    }
+
+    /// Waits until background work has its part of the budget. Work inside a transaction has that already, and could wait for ever
+    /// for another.
+    #[cfg(feature = "outbox")]
+    async fn take_share(&self, begin: &Begin) -> DbResult<Permits> {
+        let Some(name) = begin.background.filter(|_| !super::lent::is_in_transaction()) else {
+            return Ok(Permits::new());
+        };
+        let busy =
+            |_| DbError::new(DbErrorKind::PoolBusy, "background work is using all of its share of the pool");
+        let share = Box::pin(self.budget.for_background(name, begin.purpose));
+        tokio::time::timeout(begin.queue_timeout.unwrap_or(std::time::Duration::MAX), share)
+            .await
+            .map_err(busy)
     }
 
     pub(super) fn close_spare(&self) {

@@ -89,6 +89,9 @@ pub struct Capabilities {
     pub(super) lacks_unicode: bool,
     /// Whether a PostgreSQL session is its connection's alone, so that it can hold a write fence.
     pub(super) can_fence: bool,
+    /// Whether our tables are on the workers of Citus, so that settings must follow BEGIN in a message of their own.
+    #[cfg(feature = "citus")]
+    pub(super) is_distributed: bool,
     /// Whether MariaDB may fail a statement that locks a row, because the row has changed since its transaction's snapshot.
     pub(crate) has_snapshot_isolation: bool,
     /// The most bytes that a statement or a row may have, where the server sets that.

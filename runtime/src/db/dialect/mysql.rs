@@ -100,6 +100,14 @@ pub(crate) async fn probe(connection: &mut dyn Driver) -> DbResult<Capabilities>
             answer => Ok(answer.ok().map(|output| output.into_rows::<i64>().pop().unwrap_or(0))),
         }
     };
+    for (name, why) in [("TiDB", "ignores `LOCK IN SHARE MODE`"), ("Vitess", "commits each shard apart")] {
+        if ask(&format!("INSTR(VERSION(), '{name}')")).await?.is_some_and(|place| place > 0) {
+            let fix = format!(
+                "this server is {name}, which {why}, so a call could run twice: use MySQL or MariaDB"
+            );
+            return Err(DbError::new(DbErrorKind::Other, fix));
+        }
+    }
     if ask("@@log_bin AND @@sql_log_bin AND @@binlog_format = 'STATEMENT'").await? == Some(1) {
         let fix = "with `binlog_format = STATEMENT`, InnoDB refuses the writes that onceward makes at READ COMMITTED. \
                    Run `SET GLOBAL binlog_format = 'MIXED'`, and put that or ROW in the server's settings";

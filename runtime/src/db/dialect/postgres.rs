@@ -25,12 +25,11 @@ row! {
         is_linux: bool,
         can_fence: bool,
         lacks_unicode: bool,
-        has_citus: bool,
         role: String,
     }
 }
 
-/// Asks the server for its own limits, finds out whether statements stay prepared, and refuses Citus.
+/// Asks the server for its own limits, and finds out whether statements stay prepared.
 ///
 /// A pooler that shares sessions loses a prepared statement, or renames it. So the session is ours alone if the statement has the
 /// name that the driver gave it. A fence is also no use where lifting it would undo the application's own `SET`.
@@ -46,12 +45,14 @@ pub(crate) async fn probe(connection: &mut dyn Driver) -> DbResult<Capabilities>
          AND pg_prepared_statements.name ~ '^(s|sqlx_s_|__diesel_stmt_)[0-9]+$' \
          AND s.name = 'default_transaction_read_only' AND s.source <> 'session'), \
         (current_setting('server_encoding') NOT IN ('UTF8', 'SQL_ASCII'))::int::bigint, \
-        count(to_regclass('pg_catalog.pg_dist_partition')), current_setting('role')";
+        current_setting('role')";
+    if ask::<String>(connection, None, "SELECT version()").await?.starts_with("CockroachDB") {
+        let why = "this server is CockroachDB, where a shared row lock does not hold, so a step could run twice: use PostgreSQL";
+        return Err(DbError::new(DbErrorKind::Other, why));
+    }
     let server: Server = ask(connection, Some(prepare.into()), questions).await?;
     if server.version < 120_000 {
         return Err(DbError::new(DbErrorKind::Other, "this PostgreSQL is too old: upgrade to 12 or later"));
-    } else if server.has_citus {
-        refuse_citus(connection).await?;
     }
     Ok(Capabilities {
         caches_statements: server.has_prepared,
@@ -69,17 +70,6 @@ pub(crate) async fn probe(connection: &mut dyn Driver) -> DbResult<Capabilities>
         role: Some(server.role),
         ..Capabilities::default()
     })
-}
-
-/// Fails if Citus has any table. It commits each node's writes apart, so a retry could find an effect with no record.
-async fn refuse_citus(connection: &mut dyn Driver) -> DbResult<()> {
-    let any_table = "SELECT logicalrelid::text FROM pg_catalog.pg_dist_partition ORDER BY 1 LIMIT 1";
-    let Some::<String>(table) = ask(connection, None, any_table).await? else { return Ok(()) };
-    let fix = format!(
-        "Citus manages the table `{table}`, so a call's record and its effect could commit on different nodes, and a \
-         crash between the two could make a retry run it twice. Use a database in which Citus has no table"
-    );
-    Err(DbError::new(DbErrorKind::Other, fix))
 }
 
 /// The first row of `query`. It runs in a transaction, so that a pooler gives it and `first` one server connection.
@@ -146,6 +136,15 @@ fn begin_script(begin: &Begin, capabilities: &Capabilities) -> String {
     if capabilities.can_fence && begin.purpose.is_for_user() {
         script += FENCE;
     }
+    #[cfg(feature = "citus")]
+    if capabilities.is_distributed {
+        return crate::db::citus::settings::keep_on_coordinator(&script);
+    }
+    add_settings(script, begin, capabilities)
+}
+
+/// Adds a `SET LOCAL` to `script` for each limit and setting of the transaction.
+pub(in crate::db) fn add_settings(mut script: String, begin: &Begin, capabilities: &Capabilities) -> String {
     let mut limit = |name: &str, ours: Duration, theirs: Option<Duration>| {
         if theirs.is_none_or(|theirs| ours < theirs) {
             _ = write!(script, ";SET LOCAL {name}={}", ours.as_millis().clamp(1, i32::MAX as u128));

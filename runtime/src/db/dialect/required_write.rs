@@ -26,6 +26,11 @@ pub(in crate::db) struct ScriptedWrite {
 
 /// `None` if the write is too large for a script, or the engine has no round trips to save.
 pub(in crate::db) fn script(database: &Database, write: &Query) -> Option<ScriptedWrite> {
+    // A worker does not see the variable, and a tenant in hexadecimal would not tell Citus the shard.
+    #[cfg(feature = "citus")]
+    if database.sql.is_distributed() {
+        return None;
+    }
     let engine = database.sql.engine;
     let room = MAX_BYTES.min(database.capabilities.packet_limit.map_or(usize::MAX, |limit| limit / 8));
     let (mut script, payload) = inline(engine, write);
@@ -98,7 +103,7 @@ mod tests {
             ),
             (Engine::Mysql, format!("a = _utf8mb4 x'27c3a9', b = x'{id}'")),
         ] {
-            let sql = Sql { engine, schema: String::new() };
+            let sql = Sql::of(engine, "");
             let write = query! { sql, "UPDATE t SET a = {text}, b = {id}, c = 1 -{number}, d = {payload}",
             text = "'é", id = [b'\\'; 16], number = -2_i64, payload = Bytes::from_static(b"\xab\xcd") };
             let (script, payload) = inline(engine, &write);

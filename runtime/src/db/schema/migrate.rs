@@ -159,8 +159,7 @@ async fn try_migrate(
     let mut session = database.session(begin).await?;
     session.flush().await?;
     let take_turn = match database.sql.engine {
-        // The key is "onceward" in ASCII.
-        Engine::Postgres => Some("SELECT pg_advisory_xact_lock(8029464473093894756)"),
+        Engine::Postgres => Some(super::TAKE_TURN),
         // The end of the session's transaction releases the lock that `@onceward_key` names.
         Engine::Mysql if !database.capabilities.lacks_named_locks => Some(
             "SET @onceward_key = CONCAT('onceward-migrate-', CRC32(DATABASE())); DO GET_LOCK(@onceward_key, 3600)",

@@ -1,6 +1,7 @@
 //! onceward's tables, as start-up finds them: in which schema, at which version ([`migrate`]), whether they are safe to commit
-//! in, and what [`row_security`] hides in them.
+//! in ([`layout`]), and what [`row_security`] hides in them.
 
+mod layout;
 mod migrate;
 pub(crate) mod row_security;
 
@@ -16,6 +17,9 @@ use crate::store::StoreError;
 
 /// The longest that checking or migrating tables may take.
 pub(crate) const SET_UP_LIMIT: std::time::Duration = std::time::Duration::from_secs(60 * 60);
+
+/// On PostgreSQL, waits until no one else is changing our tables. The key is "onceward" in ASCII.
+pub(super) const TAKE_TURN: &str = "SELECT pg_advisory_xact_lock(8029464473093894756)";
 
 /// On PostgreSQL: the schema that the builder names, or else the one in which the `search_path` finds our tables or would
 /// create them.
@@ -96,11 +100,11 @@ impl Database {
         }, name = self.qualified(table) }
     }
 
-    fn qualified(&self, table: &str) -> String {
+    pub(super) fn qualified(&self, table: &str) -> String {
         format!("{}{table}", self.sql.schema)
     }
 
-    async fn is_true(self: &Arc<Self>, question: Query<bool>) -> DbResult<bool> {
+    pub(super) async fn is_true(self: &Arc<Self>, question: Query<bool>) -> DbResult<bool> {
         Ok(self.fetch(Begin::own(Purpose::Read, ""), question).await? == [true])
     }
 }

@@ -9,6 +9,8 @@ mod claim;
 mod record;
 pub(crate) mod statements;
 mod sweep;
+#[cfg(feature = "citus")]
+mod sweep_shards;
 mod transactional;
 
 use std::sync::{Arc, atomic::AtomicBool};
@@ -39,7 +41,12 @@ pub(crate) struct Records {
 impl Records {
     /// Creates the tables if `options` ask for that, and checks that they can be used.
     pub async fn open(pool: Arc<dyn PoolAdapter>, options: DatabaseOptions) -> Result<Self, StoreError> {
+        #[cfg(feature = "citus")]
+        if let Some(table) = &options.distribute_with {
+            crate::db::citus::distribute(&Database::open(&pool, &options).await?, table).await?;
+        }
         let database = Database::open(&pool, &options).await?;
+        database.check_layout().await?;
         database.open_tables(&RECORDS, options.permission).await?;
         database.look_for_lesser_roles("onceward_records").await?;
         let is_hidden =

@@ -121,7 +121,7 @@ pub(super) fn complete_or_fail(database: &Database, claim: &Claim, outcome: &Byt
     query! { database.sql,
         "INSERT INTO {schema}onceward_records AS r (id, tenant, method, idempotency_key, state, fingerprint, lease_owner, \
          created_at, lease_until, keep_until, sweep_at) VALUES ({id}, {tenant}, '', '', '', '', '', 0, {now}, {now} + {ttl}, 0) \
-         ON CONFLICT (id) DO UPDATE SET state = 'completed', outcome = {outcome}, lease_until = excluded.lease_until, keep_until = excluded.keep_until \
+         ON CONFLICT (id/*citus , tenant*/) DO UPDATE SET state = 'completed', outcome = {outcome}, lease_until = excluded.lease_until, keep_until = excluded.keep_until \
          RETURNING CASE WHEN r.lease_owner <> {owner} THEN 'onceward_matched_no_row' END::int",
         id = *claim.key().id(), tenant = claim.key().tenant(), owner = claim.owner(), ttl = claim.ttl(),
         outcome = stored_outcome(database, claim.key().id(), outcome),

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{RecordRow, Records, statements};
 use crate::base::{DbError, DbErrorKind, DbResult, telemetry};
-use crate::db::{Begin, OWN_LIMIT, Purpose, Query, Session, Sql, query, retry_conflicts, row};
+use crate::db::{Begin, OWN_LIMIT, Purpose, Query, Sql, query, retry_conflicts, row};
 use crate::exec::within;
 use crate::format::{RecordKey, Time};
 use crate::store::StoreError;
@@ -52,21 +52,21 @@ row! {
     struct Abandoned { id: [u8; 32], tenant: String, idempotency_key: String, sweep_at: Time, }
 }
 
-/// Locks one record that has expired and may be unfinished, or whose attempt died a TTL ago. A record of format 1 does not hold
+/// Locks one record that has expired and may be unfinished, or whose attempt died a TTL ago. `among` is any further conditions. A record of format 1 does not hold
 /// its TTL, but `sweep_at - created_at` is never less.
-fn lock_abandoned(sql: &Sql, from: Time) -> Query<(Abandoned, RecordRow, Time)> {
+fn lock_abandoned(sql: &Sql, from: Time, among: &Query) -> Query<(Abandoned, RecordRow, Time)> {
     query! { sql,
         "SELECT {names}, {columns}, {now} FROM {schema}onceward_records WHERE sweep_at BETWEEN {from} AND {now} \
          AND recovery_id IS NULL AND state IN ('reserved', 'unfinished', 'parked', 'released') \
-         AND (keep_until <= {now} OR state = 'reserved' AND lease_until + coalesce(ttl_ms, sweep_at - created_at) <= {now}) \
+         AND (keep_until <= {now} OR state = 'reserved' AND lease_until + coalesce(ttl_ms, sweep_at - created_at) <= {now}){among} \
          ORDER BY sweep_at LIMIT 1 FOR UPDATE SKIP LOCKED",
-        names = Abandoned::COLUMNS, columns = RecordRow::COLUMNS, from = from,
+        names = Abandoned::COLUMNS, columns = RecordRow::COLUMNS, from = from, among = *among,
     }
 }
 
 /// What one transaction of the sweep has done.
-struct Pass {
-    deleted: usize,
+pub(super) struct Pass {
+    pub deleted: usize,
     /// Where the next one starts, if there may be more to do.
     next: Option<Time>,
 }
@@ -75,13 +75,21 @@ impl Records {
     /// Returns how many records it deleted.
     pub async fn sweep(&self) -> Result<u64, StoreError> {
         self.check_sweep()?;
-        let mut total = 0;
+        let (mut total, any) = (0, Query::plain(""));
         for is_batch in [true, false] {
+            #[cfg(feature = "citus")]
+            if self.database.sql.is_distributed() {
+                total += Box::pin(self.sweep_shards(is_batch)).await?;
+                continue;
+            }
             let mut from = Some(Time(i64::MIN));
             while let Some(start) = from {
                 let started = Instant::now();
-                let pass = || within(OWN_LIMIT, self.sweep_once(is_batch, start));
-                let Pass { deleted, next } = retry_conflicts(pass).await?;
+                let Pass { deleted, next } = if is_batch {
+                    retry_conflicts(|| within(OWN_LIMIT, self.sweep_batch(start))).await?
+                } else {
+                    retry_conflicts(|| within(OWN_LIMIT, self.sweep_abandoned(start, &any))).await?
+                };
                 telemetry::records_swept(deleted as u64);
                 (total, from) = (total + deleted as u64, next);
                 if from.is_some() {
@@ -92,7 +100,7 @@ impl Records {
         }
         #[cfg(feature = "admin")]
         super::annotations::sweep(&self.database).await?;
-        Ok(total)
+        Ok(self.database.check_layout().await.map(|()| total)?)
     }
 
     /// Reports the expired record of an unfinished call. A retry is about to delete it in the sweep's place.
@@ -104,17 +112,9 @@ impl Records {
         Ok(())
     }
 
-    async fn sweep_once(&self, is_batch: bool, from: Time) -> DbResult<Pass> {
-        let session = self.database.session(Begin::background(Purpose::Sweep, "sweep")).await?;
-        if is_batch {
-            self.sweep_batch(session, from).await
-        } else {
-            self.sweep_abandoned(session, from).await
-        }
-    }
-
-    async fn sweep_batch(&self, mut session: Session, from: Time) -> DbResult<Pass> {
+    async fn sweep_batch(&self, from: Time) -> DbResult<Pass> {
         let sql = &self.database.sql;
+        let mut session = self.database.session(Begin::background(Purpose::Sweep, "sweep")).await?;
         let output =
             session.queue(delete_finished(sql, from)).queue(next_finished(sql, from)).commit().await?;
         let deleted = output.count;
@@ -122,20 +122,17 @@ impl Records {
     }
 
     /// Deletes one record whose call died or failed, or finds that it must be kept for longer.
-    async fn sweep_abandoned(&self, mut session: Session, from: Time) -> DbResult<Pass> {
+    pub(super) async fn sweep_abandoned(&self, from: Time, among: &Query) -> DbResult<Pass> {
         let sql = &self.database.sql;
+        let mut session = self.database.session(Begin::background(Purpose::Sweep, "sweep")).await?;
         let Some((Abandoned { id, tenant, idempotency_key, sweep_at }, row, now)) =
-            session.fetch(lock_abandoned(sql, from)).await?.pop()
+            session.fetch(lock_abandoned(sql, from, among)).await?.pop()
         else {
             session.roll_back_or_close().await;
             return Ok(Pass { deleted: 0, next: None });
         };
-        let steps = session
-            .set_tenant(&tenant)
-            .fetch(statements::count_steps(sql, &id, &tenant))
-            .await?
-            .pop()
-            .unwrap_or(0);
+        let count = statements::count_steps(sql, &id, &tenant);
+        let steps = session.set_tenant(&tenant).fetch(count).await?.pop().unwrap_or(0);
         let keep = !row.has_expired(now);
         if row.is_unfinished() && !keep {
             // Before the delete, so that a crash repeats this line rather than loses it.

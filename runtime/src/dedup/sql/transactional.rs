@@ -145,6 +145,19 @@ impl Tries<'_> {
         if self.is_evicted {
             session.queue(statements::delete_own(&database.sql, self.claim));
         }
+        #[cfg(feature = "citus")]
+        if let Some(citus) = database.sql.citus.as_ref().filter(|_| !may_wait) {
+            // Citus takes no `set_config` in a RETURNING, so the handler gets its wait for locks back in a message.
+            let limit = database.capabilities.lock_limit.unwrap_or_default().as_millis();
+            return session
+                .queue(statements::insert(
+                    database,
+                    self.claim,
+                    &NewRecord::new(RecordState::Spent, self.claim),
+                ))
+                .queue(citus.on_workers_too(&format!(";SET LOCAL lock_timeout={limit}")))
+                .queue_all(self.is_undoable.then_some(SAVEPOINT));
+        }
         let record = NewRecord { waits_briefly: !may_wait, ..NewRecord::new(RecordState::Spent, self.claim) };
         session
             .queue(statements::insert(database, self.claim, &record))

@@ -7,7 +7,7 @@
 //! list while it holds the key's row. A relay that deletes the head makes the next call due. So a call that is withdrawn or
 //! discarded must keep its place until its turn: it is only marked as `done`, for any relay to delete.
 //!
-//! A user's transaction [sends](send) calls. A relay [polls](poll) for them, [leases](lease) them, [settles](settle) them and moves
+//! A user's transaction [sends](send) calls. A relay [polls](poll) for them, [takes](take) them under a [lease], [settles](settle) them and moves
 //! their [orders] along. An [operator] looks at them.
 
 mod call;
@@ -20,6 +20,7 @@ pub(crate) mod schedules;
 mod scope;
 pub(crate) mod send;
 mod settle;
+mod take;
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
@@ -28,7 +29,7 @@ use tokio::time::Instant;
 
 pub(crate) use self::call::{CallId, CallRow, Content, Leased, Owner, StoredCall};
 pub(crate) use self::lease::{
-    Batch, CRASHES_TO_SUSPECT, End, LEASE, LeaseError, Lessee, RENEW_EVERY, Selection,
+    Batch, CRASHES_TO_SUSPECT, End, LEASE, LeaseError, Lessee, RENEW_EVERY, Renewal, Selection,
 };
 pub(crate) use self::poll::{Poll, RECENT, ScanBudget};
 pub(crate) use self::scope::Scope;
@@ -37,7 +38,7 @@ use crate::base::{DbError, DbErrorKind, DbResult};
 use crate::db::Permission;
 use crate::db::migrations::OUTBOX;
 use crate::db::schema::row_security::{TRIAL_TENANT, hidden};
-use crate::db::{Begin, Database, IDLE_LIMIT, Purpose, Session, query};
+use crate::db::{Begin, Database, IDLE_LIMIT, Purpose, Session, Shard, query, shard::Wanted};
 use crate::exec::within;
 use crate::store::StoreError;
 
@@ -50,6 +51,9 @@ const STATEMENT_LIMIT: Duration = Duration::from_secs(10);
 /// The most calls that one transaction leases or settles, and about the most bytes of payloads that it leases.
 pub(crate) const BATCH: usize = 4096;
 pub(crate) const BATCH_BYTES: usize = 4 << 20;
+
+/// The calls that are due, or soon will be.
+const DUE: Wanted = Wanted { table: "onceward_outbox", condition: "due_at <= now + 10000" };
 
 /// The outbox in a database. Making one checks nothing.
 #[derive(Clone)]
@@ -72,12 +76,12 @@ impl OutboxTables {
             order_key: id.to_string(),
             ..Content::default()
         };
-        let order_id = call.order_id().unwrap_or_default();
+        let (order_id, shard) = (call.order_id().unwrap_or_default(), Shard::of(sql, [TRIAL_TENANT]));
         let writes = vec![
-            query! { sql, "UPDATE {schema}onceward_outbox SET tenant = tenant WHERE id = {id}", id = call.id },
-            settle::delete(sql, &[call.id]),
-            query! { sql, "UPDATE {schema}onceward_outbox_orders SET tenant = tenant WHERE id = {id}", id = order_id },
-            orders::delete_orders(sql, &[order_id]),
+            query! { sql, "UPDATE {schema}onceward_outbox SET state = state WHERE id = {id}{shard}", id = call.id, shard = shard },
+            settle::delete(sql, &[call.id], &shard),
+            query! { sql, "UPDATE {schema}onceward_outbox_orders SET last_id = last_id WHERE id = {id}{shard}", id = order_id, shard = shard },
+            orders::delete_orders(sql, &[order_id], &shard),
         ];
         if database
             .reaches_tenants(Purpose::Relay, send::inserts(database, &call, send::Delay::default()), writes)

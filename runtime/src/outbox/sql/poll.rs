@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::OutboxTables;
+use super::{DUE, OutboxTables};
 use crate::base::DbResult;
-use crate::db::{Begin, Purpose, Query, query};
+use crate::db::{Begin, Purpose, Query, Shard, query};
 use crate::format::Time;
 
 /// A call that fell due at most this long ago is found by every look at the queue, and an older one only by a full scan. It
@@ -50,7 +50,10 @@ impl OutboxTables {
     /// Looks at every destination that has calls. Its cost grows with their number, and with the delivered calls that an old
     /// snapshot keeps the database from cleaning up.
     pub async fn poll_all(&self) -> DbResult<Poll> {
-        self.poll(query! { self.0.sql, {
+        self.poll(|shard| query! { self.0.sql, {
+            // It takes no recursive query across shards.
+            Citus => "SELECT destination, min(due_at), {now} FROM {schema}onceward_outbox WHERE due_at IS NOT NULL \
+                AND (lease_owner IS NULL OR lease_until <= {now}){shard} GROUP BY destination UNION ALL SELECT NULL, NULL, {now}",
             // One look-up in the index for each destination, where GROUP BY would read all of it.
             Postgres | Sqlite => "WITH RECURSIVE d (name) AS (\
                 SELECT min(destination) FROM {schema}onceward_outbox WHERE due_at IS NOT NULL UNION ALL \
@@ -61,13 +64,15 @@ impl OutboxTables {
             // This also finds a call that a relay has, until its lease is first renewed.
             Mysql => "SELECT destination, min(due_at), {now} FROM onceward_outbox FORCE INDEX (onceward_outbox_due) GROUP BY destination \
                 UNION ALL SELECT NULL, NULL, {now}",
-        }})
+        }, shard = shard })
         .await
     }
 
     /// Looks only at the calls that are [`RECENT`], or fall due `within` this time. Its cost grows with their number alone.
     pub async fn poll_recent(&self, within: Duration) -> DbResult<Poll> {
-        self.poll(query! { self.0.sql, {
+        self.poll(|shard| query! { self.0.sql, {
+            Citus => "SELECT destination, min(due_at), {now} FROM {schema}onceward_outbox WHERE due_at + 0 BETWEEN {now} - {recent} AND {now} + {within} \
+                AND (lease_owner IS NULL OR lease_until <= {now}){shard} GROUP BY destination UNION ALL SELECT NULL, NULL, {now}",
             Postgres => "SELECT destination, min(due_at), {now} FROM {schema}onceward_outbox \
                 WHERE due_at + 0 BETWEEN (SELECT {now} - {recent}) AND (SELECT {now} + {within}) \
                 AND (lease_owner IS NULL OR lease_until <= (SELECT {now})) GROUP BY destination UNION ALL SELECT NULL, NULL, {now}",
@@ -77,11 +82,15 @@ impl OutboxTables {
             Sqlite => "SELECT destination, min(due_at), {now} FROM onceward_outbox INDEXED BY onceward_outbox_recent \
                 WHERE due_at BETWEEN {now} - {recent} AND {now} + {within} \
                 AND (lease_owner IS NULL OR lease_until <= {now}) GROUP BY destination UNION ALL SELECT NULL, NULL, {now}",
-        }, recent = RECENT, within = within })
+        }, recent = RECENT, within = within, shard = shard })
         .await
     }
 
-    async fn poll(&self, query: Query<Row>) -> DbResult<Poll> {
+    async fn poll(&self, query: impl Fn(Shard) -> Query<Row>) -> DbResult<Poll> {
+        self.0.across_shards(DUE, |shard| self.poll_once(query(shard))).await
+    }
+
+    async fn poll_once(&self, query: Query<Row>) -> DbResult<Poll> {
         self.transaction(Begin::background(Purpose::Poll, "relay"), async |mut session| {
             let started = Instant::now();
             let rows = session.fetch_and_commit(query).await?;

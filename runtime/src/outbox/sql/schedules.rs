@@ -52,8 +52,8 @@ pub(crate) fn create_or_lock(sql: &Sql, name: &str, expression: &str, time_zone:
 #[cfg(feature = "schedule")]
 pub(crate) fn read(sql: &Sql, name: &str) -> Query<(ScheduleRow, bool, Time)> {
     query! { sql,
-        "SELECT {columns}, (SELECT count(*) FROM {schema}onceward_outbox o WHERE o.id = s.last_call AND o.state = 'pending'), {now} \
-         FROM {schema}onceward_schedules s WHERE s.id = {id}",
+        "SELECT {columns}, (SELECT count(*) FROM {schema}onceward_outbox WHERE state = 'pending' \
+         AND id = (SELECT last_call FROM {schema}onceward_schedules WHERE id = {id})), {now} FROM {schema}onceward_schedules WHERE id = {id}",
         columns = ScheduleRow::COLUMNS, id = id(name),
     }
 }

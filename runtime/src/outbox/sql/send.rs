@@ -8,7 +8,7 @@ use super::{CallId, Content, OutboxTables};
 use crate::base::{DbError, DbErrorKind, DbResult};
 use crate::db::lent::{is_lent, spoil_lent};
 use crate::db::{
-    BatchOutput, CancelToken, Capabilities, Command, Connection, Database, Depth, Query, Sql, query,
+    BatchOutput, CancelToken, Capabilities, Command, Connection, Database, Depth, Query, Shard, Sql, query,
 };
 use crate::format::Time;
 
@@ -81,7 +81,7 @@ impl UserTransaction for crate::db::Session {
     }
 }
 
-/// One statement, or for an ordered call on an engine whose WITH cannot write, two.
+/// One statement, or for an ordered call where a WITH cannot write, two.
 pub(crate) fn inserts(database: &Database, call: &Content, delay: Delay) -> Vec<Query> {
     let (sql, cipher) = (&database.sql, &database.options.cipher);
     let stored: Query = query! { sql, "{encoding}, {payload}",
@@ -91,12 +91,17 @@ pub(crate) fn inserts(database: &Database, call: &Content, delay: Delay) -> Vec<
     // The order's row stays locked until the sender commits, which fixes the order.
     let append: Query = query! { sql, {
         Postgres | Sqlite => "INSERT INTO {schema}onceward_outbox_orders (id, tenant, last_id) VALUES ({order_id}, {tenant}, {id}) \
-            ON CONFLICT (id) DO UPDATE SET previous_id = onceward_outbox_orders.last_id, last_id = {id}",
+            ON CONFLICT (id/*citus , tenant*/) DO UPDATE SET previous_id = onceward_outbox_orders.last_id, last_id = {id}",
         Mysql => "INSERT INTO onceward_outbox_orders (id, tenant, last_id) VALUES ({order_id}, {tenant}, {id}) \
             ON DUPLICATE KEY UPDATE previous_id = last_id, last_id = {id}",
     }, order_id = order_id, tenant = call.tenant, id = call.id };
     // The time of its creation is read once that lock is held, so that it follows the order of the key's calls.
     let insert_last = query! { sql, {
+        Citus => "INSERT INTO {schema}onceward_outbox (id, destination, method, tenant, order_key, metadata_key, traceparent, tracestate, \
+            encoding, payload, timeout_ms, ttl_ms, recovery_id, sent_by, undo_order, state, created_at, eligible_at, due_at, after_id) \
+            SELECT {id}, {destination}, {method}, tenant, {order_key}, {metadata_key}, {traceparent}, {tracestate}, \
+            {stored}, {timeout}, {ttl}, {step_of}, {sent_by}, 0, 'pending', {now}, {now}, \
+            {now} * CASE WHEN previous_id IS NULL THEN 1 END, previous_id FROM {schema}onceward_outbox_orders WHERE id = {order_id} AND tenant = {tenant}",
         Postgres => "WITH appended AS ({append} RETURNING previous_id) \
             INSERT INTO {schema}onceward_outbox (id, destination, method, tenant, order_key, metadata_key, traceparent, tracestate, \
             encoding, payload, timeout_ms, ttl_ms, recovery_id, sent_by, undo_order, state, created_at, eligible_at, due_at, after_id) \
@@ -113,7 +118,8 @@ pub(crate) fn inserts(database: &Database, call: &Content, delay: Delay) -> Vec<
         order_key = call.order_key, metadata_key = call.metadata_key, traceparent = call.traceparent, tracestate = call.tracestate,
         stored = stored, timeout = call.timeout, ttl = call.ttl, step_of = call.step_of, sent_by = call.sent_by,
     };
-    if sql.engine == crate::db::Engine::Postgres { vec![insert_last] } else { vec![append, insert_last] }
+    let has_appended = sql.engine == crate::db::Engine::Postgres && !sql.is_distributed();
+    if has_appended { vec![insert_last] } else { vec![append, insert_last] }
 }
 
 /// A call with no order. A compensation is dormant, and so is never due. `stored` is its encoding and its payload.
@@ -142,15 +148,15 @@ fn withdraw(sql: &Sql, id: CallId, tenant: &str) -> Query {
     }
 }
 
-/// The same for many calls, of any tenants.
+/// The same for many calls.
 #[cfg(feature = "recovery")]
-pub(crate) fn withdraw_all(sql: &Sql, ids: &[CallId]) -> Query {
+pub(crate) fn withdraw_all(sql: &Sql, ids: &[CallId], shard: &Shard) -> Query {
     query! { sql, {
         Postgres | Sqlite => "UPDATE {schema}onceward_outbox SET state = 'done', payload = {empty}, due_at = NULL \
-            WHERE id IN ({ids}) AND state = 'pending' AND attempts = 0",
+            WHERE id IN ({ids}) AND state = 'pending' AND attempts = 0{shard}",
         Mysql => "UPDATE onceward_outbox FORCE INDEX (PRIMARY) SET state = 'done', payload = {empty}, due_at = NULL \
             WHERE id IN ({ids}) AND state = 'pending' AND attempts = 0",
-    }, ids = ids, empty = Bytes::new() }
+    }, ids = ids, shard = *shard, empty = Bytes::new() }
 }
 
 impl OutboxTables {
@@ -183,8 +189,8 @@ impl OutboxTables {
     ) -> DbResult<bool> {
         // Look first, with no lock. On InnoDB an UPDATE that misses locks the gap that every new call goes in.
         let find: Query<String> = query! { self.0.sql,
-            "SELECT tenant FROM {schema}onceward_outbox WHERE id = {id} AND state = 'pending' AND attempts = 0",
-            id = id,
+            "SELECT tenant/*citus ::text*/ FROM {schema}onceward_outbox WHERE id = {id} AND state = 'pending' AND attempts = 0{shard}",
+            id = id, shard = Shard::of_any(&self.0.sql, tenant),
         };
         let owner: Option<String> = self.run_on(tx, vec![find.into()]).await?.into_rows().pop();
         let Some(owner) = owner.filter(|owner| tenant.is_none_or(|tenant| tenant == owner)) else {

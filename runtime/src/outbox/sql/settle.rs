@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::orders::{self, Head};
 use super::{CallId, OutboxTables, Owner};
 use crate::base::DbResult;
-use crate::db::{Begin, Database, Purpose, Query, Sql, query};
+use crate::db::{Begin, Database, Purpose, Query, Shard, Sql, query};
 
 /// How long a transaction waits for a row that another holds. All that is in its batch waits with it.
 pub(super) const LOCK_LIMIT: Duration = Duration::from_secs(1);
@@ -16,6 +16,7 @@ pub(super) const LOCK_LIMIT: Duration = Duration::from_secs(1);
 /// What is to be written of one call.
 pub(crate) struct Outcome {
     pub id: CallId,
+    pub tenant: String,
     /// Of the lease that it was under.
     pub owner: Owner,
     pub fate: Fate,
@@ -67,13 +68,26 @@ pub(crate) struct Settled {
 }
 
 impl OutboxTables {
-    /// Writes `outcomes` in one transaction. It is outside the pool's budget, since a delivery that goes unwritten is made again.
+    /// Writes `outcomes` in a transaction for each shard.
+    pub async fn settle_all(&self, destination: &str, mut outcomes: Vec<Outcome>) -> DbResult<Settled> {
+        let mut all = Settled::default();
+        for group in self.0.by_shard(&mut outcomes, |outcome| &outcome.tenant).await? {
+            let settled = self.settle(destination, &group).await?;
+            all.due.extend(settled.due);
+            all.leaves_done |= settled.leaves_done;
+            all.deleted += settled.deleted;
+            all.has_call_of_step |= settled.has_call_of_step;
+        }
+        Ok(all)
+    }
+
+    /// Writes `outcomes`, which are of one shard, in one transaction. It is outside the pool's budget, since a delivery that goes unwritten is made again.
     pub async fn settle(&self, destination: &str, outcomes: &[Outcome]) -> DbResult<Settled> {
         let (mut delivered, mut held) = (Vec::new(), Vec::<Head>::new());
         // Calls that failed together mostly did so in the same way, and can share a statement.
         let mut undelivered = HashMap::<(&Fate, Owner), Vec<CallId>>::new();
         let mut has_call_of_step = false;
-        for Outcome { id, owner, fate } in outcomes {
+        for Outcome { id, owner, fate, .. } in outcomes {
             if let Fate::Delivered { order, is_of_step } = fate {
                 delivered.push(*id);
                 held.extend(order.map(|order| (*id, order)));
@@ -84,24 +98,26 @@ impl OutboxTables {
         }
         let (sql, begin) =
             (&self.0.sql, Begin { lock_limit: Some(LOCK_LIMIT), ..Begin::own(Purpose::Relay, "") });
+        let shard = &Shard::of(sql, outcomes.iter().map(|outcome| &*outcome.tenant));
         self.transaction(begin, async |mut session| {
             let has_orders = !held.is_empty();
-            let mut settled = orders::advance(sql, &mut session, &mut held).await?;
+            let mut settled = orders::advance(sql, &mut session, &mut held, shard).await?;
             let held: HashSet<CallId> = held.into_iter().map(|(id, _)| id).collect();
             let (held, deletable): (Vec<CallId>, _) = delivered.iter().partition(|id| held.contains(*id));
             if !deletable.is_empty() {
-                session.queue(delete(sql, &deletable));
+                session.queue(delete(sql, &deletable, shard));
             }
             if !held.is_empty() {
-                session.queue(mark_done(sql, &held));
+                session.queue(mark_done(sql, &held, shard));
                 settled.leaves_done = true;
             }
             for ((fate, owner), ids) in &undelivered {
                 // An encrypted error is bound to its own row.
                 let is_shared = !(matches!(fate, Fate::Postponed(_)) && self.0.options.cipher.encrypts());
                 let parts = ids.chunks(if is_shared { ids.len() } else { 1 });
-                session
-                    .queue_all(parts.filter_map(|ids| end_lease(&self.0, ids, *owner, fate)).map(Into::into));
+                session.queue_all(
+                    parts.filter_map(|ids| end_lease(&self.0, ids, *owner, fate, shard)).map(Into::into),
+                );
             }
             let waits = undelivered
                 .keys()
@@ -117,28 +133,29 @@ impl OutboxTables {
     }
 }
 
-pub(super) fn delete(sql: &Sql, ids: &[CallId]) -> Query {
+pub(super) fn delete(sql: &Sql, ids: &[CallId], shard: &Shard) -> Query {
     query! { sql, {
+        Citus => "DELETE FROM {schema}onceward_outbox WHERE id IN ({ids}){shard}",
         // A list of a thousand parameters takes longer to plan than to run.
         Postgres => "DELETE FROM {schema}onceward_outbox WHERE id = ANY (ARRAY (SELECT substr(ids, n, 16) \
             FROM (SELECT {joined} AS ids OFFSET 0) AS joined, generate_series(1, length(ids), 16) AS n))",
         Mysql => "DELETE onceward_outbox FROM onceward_outbox FORCE INDEX (PRIMARY) WHERE id IN ({ids})",
         Sqlite => "DELETE FROM onceward_outbox WHERE id IN ({ids})",
-    }, ids = ids, joined = Bytes::copy_from_slice(ids.as_flattened()) }
+    }, ids = ids, shard = *shard, joined = Bytes::copy_from_slice(ids.as_flattened()) }
 }
 
 /// For delivered calls that cannot be deleted yet. It does not write a row again each time that we try.
-fn mark_done(sql: &Sql, ids: &[CallId]) -> Query {
+fn mark_done(sql: &Sql, ids: &[CallId], shard: &Shard) -> Query {
     query! { sql, {
         Postgres | Sqlite => "UPDATE {schema}onceward_outbox SET state = 'done', payload = {empty}, lease_owner = NULL, due_at = NULL \
-            WHERE id IN ({ids}) AND (state <> 'done' OR due_at IS NOT NULL)",
+            WHERE id IN ({ids}) AND (state <> 'done' OR due_at IS NOT NULL){shard}",
         Mysql => "UPDATE onceward_outbox FORCE INDEX (PRIMARY) SET state = 'done', payload = {empty}, lease_owner = NULL, due_at = NULL \
             WHERE id IN ({ids}) AND (state <> 'done' OR due_at IS NOT NULL)",
-    }, ids = ids, empty = Bytes::new() }
+    }, ids = ids, shard = *shard, empty = Bytes::new() }
 }
 
 /// Misses for a relay whose lease another has taken over.
-fn end_lease(database: &Database, ids: &[CallId], owner: Owner, fate: &Fate) -> Option<Query> {
+fn end_lease(database: &Database, ids: &[CallId], owner: Owner, fate: &Fate, shard: &Shard) -> Option<Query> {
     let changes: Query = match fate {
         Fate::Delivered { .. } => return None,
         // `changed_at` comes first, since on MySQL each assignment sees those before it.
@@ -158,8 +175,8 @@ fn end_lease(database: &Database, ids: &[CallId], owner: Owner, fate: &Fate) -> 
     };
     Some(query! { database.sql, {
         Postgres | Sqlite => "UPDATE {schema}onceward_outbox SET lease_owner = NULL, {changes} \
-            WHERE id IN ({ids}) AND lease_owner = {owner} AND state = 'pending'",
+            WHERE id IN ({ids}) AND lease_owner = {owner} AND state = 'pending'{shard}",
         Mysql => "UPDATE onceward_outbox FORCE INDEX (PRIMARY) SET lease_owner = NULL, {changes} \
             WHERE id IN ({ids}) AND lease_owner = {owner} AND state = 'pending'",
-    }, changes = changes, ids = ids, owner = owner })
+    }, changes = changes, ids = ids, owner = owner, shard = *shard })
 }

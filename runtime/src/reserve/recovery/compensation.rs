@@ -107,7 +107,7 @@ pub(super) async fn keep_advancing(recovery: Arc<Recovery>) {
         if !only_recent && !is_full {
             budget.spend(took, Instant::now());
         }
-        match async { advance_all(&recovery, &ready?).await }.await {
+        match async { advance_all(&recovery, ready?).await }.await {
             Ok(()) if is_full => continue,
             Ok(()) => sleep(SHORTEST_PAUSE.max(took * 2).min(POLL_EVERY)).await,
             Err(error) => {
@@ -122,7 +122,7 @@ pub(super) async fn keep_advancing(recovery: Arc<Recovery>) {
     }
 }
 
-async fn advance_all(recovery: &Recovery, ready: &[RecoveryId]) -> DbResult<()> {
+async fn advance_all(recovery: &Recovery, ready: Vec<sql::Ready>) -> DbResult<()> {
     if ready.is_empty() {
         return Ok(());
     }

@@ -137,15 +137,17 @@ impl Signals {
         tenant: Option<&str>,
     ) -> DbResult<Cancellation> {
         let sql = &self.database.sql;
+        let shard = crate::db::Shard::of_any(sql, tenant);
         // We look first, with no lock. On InnoDB a lock that misses holds the gap that other calls' rows go in.
         let find: Query<(RecordRow, String, Time)> = match target {
             Target::Record(id) => query! { sql,
-                "SELECT {columns}, tenant, {now} FROM {schema}onceward_records WHERE id = {id}", columns = RecordRow::COLUMNS, id = id,
+                "SELECT {columns}, tenant/*citus ::text*/, {now} FROM {schema}onceward_records WHERE id = {id}{shard}",
+                columns = RecordRow::COLUMNS, id = id, shard = shard,
             },
             Target::Recovery(id) => query! { sql,
-                "SELECT {columns}, tenant, {now} FROM {schema}onceward_records \
-                 WHERE id = (SELECT record_id FROM {schema}onceward_recovery WHERE id = {id})",
-                columns = RecordRow::COLUMNS, id = id,
+                "SELECT {columns}, tenant/*citus ::text*/, {now} FROM {schema}onceward_records \
+                 WHERE id = (SELECT record_id FROM {schema}onceward_recovery WHERE id = {id}{shard}){shard}",
+                columns = RecordRow::COLUMNS, id = id, shard = shard,
             },
         };
         let is_found = |(record, owner, now): &(RecordRow, String, Time)| {
@@ -177,9 +179,9 @@ impl Signals {
     async fn check_that_tenant_is_seen(&self, tx: &mut impl UserTransaction, tenant: &str) -> DbResult<()> {
         let Some(setting) = &self.database.options.tenant_setting else { return Ok(()) };
         let is_hidden: Query<bool> = query! { self.database.sql,
-            "SELECT (row_security_active({table}) AND current_setting({setting}, true) IS DISTINCT FROM {tenant} \
+            "SELECT (row_security_active({table}) AND current_setting({setting}, true) IS DISTINCT FROM {name} \
              AND current_setting('onceward.relay', true) IS DISTINCT FROM 'on')::int::bigint",
-            table = format!("{}onceward_recovery", self.database.sql.schema), setting = *setting, tenant = tenant,
+            table = format!("{}onceward_recovery", self.database.sql.schema), setting = *setting, name = tenant,
         };
         if self.fetch(tx, is_hidden).await? == Some(true) { Err(hidden("call that waits")) } else { Ok(()) }
     }

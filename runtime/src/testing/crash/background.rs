@@ -115,11 +115,10 @@ impl State {
         };
         database.execute(Begin::own(Purpose::Write, key.tenant()), bring_forward).await.map_err(failed)?;
         for relay in self.parts::<Relay>() {
-            let shorten_delays = query! { database.sql,
-                "UPDATE {schema}onceward_outbox SET due_at = CASE WHEN due_at > {now} + {time} THEN due_at - {time} ELSE {now} END \
-                 WHERE due_at > {now} AND attempts = 0",
-                time = time,
-            };
+            let shorten_delays = query! { database.sql, {
+                Postgres | Mysql => "UPDATE {schema}onceward_outbox SET due_at = GREATEST(due_at - {time}, {now}) WHERE due_at > {now} AND attempts = 0",
+                Sqlite => "UPDATE onceward_outbox SET due_at = max(due_at - {time}, {now}) WHERE due_at > {now} AND attempts = 0",
+            }, time = time };
             relay.tables.write(shorten_delays).await.map_err(failed)?;
         }
         Ok(())

@@ -79,7 +79,7 @@ impl InstalledTables {
         let has_no_record: Query = if table == "onceward_records" {
             Query::plain("1 = 1")
         } else {
-            query! { sql, "(SELECT 1 FROM {schema}onceward_records r WHERE r.id = t.{id}) IS NULL", id = Columns(id) }
+            query! { sql, "(SELECT 1 FROM {schema}onceward_records r WHERE r.id = t.{id} /*citus AND r.tenant = t.tenant*/) IS NULL", id = Columns(id) }
         };
         let ids: Query<Id> = query! { sql,
             "SELECT DISTINCT {id} FROM {schema}{table} t WHERE {is_next} AND {id} <= {end} AND {is_in_scope} AND {has_no_record}",
@@ -93,7 +93,7 @@ impl InstalledTables {
 
     async fn with_label(&self, label: &LabelSearch, after: Option<Id>) -> DbResult<Page> {
         let labelled: Query<(Id, String, Time, Time)> = query! { self.sql(),
-            "SELECT record_id, tenant, min(labelled_at), max(labelled_at) FROM {schema}onceward_labels \
+            "SELECT record_id, tenant/*citus ::text*/, min(labelled_at), max(labelled_at) FROM {schema}onceward_labels \
              WHERE {is_label} AND {is_in_scope} AND {is_next} GROUP BY record_id, tenant ORDER BY record_id LIMIT {limit}",
             is_label = self.is_label(label), is_in_scope = self.is_in_scope("tenant"), is_next = self.is_after("record_id", after), limit = WINDOW,
         };
@@ -112,7 +112,7 @@ impl InstalledTables {
     /// Up to two of the tenants that have this label. To MySQL's collations, a name is equal to itself with a space after it.
     pub async fn two_tenants_with(&self, label: &LabelSearch) -> DbResult<Vec<String>> {
         let tenants = query! { self.sql(),
-            "SELECT tenant FROM {schema}onceward_labels WHERE {is_label} AND {is_in_scope} GROUP BY tenant, length(tenant) ORDER BY tenant LIMIT 2",
+            "SELECT tenant/*citus ::text*/ FROM {schema}onceward_labels WHERE {is_label} AND {is_in_scope} GROUP BY tenant, length(tenant/*citus ::text*/) ORDER BY tenant LIMIT 2",
             is_label = self.is_label(label), is_in_scope = self.is_in_scope("tenant"),
         };
         self.read("", tenants).await

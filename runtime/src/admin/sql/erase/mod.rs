@@ -173,7 +173,7 @@ impl InstalledTables {
         let is_theirs = |table, id, time, ids: &[Id]| -> Query {
             query! { self.sql(),
                 "{id} IN ({ids}) AND {time} <= {at} AND (SELECT count(*) FROM {schema}onceward_records r \
-                 WHERE r.id = {table}.{id} AND r.created_at > {table}.{time}) = {is_earlier}",
+                 WHERE r.id = {table}.{id} /*citus AND r.tenant = {table}.tenant*/ AND r.created_at > {table}.{time}) = {is_earlier}",
                 table = Columns(table), id = Columns(id), time = Columns(time), ids = ids, at = now, is_earlier = is_earlier,
             }
         };
@@ -190,7 +190,10 @@ impl InstalledTables {
             "SELECT id FROM {schema}onceward_history WHERE {history} AND kind IN ('retry', 'release', 'discard')", history = history,
         };
         for ids in session.fetch(copies).await?.chunks(find::BATCH) {
-            session.queue(blank("onceward_history_actions", query! { self.sql(), "is_action = 1 AND id IN ({ids})", ids = ids }));
+            session.queue(blank(
+                "onceward_history_actions",
+                query! { self.sql(), "is_action = 1 AND id IN ({ids})", ids = ids },
+            ));
         }
         session.queue(blank("PRIMARY", history));
         let ids: Vec<Id> = ids.iter().copied().filter(|id| !keep_labels.contains(id)).collect();
@@ -262,7 +265,7 @@ impl InstalledTables {
     fn is_unread(&self) -> Query {
         query! { self.sql(),
             "e.state = 'signalled' AND (e.keep_until > {now} \
-             OR EXISTS (SELECT 1 FROM {schema}onceward_recovery v WHERE v.id = e.waiter AND v.wait_id = e.id))"
+             OR EXISTS (SELECT 1 FROM {schema}onceward_recovery v WHERE v.id = e.waiter AND v.wait_id = e.id /*citus AND v.tenant = e.tenant*/))"
         }
     }
 

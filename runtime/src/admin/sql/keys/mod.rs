@@ -24,9 +24,9 @@ const PAGE: usize = 1024;
 const BATCH: usize = 256;
 
 row! {
-    /// A row's primary key. A part that its table does not have is empty.
+    /// A row's primary key, and its tenant. A part that its table does not have is empty.
     #[derive(Clone, PartialEq, Eq, Hash)]
-    pub(crate) struct RowKey { id: Bytes, name: String, second_id: Bytes, }
+    pub(crate) struct RowKey { id: Bytes, name: String, second_id: Bytes, tenant: String, }
 }
 
 row! {
@@ -118,7 +118,7 @@ impl InstalledTables {
 
     /// The columns of a [`RowKey`].
     fn key_of(&self, table: &Table) -> Query {
-        query! { self.sql(), "{id}, {name}, {second_id}",
+        query! { self.sql(), "{id}, {name}, {second_id}, tenant/*citus ::text*/",
             id = Columns(table.id), name = Columns(table.name_in_key.unwrap_or("''")), second_id = self.blob_or_empty(table, table.second_id),
         }
     }
@@ -176,7 +176,8 @@ impl InstalledTables {
     }
 
     fn has_key(&self, table: &Table, key: &RowKey) -> Query {
-        self.parts(table, key).into_iter().fold(Query::plain("1 = 1"), |all: Query, (column, value)| {
+        let is_theirs = query! { self.sql(), "tenant = {tenant}", tenant = key.tenant };
+        self.parts(table, key).into_iter().fold(is_theirs, |all: Query, (column, value)| {
             query! { self.sql(), "{all} AND {column} = {value}", all = all, column = column, value = value }
         })
     }

@@ -1,4 +1,4 @@
-//! Encrypting the rows of one page anew, in one transaction.
+//! Encrypting the rows of one page anew, in one transaction for each shard.
 //!
 //! It skips a row that someone has locked, so it waits for no call and cannot deadlock with one. On PostgreSQL its lock is the weaker
 //! one that a lease's renewal takes, which fails no step at any isolation level.
@@ -12,7 +12,7 @@ use super::tables::LABELS;
 use super::{Page, RowKey, Table, Values};
 use crate::base::DbResult;
 use crate::db::query::Columns;
-use crate::db::{Command, Query, query};
+use crate::db::{Command, Query, Shard, query};
 use crate::dedup::sql::annotations::labels;
 use crate::format::Label;
 use crate::format::cipher::{CLEAR_ENCODING, ENCRYPTED_ENCODING, Keyring};
@@ -31,25 +31,21 @@ impl InstalledTables {
             .map(|row| (&row.key, stale(&row.payloads)))
             .filter(|(_, count)| *count > 0)
             .collect();
-        let mut session = self.begin(self.tenant.as_deref().unwrap_or_default()).await?;
-        let locked = session.fetch(self.lock_rows(table, wanted.keys().copied())).await?;
-        let mut rekeyed = Rekeyed::default();
-        for (key, values) in locked {
-            wanted.remove(&key);
-            let row = Row { tables: self, keyring, table, key, values, current };
-            session.queue_all(row.rewrite(&mut rekeyed).into_iter().map(Command::from));
+        let (mut keys, mut rekeyed) = (wanted.keys().copied().collect(), Rekeyed::default());
+        for keys in self.records.database.by_shard(&mut keys, |key: &&RowKey| &key.tenant).await? {
+            let mut session = self.begin(self.tenant.as_deref().unwrap_or_default()).await?;
+            for (key, values) in session.fetch(self.lock_rows(table, &keys)).await? {
+                wanted.remove(&key);
+                let row = Row { tables: self, keyring, table, key, values, current };
+                session.queue_all(row.rewrite(&mut rekeyed).into_iter().map(Command::from));
+            }
+            session.flush().await?;
+            session.commit().await?;
         }
-        session.flush().await?;
-        session.commit().await?;
         Ok(Rekeyed { busy: wanted.values().sum(), ..rekeyed })
     }
 
-    fn lock_rows<'a>(
-        &self,
-        table: &Table,
-        keys: impl Iterator<Item = &'a RowKey>,
-    ) -> Query<(RowKey, Values)> {
-        let keys: Vec<_> = keys.collect();
+    fn lock_rows(&self, table: &Table, keys: &[&RowKey]) -> Query<(RowKey, Values)> {
         // A row value in an IN is not looked up in an index by every engine. The ids are, and the rest only narrows that.
         let among = |column: Option<&'static str>, values: Query| {
             column.map_or(Query::plain("1 = 1"), |column| -> Query {
@@ -59,13 +55,13 @@ impl InstalledTables {
         let ids = |id: fn(&RowKey) -> &Bytes| query! { self.sql(), "{ids}", ids = &keys.iter().map(|key| id(key).clone()).collect::<Vec<_>>()[..] };
         let names = query! { self.sql(), "{names}", names = &keys.iter().map(|key| &*key.name).collect::<Vec<_>>()[..] };
         query! { self.sql(), {
-            Postgres => "SELECT {key}, {values} FROM {schema}onceward_{table} WHERE {ids} AND {names} AND {second_ids} FOR NO KEY UPDATE SKIP LOCKED",
+            Postgres => "SELECT {key}, {values} FROM {schema}onceward_{table} WHERE {ids} AND {names} AND {second_ids}{shard} FOR NO KEY UPDATE SKIP LOCKED",
             Mysql => "SELECT {key}, {values} FROM onceward_{table} FORCE INDEX (PRIMARY) WHERE {ids} AND {names} AND {second_ids} FOR UPDATE SKIP LOCKED",
             Sqlite => "SELECT {key}, {values} FROM onceward_{table} WHERE {ids} AND {names} AND {second_ids}",
         },
             key = self.key_of(table), values = self.values_of(table, false), table = Columns(table.name),
             ids = among(Some(table.id), ids(|key| &key.id)), names = among(table.name_in_key, names),
-            second_ids = among(table.second_id, ids(|key| &key.second_id)),
+            second_ids = among(table.second_id, ids(|key| &key.second_id)), shard = Shard::of(self.sql(), keys.iter().map(|key| &*key.tenant)),
         }
     }
 }
@@ -180,7 +176,7 @@ impl Row<'_> {
             label = labels::values(&tables.records.database, &id_of(&key.id), &label), is_it = is_it,
         };
         let upsert = query! { tables.sql(), {
-            Postgres | Sqlite => "{insert} ON CONFLICT (record_id, name, value_hash) \
+            Postgres | Sqlite => "{insert} ON CONFLICT (record_id, name, value_hash/*citus , tenant*/) \
                 DO UPDATE SET labelled_at = excluded.labelled_at WHERE excluded.labelled_at > onceward_labels.labelled_at",
             Mysql => "{insert} ON DUPLICATE KEY UPDATE onceward_labels.labelled_at = GREATEST(onceward_labels.labelled_at, clear.labelled_at)",
         }, insert = insert };

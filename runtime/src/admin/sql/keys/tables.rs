@@ -90,7 +90,7 @@ impl InstalledTables {
         let insert = query! { self.sql(), "INSERT INTO {schema}{table} {row} FROM {schema}onceward_records WHERE id = {id}",
             table = table_name, row = Query::<()>::plain(row), id = *claim.key().id(),
         };
-        let update = query! { self.sql(), "UPDATE {schema}{table} SET tenant = tenant WHERE record_id = {id}", table = table_name, id = *claim.key().id() };
+        let update = query! { self.sql(), "UPDATE {schema}{table} SET record_id = record_id WHERE record_id = {id}", table = table_name, id = *claim.key().id() };
         if database.reaches_tenants(Purpose::AdminWrite, vec![record, insert], vec![update]).await? {
             return Ok(());
         }

@@ -13,7 +13,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use diesel_async::{AsyncPgConnection, SimpleAsyncConnection};
 use futures_util::FutureExt;
-use futures_util::future::{join, join_all, try_join};
+use futures_util::future::{join_all, try_join};
 use tokio::{task::unconstrained, time::timeout};
 
 use super::query::send;
@@ -23,7 +23,7 @@ use crate::db::dialect::postgres::{self, script};
 use crate::db::driver::diesel::errors::{of_postgres as failed, sqlstate};
 use crate::db::{
     BatchOutput, Cancel, CancelToken, Capabilities, Command, Connection, Depth, Driver, Engine,
-    PostgresConnection, Query, Statement,
+    PostgresConnection, Query,
 };
 use crate::exec::within;
 
@@ -50,6 +50,7 @@ impl Driver for AsyncPgConnection {
     ) -> DbResult<BatchOutput> {
         match &*commands {
             _ if !capabilities.pipelines => one_by_one(self, &commands, capabilities).await,
+            #[cfg(feature = "steps")]
             [Command::Payload(payload), scripts @ ..] => {
                 behind_payload(self, payload, scripts, capabilities).await
             }
@@ -121,16 +122,17 @@ async fn pipelined(
 
 /// Sends `scripts` behind the query that gives them their payload. The connection must have prepared that query already, so
 /// that it is sent when it is first polled. If the query fails, so do the scripts.
+#[cfg(feature = "steps")]
 async fn behind_payload(
     connection: &AsyncPgConnection,
-    payload: &Statement,
+    payload: &crate::db::Statement,
     scripts: &[Command],
     capabilities: &Capabilities,
 ) -> DbResult<BatchOutput> {
     let text: Vec<_> = scripts.iter().filter_map(|command| script(command, capabilities)).collect();
     let payload = async { send(&mut { connection }, payload).await };
     let sent = async { { connection }.batch_execute(&text.join(";")).await };
-    match (unconstrained(join(payload, sent)).await, scripts.last()) {
+    match (unconstrained(futures_util::future::join(payload, sent)).await, scripts.last()) {
         ((_, Err(error)), Some(last)) => Err(failed(error, last)),
         _ => Ok(BatchOutput::default()),
     }

@@ -180,8 +180,8 @@ impl Entry {
             text(&self.detail)
         };
         query! { database.sql,
-            "{subject_id}, {subject_kind}, {id}, {tenant}, {now}, {now} + {retention}, {kind}, {attempt}, {detail}, {is_action}, {actor}, {reason}, {title}",
-            subject_id = subject.id(), subject_kind = subject.kind(), id = self.id, tenant = *tenant,
+            "{subject_id}, {subject_kind}, {id}, {whose}, {now}, {now} + {retention}, {kind}, {attempt}, {detail}, {is_action}, {actor}, {reason}, {title}",
+            subject_id = subject.id(), subject_kind = subject.kind(), id = self.id, whose = *tenant,
             retention = database.options.retention, kind = self.kind.as_str(), attempt = self.attempt, detail = detail,
             is_action = self.is_action, actor = text(&self.actor), reason = private("history.reason", &self.reason), title = text(&self.title),
         }

@@ -42,7 +42,7 @@ pub(crate) fn values(database: &Database, record_id: &[u8; 32], label: &Label) -
 fn upsert(sql: &Sql, row: &Query) -> Query {
     query! { sql, {
         Postgres | Sqlite => "INSERT INTO {schema}onceward_labels (record_id, tenant, name, value_hash, value, index_key, labelled_at, sweep_at) {row} \
-            ON CONFLICT (record_id, name, value_hash) DO UPDATE SET labelled_at = excluded.labelled_at, sweep_at = excluded.sweep_at",
+            ON CONFLICT (record_id, name, value_hash/*citus , tenant*/) DO UPDATE SET labelled_at = excluded.labelled_at, sweep_at = excluded.sweep_at",
         Mysql => "INSERT INTO onceward_labels (record_id, tenant, name, value_hash, value, index_key, labelled_at, sweep_at) {row} \
             ON DUPLICATE KEY UPDATE onceward_labels.labelled_at = {now}, onceward_labels.sweep_at = {now} + {keep}",
     }, row = *row, keep = LOOK_AGAIN_AFTER }

@@ -39,7 +39,7 @@ impl Table {
     pub fn delete(self, sql: &Sql, ids: &[Id], due: Time, age: Duration) -> Query {
         let is_unneeded: Query = query! { sql,
             "{id} IN ({ids}) AND sweep_at + 0 <= {due} AND {time} <= {now} - {age} AND (SELECT count(*) FROM {schema}onceward_records r \
-             WHERE r.id = {table}.{id} AND r.created_at <= {table}.{time} AND (r.keep_until > {now} OR r.recovery_id IS NOT NULL)) = 0",
+             WHERE r.id = {table}.{id} /*citus AND r.tenant = {table}.tenant*/ AND r.created_at <= {table}.{time} AND (r.keep_until > {now} OR r.recovery_id IS NOT NULL)) = 0",
             table = Columns(self.name), id = Columns(self.id), time = Columns(self.time), ids = ids, due = due, age = age,
         };
         query! { sql, {

@@ -8,7 +8,8 @@ use bytes::Bytes;
 use crate::base::DbResult;
 use crate::db::query::Columns;
 use crate::db::schema::row_security::{TRIAL_TENANT, hidden};
-use crate::db::{Begin, Command, Database, IDLE_LIMIT, OWN_LIMIT, Purpose, Query, Sql, query, row};
+use crate::db::shard::{self, Wanted};
+use crate::db::{Begin, Command, Database, IDLE_LIMIT, OWN_LIMIT, Purpose, Query, Shard, Sql, query, row};
 use crate::exec::within;
 use crate::format::{RecoveryId, Time, hash_parts};
 use crate::outbox::sql::BATCH;
@@ -62,7 +63,7 @@ pub(crate) type LockedEvent = (EventRow, Bytes, Time);
 pub(crate) fn lock(sql: &Sql, event: &EventName<'_>, with_value: bool) -> Vec<Command> {
     let write: Query = query! { sql, {
         Postgres | Sqlite => "INSERT INTO {schema}onceward_events (id, tenant, name, event_key, state, kind, changed_at, keep_until) \
-            VALUES ({id}, {tenant}, {name}, {key}, 'new', 0, {now}, {now}) ON CONFLICT (id) DO UPDATE SET kind = onceward_events.kind",
+            VALUES ({id}, {tenant}, {name}, {key}, 'new', 0, {now}, {now}) ON CONFLICT (id/*citus , tenant*/) DO UPDATE SET kind = onceward_events.kind",
         Mysql => "INSERT INTO onceward_events (id, tenant, name, event_key, state, kind, changed_at, keep_until) \
             VALUES ({id}, {tenant}, {name}, {key}, 'new', 0, {now}, {now}) ON DUPLICATE KEY UPDATE kind = kind",
     }, id = event.id(), tenant = event.tenant, name = event.name, key = event.key };
@@ -118,19 +119,46 @@ pub(crate) async fn sweep(database: &Arc<Database>) -> DbResult<u64> {
 
 /// The same, for those that meet `condition`.
 pub(crate) async fn sweep_where(database: &Arc<Database>, condition: &Query) -> DbResult<u64> {
+    let is_expired = |shard: &Shard| -> Query {
+        query! { database.sql,
+            "keep_until <= {now} AND {condition}{shard} AND (SELECT 1 FROM {schema}onceward_recovery v \
+             WHERE v.id = e.waiter AND v.wait_id = e.id /*citus AND v.tenant = e.tenant*/{shard}) IS NULL",
+            condition = *condition, shard = *shard,
+        }
+    };
+    let tenants = |shard: &Shard| {
+        query! { database.sql,
+            "SELECT tenant::text FROM {schema}onceward_events e WHERE {is_expired} LIMIT {limit}", is_expired = is_expired(shard), limit = BATCH,
+        }
+    };
+    let (expired, mut total) = (Wanted { table: "onceward_events", condition: "keep_until <= now" }, 0);
+    loop {
+        let shards = database
+            .shards_with(&Begin::background(Purpose::Poll, "sweep"), (expired, BATCH), tenants)
+            .await?;
+        let sweep = |(shard, _)| sweep_shard(database, is_expired(&shard), shard);
+        let deleted: u64 = shard::for_each(shards, sweep).await?.into_iter().sum();
+        total += deleted;
+        // A round on Citus is for the tenants of one batch, and there may be others.
+        if deleted == 0 || !database.sql.is_distributed() {
+            return Ok(total);
+        }
+    }
+}
+
+async fn sweep_shard(database: &Arc<Database>, is_expired: Query, shard: Shard) -> DbResult<u64> {
     let (mut from, mut total) = (Time(0), 0);
     loop {
         let find: Query<(WaitId, Time)> = query! { database.sql,
-            "SELECT id, keep_until FROM {schema}onceward_events e WHERE keep_until BETWEEN {from} AND {now} AND {condition} \
-             AND (SELECT 1 FROM {schema}onceward_recovery v WHERE v.id = e.waiter AND v.wait_id = e.id) IS NULL \
+            "SELECT id, keep_until FROM {schema}onceward_events e WHERE keep_until >= {from} AND {is_expired} \
              ORDER BY keep_until LIMIT {limit} FOR UPDATE SKIP LOCKED",
-            from = from, condition = *condition, limit = BATCH,
+            from = from, is_expired = is_expired, limit = BATCH,
         };
         let delete_batch = async {
             let mut session =
                 database.session(Begin::background(Purpose::Relay, "sweep").idle_at_most(IDLE_LIMIT)).await?;
             let (ids, times): (Vec<_>, Vec<_>) = session.fetch(find).await?.into_iter().unzip();
-            session.queue_all((!ids.is_empty()).then(|| delete(&database.sql, &ids).into()));
+            session.queue_all((!ids.is_empty()).then(|| delete(&database.sql, &ids, &shard).into()));
             session.commit().await.map(|_| times)
         };
         let started = tokio::time::Instant::now();
@@ -143,11 +171,11 @@ pub(crate) async fn sweep_where(database: &Arc<Database>, condition: &Query) -> 
     }
 }
 
-fn delete(sql: &Sql, ids: &[WaitId]) -> Query {
+fn delete(sql: &Sql, ids: &[WaitId], shard: &Shard) -> Query {
     query! { sql, {
-        Postgres | Sqlite => "DELETE FROM {schema}onceward_events WHERE id IN ({ids})",
+        Postgres | Sqlite => "DELETE FROM {schema}onceward_events WHERE id IN ({ids}){shard}",
         Mysql => "DELETE onceward_events FROM onceward_events FORCE INDEX (PRIMARY) WHERE id IN ({ids})",
-    }, ids = ids }
+    }, ids = ids, shard = *shard }
 }
 
 /// Fails if row-level security would hide tenants' events from work of this `purpose`.
@@ -161,7 +189,8 @@ pub(super) async fn check_row_security(database: &Arc<Database>, purpose: Purpos
          VALUES ({id}, {tenant}, '', '', 'new', 0, 0, 0)",
         id = id, tenant = TRIAL_TENANT,
     };
-    if database.reaches_tenants(purpose, vec![insert], vec![delete(&database.sql, &[id])]).await? {
+    let delete = delete(&database.sql, &[id], &Shard::of(&database.sql, [TRIAL_TENANT]));
+    if database.reaches_tenants(purpose, vec![insert], vec![delete]).await? {
         return Ok(());
     }
     let policy = database.policy("relay", "onceward_events");

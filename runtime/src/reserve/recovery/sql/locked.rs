@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::{COMPENSATING, delete_disowned};
 use crate::base::{DbError, DbErrorKind, DbResult, Hex, logged_error, stored_error};
-use crate::db::{Session, query, row};
+use crate::db::{Session, Shard, query, row};
 use crate::dedup::sql::annotations::history::{Entry, EntryKind};
 use crate::format::{RecordState, RecoveryId, Time};
 use crate::outbox::Relay;
@@ -44,10 +44,14 @@ impl Locked {
     async fn linked(&mut self) -> DbResult<Vec<LinkedRow>> {
         let Some(call) = self.call.recovery_id() else { return Ok(Vec::new()) };
         let linked = query! { self.session.database().sql,
-            "SELECT {columns} FROM {schema}onceward_outbox WHERE recovery_id = {call} AND state <> 'done' ORDER BY undo_order DESC, id",
-            columns = LinkedRow::COLUMNS, call = call,
+            "SELECT {columns} FROM {schema}onceward_outbox WHERE recovery_id = {call} AND state <> 'done'{shard} ORDER BY undo_order DESC, id",
+            columns = LinkedRow::COLUMNS, call = call, shard = self.shard(),
         };
         self.session.fetch(linked).await
+    }
+
+    fn shard(&self) -> Shard {
+        Shard::of(&self.session.database().sql, [&*self.tenant])
     }
 
     pub async fn has_compensations(&mut self) -> DbResult<bool> {
@@ -72,7 +76,8 @@ impl Locked {
         let delayed: Vec<_> = sent.iter().filter(is_delayed).map(|call| call.id).collect();
         let mut withdrawn = 0;
         for ids in delayed.chunks(BATCH) {
-            withdrawn += self.session.queue(withdraw_all(&database.sql, ids)).flush().await?.count;
+            let withdraw = withdraw_all(&database.sql, ids, &self.shard());
+            withdrawn += self.session.queue(withdraw).flush().await?.count;
         }
         let verdict = self.apply(Event::Advance(Linked {
             has_undelivered: sent.len() > withdrawn,

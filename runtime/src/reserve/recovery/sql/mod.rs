@@ -15,11 +15,11 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 
 pub(crate) use self::locked::lock;
-pub(crate) use self::queue::{COMPENSATING, Due, Queue, find_ready, next_due, take_due, take_ready};
+pub(crate) use self::queue::{COMPENSATING, Due, Queue, Ready, find_ready, next_due, take_due, take_ready};
 use super::Wakeups;
 use crate::base::DbResult;
 use crate::db::migrations::RECOVERY;
-use crate::db::{Command, Database, Purpose, Query, Session, Sql, query};
+use crate::db::{Command, Database, Purpose, Query, Session, Shard, Sql, query};
 use crate::db::{Permission, schema::row_security::hidden};
 use crate::dedup::Versions;
 use crate::dedup::sql::statements::{self as records, NewRecord};
@@ -79,10 +79,13 @@ pub(crate) async fn open(
     let record = records::insert(database, &claim, &NewRecord::new(RecordState::Reserved, &claim));
     let inserts =
         [record].into_iter().chain(insert(database, &claim, &call, &Saved::default(), None)).collect();
-    if database
-        .reaches_tenants(purpose, inserts, vec![queue::hold(&database.sql, &[new_id], Duration::ZERO)])
-        .await?
-    {
+    let hold = queue::hold(
+        &database.sql,
+        &[new_id],
+        Duration::ZERO,
+        &Shard::of(&database.sql, [claim.key().tenant()]),
+    );
+    if database.reaches_tenants(purpose, inserts, vec![hold]).await? {
         return Ok(());
     }
     let policy = database.policy("relay", "onceward_recovery");
@@ -194,17 +197,17 @@ pub(crate) async fn complete(
     Ok(if is_ours { Written::Stored(RecordState::Completed) } else { Written::NotOwner })
 }
 
-/// Deletes a call's dormant compensations and its row, unless its record still says that recovery owns it. A step may send as
+/// Deletes a call's dormant compensations and its row, unless its record still says that recovery owns it. Except on Citus, a step may send as
 /// another tenant than its call's, so what it has sent is found by the call alone.
 fn delete_disowned(sql: &Sql, id: &[u8; 32], tenant: &str, call: RecoveryId) -> [Query; 2] {
     let dormant = query! { sql, {
-        Postgres | Sqlite => "DELETE FROM {schema}onceward_outbox WHERE recovery_id = {call} AND state = 'dormant' \
+        Postgres | Sqlite => "DELETE FROM {schema}onceward_outbox WHERE recovery_id = {call} AND state = 'dormant'{shard} \
             AND NOT EXISTS (SELECT 1 FROM {schema}onceward_records r WHERE r.id = {id} AND r.tenant = {tenant} AND r.recovery_id = {call})",
         // A scan would wait for senders' rows.
         Mysql => "DELETE onceward_outbox FROM onceward_outbox FORCE INDEX (onceward_outbox_recovery) \
             WHERE recovery_id = {call} AND state = 'dormant' \
             AND NOT EXISTS (SELECT 1 FROM onceward_records r WHERE r.id = {id} AND r.tenant = {tenant} AND r.recovery_id = {call})",
-    }, call = call, id = *id, tenant = tenant };
+    }, call = call, id = *id, tenant = tenant, shard = Shard::of(sql, [tenant]) };
     let row = query! { sql,
         "DELETE FROM {schema}onceward_recovery WHERE id = {call} AND tenant = {tenant} \
          AND NOT EXISTS (SELECT 1 FROM {schema}onceward_records r WHERE r.id = {id} AND r.tenant = {tenant} AND r.recovery_id = {call})",

@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use crate::base::DbResult;
 use crate::db::schema::row_security::hidden;
-use crate::db::{Begin, Database, Purpose, Query, Sql, query, retry_conflicts, row};
+use crate::db::{Begin, Database, Purpose, Query, Shard, Sql, query, retry_conflicts, row};
 use crate::dedup::sql::statements::{self as records, NewRecord};
 use crate::dedup::sql::{RecordRow, trial_claim};
 use crate::format::{RecordKey, RecordState, RecoveryId, Time, hash_parts};
@@ -100,7 +100,7 @@ impl Operations<'_> {
 
     async fn read(&self, condition: &Query) -> DbResult<Vec<StoredOperation>> {
         let read: Query<(OperationRow, RecordRow, Time)> = query! { self.database.sql,
-            "SELECT o.id, o.record_id, o.tenant, o.owner, o.progress, \
+            "SELECT o.id, o.record_id, o.tenant/*citus ::text*/, o.owner, o.progress, \
              (SELECT is_announced FROM {schema}onceward_recovery v WHERE v.id = o.id AND v.tenant = {tenant}), {record}, {now} \
              FROM {schema}onceward_operations o CROSS JOIN {schema}onceward_records r \
              WHERE {condition} AND o.tenant = {tenant} AND r.id = o.record_id AND r.tenant = {tenant}",
@@ -135,25 +135,26 @@ impl Operations<'_> {
         limit: usize,
     ) -> DbResult<Vec<Candidate>> {
         let (sql, tenant) = (&self.database.sql, &*self.tenant);
+        let shard = Shard::of(sql, [tenant]);
         // Given `owner = ..`, PostgreSQL may walk the primary key instead, past all that other owners have.
         let ids: Query = if only_unfinished {
             query! { sql, {
                 Postgres => "SELECT id FROM {schema}onceward_recovery WHERE (operation_owner, id) < ({owner}, {before}) \
-                    AND operation_owner >= {owner} ORDER BY operation_owner DESC, id DESC LIMIT {limit}",
+                    AND operation_owner >= {owner}{shard} ORDER BY operation_owner DESC, id DESC LIMIT {limit}",
                 Mysql => "SELECT id FROM onceward_recovery FORCE INDEX (onceward_recovery_operations) \
                     WHERE operation_owner = {owner} AND id < {before} ORDER BY id DESC LIMIT {limit}",
                 Sqlite => "SELECT id FROM onceward_recovery INDEXED BY onceward_recovery_operations \
                     WHERE operation_owner = {owner} AND id < {before} ORDER BY id DESC LIMIT {limit}",
-            }, owner = owner, before = before, limit = limit }
+            }, owner = owner, before = before, limit = limit, shard = shard }
         } else {
             query! { sql, {
                 Postgres => "SELECT id FROM {schema}onceward_operations WHERE (owner, id) < ({owner}, {before}) \
-                    AND owner >= {owner} ORDER BY owner DESC, id DESC LIMIT {limit}",
+                    AND owner >= {owner}{shard} ORDER BY owner DESC, id DESC LIMIT {limit}",
                 Mysql => "SELECT id FROM onceward_operations FORCE INDEX (onceward_operations_owner) \
                     WHERE owner = {owner} AND id < {before} ORDER BY id DESC LIMIT {limit}",
                 Sqlite => "SELECT id FROM onceward_operations INDEXED BY onceward_operations_owner \
                     WHERE owner = {owner} AND id < {before} ORDER BY id DESC LIMIT {limit}",
-            }, owner = owner, before = before, limit = limit }
+            }, owner = owner, before = before, limit = limit, shard = shard }
         };
         let candidates = query! { sql,
             "SELECT id, (SELECT coalesce(length(outcome), {none}) FROM {schema}onceward_operations o CROSS JOIN {schema}onceward_records r \
