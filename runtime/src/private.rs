@@ -111,6 +111,7 @@ pub mod machine {
 }
 
 /// The parsers of untrusted bytes, for the fuzzers and the benchmarks.
+#[cfg(feature = "outbox")]
 pub mod parsers {
     pub use crate::base::header::parse_timeout;
     pub use crate::format::Outcome;
@@ -120,7 +121,6 @@ pub mod parsers {
         crate::format::storable::decode(&stored.into()).ok()
     }
 
-    #[cfg(feature = "outbox")]
     pub fn trace_context(parent: &str, state: &str) -> Option<(String, String)> {
         crate::outbox::Trace::parse(parent, state).map(|trace| (trace.parent, trace.state))
     }

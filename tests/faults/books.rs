@@ -6,10 +6,10 @@ use crate::history::{
     ACCOUNTS_PER_TENANT, Books, Entry, Finding, Key, Notice, OPENING_BALANCE, ORDER_KEYS, Reversal, TENANTS,
 };
 
-/// The last release's server writes to `accounts` and `journal`, so their columns must stay as they are.
+/// The last release's server writes to `accounts` and `journal`, so it must still find their columns.
 /// `replies` is for the wrong service that keeps records of its own.
 const BANK_TABLES: &str = "
-    CREATE TABLE accounts (id BIGINT PRIMARY KEY, balance BIGINT NOT NULL);
+    CREATE TABLE accounts (id BIGINT PRIMARY KEY, balance BIGINT NOT NULL, tenant BIGINT NOT NULL);
     CREATE TABLE journal (
         id BIGINT PRIMARY KEY, tenant BIGINT NOT NULL, method BIGINT NOT NULL, number BIGINT NOT NULL,
         attempt BIGINT NOT NULL, account BIGINT NOT NULL, amount BIGINT NOT NULL
@@ -35,8 +35,9 @@ const NOTICE_TABLES: &str = "
     )";
 
 pub async fn create(bank: &Database, clearing: &Database) {
-    let accounts: Vec<_> =
-        (0..TENANTS * ACCOUNTS_PER_TENANT).map(|id| format!("({id}, {OPENING_BALANCE})")).collect();
+    let accounts: Vec<_> = (0..TENANTS * ACCOUNTS_PER_TENANT)
+        .map(|id| format!("({id}, {OPENING_BALANCE}, {})", id / ACCOUNTS_PER_TENANT))
+        .collect();
     bank.execute(&format!("{BANK_TABLES}; INSERT INTO accounts VALUES {}", accounts.join(", "))).await;
 
     let of_tenant = |tenant| (1..=ORDER_KEYS).map(move |key| format!("({tenant}, {key}, 0)"));
@@ -46,6 +47,26 @@ pub async fn create(bank: &Database, clearing: &Database) {
         if database.engine() == Engine::Sqlite {
             database.execute("PRAGMA journal_mode = WAL").await;
         }
+    }
+}
+
+/// Distributes both services' tables over Citus, and onceward's with them. The partner's tenants have names, so a tenant is text.
+pub async fn distribute(bank: &Database, clearing: &Database) {
+    for table in ["accounts", "journal"] {
+        bank.execute(&format!(
+            "ALTER TABLE {table} DROP CONSTRAINT {table}_pkey, ADD PRIMARY KEY (id, tenant)"
+        ))
+        .await;
+    }
+    bank.execute("DROP TABLE replies").await;
+    for (database, own) in [(bank, &["accounts", "journal", "reversals", "findings"][..]), (clearing, &[])] {
+        database.execute("DROP TABLE effects, counters").await;
+        database.add_workers().await;
+        for table in own.iter().chain(&["notices", "ordinals"]) {
+            database.execute(&format!("ALTER TABLE {table} ALTER tenant TYPE text")).await;
+            database.execute(&format!("SELECT create_distributed_table('{table}', 'tenant')")).await;
+        }
+        database.distribute_with("notices").await.expect("onceward's tables are distributed");
     }
 }
 

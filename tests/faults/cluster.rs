@@ -39,6 +39,7 @@ pub struct Layout {
     pub engine: Engine,
     pub fsync: Fsync,
     pub standby: bool,
+    pub citus: bool,
     pub banks: usize,
     /// With none, the banks serve only the methods that need nothing but dedup.
     pub clearings: usize,
@@ -49,7 +50,7 @@ pub struct Layout {
 impl Layout {
     /// Banks alone, on one database server.
     pub fn banks(engine: Engine, banks: usize, flags: Vec<String>) -> Self {
-        Self { engine, fsync: Fsync::Off, standby: false, banks, clearings: 0, flags }
+        Self { engine, fsync: Fsync::Off, standby: false, citus: false, banks, clearings: 0, flags }
     }
 }
 
@@ -84,10 +85,14 @@ pub struct Link {
 
 impl Cluster {
     pub async fn start(layout: Layout) -> anyhow::Result<Self> {
-        let Layout { engine, fsync, standby, banks, clearings, mut flags } = layout;
+        let Layout { engine, fsync, standby, citus, banks, clearings, mut flags } = layout;
         anyhow::ensure!(engine != Engine::PgBouncer, "the fault test connects to its database directly");
         anyhow::ensure!(!standby || engine == Engine::Postgres, "`--standby` needs `--engine postgres`");
-        let databases = Databases::start(engine, fsync).await;
+        anyhow::ensure!(
+            !citus || engine == Engine::Postgres && !standby,
+            "`--citus` needs `--engine postgres`, and no standby"
+        );
+        let databases = Databases::start(engine, fsync, citus).await;
         if standby {
             databases.add_standby().await;
             flags.push("--synchronous-replays".into());

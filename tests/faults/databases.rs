@@ -31,10 +31,17 @@ struct Standby {
 }
 
 impl Databases {
-    pub async fn start(engine: Engine, fsync: Fsync) -> Self {
-        let bank = Database::private(engine, fsync).await;
+    pub async fn start(engine: Engine, fsync: Fsync, on_citus: bool) -> Self {
+        let bank = if on_citus {
+            Database::on(engine, Server::citus(fsync).await).await
+        } else {
+            Database::private(engine, fsync).await
+        };
         let clearing = bank.sibling().await;
         books::create(&bank, &clearing).await;
+        if on_citus {
+            books::distribute(&bank, &clearing).await;
+        }
         let current = [bank, clearing].map(Arc::new).into();
         Self { fsync, current, standby: None.into(), former: None.into() }
     }

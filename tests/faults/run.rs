@@ -46,6 +46,9 @@ pub struct Options {
     /// Gives PostgreSQL a synchronous standby, and adds failovers to the faults
     #[arg(long)]
     standby: bool,
+    /// Runs PostgreSQL as a Citus cluster, and adds its workers' crashes and shard moves to the faults
+    #[arg(long)]
+    citus: bool,
     /// Has the database server wait for the disk at each commit
     #[arg(long)]
     fsync: bool,
@@ -61,6 +64,7 @@ impl Options {
         Layout {
             fsync: if self.fsync { Fsync::On } else { Fsync::Off },
             standby: self.standby,
+            citus: self.citus,
             clearings: 2,
             ..Layout::banks(self.engine, 3, flags)
         }

@@ -15,23 +15,12 @@ tokio::task_local! {
 #[derive(Default)]
 pub(super) struct Lent {
     /// The address of the connection, to tell it from others that the same code may use.
-    connection: usize,
+    pub connection: usize,
     pub after_commit: RefCell<Vec<Hook>>,
-    step_of: Option<RecoveryId>,
+    pub step_of: Option<RecoveryId>,
     pub is_spoiled: Cell<bool>,
     #[cfg(feature = "admin")]
-    database: Option<std::sync::Arc<super::Database>>,
-}
-
-impl Lent {
-    pub fn new(connection: usize, step_of: Option<RecoveryId>) -> Self {
-        Self { connection, step_of, ..Self::default() }
-    }
-
-    #[cfg(feature = "admin")]
-    pub fn of(self, database: std::sync::Arc<super::Database>) -> Self {
-        Self { database: Some(database), ..self }
-    }
+    pub database: Option<std::sync::Arc<super::Database>>,
 }
 
 pub(super) fn address<T>(connection: &T) -> usize {
@@ -86,7 +75,8 @@ where
     let (step_of, is_lent) = (LENT.try_with(|lent| lent.step_of), is_lent(wrapper));
     move |connection| {
         let Ok(step_of) = step_of else { return CarriedBack(work(connection), Vec::new()) };
-        let lent = Lent::new(if is_lent { address(&*connection) } else { 0 }, step_of);
+        let lent =
+            Lent { connection: if is_lent { address(&*connection) } else { 0 }, step_of, ..Lent::default() };
         LENT.sync_scope(lent, || CarriedBack(work(connection), LENT.with(|it| it.after_commit.take())))
     }
 }

@@ -75,9 +75,9 @@ impl Transaction {
         let (connection, token) = self.session.lend();
         let connection: &mut C =
             (connection as &mut dyn Any).downcast_mut().expect("handlers name the pool's type");
-        let lent = Lent::new(address(&*connection), self.step_of);
+        let lent = Lent { connection: address(&*connection), step_of: self.step_of, ..Lent::default() };
         #[cfg(feature = "admin")]
-        let lent = lent.of(database);
+        let lent = Lent { database: Some(database), ..lent };
         let working = async {
             let work = send_fn::call(work, connection);
             #[cfg(feature = "sqlite-system")]

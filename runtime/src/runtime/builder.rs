@@ -308,18 +308,18 @@ impl<C: 'static> RuntimeBuilder<C> {
         self.config.hooks.sets_tenant = self.database.tenant_setting.is_some();
         #[cfg(feature = "_sql")]
         if let Some(pool) = self.pool {
-            let options = DatabaseOptions {
-                #[cfg(feature = "outbox")]
-                has_tenants: self.config.hooks.tenant.is_some(),
-                #[cfg(feature = "outbox")]
-                local_ttls: self.config.settings.overridden_ttls().collect(),
-                #[cfg(feature = "admin")]
-                retention: self.config.settings.retention(),
-                ..self.database
-            };
+            #[cfg(feature = "outbox")]
+            {
+                self.database.has_tenants = self.config.hooks.tenant.is_some();
+                self.database.local_ttls = self.config.settings.overridden_ttls().collect();
+            }
+            #[cfg(feature = "admin")]
+            {
+                self.database.retention = self.config.settings.retention();
+            }
             let sweeps = self.config.sweep_every.is_some();
             let open = crate::exec::SafeDrop::new(async move {
-                let records = crate::dedup::Records::open(pool, options).await?;
+                let records = crate::dedup::Records::open(pool, self.database).await?;
                 if sweeps { records.check_sweep().map(|()| records) } else { Ok(records) }
             });
             self.config.stores.database = Some(BuildError::of_set_up(open).await?.into());

@@ -106,12 +106,9 @@ impl TestReservation {
         #[cfg(feature = "steps")]
         return self.build_with(None);
         #[cfg(not(feature = "steps"))]
-        {
-            let Self { validate_only, version, .. } = self;
-            let steps =
-                Steps { attempt: 1, version: version.unwrap_or(1), validate_only, ..Steps::default() };
-            self.build_around(steps)
-        }
+        let (version, validate_only) = (self.version.unwrap_or(1), self.validate_only);
+        #[cfg(not(feature = "steps"))]
+        self.build_around(Steps { attempt: 1, version, validate_only, ..Steps::default() })
     }
 
     fn build_around<C>(self, steps: Steps) -> Reservation<C> {

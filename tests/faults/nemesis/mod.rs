@@ -51,7 +51,8 @@ impl<'a> Nemesis<'a> {
 
     async fn inflict(&self, fault: &Fault) {
         match fault.kind {
-            Kind::CrashDatabase => self.crash_database(fault).await,
+            Kind::CrashDatabase | Kind::CrashWorker => self.crash_database(fault).await,
+            Kind::MoveShard => self.move_shard(fault).await,
             Kind::Failover | Kind::Demotion => self.fail_over(fault).await,
             _ => {
                 let _turn = self.servers[fault.server].lock().await;
@@ -120,17 +121,29 @@ impl<'a> Nemesis<'a> {
                 sleep(fault.length).await;
                 back().resume();
             }
-            Kind::CrashDatabase | Kind::Failover | Kind::Demotion => unreachable!("it is no one server's"),
+            Kind::CrashDatabase | Kind::CrashWorker | Kind::MoveShard | Kind::Failover | Kind::Demotion => {
+                unreachable!("it is no one server's")
+            }
         }
     }
 
     async fn crash_database(&self, fault: &Fault) {
         let (_down, _excuses) = (self.database.write().await, self.excuse_all());
         let database = self.cluster.databases.bank();
-        database.server().crash();
+        let server = match fault.kind {
+            Kind::CrashWorker => &database.server().workers()[fault.server % 2],
+            _ => database.server(),
+        };
+        server.crash();
         sleep(fault.length / 4).await;
-        database.server().restart().await;
+        server.restart().await;
         self.cluster.databases.await_standby().await;
+    }
+
+    /// A move ends by waiting for the shard's open transactions, such as a frozen server's. New ones wait behind it.
+    async fn move_shard(&self, fault: &Fault) {
+        let (_alone, _excuses) = (self.database.write().await, self.excuse_all());
+        self.cluster.databases.bank().move_shard_of(&fault.server.to_string()).await;
     }
 
     async fn fail_over(&self, fault: &Fault) {

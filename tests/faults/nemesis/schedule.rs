@@ -26,6 +26,10 @@ pub enum Kind {
     Failover,
     /// The same, and the old primary comes back read-only. Pools connect to it before they are told of the new one.
     Demotion,
+    /// One of Citus's workers crashes. `CrashDatabase` is its coordinator.
+    CrashWorker,
+    /// Citus moves a tenant's shard of the bank to the other worker.
+    MoveShard,
 }
 
 /// What a network does to connections.
@@ -88,6 +92,15 @@ fn kinds(cluster: &Cluster) -> Vec<Kind> {
     }
     if cluster.databases.has_standby() {
         kinds.extend([Kind::Failover, Kind::Demotion]);
+    }
+    if cluster.databases.bank().is_on_citus() {
+        kinds.extend([
+            Kind::CrashDatabase,
+            Kind::CrashWorker,
+            Kind::CrashWorker,
+            Kind::MoveShard,
+            Kind::MoveShard,
+        ]);
     }
     kinds
 }

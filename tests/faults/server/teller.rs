@@ -89,7 +89,7 @@ impl Teller {
         let (id, Posting { tenant, method, number, attempt, account, change }) =
             (fastrand::i64(1..), posting);
         let sql = format!(
-            "UPDATE accounts SET balance = balance + {change} WHERE id = {account}; \
+            "UPDATE accounts SET balance = balance + {change} WHERE id = {account} AND tenant = '{tenant}'; \
              INSERT INTO journal VALUES ({id}, {tenant}, {method}, {number}, {attempt}, {account}, {change})"
         );
         self.write(tx, &sql).await.map(|()| id)
@@ -98,7 +98,7 @@ impl Teller {
     /// Undoes a posting, or does nothing if it has not been made. So one that arrives after its reversal stays, and shows.
     pub async fn reverse(&self, tx: &mut dyn Sql, posting: Posting) -> Result<()> {
         let Posting { tenant, method, number, account, change, .. } = posting;
-        let of_key = format!("tenant = {tenant} AND method = {method} AND number = {number}");
+        let of_key = format!("tenant = '{tenant}' AND method = {method} AND number = {number}");
         let made = format!("SELECT COUNT(*) AS v FROM journal WHERE {of_key} AND account = {account}");
         if tx.numbers(&made).await? == [0] {
             return Ok(());
@@ -106,7 +106,7 @@ impl Teller {
         let (ordinal, change) =
             (tx.numbers(&format!("SELECT COUNT(*) AS v FROM reversals WHERE {of_key}")).await?[0], -change);
         let sql = format!(
-            "UPDATE accounts SET balance = balance + {change} WHERE id = {account}; \
+            "UPDATE accounts SET balance = balance + {change} WHERE id = {account} AND tenant = '{tenant}'; \
              INSERT INTO reversals VALUES ({tenant}, {method}, {number}, {ordinal}, {account}, {change})"
         );
         self.write(tx, &sql).await
@@ -117,11 +117,15 @@ impl Teller {
     pub async fn note(&self, tx: &mut dyn Sql, remittance: &Remittance) -> Result<()> {
         let Remittance { debit, order_key, credit, .. } = remittance;
         let Key { tenant, method, number } = key_of(&credit.unwrap_or_default());
-        let counter = format!("tenant = {tenant} AND order_key = {order_key}");
+        let counter = format!("tenant = '{tenant}' AND order_key = {order_key}");
+        tx.execute(&format!("UPDATE ordinals SET ordinal = ordinal + 1 WHERE {counter}")).await?;
+        let ordinal = tx
+            .numbers(&format!("SELECT ordinal AS v FROM ordinals WHERE {counter}"))
+            .await?
+            .pop()
+            .unwrap_or(0);
         let sql = format!(
-            "UPDATE ordinals SET ordinal = ordinal + 1 WHERE {counter}; \
-             INSERT INTO notices VALUES ({tenant}, {method}, {number}, {debit}, {order_key}, \
-                 COALESCE((SELECT ordinal FROM ordinals WHERE {counter}), 0))"
+            "INSERT INTO notices VALUES ({tenant}, {method}, {number}, {debit}, {order_key}, {ordinal})"
         );
         self.write(tx, &sql).await
     }

@@ -1,5 +1,6 @@
 //! Throwaway database and Redis servers.
 
+mod citus;
 mod deployments;
 mod recipes;
 
@@ -43,6 +44,8 @@ pub struct Server {
     recipe: Recipe,
     folder: Folder,
     port: u16,
+    /// Those of a Citus coordinator.
+    workers: Vec<Self>,
 }
 
 impl Server {
@@ -133,7 +136,7 @@ impl Server {
             chown(folder.path(), Some(user.uid.as_raw()), Some(user.gid.as_raw())).expect("root can chown");
         }
         let recipe = recipe(folder.path().to_str().expect("the temporary folder's name is UTF-8"), port);
-        let server = Self { process: Mutex::default(), recipe, folder, port };
+        let server = Self { process: Mutex::default(), recipe, folder, port, workers: Vec::new() };
         if let Some(initialise) = &server.recipe.initialise {
             server.initialise(initialise).await;
         }

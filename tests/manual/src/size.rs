@@ -2,10 +2,10 @@
 //!
 //! A line counts unless it is blank, a comment, or under a `#[cfg]` that is off. This relies on rustfmt's layout.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, iter::Peekable, path::Path, process::Command};
 
 /// What `postgres,deadpool` compiled in 0.1.1, counted in the same way.
-const DEDUP_ONLY_IN_0_1_1: usize = 10_462;
+const DEDUP_ONLY_IN_0_1_1: usize = 10_449;
 
 #[test]
 fn the_dedup_only_build_is_a_tenth_smaller_than_in_0_1_1() {
@@ -53,8 +53,10 @@ struct Build<'a> {
 impl Build<'_> {
     fn add_module(&mut self, file: &Path) {
         let source = fs::read_to_string(file).unwrap_or_else(|error| panic!("{}: {error}", file.display()));
-        let mut lines =
-            source.lines().filter(|line| !line.trim().is_empty() && !line.trim().starts_with("//"));
+        let mut lines = source
+            .lines()
+            .filter(|line| !line.trim().is_empty() && !line.trim().starts_with("//"))
+            .peekable();
         let mut path = None;
         while let Some(line) = lines.next() {
             let mut code = line.trim().to_owned();
@@ -107,13 +109,18 @@ impl Build<'_> {
     }
 }
 
-/// Skips the item, field or statement that `attribute` stands on. It ends where its brackets have all closed.
-fn skip_item<'a>(attribute: &str, lines: &mut impl Iterator<Item = &'a str>) {
-    let mut depth = 0;
-    for line in lines {
+/// Skips the item, field or statement that `attribute` stands on. It ends where its brackets have all closed, or with its block.
+fn skip_item<'a>(attribute: &str, lines: &mut Peekable<impl Iterator<Item = &'a str>>) {
+    let (mut depth, mut has_bounds) = (0, false);
+    while let Some(&line) = lines.peek() {
         depth += line.matches(['(', '[', '{']).count().cast_signed()
             - line.matches([')', ']', '}']).count().cast_signed();
-        if depth == 0 && line.ends_with([';', ',', '}']) {
+        if depth < 0 {
+            return;
+        }
+        lines.next();
+        has_bounds |= line.trim() == "where";
+        if depth == 0 && (line.ends_with([';', '}']) || line.ends_with(',') && !has_bounds) {
             return;
         }
     }

@@ -1,4 +1,4 @@
-//! Tables in which a record could commit apart from its effect, or be lost without it, are refused at start-up.
+//! Tables and servers in which a record could commit apart from its effect, or be lost without it, are refused at start-up.
 
 use onceward::BuildErrorKind;
 
@@ -6,42 +6,9 @@ use super::startup::build_error;
 use crate::support::prelude::*;
 
 run_on!([postgres] partitioning_drops_no_record_that_a_policy_hides);
-run_on!([postgres] a_database_with_tables_in_citus_is_refused, an_unlogged_table_is_refused);
+run_on!([postgres] an_unlogged_table_is_refused, a_server_that_only_speaks_postgresql_is_refused);
+run_on!([mariadb] a_server_that_only_speaks_mysql_is_refused);
 run_on!([mariadb mysql] a_table_with_no_transactions_is_refused);
-
-/// The catalog here is a stand-in, with the name and the rights that Citus gives its own.
-async fn a_database_with_tables_in_citus_is_refused(fx: Fixture) {
-    let catalog = "SET allow_system_table_mods = on; CREATE TABLE pg_catalog.pg_dist_partition (logicalrelid regclass); \
-                   GRANT SELECT ON pg_dist_partition TO public";
-    fx.db().execute_as_admin(catalog).await;
-    fx.start().await.send(&fx.call()).await.executed();
-
-    fx.db().execute_as_admin("INSERT INTO pg_dist_partition VALUES ('effects')").await;
-    let error = build_error(fx.probe(), BuildErrorKind::Other).await;
-    assert!(error.contains("Citus") && error.contains("`effects`"), "{error}");
-}
-
-#[tokio::test]
-#[ignore = "needs PostgreSQL with Citus"]
-async fn citus_itself_is_refused_once_it_has_any_table() {
-    let db = Database::on(
-        Engine::Postgres,
-        Server::postgres_with("-c shared_preload_libraries=citus -c citus.local_hostname=127.0.0.1").await,
-    )
-    .await;
-    db.execute_as_admin("CREATE EXTENSION citus").await;
-    Probe::on(&db).start().await.send(&Call::to(TRANSACT).key("key")).await.executed();
-    for (table, layout) in [
-        ("effects", "create_distributed_table('effects', 'label')"),
-        ("counters", "create_reference_table('counters')"),
-        ("counters", "citus_add_local_table_to_metadata('counters')"),
-    ] {
-        db.execute_as_admin(&format!("SELECT {layout}")).await;
-        let error = build_error(Probe::on(&db), BuildErrorKind::Other).await;
-        assert!(error.contains("Citus") && error.contains(table), "{error}");
-        db.execute_as_admin(&format!("SELECT undistribute_table('{table}')")).await;
-    }
-}
 
 async fn an_unlogged_table_is_refused(fx: Fixture) {
     fx.probe().recovery().start().await;
@@ -72,4 +39,25 @@ async fn partitioning_drops_no_record_that_a_policy_hides(fx: Fixture) {
     fx.db().execute("ALTER TABLE onceward_records NO FORCE ROW LEVEL SECURITY").await;
     fx.db().execute(script).await;
     assert_eq!(fx.db().count("onceward_records").await, 1);
+}
+
+/// The server is PostgreSQL, and gives the version that CockroachDB does.
+async fn a_server_that_only_speaks_postgresql_is_refused(fx: Fixture) {
+    fx.db()
+        .execute(
+            "CREATE FUNCTION version() RETURNS text LANGUAGE sql AS $$ SELECT 'CockroachDB CCL v25.2.0' $$",
+        )
+        .await;
+    fx.db().execute(&format!("ALTER DATABASE {} SET search_path = public, pg_catalog", fx.db().name())).await;
+    let error = build_error(fx.probe(), BuildErrorKind::Other).await;
+    assert!(error.contains("this server is CockroachDB"), "{error}");
+}
+
+/// The server is MariaDB, and gives the versions that the others do.
+async fn a_server_that_only_speaks_mysql_is_refused(mut fx: Fixture) {
+    for (name, version) in [("TiDB", "8.0.11-TiDB-v8.5.0"), ("Vitess", "8.0.40-Vitess")] {
+        fx = fx.on(Server::mariadb_with(&format!("--version={version}")).await).await;
+        let error = build_error(fx.probe(), BuildErrorKind::Other).await;
+        assert!(error.contains(&format!("this server is {name}")), "{error}");
+    }
 }

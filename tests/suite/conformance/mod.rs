@@ -44,7 +44,6 @@ mod replay;
 mod replication;
 mod reserve;
 mod roles;
-mod sharding;
 mod shutdown;
 mod startup;
 mod steps;

@@ -223,6 +223,9 @@ impl Fixture {
     pub async fn has_blocked(&self, count: i64) -> bool {
         let sessions = match self.engine() {
             Engine::Sqlite => return true,
+            _ if self.db().is_on_citus() => {
+                "citus_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+            }
             Engine::Postgres | Engine::PgBouncer => {
                 "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
             }

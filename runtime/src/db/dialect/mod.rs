@@ -93,6 +93,7 @@ pub struct Capabilities {
     #[cfg(feature = "citus")]
     pub(super) is_distributed: bool,
     /// Whether MariaDB may fail a statement that locks a row, because the row has changed since its transaction's snapshot.
+    #[cfg(any(feature = "steps", feature = "mysql", feature = "mariadb"))]
     pub(crate) has_snapshot_isolation: bool,
     /// The most bytes that a statement or a row may have, where the server sets that.
     pub(crate) packet_limit: Option<usize>,

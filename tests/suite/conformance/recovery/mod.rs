@@ -6,6 +6,7 @@
 
 mod answers;
 mod backlog;
+mod citus;
 mod compensating;
 mod crashes;
 mod listing;

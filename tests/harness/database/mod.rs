@@ -1,5 +1,7 @@
 //! An empty database for one test, on any engine.
 
+mod citus;
+
 use std::{
     env,
     net::SocketAddr,
@@ -47,7 +49,8 @@ impl Engine {
 
 /// A database with the tables `effects (label)` and `counters (id, n)`, and none of onceward's.
 ///
-/// With `ONCEWARD_PARTITIONED` set, one on PostgreSQL does have them, [partitioned](Self::partition).
+/// With `ONCEWARD_PARTITIONED` set, one on PostgreSQL does have them, [partitioned](Self::partition). With
+/// `ONCEWARD_CITUS` set, it is on a Citus cluster, and has them distributed.
 pub struct Database {
     engine: Engine,
     name: String,
@@ -118,10 +121,16 @@ impl Database {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let name = format!("test{}", COUNT.fetch_add(1, Ordering::Relaxed));
         if let Location::Server { pooler, server } = &location {
+            if !server.workers().is_empty() && citus::is_chosen() {
+                citus::copy_template(server, &name).await;
+                return Self { engine, name, location, is_shared: false };
+            }
             pooler.iter().chain([server]).for_each(|server| server.assert_alive());
             let owner = if engine.is_postgres() { "OWNER app" } else { "" };
             let create = format!("CREATE DATABASE {name} {owner}");
-            server.connect().await.execute(&create).await.expect("the database is created");
+            for node in server.nodes() {
+                node.connect().await.execute(&create).await.expect("the database is created");
+            }
         }
         let database = Self { engine, name, location, is_shared: false };
         database.execute(TABLES).await;
@@ -133,7 +142,7 @@ impl Database {
 
     /// Makes onceward's tables if need be, and partitions the records with the manual's own script.
     pub async fn partition(&self) {
-        let manual = include_str!("../../docs/databases.md");
+        let manual = include_str!("../../../docs/databases.md");
         let section = manual.split_once("### Partitioning").expect("the manual has the section").1;
         let script = section.split("```").nth(1).and_then(|block| block.strip_prefix("sql"));
         if self.count("pg_class WHERE relname = 'onceward_records' AND relkind = 'p'").await == 0 {
@@ -319,14 +328,20 @@ impl Database {
 impl Drop for Database {
     fn drop(&mut self) {
         if self.is_shared && self.engine.is_postgres() {
-            let (url, sql) =
-                (self.server().url().to_owned(), format!("DROP DATABASE {} WITH (FORCE)", self.name));
-            thread::spawn(move || PgConnection::establish(&url).map(|mut admin| admin.batch_execute(&sql)));
+            for node in self.server().nodes() {
+                let (url, sql) = (node.url().to_owned(), format!("DROP DATABASE {} WITH (FORCE)", self.name));
+                thread::spawn(move || {
+                    PgConnection::establish(&url).map(|mut admin| admin.batch_execute(&sql))
+                });
+            }
         }
     }
 }
 
 async fn start(engine: Engine, fsync: Fsync) -> Arc<Server> {
+    if engine.is_postgres() && citus::is_chosen() {
+        return Box::pin(citus::start_with_template(fsync)).await;
+    }
     Arc::new(match engine {
         Engine::Postgres | Engine::PgBouncer => Server::postgres(fsync).await,
         Engine::Mariadb => Server::mariadb(fsync).await,

@@ -1,6 +1,6 @@
 //! The statements on the path of a call keep to what a PostgreSQL that is sharded by tenant, as Citus is, could run.
 
-use crate::support::prelude::*;
+use super::*;
 
 run_on!([postgres] each_statement_names_its_tenant_and_reads_the_clock_where_citus_allows);
 
