@@ -19,7 +19,8 @@ use crate::store::StoreError;
 pub(crate) const SET_UP_LIMIT: std::time::Duration = std::time::Duration::from_secs(60 * 60);
 
 /// On PostgreSQL, waits until no one else is changing our tables. The key is "onceward" in ASCII.
-pub(super) const TAKE_TURN: &str = "SELECT pg_advisory_xact_lock(8029464473093894756)";
+/// Citus could otherwise be set to adopt each table as it is made, which it cannot do in a script of several statements.
+pub(super) const TAKE_TURN: &str = "SELECT pg_advisory_xact_lock(8029464473093894756), set_config('citus.use_citus_managed_tables', 'off', true)";
 
 /// On PostgreSQL: the schema that the builder names, or else the one in which the `search_path` finds our tables or would
 /// create them.
