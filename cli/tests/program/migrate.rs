@@ -57,3 +57,28 @@ async fn only_migrate_creates_a_sqlite_file() {
     assert!(path.exists());
     programs[1].run("status").await.succeeds();
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL with Citus"]
+async fn migrate_distributes_the_tables_on_citus_itself() {
+    let database = Database::on(Engine::Postgres, Server::citus(Fsync::Off).await).await;
+    database.add_workers().await;
+    let program = Program::on(&database);
+    let before = Probe::on(&database).recovery().start().await;
+    park(&before, "key").await;
+    before.runtime().shutdown(std::time::Duration::from_secs(5)).await;
+
+    let distribute = "migrate --distribute-with effects";
+    database.distribute_test_tables("text", TENANT).await;
+    program.run("status").await.fails("--distribute-with");
+    program.run(distribute).await.fails("every replica must be restarted");
+    program.run_with(distribute, &["--yes"]).await.succeeds();
+    assert_eq!(database.count("citus_tables WHERE distribution_column = 'tenant'").await, 10);
+    assert_eq!(program.column("calls list", "state").await, ["parked"]);
+}
+
+#[tokio::test]
+async fn only_postgres_is_distributed() {
+    let program = Program::on(&Database::new(Engine::Sqlite).await);
+    program.run("migrate --yes --distribute-with effects").await.fails("only for PostgreSQL with Citus");
+}

@@ -44,10 +44,9 @@ pub fn summary(call: &CallSummary) -> Fields {
 pub fn details(call: &CallDetails) -> Fields {
     let (kind, error) = match &call.outcome {
         None => (None, None),
-        Some(CallOutcome::Reply(_)) => (Some("reply"), None),
+        Some(CallOutcome::Reply(_) | CallOutcome::Encrypted(Code::Ok)) => (Some("reply"), None),
         Some(CallOutcome::Error(status)) => (Some("error"), Some(status.clone())),
         Some(CallOutcome::NotStored) => (Some("not_stored"), None),
-        Some(CallOutcome::Encrypted(Code::Ok)) => (Some("reply"), None),
         Some(CallOutcome::Encrypted(code)) => (Some("error"), Some(Status::new(*code, "(encrypted)"))),
         Some(_) => (Some("unreadable"), None),
     };

@@ -39,19 +39,12 @@ pub async fn first_calls(
     compare(&title, schedule, &variants).await.ratio("onceward", "by hand")
 }
 
-/// tokio's timers round a wait of 1 ms up to about 2.
-async fn delayed(database: &Database) -> Proxy {
+/// A proxy that delays the database's answers, and a title that says by how much. tokio's timers round a wait of 1 ms up to about 2.
+pub async fn far_from(database: &Database) -> (Proxy, String) {
     let proxy = database.proxy().await;
     proxy.delay(Direction::ToClient, Duration::from_millis(1));
-    proxy
-}
-
-pub async fn distant(schedule: Schedule, contenders: impl AsyncFn(&str) -> Contenders) -> [Bar; 2] {
-    let database = bank::database(Engine::Postgres).await;
-    let proxy = delayed(&database).await;
-    let url = database.url_through(&proxy);
-
-    let mut connection = postgres::pool(&url).get().await.expect("the database is up");
+    let mut connection =
+        postgres::pool(&database.url_through(&proxy)).get().await.expect("the database is up");
     let mut times = Vec::new();
     for _ in 0..200 {
         let started = Instant::now();
@@ -59,7 +52,13 @@ pub async fn distant(schedule: Schedule, contenders: impl AsyncFn(&str) -> Conte
         times.push(started.elapsed());
     }
     let [median] = percentiles(times.into_iter(), [50]);
-    let title = format!("{median:.2?} to PostgreSQL and back");
+    (proxy, format!("{median:.2?} to PostgreSQL and back"))
+}
+
+pub async fn distant(schedule: Schedule, contenders: impl AsyncFn(&str) -> Contenders) -> [Bar; 2] {
+    let database = bank::database(Engine::Postgres).await;
+    let (proxy, title) = far_from(&database).await;
+    let url = database.url_through(&proxy);
     let contenders = contenders(&url).await;
     let ratio = |clients| first_calls(&title, schedule, &contenders, clients);
     [

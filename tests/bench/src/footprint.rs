@@ -1,5 +1,7 @@
 //! What a record takes on disk, and a waiting call in memory.
 
+use std::process;
+
 use futures_util::future::join_all;
 use onceward_tests::{Engine, eventually};
 
@@ -23,13 +25,13 @@ pub async fn run() {
 
     let mut blocker = database.connect().await;
     blocker.execute("BEGIN; LOCK TABLE accounts").await.expect("the table is there");
-    let (before, request) = (resident_bytes(), new_transfer());
+    let (before, request) = (resident_bytes(process::id()), new_transfer());
     let calls: Vec<_> = (servers.iter().cycle().take(WAITING))
         .map(|served| (served.payer(), request.clone()))
         .map(|(mut payer, request)| tokio::spawn(async move { payer.0.transfer(request).await }))
         .collect();
     eventually("every duplicate waits", async || runtime.in_flight() == WAITING).await;
-    let per_call = (resident_bytes() - before) / WAITING;
+    let per_call = (resident_bytes(process::id()) - before) / WAITING;
     blocker.execute("COMMIT").await.expect("the lock is freed");
     for call in join_all(calls).await {
         call.expect("no panic").expect("the duplicate replays");
@@ -51,8 +53,8 @@ pub async fn run() {
     println!("  {per_call} bytes of memory for a waiting duplicate, tonic's client and server included");
 }
 
-fn resident_bytes() -> usize {
-    let status = std::fs::read_to_string("/proc/self/status").expect("Linux");
+pub fn resident_bytes(process: u32) -> usize {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).expect("Linux");
     let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next());
     kilobytes.and_then(|text| text.parse::<usize>().ok()).expect("a resident size") * 1024
 }

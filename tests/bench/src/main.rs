@@ -8,12 +8,13 @@ mod calls;
 mod chart;
 mod cpu;
 mod drivers;
+mod durable;
 mod encryption;
 mod fingerprint;
 mod footprint;
-#[cfg(feature = "graphile")]
+#[cfg(feature = "peers")]
 mod graphile;
-#[cfg(not(feature = "graphile"))]
+#[cfg(not(feature = "peers"))]
 mod graphile {
     use crate::{chart::Bar, measure::Comparison, measure::Variant};
 
@@ -75,6 +76,8 @@ enum Part {
     TableSize,
     Sqlite,
     Drivers,
+    Durable,
+    Naps,
     Encryption,
     Drain,
     Delivery,
@@ -101,6 +104,8 @@ async fn main() {
             Part::TableSize => table_size::run(schedule).await,
             Part::Sqlite => bars.push(calls::sqlite(schedule).await),
             Part::Drivers => drivers::run(schedule).await,
+            Part::Durable => bars.extend(durable::calls(schedule).await),
+            Part::Naps => durable::naps(schedule).await,
             Part::Encryption => encryption::run(schedule).await,
             Part::Drain => bars.extend(outbox::drain(schedule).await),
             Part::Delivery => outbox::delivery().await,

@@ -21,7 +21,7 @@ pub async fn contenders(url: &str) -> [(&'static str, Served); 3] {
 
 /// With no ping at checkout. sqlx always pings a connection that comes back, in the background, and
 /// that counts as a round trip of every variant.
-fn pool(url: &str) -> PgPool {
+pub fn pool(url: &str) -> PgPool {
     let size = CLIENTS.try_into().expect("the pool is small");
     PgPoolOptions::new()
         .max_connections(size)

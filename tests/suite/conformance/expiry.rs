@@ -94,7 +94,7 @@ async fn the_sweep_works_through_many_batches(fx: Fixture) {
 }
 
 fn blob(fx: &Fixture, number: u32) -> String {
-    if fx.engine().is_postgres() { format!(r"'\x{number:032x}'") } else { format!("X'{number:032x}'") }
+    if fx.engine().is_postgres() { format!(r"'\x{number:064x}'") } else { format!("X'{number:064x}'") }
 }
 
 async fn the_sweep_spares_a_record_that_is_reclaimed_under_it(fx: Fixture) {

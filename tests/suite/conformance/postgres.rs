@@ -57,7 +57,10 @@ async fn the_tables_can_live_in_any_schema(fx: Fixture) {
 /// Lets a transaction see only the rows of the tenant in `app.tenant`.
 pub async fn secure_rows(fx: &Fixture) {
     fx.start().await;
-    fx.db().execute("ALTER TABLE effects ADD tenant TEXT DEFAULT current_setting('app.tenant', true)").await;
+    if !fx.db().is_on_citus() {
+        let column = "tenant TEXT DEFAULT current_setting('app.tenant', true)";
+        fx.db().execute(&format!("ALTER TABLE effects ADD {column}")).await;
+    }
     for table in ["effects", "onceward_records", "onceward_steps"] {
         fx.db()
             .execute(&format!(

@@ -28,7 +28,8 @@ impl InstalledTables {
     /// The condition that a row of `onceward_labels` is one that `search` finds.
     pub fn is_label(&self, search: &LabelSearch) -> Query {
         let has_name = search.name.as_ref().map_or(Query::plain("1 = 1"), |name| {
-            if Label::is_name(name) { has_text(self.sql(), "name", name) } else { Query::plain("1 = 0") }
+            // No label has an empty name. With `1 = 0` the planner would drop the table, and Citus then refuse the join.
+            has_text(self.sql(), "name", if Label::is_name(name) { name } else { "" })
         });
         let hashes: Vec<_> =
             Label::stored_hashes(self.cipher(), &search.value).into_iter().map(|(hash, _)| hash).collect();

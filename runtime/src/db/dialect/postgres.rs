@@ -173,10 +173,12 @@ pub(in crate::db) fn add_settings(mut script: String, begin: &Begin, capabilitie
     // A plan that was made while the table was tiny is kept, and would scan it once it is large.
     script += match begin.purpose {
         Purpose::Handler | Purpose::Step | Purpose::Migrate => "",
-        Purpose::Read | Purpose::Write | Purpose::LeaseUpdate => ";SET LOCAL enable_seqscan=off",
+        Purpose::Write | Purpose::LeaseUpdate => ";SET LOCAL enable_seqscan=off",
+        // A scan that cannot be avoided, as of a catalog, then seems so costly that JIT would spend most of a second on it.
+        Purpose::Read => ";SET LOCAL enable_seqscan=off;SET LOCAL jit=off",
         // With stale statistics, each batch could also read every due record, to sort them.
         Purpose::Sweep => {
-            ";SET LOCAL enable_seqscan=off;SET LOCAL enable_bitmapscan=off;SET LOCAL onceward.sweep='on'"
+            ";SET LOCAL enable_seqscan=off;SET LOCAL enable_bitmapscan=off;SET LOCAL jit=off;SET LOCAL onceward.sweep='on'"
         }
         #[cfg(feature = "outbox")]
         Purpose::Poll | Purpose::Relay => {

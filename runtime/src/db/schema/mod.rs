@@ -92,7 +92,6 @@ impl Database {
     /// Whether `table` could lose a committed write, or keep one that was rolled back.
     fn could_lose_writes(&self, table: &str) -> Query<bool> {
         query! { self.sql, {
-            // It must use the index. Scans are switched off, which gives one a cost at which JIT spends 200 ms on it.
             Postgres => "SELECT count(*) FROM pg_class WHERE (relpersistence <> 'p' OR relkind = 'f') \
                 AND oid = ANY (to_regclass({name})::oid || ARRAY (SELECT relid::oid FROM pg_partition_tree(to_regclass({name}))))",
             Mysql => "SELECT count(*) FROM information_schema.tables \

@@ -46,8 +46,8 @@ impl Records {
             crate::db::citus::distribute(&Database::open(&pool, &options).await?, table).await?;
         }
         let database = Database::open(&pool, &options).await?;
-        database.check_layout().await?;
         database.open_tables(&RECORDS, options.permission).await?;
+        database.check_layout().await?;
         database.look_for_lesser_roles("onceward_records").await?;
         let is_hidden =
             database.has_row_security("onceward_records").await? && !sweep_reaches_tenants(&database).await?;

@@ -100,8 +100,9 @@ async fn run_script(
             Manager::start_rollback(connection);
             Ok(())
         }
-        // The same for a ROLLBACK that lifts the write fence. A BEGIN takes in the statements before it, so that one must commit.
-        (Command::Rollback, _, depth @ 1..) => {
+        // The same for a ROLLBACK that shares its script. A BEGIN takes in the statements before it, such as the one that lifts
+        // the write fence, so that one must commit.
+        (Command::Rollback, _, depth @ 1..) | (_, Command::Rollback, depth @ 1..) => {
             (1..depth).for_each(|_| Manager::start_rollback(connection));
             connection.execute(sql(script + ";BEGIN;END AND CHAIN")).await?;
             Manager::start_rollback(connection);

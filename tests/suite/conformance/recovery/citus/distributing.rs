@@ -2,8 +2,8 @@
 
 use super::*;
 
-run_on!([all_postgres] every_feature_works_with_text_tenants, every_feature_works_with_uuid_tenants, every_feature_works_with_bigint_tenants);
-run_on!([postgres] work_in_flight_is_finished_afterwards, tables_that_cannot_be_distributed_are_left_as_they_are, policies_still_hold);
+run_on!([all_postgres] every_feature_works_with_text_tenants, every_feature_works_with_uuid_tenants, every_feature_works_with_bigint_tenants, policies_still_hold);
+run_on!([postgres] work_in_flight_is_finished_afterwards, tables_that_cannot_be_distributed_are_left_as_they_are);
 on_citus!(
     every_feature_works_with_text_tenants,
     every_feature_works_with_uuid_tenants,
@@ -93,13 +93,13 @@ async fn work_in_flight_is_finished_afterwards(fx: Fixture) {
         reaches(&node, &waiting, CallState::Completed).await;
         reaches(&node, &unfinished, CallState::Completed).await;
         node.admin().compensate(id(&parked), None).await.unwrap();
-        assert_eq!(&undo.next().await.payload()[..], b"taken");
+        assert_eq!(undo.next().await.payload(), b"taken");
         reaches(&node, &parked, CallState::Compensated).await;
     }
     let deliveries = [mail.next().await, mail.next().await, mail.next().await, mail.next().await];
     for tenant in tenants {
         let texts: Vec<_> =
-            deliveries.iter().filter(|it| it.tenant() == Some(tenant)).map(|it| &it.payload()[..]).collect();
+            deliveries.iter().filter(|it| it.tenant() == Some(tenant)).map(|it| it.payload()).collect();
         assert_eq!(texts, [b"1", b"2"]);
     }
     let twice_each = ["begun", "booked", "ended", "held", "paid", "taken"].map(|label| [label; 2]).concat();

@@ -91,7 +91,7 @@ impl Customer<'_> {
         assert_eq!(node.send(&pay).await.executed(), node.send(&pay).await.replayed());
         for text in ["1", "2"] {
             let delivery = mail.next().await;
-            assert_eq!((delivery.tenant(), &delivery.payload()[..]), (Some(self.0), text.as_bytes()));
+            assert_eq!((delivery.tenant(), delivery.payload()), (Some(self.0), text.as_bytes()));
         }
 
         let steps = [
@@ -112,7 +112,7 @@ impl Customer<'_> {
             [step("a", [undo_with(publish("mail", "undo"))]), compensate(Code::NotFound)],
         );
         node.send(&undone).await.unwrap_err();
-        assert_eq!(&mail.next().await.payload()[..], b"undo");
+        assert_eq!(mail.next().await.payload(), b"undo");
         reaches(node, &undone, CallState::Compensated).await;
 
         assert_eq!(self.effects(fx).await, ["booked", "held", "paid"]);

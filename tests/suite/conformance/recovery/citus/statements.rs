@@ -36,7 +36,10 @@ async fn each_statement_names_its_tenant_and_reads_the_clock_where_citus_allows(
         for keyword in ["returning ", "do update set "] {
             assert!(sql.split_once(keyword).is_none_or(|(_, rest)| !rest.contains(CLOCK)), "{sql}");
         }
-        assert!(sql.split(" case ").skip(1).all(|rest| !rest.split(" end").next().unwrap().contains(CLOCK)), "{sql}");
+        assert!(
+            sql.split(" case ").skip(1).all(|rest| !rest.split(" end").next().unwrap().contains(CLOCK)),
+            "{sql}"
+        );
         assert!(sql.split("coalesce(").skip(1).all(|rest| !arguments(rest).contains(CLOCK)), "{sql}");
     }
 }

@@ -32,20 +32,22 @@ async fn a_call_a_step_and_an_ordered_send_commit_on_one_worker(fx: Fixture) {
             .skip(1)
             .filter_map(|entry| entry.split_once("on server app@"));
         // The gauges count the outbox on every worker, whatever is called.
-        let wanted = commands.filter(|(command, _)| !command.starts_with("SELECT count(*)")).filter(|(command, _)| words.iter().any(|word| command.contains(word)));
-        Vec::from_iter(BTreeSet::from_iter(
-            wanted.map(|(_, rest)| rest.split(' ').next().unwrap().to_owned()),
-        ))
+        let wanted = commands
+            .filter(|(command, _)| !command.starts_with("SELECT count(*)"))
+            .filter(|(command, _)| words.iter().any(|word| command.contains(word)));
+        Vec::from_iter(
+            wanted.map(|(_, rest)| rest.split(' ').next().unwrap().to_owned()).collect::<BTreeSet<_>>(),
+        )
     };
 
     let node = fx.probe().outbox().start().await;
     for call in [
-        customer.call(TRANSACT, "call", [customer.write("call")]).booking("b-1"),
+        customer.call(TRANSACT, "call", [customer.write("call")]).booking("b-0"),
         customer.call(STEPS, "steps", [step("a", [customer.write("a")]), step("b", [customer.write("b")])]),
         customer.call(
             TRANSACT,
             "send",
-            [publish_ordered("later", "1", "k"), publish_ordered("later", "2", "k")],
+            [publish_ordered("later", "1", "line"), publish_ordered("later", "2", "line")],
         ),
     ] {
         let start = fx.db().server().log().len();
@@ -89,7 +91,7 @@ async fn with_a_worker_down_the_other_tenants_go_on(fx: Fixture) {
         [step("a", []), fails_at_first(), step("b", [publish("mail", "resumed")])],
     );
     not_final(node.send(&resumed).await);
-    assert_eq!(&mail.next().await.payload()[..], b"resumed");
+    assert_eq!(mail.next().await.payload(), b"resumed");
     let woken = lucky.call(
         STEPS,
         "woken",
@@ -97,18 +99,18 @@ async fn with_a_worker_down_the_other_tenants_go_on(fx: Fixture) {
     );
     node.send(&woken).await.refused(Reason::Waiting);
     node.send(&lucky.call(TRANSACT, "wake", [signal("wake", "up")])).await.executed();
-    assert_eq!(&mail.next().await.payload()[..], b"woken");
+    assert_eq!(mail.next().await.payload(), b"woken");
 
     // So does a replica that starts meanwhile.
     node.runtime().shutdown(BRIEF).await;
     let node = recovering(&fx).await;
     let mut mail = Subscriber::to(&node, "mail");
     node.send(&lucky.call(TRANSACT, "late", [publish("mail", "late")])).await.executed();
-    assert_eq!(&mail.next().await.payload()[..], b"late");
+    assert_eq!(mail.next().await.payload(), b"late");
     assert_eq!(later.texts(), [""; 0]);
 
     worker.restart().await;
     retry_past(&[Reason::StoreUnavailable], &node, &wake).await.executed();
-    assert_eq!(&Subscriber::to(&node, "later").next().await.payload()[..], b"sent");
+    assert_eq!(Subscriber::to(&node, "later").next().await.payload(), b"sent");
     reaches(&node, &asleep, CallState::Completed).await;
 }
