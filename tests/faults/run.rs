@@ -3,6 +3,7 @@
 use std::{
     cell::Cell,
     future::ready,
+    num::NonZeroUsize,
     sync::Mutex,
     time::{Duration, Instant},
 };
@@ -43,6 +44,9 @@ pub struct Options {
     operations: u64,
     #[arg(long, default_value_t = 34)]
     faults: u16,
+    /// How many operations are under way at a time
+    #[arg(long, default_value_t = NonZeroUsize::new(CONCURRENCY).expect("it is not zero"))]
+    concurrency: NonZeroUsize,
     /// Gives PostgreSQL a synchronous standby, and adds failovers to the faults
     #[arg(long)]
     standby: bool,
@@ -147,7 +151,7 @@ async fn send_through_faults(
             .take_while(|&n| ready(!stuck.get() && (n < options.operations || !calm.get())))
             .inspect(|&n| _ = started.send_replace(n))
             .map(async |n| (n, clients.perform(options.workload().plan(n)).await))
-            .buffer_unordered(CONCURRENCY)
+            .buffer_unordered(options.concurrency.get())
             .inspect(|(_, operation)| stuck.set(stuck.get() || operation.gave_up))
             .collect()
             .await;
