@@ -162,9 +162,10 @@ async fn erase_with_a_kill(database: &Database, records: usize) {
     command.args(["erase", "--yes", "--json", "--tenant", TENANT]).stderr(Stdio::null());
 
     // The last record is held, so that the run cannot end before it is killed. SQLite cannot hold just one, and a trigger stops it there.
-    let last = format!(
-        "(SELECT id FROM (SELECT id FROM onceward_records WHERE tenant = '{TENANT}' ORDER BY id DESC LIMIT 1) AS last)"
-    );
+    let last = format!("SELECT id FROM onceward_records WHERE tenant = '{TENANT}' ORDER BY id DESC LIMIT 1");
+    // Found beforehand, since InnoDB would keep a lock on every row that the holder reads.
+    database.execute(&format!("CREATE TABLE held AS {last}")).await;
+    let last = "(SELECT id FROM held)";
     let mut holder = database.connect().await;
     let (hold, let_go) = if database.engine() == Engine::Sqlite {
         (

@@ -57,17 +57,20 @@ async fn the_tables_can_live_in_any_schema(fx: Fixture) {
 /// Lets a transaction see only the rows of the tenant in `app.tenant`.
 pub async fn secure_rows(fx: &Fixture) {
     fx.start().await;
+    let mut tables = vec!["onceward_records", "onceward_steps"];
+    // On Citus it has a tenant already, whose default cannot be changed.
     if !fx.db().is_on_citus() {
-        let column = "tenant TEXT DEFAULT current_setting('app.tenant', true)";
-        fx.db().execute(&format!("ALTER TABLE effects ADD {column}")).await;
-    }
-    for table in ["effects", "onceward_records", "onceward_steps"] {
         fx.db()
-            .execute(&format!(
-                "ALTER TABLE {table} ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; \
-                 CREATE POLICY tenants ON {table} USING (tenant = current_setting('app.tenant', true))"
-            ))
+            .execute("ALTER TABLE effects ADD tenant TEXT DEFAULT current_setting('app.tenant', true)")
             .await;
+        tables.push("effects");
+    }
+    for table in tables {
+        fx.db()
+            .execute(&format!("ALTER TABLE {table} ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY"))
+            .await;
+        let policy = "USING (tenant = current_setting('app.tenant', true))";
+        fx.db().execute(&format!("CREATE POLICY tenants ON {table} {policy}")).await;
     }
 }
 
