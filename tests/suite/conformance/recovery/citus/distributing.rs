@@ -98,8 +98,11 @@ async fn work_in_flight_is_finished_afterwards(fx: Fixture) {
     }
     let deliveries = [mail.next().await, mail.next().await, mail.next().await, mail.next().await];
     for tenant in tenants {
-        let texts: Vec<_> =
-            deliveries.iter().filter(|it| it.tenant() == Some(tenant)).map(|it| it.payload()).collect();
+        let texts: Vec<_> = deliveries
+            .iter()
+            .filter(|it| it.tenant() == Some(tenant))
+            .map(onceward::Delivery::payload)
+            .collect();
         assert_eq!(texts, [b"1", b"2"]);
     }
     let twice_each = ["begun", "booked", "ended", "held", "paid", "taken"].map(|label| [label; 2]).concat();
