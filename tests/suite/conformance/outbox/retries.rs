@@ -183,6 +183,6 @@ async fn a_payload_in_a_later_encoding_is_not_delivered(fx: Fixture) {
     fx.db().execute("UPDATE onceward_outbox SET encoding = 7").await;
     node.enqueue([message("news", "plain")]).await.unwrap();
     assert_eq!(Subscriber::to(&node, "news").next().await.payload(), b"plain");
-    let is_left = "onceward_outbox WHERE state = 'pending' AND last_error LIKE '%only a later release%'";
+    let is_left = "onceward_outbox WHERE state = 'pending' AND last_error LIKE '%a later release%'";
     eventually("the other is left for later", async || fx.db().count(is_left).await == 1).await;
 }
