@@ -80,7 +80,7 @@ async fn the_sweep_takes_expired_records_and_no_others(fx: Fixture) {
 async fn the_sweep_works_through_many_batches(fx: Fixture) {
     let node = fx.start().await;
     let rows: Vec<_> = (0..2500)
-        .map(|id| format!("({0}, '', '', '', 'spent', {0}, {0}, 0, 0, 0, 0)", blob(&fx, id)))
+        .map(|id| format!("({0}, '', '', '', 'spent', {0}, '', 0, 0, 0, 0)", blob(&fx, id)))
         .collect();
     let columns = "id, tenant, method, idempotency_key, state, fingerprint, lease_owner, \
                    created_at, lease_until, keep_until, sweep_at";

@@ -18,6 +18,8 @@ struct Service<'a> {
     /// A deploy takes a replica's lock, as a load balancer drains one.
     replicas: [RwLock<Node>; 2],
     calls: AtomicUsize,
+    /// How many calls there may be so far. With no limit, a rekey on a slow machine would have ever more to move.
+    allowed: AtomicUsize,
     is_over: AtomicBool,
 }
 
@@ -53,14 +55,18 @@ impl Service<'_> {
     /// Makes new calls, and retries old ones.
     async fn load(&self) {
         while !self.is_over.load(SeqCst) {
-            let number = self.calls.fetch_add(1, SeqCst);
-            self.send(number).await;
-            self.send(fastrand::usize(..=number)).await;
+            let next = |count| (count < self.allowed.load(SeqCst)).then_some(count + 1);
+            if let Ok(number) = self.calls.fetch_update(SeqCst, SeqCst, next) {
+                self.send(number).await;
+            }
+            self.send(fastrand::usize(..self.calls.load(SeqCst))).await;
         }
     }
 
+    /// It leaves a few more new calls to come during whatever is done next.
     async fn serve_a_while(&self) {
-        let enough = self.calls.load(SeqCst) + 9;
+        let enough = self.calls.load(SeqCst) + 6;
+        self.allowed.store(enough + 6, SeqCst);
         eventually("more calls are served", async || self.calls.load(SeqCst) >= enough).await;
     }
 
@@ -73,6 +79,7 @@ impl Service<'_> {
                 *replica = probe(self.fx).encrypt(keys, write).start().await;
             }
             if rekeys {
+                self.allowed.fetch_add(12, SeqCst);
                 eventually("every payload has moved", async || self.rekey(keys, write).await == [write])
                     .await;
             }
@@ -100,8 +107,13 @@ fn probe(fx: &Fixture) -> Probe {
 
 async fn no_call_fails_or_runs_twice(fx: Fixture) {
     let start = async || RwLock::new(probe(&fx).without_keyring().start().await);
-    let service =
-        Service { fx: &fx, replicas: [start().await, start().await], calls: 0.into(), is_over: false.into() };
+    let service = Service {
+        fx: &fx,
+        replicas: [start().await, start().await],
+        calls: 0.into(),
+        allowed: 1.into(),
+        is_over: false.into(),
+    };
     tokio::join!(service.deploy_all(), join_all((0..3).map(|_| service.load())));
 
     let (count, node) = (service.calls.load(SeqCst), service.replicas[0].read().await);
