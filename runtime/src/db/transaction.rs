@@ -27,6 +27,12 @@ const BACK_TO_SAVEPOINT: Command = Command::script("ROLLBACK TO SAVEPOINT oncewa
 const FORBID_COMMIT: &str =
     "DECLARE onceward CURSOR WITH HOLD FOR SELECT concat('a step must not commit by itself')::int";
 
+/// These go around a step's write. PostgreSQL keeps the plan by which it checks the foreign key, and one that was made while the
+/// table was tiny would scan it once it is large. The handler's deferred triggers are planned as usual.
+#[cfg(feature = "steps")]
+const NO_SCANS: (Command, Command) =
+    (Command::script("SET LOCAL enable_seqscan=off"), Command::script("SET LOCAL enable_seqscan TO DEFAULT"));
+
 /// Dropping it rolls it back.
 pub(crate) struct Transaction {
     session: Session,
@@ -166,7 +172,14 @@ impl Transaction {
         let before =
             [RELEASE_SAVEPOINT].into_iter().chain(self.allow_commit.take()).chain(enter).chain(guard);
         if let Some(ScriptedWrite { payload, script }) = required_write::script(&database, &write) {
-            self.session.queue(payload).queue_all(before).queue(script);
+            let (no_scans, allow_scans) =
+                (database.sql.engine == Engine::Postgres).then_some(NO_SCANS).unzip();
+            self.session
+                .queue(payload)
+                .queue_all(before)
+                .queue_all(no_scans)
+                .queue(script)
+                .queue_all(allow_scans);
         } else {
             // Each waits for the one before. If the transaction had ended, `write` would commit without the handler's writes.
             self.session.queue_all(before).flush().await?;

@@ -20,6 +20,7 @@ run_on!([postgres pgbouncer]
 run_on!([pgbouncer] stopping_many_statements_leaves_the_pooler_running);
 run_on!([all_postgres postgres_bb8] a_commit_never_overtakes_its_completion_on_a_cold_connection);
 run_on!([any_postgres] an_old_snapshot_does_not_make_the_sweep_quadratic);
+run_on!([all_postgres] a_step_does_not_scan_a_table_that_was_once_tiny);
 
 /// The sessions that are running [`Fixture::slow_statement`].
 const SLEEPERS: &str = "pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
@@ -180,19 +181,44 @@ async fn entries_read_by_sweep(fx: &Fixture, rows: i64) -> i64 {
     old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await.unwrap();
     assert_eq!(node.runtime().sweep().await.unwrap(), rows.unsigned_abs());
 
-    // A backend reports its counts at the latest when it ends.
+    await_counts(fx, "n_tup_del", rows).await;
+    sum(fx, "idx_tup_read", "pg_stat_user_indexes").await
+        + sum(fx, "seq_tup_read", "pg_stat_user_tables").await
+}
+
+/// Waits until a `column` of the records' statistics is at `wanted`. A backend reports its counts at the latest when it ends.
+async fn await_counts(fx: &Fixture, column: &str, wanted: i64) {
     let others =
         "pg_stat_activity WHERE datname = current_database() AND usename = 'app' AND pid <> pg_backend_pid()";
     fx.db().execute(&format!("SELECT pg_terminate_backend(pid, 10000) FROM {others}")).await;
-    let sum = async |column, view| {
-        fx.db()
-            .number(&format!(
-                "SELECT sum({column})::int8 AS v FROM {view} WHERE relname ~ 'onceward_records'"
-            ))
-            .await
-    };
-    eventually("the counts are in", async || sum("n_tup_del", "pg_stat_user_tables").await == rows).await;
-    sum("idx_tup_read", "pg_stat_user_indexes").await + sum("seq_tup_read", "pg_stat_user_tables").await
+    eventually("the counts are in", async || sum(fx, column, "pg_stat_user_tables").await == wanted).await;
+}
+
+async fn sum(fx: &Fixture, column: &str, view: &str) -> i64 {
+    fx.db()
+        .number(&format!("SELECT sum({column})::int8 AS v FROM {view} WHERE relname ~ 'onceward_records'"))
+        .await
+}
+
+/// A connection keeps the plan by which it checks a step's foreign key, until the table is next analysed.
+async fn a_step_does_not_scan_a_table_that_was_once_tiny(fx: Fixture) {
+    let node = fx.probe().pool_size(1).start().await;
+    let steps = ["a", "b", "c", "d", "e", "f", "g", "h"].map(|name| step(name, [write(name)]));
+    let call = |key| Call::to(STEPS).key(key).doing(steps.clone());
+    node.send(&call("first")).await.executed();
+    fx.db().analyze("onceward_records").await;
+    node.send(&call("makes the plan")).await.executed();
+
+    fx.db()
+        .execute(
+            "INSERT INTO onceward_records SELECT 0, 0, 1e15, 1e15, sha256(int8send(n)), '', '', '', 'spent', '', '' \
+             FROM generate_series(1::int8, 5000) n",
+        )
+        .await;
+    node.send(&call("uses it")).await.executed();
+    await_counts(&fx, "n_tup_ins", 5003).await;
+    let scanned = sum(&fx, "seq_tup_read", "pg_stat_user_tables").await;
+    assert!(scanned < 1000, "{scanned} records were scanned");
 }
 
 /// A COMMIT that is pipelined behind a statement can overtake it while that is being prepared.
