@@ -7,7 +7,7 @@
 use std::{fmt, sync::Arc};
 
 use super::query::Parameter;
-use super::{Begin, Database, Query, Sql, Value, query};
+use super::{Begin, Database, Purpose, Query, Sql, Value, query};
 use crate::base::DbResult;
 
 /// What follows a statement's last condition, to keep it to some tenants. Each table of the statement needs it.
@@ -64,16 +64,33 @@ impl Sql {
 #[cfg_attr(not(feature = "citus"), allow(unused_variables, clippy::unused_async))]
 impl Database {
     /// Moves `items` into groups by the shard of their tenants, or leaves them if it fails. Each group keeps its order, and they are in the order of their first items.
+    ///
+    /// It is outside the pool's budget, since leases are renewed by way of it.
     pub async fn by_shard<T>(
         self: &Arc<Self>,
         items: &mut Vec<T>,
         tenant: fn(&T) -> &str,
     ) -> DbResult<Vec<Vec<T>>> {
+        self.by_shard_with(items, tenant, |shards| self.fetch(Begin::own(Purpose::LeaseUpdate, ""), shards))
+            .await
+    }
+
+    /// The same, for a caller that has a connection already, on which it can `fetch` each tenant's shard.
+    pub async fn by_shard_with<T, F>(
+        &self,
+        items: &mut Vec<T>,
+        tenant: fn(&T) -> &str,
+        fetch: impl FnOnce(Query<(String, i64)>) -> F,
+    ) -> DbResult<Vec<Vec<T>>>
+    where
+        F: Future<Output = DbResult<Vec<(String, i64)>>>,
+    {
         #[cfg(feature = "citus")]
         if let Some(citus) = &self.sql.citus
             && let tenants @ [_, _, ..] = &distinct(items.iter().map(tenant))[..]
         {
-            let shards = Box::pin(citus.shards_of(self, tenants)).await?;
+            let shards = Box::pin(fetch(citus.shards_of(self, tenants))).await?;
+            let shards = std::collections::HashMap::<_, _>::from_iter(shards);
             let mut groups = Vec::<(_, Vec<T>)>::new();
             for item in items.drain(..) {
                 let shard = shards.get(tenant(&item));

@@ -1,6 +1,6 @@
 //! Asking Citus which shard has a tenant, and which tenants can be reached while a worker is down.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use super::Citus;
 use crate::base::DbResult;
@@ -12,17 +12,12 @@ use crate::db::{Begin, Database, Purpose, Query, query};
 const TENANTS_OF_A_SHARD: usize = 64;
 
 impl Citus {
-    /// The id of each tenant's shard. It is outside the pool's budget, since leases are renewed by way of it.
-    pub(in crate::db) async fn shards_of(
-        &self,
-        database: &Arc<Database>,
-        tenants: &[&str],
-    ) -> DbResult<HashMap<String, i64>> {
-        let shards: Query<(String, i64)> = query! { database.sql,
+    /// Gives each tenant with the id of its shard. The coordinator answers it alone.
+    pub(in crate::db) fn shards_of(&self, database: &Database, tenants: &[&str]) -> Query<(String, i64)> {
+        query! { database.sql,
             "SELECT name, get_shard_id_for_distribution_column({table}::regclass, name::{tenant_type}) FROM unnest(ARRAY [{names}]) AS name",
             table = database.qualified("onceward_records"), tenant_type = Columns(self.tenant_type.name()), names = tenants,
-        };
-        Ok(database.fetch(Begin::own(Purpose::LeaseUpdate, ""), shards).await?.into_iter().collect())
+        }
     }
 }
 

@@ -105,13 +105,14 @@ impl OutboxTables {
     {
         let transaction = AssertUnwindSafe(async {
             let mut session = self.0.check_out(&begin).await?;
-            session.begin(Begin {
-                timeout: Some(Instant::now() + STATEMENT_LIMIT),
-                ..begin.idle_at_most(IDLE_LIMIT)
-            });
+            session.begin(with_limits(begin));
             work(session).await
         });
         let panicked = |_| Err(DbError::new(DbErrorKind::Other, "the pool or its connection panicked"));
         within(TIME_LIMIT, transaction.catch_unwind().map(|result| result.unwrap_or_else(panicked))).await
     }
+}
+
+fn with_limits(begin: Begin) -> Begin {
+    Begin { timeout: Some(Instant::now() + STATEMENT_LIMIT), ..begin.idle_at_most(IDLE_LIMIT) }
 }

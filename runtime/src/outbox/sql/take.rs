@@ -2,16 +2,17 @@
 //!
 //! PostgreSQL does that in one statement. The other engines, and Citus, first pick the calls, and then lock and take those.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::{Batch, CRASHES_TO_SUSPECT, CallId, CallRow, DUE, End, LEASE, LeaseError, Leased, Lessee};
-use super::{OutboxTables, Scope, Selection, StoredCall};
+use super::{OutboxTables, Scope, Selection, StoredCall, with_limits};
 use crate::base::DbResult;
 use crate::db::query::Columns;
-use crate::db::{Begin, Engine, Purpose, Query, Session, Shard, Sql, query, shard};
+use crate::db::{Begin, Engine, Purpose, Query, Session, Shard, Sql, query};
 use crate::format::{Time, cipher::Cipher};
 
 /// A leased call as it was before, its payload, and the time.
@@ -44,7 +45,7 @@ impl OutboxTables {
                 return Ok(lease.batch(rows, &seen, read_at));
             }
             let picked = lease.pick(&mut session, &Shard::any()).await?;
-            Ok(lease.batch(lease.take(session, &picked).await?, &seen(&picked), read_at))
+            Ok(lease.batch(lease.take(&mut session, &picked).await?, &seen(&picked), read_at))
         });
         leasing.await.map_err(|error| LeaseError { error, was_sent })
     }
@@ -89,26 +90,54 @@ impl Lease<'_> {
         Ok(session.fetch_and_commit(lease).await?.into_iter().map(as_it_was).collect())
     }
 
-    /// It picks across the shards, so that the oldest calls go first wherever they are.
+    /// It picks across the shards, so that the oldest calls go first wherever they are. All is done on one connection: a lease that
+    /// queued again for each shard would spend its time in the queue of a busy pool.
     async fn on_each_shard(&self, tables: &OutboxTables) -> Result<Batch, LeaseError> {
-        let (read_at, begin) = (Instant::now(), |purpose| Begin::background(purpose, "relay"));
-        let pick = |shard| {
-            tables.transaction(begin(Purpose::Poll), async move |mut session| {
-                let picked = self.pick(&mut session, &shard).await?;
-                session.commit().await.map(|_| picked)
+        let (database, was_sent) = (&tables.0, &AtomicBool::new(false));
+        let lease = |reachable| {
+            tables.transaction(Begin::background(Purpose::Poll, "relay"), async move |mut session| {
+                let read_at = Instant::now();
+                let mut picked = self.pick(&mut session, &reachable).await?;
+                let seen = seen(&picked);
+                let grouping = database.by_shard_with(
+                    &mut picked,
+                    |(_, tenant, ..)| tenant,
+                    |shards| session.fetch(shards),
+                );
+                let groups = grouping.await?;
+                session.commit().await?;
+                was_sent.store(true, Relaxed);
+                // A failure from here on is not the pick's, which would be tried again on fewer shards.
+                let taken = self.take_each(&mut session, &groups).await;
+                Ok(taken.map(|(rows, is_partial)| Batch { is_partial, ..self.batch(rows, &seen, read_at) }))
             })
         };
-        let failed = |was_sent| move |error| LeaseError { error, was_sent };
-        let mut picked = tables.0.across_shards(DUE, pick).await.map_err(failed(false))?;
-        let seen = seen(&picked);
-        let groups = tables.0.by_shard(&mut picked, |(_, tenant, ..)| tenant).await.map_err(failed(false))?;
-        let shards = groups.len();
-        let take = |picked: Vec<Picked>| {
-            tables.transaction(begin(Purpose::Relay), async move |session| self.take(session, &picked).await)
-        };
-        let taken = shard::for_each(groups, take).await.map_err(failed(true))?;
-        let is_partial = taken.len() < shards;
-        Ok(Batch { is_partial, ..self.batch(taken.into_iter().flatten().collect(), &seen, read_at) })
+        let leased = database.across_shards(DUE, lease).await.and_then(|taken| taken);
+        leased.map_err(|error| LeaseError { error, was_sent: was_sent.load(Relaxed) })
+    }
+
+    /// Takes each shard's calls in a transaction of their own, and says whether any of those has failed. It fails only if it then has no call.
+    async fn take_each(&self, session: &mut Session, groups: &[Vec<Picked>]) -> DbResult<(Vec<Row>, bool)> {
+        let (mut rows, mut failure) = (Vec::new(), None);
+        for picked in groups {
+            match self.take(session.begin(with_limits(Begin::own(Purpose::Relay, ""))), picked).await {
+                Ok(taken) => rows.extend(taken),
+                Err(error) => {
+                    failure = Some(error);
+                    if session.roll_back().await.is_err() {
+                        break;
+                    }
+                }
+            }
+        }
+        match failure {
+            Some(error) if rows.is_empty() => Err(error),
+            Some(error) => {
+                tracing::warn!(error = error.to_string(), "the relay could not take the calls of a shard");
+                Ok((rows, true))
+            }
+            None => Ok((rows, false)),
+        }
     }
 
     /// It takes no lock, since InnoDB would lock each row that it reads past, and Citus can lock none across shards.
@@ -131,7 +160,7 @@ impl Lease<'_> {
     }
 
     /// Leases those of one shard's `picked` calls that are still free, and commits. On SQLite nothing can have changed since.
-    async fn take(&self, mut session: Session, picked: &[Picked]) -> DbResult<Vec<Row>> {
+    async fn take(&self, session: &mut Session, picked: &[Picked]) -> DbResult<Vec<Row>> {
         let shard = Shard::of(self.sql, picked.iter().map(|(_, tenant, ..)| &**tenant));
         let lock = |ids: &[CallId]| -> Query<Row> {
             query! { self.sql, {

@@ -1,6 +1,7 @@
 //! Citus. A test with `citus_itself` in its name starts a cluster. The others run on plain PostgreSQL, with a stand-in for the
 //! extension. With `ONCEWARD_CITUS` set, the rest of the suite runs on a cluster too.
 
+mod busy_pool;
 mod distributing;
 mod layouts;
 mod statements;
