@@ -13,7 +13,7 @@ use onceward_test_protos::faults::{
     Empty, Usage, control_client::ControlClient, partner_plain_server::PartnerServer,
     provider_plain_server::ProviderServer,
 };
-use onceward_tests::{Engine, Fsync, Process, Proxy, free_port, probe::listen};
+use onceward_tests::{Disk, Engine, Fsync, Process, Proxy, free_port, probe::listen};
 use tokio::{
     net::TcpStream,
     task::JoinSet,
@@ -40,6 +40,8 @@ pub struct Layout {
     pub fsync: Fsync,
     pub standby: bool,
     pub citus: bool,
+    /// Whether the databases are on a [`Disk`] that can be filled.
+    pub own_disk: bool,
     pub banks: usize,
     /// With none, the banks serve only the methods that need nothing but dedup.
     pub clearings: usize,
@@ -50,7 +52,16 @@ pub struct Layout {
 impl Layout {
     /// Banks alone, on one database server.
     pub fn banks(engine: Engine, banks: usize, flags: Vec<String>) -> Self {
-        Self { engine, fsync: Fsync::Off, standby: false, citus: false, banks, clearings: 0, flags }
+        Self {
+            engine,
+            fsync: Fsync::Off,
+            standby: false,
+            citus: false,
+            own_disk: false,
+            banks,
+            clearings: 0,
+            flags,
+        }
     }
 }
 
@@ -62,6 +73,7 @@ pub struct Cluster {
     pub partner: Partner,
     /// The way to each service's database for the operator, whom only a fault of the database itself affects.
     pub operator_links: [Link; 2],
+    pub disk: Option<Disk>,
     _provider_task: JoinSet<()>,
 }
 
@@ -85,13 +97,15 @@ pub struct Link {
 
 impl Cluster {
     pub async fn start(layout: Layout) -> anyhow::Result<Self> {
-        let Layout { engine, fsync, standby, citus, banks, clearings, mut flags } = layout;
+        let Layout { engine, fsync, standby, citus, own_disk, banks, clearings, mut flags } = layout;
         anyhow::ensure!(engine != Engine::PgBouncer, "the fault test connects to its database directly");
         anyhow::ensure!(!standby || engine == Engine::Postgres, "`--standby` needs `--engine postgres`");
         anyhow::ensure!(
             !citus || engine == Engine::Postgres && !standby,
             "`--citus` needs `--engine postgres`, and no standby"
         );
+        anyhow::ensure!(!(own_disk && (standby || citus)), "`--full-disk` needs a database with one server");
+        let disk = own_disk.then(Disk::mount);
         let databases = Databases::start(engine, fsync, citus).await;
         if standby {
             databases.add_standby().await;
@@ -116,7 +130,7 @@ impl Cluster {
         }
         let operator_links =
             [Link::to(&databases, Service::Bank).await, Link::to(&databases, Service::Clearing).await];
-        Ok(Self { servers, databases, provider, partner, operator_links, _provider_task: task })
+        Ok(Self { servers, databases, provider, partner, operator_links, disk, _provider_task: task })
     }
 
     /// Sends every new connection to `primary`, as a changed DNS name does. Open ones stay where they are.

@@ -22,7 +22,7 @@ use crate::{
     clients::CONCURRENCY,
     cluster::Cluster,
     history::{Action, Intervention, Key, Method},
-    server::{deadpool, key_of},
+    server::{deadpool, key_of, keyring},
     workload::Workload,
 };
 
@@ -46,10 +46,10 @@ pub struct Log {
 }
 
 impl Operator {
-    pub async fn of(cluster: &Cluster) -> anyhow::Result<Self> {
+    pub async fn of(cluster: &Cluster, encrypts: bool) -> anyhow::Result<Self> {
         let [bank, clearing] = &cluster.operator_links;
         let ((bank, send_from_bank), (clearing, _)) =
-            (connect(&bank.url).await?, connect(&clearing.url).await?);
+            (connect(&bank.url, encrypts).await?, connect(&clearing.url, encrypts).await?);
         Ok(Self { bank, clearing, send_from_bank, log: Mutex::default() })
     }
 
@@ -170,10 +170,11 @@ impl Operator {
     }
 }
 
-async fn connect(url: &str) -> anyhow::Result<(Admin, Sender)> {
+async fn connect(url: &str, encrypts: bool) -> anyhow::Result<(Admin, Sender)> {
     with_connection_type!(url, C => {
         let pool = deadpool(AsyncDieselConnectionManager::<C>::new(url))?;
-        let runtime = Runtime::builder().database(pool).multi_tenant().callers_share_keys().no_sweep().build().await?;
+        let builder = Runtime::builder().database(pool).multi_tenant().callers_share_keys().no_sweep();
+        let runtime = if encrypts { builder.encrypt(keyring()) } else { builder }.build().await?;
         let (admin, outbox) = (runtime.admin(), runtime.outbox().await?);
         let send: Sender = Box::new(move |calls| {
             let (runtime, outbox) = (runtime.clone(), outbox.clone());

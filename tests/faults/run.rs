@@ -30,6 +30,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Options {
     #[arg(long)]
     engine: Engine,
@@ -53,6 +54,12 @@ pub struct Options {
     /// Runs PostgreSQL as a Citus cluster, and adds its workers' crashes and shard moves to the faults
     #[arg(long)]
     citus: bool,
+    /// Keeps the databases on a tmpfs, which only root can mount, and adds its filling up to the faults
+    #[arg(long)]
+    full_disk: bool,
+    /// Has the servers encrypt what they store
+    #[arg(long)]
+    encrypt: bool,
     /// Has the database server wait for the disk at each commit
     #[arg(long)]
     fsync: bool,
@@ -65,10 +72,12 @@ impl Options {
     fn layout(&self) -> Layout {
         let mut flags = vec![flag("driver", &self.driver)];
         flags.extend(self.flaw.map(|flaw| flag("flaw", &flaw)));
+        flags.extend(self.encrypt.then(|| "--encrypt".to_owned()));
         Layout {
             fsync: if self.fsync { Fsync::On } else { Fsync::Off },
             standby: self.standby,
             citus: self.citus,
+            own_disk: self.full_disk,
             clearings: 2,
             ..Layout::banks(self.engine, 3, flags)
         }
@@ -87,7 +96,7 @@ fn flag(name: &str, value: &impl ValueEnum) -> String {
 pub async fn run(options: Options) -> anyhow::Result<()> {
     options.driver.check(options.engine)?;
     let cluster = Cluster::start(options.layout()).await?;
-    let (clients, operator) = (Clients::of(&cluster), Operator::of(&cluster).await?);
+    let (clients, operator) = (Clients::of(&cluster), Operator::of(&cluster, options.encrypt).await?);
     let faults = nemesis::draw(options.seed, options.faults.into(), &cluster);
     if options.flaw.is_none_or(|flaw| flaw == Flaw::OneAttemptAtATime) {
         cluster.partner.send_backlog(&operator).await?;

@@ -8,6 +8,7 @@
 
 mod client;
 mod database;
+mod disk;
 mod privacy;
 pub mod probe;
 mod process;
@@ -24,6 +25,7 @@ pub use onceward_test_protos::probe::{Command, Reply, local_methods::*, remote_m
 pub use self::{
     client::{Answer, Call, Client, Encoded, Pending, TENANT, keyed, unkeyed},
     database::{Database, Engine},
+    disk::Disk,
     privacy::{hex, keyring},
     probe::{Child, Node, OnceOptions, PoolKind, Probe},
     process::{Process, free_port},

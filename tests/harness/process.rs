@@ -115,10 +115,10 @@ impl Drop for Folder {
     }
 }
 
-struct Watchdog(Child);
+pub(crate) struct Watchdog(Child);
 
 impl Watchdog {
-    fn run(cleanup: &str, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+    pub(crate) fn run(cleanup: &str, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
         let mut shell = Command::new("sh");
         shell.arg("-c").arg(format!("read dismissed || {{ {cleanup}; }}")).arg("watchdog").args(arguments);
         // In a group of its own, it survives the Ctrl-C that ends us.

@@ -23,7 +23,7 @@ fn assert_caught(flaw: &str, broken: &[&str]) -> String {
 #[test]
 #[ignore = "needs a free processor"]
 fn onceward_passes() {
-    let (passed, report) = run(&["--faults=11"]);
+    let (passed, report) = run(&["--faults=13"]);
     assert!(passed, "{report}");
 }
 

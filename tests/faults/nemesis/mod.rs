@@ -1,6 +1,7 @@
 //! Inflicts the faults, up to three at a time, and heals each at its end.
 
 mod schedule;
+mod upkeep;
 
 use std::time::Duration;
 
@@ -28,7 +29,7 @@ pub struct Nemesis<'a> {
     driver: Driver,
     /// A server suffers one fault at a time, or healing one would heal another.
     servers: Vec<Mutex<()>>,
-    /// A fault that takes the database down writes. One that waits for a COMMIT reads.
+    /// A fault that takes the database down, or holds up its writes, writes. One that waits for a COMMIT reads.
     database: RwLock<()>,
 }
 
@@ -54,6 +55,10 @@ impl<'a> Nemesis<'a> {
             Kind::CrashDatabase | Kind::CrashWorker => self.crash_database(fault).await,
             Kind::MoveShard => self.move_shard(fault).await,
             Kind::Failover | Kind::Demotion => self.fail_over(fault).await,
+            Kind::Migration => self.migrate(fault).await,
+            Kind::FlushTables => self.flush_tables(fault).await,
+            Kind::OldSnapshot => self.hold_snapshot(fault).await,
+            Kind::FullDisk => self.fill_disk(fault).await,
             _ => {
                 let _turn = self.servers[fault.server].lock().await;
                 self.afflict(&self.cluster.servers[fault.server], fault).await;
@@ -121,9 +126,7 @@ impl<'a> Nemesis<'a> {
                 sleep(fault.length).await;
                 back().resume();
             }
-            Kind::CrashDatabase | Kind::CrashWorker | Kind::MoveShard | Kind::Failover | Kind::Demotion => {
-                unreachable!("it is no one server's")
-            }
+            _ => unreachable!("it is no one server's"),
         }
     }
 

@@ -30,6 +30,12 @@ pub enum Kind {
     CrashWorker,
     /// Citus moves a tenant's shard of the bank to the other worker.
     MoveShard,
+    /// One of the bank's own tables is altered.
+    Migration,
+    FlushTables,
+    /// A transaction keeps its snapshot for five times as long as other faults last.
+    OldSnapshot,
+    FullDisk,
 }
 
 /// What a network does to connections.
@@ -80,6 +86,11 @@ fn kinds(cluster: &Cluster) -> Vec<Kind> {
     let troubles = [Trouble::Cut, Trouble::Stall, Trouble::Delay, Trouble::BlackHole, Trouble::SlowConnects];
     let mut kinds = vec![Kind::Kill, Kind::Kill, Kind::Freeze, Kind::Freeze, Kind::FillPool, Kind::Panic];
     kinds.extend(troubles.map(Kind::Callers));
+    kinds.extend([Kind::Migration, Kind::OldSnapshot]);
+    kinds.extend(cluster.databases.engine().is_mysql().then_some(Kind::FlushTables));
+    if cluster.disk.is_some() {
+        kinds.extend([Kind::FullDisk, Kind::FullDisk]);
+    }
     if cluster.databases.engine() != Engine::Sqlite {
         kinds.extend(troubles.map(Kind::Database));
         kinds.extend([

@@ -16,7 +16,7 @@ use std::{env, io, sync::Arc, time::Duration};
 
 use diesel::{PgConnection, SqliteConnection};
 use diesel_async::{AsyncPgConnection, pooled_connection::AsyncDieselConnectionManager};
-use onceward::{BuildError, Connection, PostgresConnection, Runtime, RuntimeBuilder};
+use onceward::{BuildError, Connection, Keyring, PostgresConnection, Runtime, RuntimeBuilder};
 use onceward_test_protos::faults::{
     bank_methods::{PAY, PAY_OR_WAIT, TRANSFER},
     bank_plain_server,
@@ -69,6 +69,8 @@ pub struct Options {
     max_in_flight: Option<usize>,
     #[arg(long)]
     synchronous_replays: bool,
+    #[arg(long)]
+    encrypt: bool,
 }
 
 impl Options {
@@ -165,7 +167,11 @@ fn builder<P: onceward::Pool>(pool: P, options: &Options) -> RuntimeBuilder<P::C
     if let Some(calls) = options.max_in_flight {
         builder = builder.max_in_flight(calls);
     }
-    builder
+    if options.encrypt { builder.encrypt(keyring()) } else { builder }
+}
+
+pub fn keyring() -> Keyring {
+    onceward_tests::keyring("a", "a").parse().expect("the keyring is valid")
 }
 
 /// Repeats a part of starting up. The database may be down, as part of another fault.

@@ -175,7 +175,8 @@ impl Server {
         self
     }
 
-    async fn answers(&self) -> bool {
+    /// Whether it takes a connection now.
+    pub async fn answers(&self) -> bool {
         if !self.url().starts_with("redis:") {
             return sql::connect(self.url()).await.is_ok();
         }
