@@ -17,8 +17,8 @@ impl Disk {
     /// Mounts it on a new temporary folder. A process can have only one.
     pub fn mount() -> Self {
         let path = tempfile::Builder::new().prefix("onceward-").tempdir().expect("a temporary folder").keep();
-        let _watchdog = Watchdog::run(r#"umount --lazy "$1"; rmdir "$1""#, [&path]);
-        let disk = Self { path, _watchdog };
+        let watchdog = Watchdog::run(r#"umount --lazy "$1"; rmdir "$1""#, [&path]);
+        let disk = Self { path, _watchdog: watchdog };
         assert!(disk.run_mount("mode=1777"), "a tmpfs is mounted");
         tempfile::env::override_temp_dir(&disk.path).expect("it is the only disk");
         disk
