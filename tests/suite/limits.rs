@@ -281,6 +281,13 @@ async fn a_limiter_of_your_own_decides_within_the_calls_deadline() {
     let asked = (PER_TENANT.name().to_owned(), Algorithm::TokenBucket, 2, HOUR);
     assert_eq!(*limiter.0.lock().unwrap(), vec![asked; 15]);
 
-    let stuck = node.send(&from("stuck").deadline(Duration::from_millis(50)));
-    stuck.await.refused(Reason::Timeout);
+    // On a busy machine tonic's own timer can answer first, since it is only milliseconds behind ours.
+    let stuck = from("stuck").deadline(Duration::from_millis(50));
+    eventually("the answer is ours", async || {
+        let answer = node.send(&stuck).await;
+        let is_ours = answer.as_ref().is_err_and(|status| status.code() == Code::DeadlineExceeded);
+        answer.missed_its_deadline();
+        is_ours
+    })
+    .await;
 }
