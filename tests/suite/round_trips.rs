@@ -117,12 +117,17 @@ async fn a_step_takes_at_most_one_round_trip_more_than_a_plain_transaction() {
             gate("before"),
             step("counted", [write("a")]),
             gate("after"),
+            unit_step("has no result", [write("a")]),
+            gate("at the end"),
         ];
         let _call = node.send(&Call::to(STEPS).key("key").doing(script));
         let before = count_at("before").await;
         proxy.delay(Direction::ToClient, Duration::from_millis(100));
         points.open("before");
-        assert_eq!(count_at("after").await - before, plain + for_result, "{pool:?}");
+        let after = count_at("after").await;
+        assert_eq!(after - before, plain + for_result, "{pool:?}");
+        points.open("after");
+        assert_eq!(count_at("at the end").await - after, plain, "{pool:?}");
     }
 }
 

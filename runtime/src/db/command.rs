@@ -31,6 +31,13 @@ impl<R> From<Query<R>> for Command {
     }
 }
 
+#[cfg(feature = "steps")]
+impl Query {
+    pub fn must_match(self) -> Command {
+        Command::MustMatch(self.statement)
+    }
+}
+
 impl Command {
     pub(crate) const fn script(sql: &'static str) -> Self {
         Self::Script(Cow::Borrowed(sql))

@@ -59,6 +59,17 @@ pub(crate) struct Sql {
     pub citus: Option<super::citus::Citus>,
 }
 
+#[cfg(any(feature = "steps", feature = "outbox"))]
+impl Sql {
+    #[cfg_attr(not(feature = "citus"), expect(clippy::unused_self))]
+    pub fn is_distributed(&self) -> bool {
+        #[cfg(feature = "citus")]
+        return self.citus.is_some();
+        #[cfg(not(feature = "citus"))]
+        false
+    }
+}
+
 #[cfg(test)]
 impl Sql {
     pub fn of(engine: Engine, schema: &str) -> Self {
@@ -186,6 +197,18 @@ parameters! {
     Option<[u8; 32]> => |id| id.map_or(Value::Null(Column::Blob), |id| Value::Id(id.to_vec().into())),
     Bytes => |bytes| Value::Blob(bytes.clone()),
     Option<Bytes> => |bytes| bytes.clone().map_or(Value::Null(Column::Blob), Value::Blob),
+}
+
+/// The result of a step. One of a type that can hold nothing is none of the users' data, and so can go in a script's text.
+#[cfg(feature = "steps")]
+pub(crate) struct Payload {
+    pub bytes: Bytes,
+    pub has_data: bool,
+}
+
+#[cfg(feature = "steps")]
+parameters! {
+    Payload => |payload| (if payload.has_data { Value::Blob } else { Value::Id })(payload.bytes.clone()),
 }
 
 /// The names of a [`row!`](super::row)'s fields, as a list of columns.

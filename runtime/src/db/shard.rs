@@ -51,16 +51,6 @@ impl Parameter for Shard {
     }
 }
 
-impl Sql {
-    #[cfg_attr(not(feature = "citus"), expect(clippy::unused_self))]
-    pub fn is_distributed(&self) -> bool {
-        #[cfg(feature = "citus")]
-        return self.citus.is_some();
-        #[cfg(not(feature = "citus"))]
-        false
-    }
-}
-
 #[cfg_attr(not(feature = "citus"), allow(unused_variables, clippy::unused_async))]
 impl Database {
     /// Moves `items` into groups by the shard of their tenants, or leaves them if it fails. Each group keeps its order, and they are in the order of their first items.
@@ -151,13 +141,18 @@ pub(crate) async fn for_each<G, T, F>(groups: Vec<G>, work: impl Fn(G) -> F) -> 
 where
     F: Future<Output = DbResult<T>>,
 {
-    let (mut results, mut failure) = (Vec::new(), None);
+    let mut results = Vec::new();
     for group in groups {
-        match work(group).await {
-            Ok(result) => results.push(result),
-            Err(error) => failure = Some(error),
-        }
+        results.push(work(group).await);
     }
+    unless_all_failed(results)
+}
+
+/// Keeps the results of the shards whose work has succeeded.
+pub(crate) fn unless_all_failed<T>(of_shards: Vec<DbResult<T>>) -> DbResult<Vec<T>> {
+    let mut failure = None;
+    let results: Vec<T> =
+        of_shards.into_iter().filter_map(|it| it.map_err(|error| failure = Some(error)).ok()).collect();
     match failure {
         Some(error) if results.is_empty() => return Err(error),
         Some(error) => tracing::warn!(error = error.to_string(), "background work has failed on a shard"),

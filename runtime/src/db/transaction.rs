@@ -2,7 +2,7 @@
 //!
 //! A handler can break it and still return `Ok`: swallow a failed statement, send its own ROLLBACK,
 //! or drop a nested transaction halfway. A bare COMMIT would report success after each of those.
-//! So something that the break destroys is checked just before COMMIT: the claim, or a savepoint.
+//! So something that the break destroys is checked just before COMMIT: the claim, a savepoint or a cursor.
 //!
 //! What it writes after a rollback must not commit alone. Each dialect sees to that: PostgreSQL with a fence, SQLite with a commit
 //! hook, and MySQL with `autocommit` off.
@@ -22,10 +22,14 @@ const RELEASE_SAVEPOINT: Command = Command::script("RELEASE SAVEPOINT onceward")
 const BACK_TO_SAVEPOINT: Command = Command::script("ROLLBACK TO SAVEPOINT onceward");
 
 /// A step has no claim in its transaction, so after a COMMIT of its own a retry would repeat its writes. PostgreSQL runs this
-/// cursor's query at COMMIT, which then fails, unless we have closed the cursor.
+/// cursor's query at COMMIT, which then fails, unless we have closed the cursor. A rollback destroys it, as it would a savepoint.
 #[cfg(feature = "steps")]
-const FORBID_COMMIT: &str =
-    "DECLARE onceward CURSOR WITH HOLD FOR SELECT concat('a step must not commit by itself')::int";
+const FORBID_COMMIT: (Command, Command) = (
+    Command::script(
+        "DECLARE onceward CURSOR WITH HOLD FOR SELECT concat('a step must not commit by itself')::int",
+    ),
+    Command::script("CLOSE onceward"),
+);
 
 /// These go around a step's write. PostgreSQL keeps the plan by which it checks the foreign key, and one that was made while the
 /// table was tiny would scan it once it is large. The handler's deferred triggers are planned as usual.
@@ -36,10 +40,8 @@ const NO_SCANS: (Command, Command) =
 /// Dropping it rolls it back.
 pub(crate) struct Transaction {
     session: Session,
-    /// Whether a claim's completion is queued, which shows that it is intact as the savepoint otherwise does.
-    has_completion: bool,
-    /// Undoes [`FORBID_COMMIT`].
-    allow_commit: Option<Command>,
+    /// Goes before COMMIT, and fails unless the transaction is intact. A claim's completion does that in its place.
+    check: Option<Command>,
     after_commit: Vec<Hook>,
     /// Set if it is a step of a recovering call, so that what it sends is linked to that call.
     pub step_of: Option<RecoveryId>,
@@ -53,22 +55,21 @@ impl Transaction {
         Ok(Self::new(session))
     }
 
-    /// The same, for a transaction that may end in [`commit_with`](Self::commit_with).
+    /// The same, for a transaction that may end in [`commit_with`](Self::commit_with), of a write that may have a payload.
     #[cfg(feature = "steps")]
-    pub async fn begin_step(database: &Arc<Database>, begin: Begin) -> DbResult<Self> {
-        let mut session = database.session(begin).await?;
+    pub async fn begin_step(database: &Arc<Database>, begin: Begin, has_payload: bool) -> DbResult<Self> {
+        let is_postgres = database.sql.engine == Engine::Postgres;
+        let (mark, check) = if is_postgres { FORBID_COMMIT } else { (SAVEPOINT, RELEASE_SAVEPOINT) };
         // A pipeline keeps its order only behind a query that the connection has prepared.
-        let prepare =
-            database.capabilities.pipelines.then(|| required_write::set_payload(&database.sql, &[]).into());
-        let commands = (Command::script(FORBID_COMMIT), Command::script("CLOSE onceward"));
-        let (forbid_commit, allow_commit) =
-            (database.sql.engine == Engine::Postgres).then_some(commands).unzip();
-        session.queue_all(forbid_commit).queue(SAVEPOINT).queue_all(prepare).flush().await?;
-        Ok(Self { allow_commit, ..Self::new(session) })
+        let prepare = (has_payload && database.capabilities.pipelines)
+            .then(|| required_write::set_payload(&database.sql, &[]).into());
+        let mut session = database.session(begin).await?;
+        session.queue(mark).queue_all(prepare).flush().await?;
+        Ok(Self { check: Some(check), ..Self::new(session) })
     }
 
     pub fn new(session: Session) -> Self {
-        Self { session, has_completion: false, allow_commit: None, after_commit: Vec::new(), step_of: None }
+        Self { session, check: Some(RELEASE_SAVEPOINT), after_commit: Vec::new(), step_of: None }
     }
 
     /// Runs a user's `work` on the connection. It fails too if it ends at another depth than it began.
@@ -131,18 +132,16 @@ impl Transaction {
             database.sql.engine == Engine::Mysql || switch.is_some() && !database.capabilities.pipelines;
         let (payload, write) =
             match needs_script.then(|| required_write::script(&database, &completion)).flatten() {
-                Some(ScriptedWrite { payload, script }) => (Some(payload), script),
+                Some(ScriptedWrite { payload, script }) => (payload, script),
                 None => (None, Command::MustMatch(completion.statement)),
             };
         let (enter, leave) = switch.unzip();
         self.session.queue_all(payload).queue_all(enter).queue(write).queue_all(leave);
-        self.has_completion = true;
+        self.check = None;
     }
 
     pub async fn commit(mut self) -> DbResult<()> {
-        if !self.has_completion {
-            self.session.queue(RELEASE_SAVEPOINT).queue_all(self.allow_commit.take());
-        }
+        self.session.queue_all(self.check.take());
         let database = self.session.database().clone();
         self.send_commit().await.map_err(|error| match (error.kind, error.commit) {
             (DbErrorKind::NoRow | DbErrorKind::Data, Commit::NotReached) => {
@@ -156,36 +155,31 @@ impl Transaction {
         })
     }
 
-    /// Checks the savepoint, runs `write` for `tenant` and commits. It fails with `NoRow` if `write` matches no row. On
+    /// Checks the transaction, runs `write` for `tenant` and commits. It fails with `NoRow` if `write` matches no row. On
     /// PostgreSQL it is `guard`, which goes first and has no payload, that must raise that error.
     #[cfg(feature = "steps")]
     pub async fn commit_with(mut self, guard: Option<Query>, write: Query, tenant: &str) -> DbResult<()> {
         let database = self.session.database().clone();
+        let (engine, is_distributed) = (database.sql.engine, database.sql.is_distributed());
         let (enter, leave) = database.own_role.as_ref().map(|role| role.switch(Some(tenant))).unzip();
         let guard = guard.map(|guard| {
-            #[cfg(feature = "citus")]
-            if database.sql.is_distributed() {
-                return guard.into();
+            if is_distributed {
+                guard.into()
+            } else {
+                Command::Script(required_write::inline(engine, &guard).0.into())
             }
-            Command::Script(required_write::inline(database.sql.engine, &guard).0.into())
         });
-        let before =
-            [RELEASE_SAVEPOINT].into_iter().chain(self.allow_commit.take()).chain(enter).chain(guard);
+        let (no_scans, allow_scans) =
+            (engine == Engine::Postgres && !is_distributed).then_some(NO_SCANS).unzip();
+        let before = [self.check.take(), enter, guard, no_scans].into_iter().flatten();
         if let Some(ScriptedWrite { payload, script }) = required_write::script(&database, &write) {
-            let (no_scans, allow_scans) =
-                (database.sql.engine == Engine::Postgres).then_some(NO_SCANS).unzip();
-            self.session
-                .queue(payload)
-                .queue_all(before)
-                .queue_all(no_scans)
-                .queue(script)
-                .queue_all(allow_scans);
+            self.session.queue_all(payload).queue_all(before).queue(script);
         } else {
             // Each waits for the one before. If the transaction had ended, `write` would commit without the handler's writes.
             self.session.queue_all(before).flush().await?;
-            self.session.queue(Command::MustMatch(write.statement)).flush().await?;
+            self.session.queue(write.must_match()).flush().await?;
         }
-        self.session.queue_all(leave);
+        self.session.queue_all(allow_scans).queue_all(leave);
         self.send_commit().await
     }
 

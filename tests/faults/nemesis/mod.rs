@@ -14,8 +14,8 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+use self::schedule::{Affliction, Kind, Trouble};
 pub use self::schedule::{Fault, draw};
-use self::schedule::{Kind, Trouble};
 use crate::{
     clients::Clients,
     cluster::{Cluster, PATIENCE, Server},
@@ -59,25 +59,25 @@ impl<'a> Nemesis<'a> {
             Kind::FlushTables => self.flush_tables(fault).await,
             Kind::OldSnapshot => self.hold_snapshot(fault).await,
             Kind::FullDisk => self.fill_disk(fault).await,
-            _ => {
+            Kind::Server(affliction) => {
                 let _turn = self.servers[fault.server].lock().await;
-                self.afflict(&self.cluster.servers[fault.server], fault).await;
+                self.afflict(&self.cluster.servers[fault.server], affliction, fault).await;
             }
         }
     }
 
-    async fn afflict(&self, server: &Server, fault: &Fault) {
+    async fn afflict(&self, server: &Server, affliction: Affliction, fault: &Fault) {
         let back = || server.back.proxy.as_ref().expect("SQLite is given no fault of the network");
         let engine = self.cluster.databases.engine();
         // A server is not excused while it is yet to send the COMMIT that a fault waits for.
-        match fault.kind {
-            Kind::Kill => {
+        match affliction {
+            Affliction::Kill => {
                 let _excuse = server.excuses.add();
                 server.kill();
                 sleep(fault.length / 4).await;
                 server.start().await;
             }
-            Kind::Freeze => {
+            Affliction::Freeze => {
                 // On SQLite it may hold the one lock that all writers need.
                 let _excuses =
                     if engine == Engine::Sqlite { self.excuse_all() } else { vec![server.excuses.add()] };
@@ -85,16 +85,16 @@ impl<'a> Nemesis<'a> {
                 sleep(fault.length).await;
                 server.signal(Signal::SIGCONT);
             }
-            Kind::FillPool => {
+            Affliction::FillPool => {
                 let _excuse = server.excuses.add();
                 let millis = fault.length.as_millis().try_into().expect("it is short");
                 server.control().fill_pool(FillPoolRequest { millis }).await.expect("the server is up");
             }
-            Kind::Panic => {
+            Affliction::Panic => {
                 server.control().panic(PanicRequest { handlers: 10 }).await.expect("the server is up");
             }
-            Kind::Callers(trouble) => disturb(&server.front, trouble, fault).await,
-            Kind::Database(trouble) => {
+            Affliction::Callers(trouble) => disturb(&server.front, trouble, fault).await,
+            Affliction::Database(trouble) => {
                 let _excuse = server.excuses.add();
                 disturb(back(), trouble, fault).await;
                 // libpq leaves a silent connection to TCP's keepalives, which the proxy answers. So it gives up
@@ -104,14 +104,14 @@ impl<'a> Nemesis<'a> {
                     back().cut();
                 }
             }
-            Kind::LoseCommitAck => {
+            Affliction::LoseCommitAck => {
                 let _up = self.database.read().await;
                 for _ in 0..5 {
                     commit(self.cluster.databases.bank().lose_next_commit_ack(back())).await;
                     drop(server.excuses.add());
                 }
             }
-            Kind::StallCommit | Kind::KillAtCommit => {
+            Affliction::StallCommit | Affliction::KillAtCommit => {
                 let up = self.database.read().await;
                 // PostgreSQL's acknowledgement names the command. MySQL's does not, so there the
                 // COMMIT itself is held, and arrives late.
@@ -119,14 +119,13 @@ impl<'a> Nemesis<'a> {
                 commit(back().on(direction, b"COMMIT", Act::Stall)).await;
                 drop(up);
                 let _excuse = server.excuses.add();
-                if fault.kind == Kind::KillAtCommit {
+                if affliction == Affliction::KillAtCommit {
                     server.kill();
                     server.start().await;
                 }
                 sleep(fault.length).await;
                 back().resume();
             }
-            _ => unreachable!("it is no one server's"),
         }
     }
 

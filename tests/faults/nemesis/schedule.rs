@@ -9,19 +9,8 @@ use crate::cluster::Cluster;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    Kill,
-    Freeze,
-    FillPool,
-    Panic,
-    Callers(Trouble),
-    Database(Trouble),
+    Server(Affliction),
     CrashDatabase,
-    /// The connection breaks after the database has committed, and before the server hears so.
-    LoseCommitAck,
-    /// One COMMIT, or its acknowledgement, is held up.
-    StallCommit,
-    /// The same, and the server is killed while it waits.
-    KillAtCommit,
     /// The primary crashes with commits that its standby lacks, and the standby is promoted.
     Failover,
     /// The same, and the old primary comes back read-only. Pools connect to it before they are told of the new one.
@@ -36,6 +25,23 @@ pub enum Kind {
     /// A transaction keeps its snapshot for five times as long as other faults last.
     OldSnapshot,
     FullDisk,
+}
+
+/// What befalls one server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Affliction {
+    Kill,
+    Freeze,
+    FillPool,
+    Panic,
+    Callers(Trouble),
+    Database(Trouble),
+    /// The connection breaks after the database has committed, and before the server hears so.
+    LoseCommitAck,
+    /// One COMMIT, or its acknowledgement, is held up.
+    StallCommit,
+    /// The same, and the server is killed while it waits.
+    KillAtCommit,
 }
 
 /// What a network does to connections.
@@ -83,23 +89,22 @@ pub fn draw(seed: u64, count: usize, cluster: &Cluster) -> Vec<Fault> {
 
 /// Those that the cluster can have. One that is listed twice comes twice as often.
 fn kinds(cluster: &Cluster) -> Vec<Kind> {
+    use Affliction::{
+        Callers, Database, FillPool, Freeze, Kill, KillAtCommit, LoseCommitAck, Panic, StallCommit,
+    };
+
     let troubles = [Trouble::Cut, Trouble::Stall, Trouble::Delay, Trouble::BlackHole, Trouble::SlowConnects];
-    let mut kinds = vec![Kind::Kill, Kind::Kill, Kind::Freeze, Kind::Freeze, Kind::FillPool, Kind::Panic];
-    kinds.extend(troubles.map(Kind::Callers));
+    let mut kinds = Vec::from([Kill, Kill, Freeze, Freeze, FillPool, Panic].map(Kind::Server));
+    kinds.extend(troubles.map(Callers).map(Kind::Server));
     kinds.extend([Kind::Migration, Kind::OldSnapshot]);
     kinds.extend(cluster.databases.engine().is_mysql().then_some(Kind::FlushTables));
     if cluster.disk.is_some() {
         kinds.extend([Kind::FullDisk, Kind::FullDisk]);
     }
     if cluster.databases.engine() != Engine::Sqlite {
-        kinds.extend(troubles.map(Kind::Database));
-        kinds.extend([
-            Kind::CrashDatabase,
-            Kind::LoseCommitAck,
-            Kind::LoseCommitAck,
-            Kind::StallCommit,
-            Kind::KillAtCommit,
-        ]);
+        kinds.extend(troubles.map(Database).map(Kind::Server));
+        kinds.push(Kind::CrashDatabase);
+        kinds.extend([LoseCommitAck, LoseCommitAck, StallCommit, KillAtCommit].map(Kind::Server));
     }
     if cluster.databases.has_standby() {
         kinds.extend([Kind::Failover, Kind::Demotion]);

@@ -1,6 +1,6 @@
 //! The faults that leave the database up: what its administrators do to it, and what they forget to.
 
-use onceward_tests::{Engine, Sql, eventually};
+use onceward_tests::{Engine, eventually};
 use tokio::time::sleep;
 
 use super::{Fault, Nemesis};
@@ -20,14 +20,14 @@ impl Nemesis<'_> {
             // It can lose a deadlock to a handler.
             eventually("the table is changed", async || {
                 let mut connection = database.connect().await;
-                run(&mut *connection, begin).await;
+                connection.run(begin).await;
                 let alter = format!("ALTER TABLE accounts {change}{algorithm}");
                 if let Err(error) = connection.execute(&alter).await {
                     eprintln!("{alter}: {error}");
                     return false;
                 }
                 sleep(fault.length / 2).await;
-                run(&mut *connection, "COMMIT").await;
+                connection.run("COMMIT").await;
                 true
             })
             .await;
@@ -38,9 +38,9 @@ impl Nemesis<'_> {
     pub(super) async fn flush_tables(&self, fault: &Fault) {
         let (_alone, _excuses) = (self.database.write().await, self.excuse_all());
         let mut admin = self.cluster.databases.bank().connect().await;
-        run(&mut *admin, "FLUSH TABLES WITH READ LOCK").await;
+        admin.run("FLUSH TABLES WITH READ LOCK").await;
         sleep(fault.length).await;
-        run(&mut *admin, "UNLOCK TABLES").await;
+        admin.run("UNLOCK TABLES").await;
     }
 
     /// As a long report does. The database keeps every old version of a row meanwhile, which excuses nobody.
@@ -53,7 +53,7 @@ impl Nemesis<'_> {
             Engine::Mariadb | Engine::Mysql => "START TRANSACTION WITH CONSISTENT SNAPSHOT",
         };
         let mut report = database.connect().await;
-        run(&mut *report, begin).await;
+        report.run(begin).await;
         drop(up);
         sleep(fault.length * 5).await;
     }
@@ -70,8 +70,4 @@ impl Nemesis<'_> {
             database.server().restart().await;
         }
     }
-}
-
-async fn run(connection: &mut dyn Sql, sql: &str) {
-    connection.execute(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"));
 }

@@ -168,7 +168,7 @@ impl Database {
     pub async fn execute_as_admin(&self, sql: &str) {
         let url = self.direct_url().replacen("//app@", "//postgres@", 1);
         let mut admin = sql::connect(&url).await.expect("the database takes connections");
-        admin.execute(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"));
+        admin.run(sql).await;
     }
 
     /// Its engine.
@@ -239,7 +239,7 @@ impl Database {
 
     /// Runs statements on a connection of their own.
     pub async fn execute(&self, sql: &str) {
-        self.connect().await.execute(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"));
+        self.connect().await.run(sql).await;
     }
 
     /// The text column `v` of a query.

@@ -1,5 +1,8 @@
 //! A Citus cluster on loopback. The extension must be installed beside PostgreSQL.
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
 use super::{Fsync, Server, recipes};
 
 /// Each database has a background process on each node. Citus looks for what a crash has left after a minute, unless told otherwise.
@@ -23,8 +26,35 @@ impl Server {
         &self.workers
     }
 
+    /// Stops every process of a node, as if its machine hung, until the guard is dropped.
+    pub fn hang(&self) -> Hung {
+        self.freeze();
+        let main = self.process.lock().unwrap().as_ref().expect("the server is running").id();
+        let children =
+            std::fs::read_to_string(format!("/proc/{main}/task/{main}/children")).expect("this is Linux");
+        let all = format!("{children} {main}");
+        let hung = Hung(all.split_whitespace().map(|id| Pid::from_raw(id.parse().expect("a pid"))).collect());
+        hung.signal(Signal::SIGSTOP);
+        hung
+    }
+
     /// Its workers, and then itself.
     pub fn nodes(&self) -> impl Iterator<Item = &Self> {
         self.workers.iter().chain([self])
+    }
+}
+
+pub struct Hung(Vec<Pid>);
+
+impl Hung {
+    /// A session may have ended by itself.
+    fn signal(&self, signal: Signal) {
+        self.0.iter().for_each(|process| _ = kill(*process, signal));
+    }
+}
+
+impl Drop for Hung {
+    fn drop(&mut self) {
+        self.signal(Signal::SIGCONT);
     }
 }

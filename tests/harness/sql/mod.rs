@@ -23,6 +23,10 @@ pub type Work<'w> =
 pub trait Sql: Send + Any {
     /// Runs statements, separated by semicolons.
     async fn execute(&mut self, sql: &str) -> Result<()>;
+    /// The same, for statements that must succeed.
+    async fn run(&mut self, sql: &str) {
+        self.execute(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"));
+    }
     /// Reads a column of text.
     async fn texts(&mut self, sql: &str) -> Result<Vec<String>>;
     /// Reads a column of 64-bit integers.

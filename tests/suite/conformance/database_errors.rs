@@ -7,6 +7,7 @@ use crate::support::prelude::*;
 run_on!([all_postgres pgbouncer] an_error_at_commit_is_a_definite_failure);
 run_on!([sqlite] a_foreign_key_that_fails_at_commit_is_a_definite_failure);
 run_on!([mariadb mysql] a_lock_timeout_is_a_conflict_in_any_language);
+run_on!([sqlite] a_full_database_is_an_outage);
 run_on!([mariadb] a_snapshot_conflict_is_a_conflict_in_any_language);
 on_every_driver!(a_request_that_is_too_large_for_a_statement_is_no_outage);
 
@@ -42,6 +43,13 @@ async fn a_foreign_key_that_fails_at_commit_is_a_definite_failure(fx: Fixture) {
     assert_eq!(node.send(&orphan).await.refused(Reason::HandlerFailed).effect(), Effect::None);
     node.send(&fx.call().doing([fx.effect()])).await.executed();
     assert_eq!(fx.effects().await, 1);
+}
+
+async fn a_full_database_is_an_outage(fx: Fixture) {
+    let node = fx.probe().pool_size(1).start().await;
+    let fill = [sql("PRAGMA max_page_count = 1"), write(&"x".repeat(100_000))];
+    let answer = node.send(&fx.call().doing(fill)).await;
+    assert_eq!(answer.unwrap_err().code(), Code::Unavailable);
 }
 
 async fn a_request_that_is_too_large_for_a_statement_is_no_outage(fx: Fixture) {

@@ -12,7 +12,10 @@ run_on!([any_postgres_reserve mariadb_reserve mysql_reserve]
     a_lease_is_renewed_during_a_long_step,
     an_owner_frozen_inside_a_step_is_taken_over,
 );
-with_steps_on_every_driver!(a_stale_owner_cannot_commit_a_step);
+with_steps_on_every_driver!(
+    a_stale_owner_cannot_commit_a_step,
+    a_stale_owner_cannot_commit_a_step_that_has_no_result
+);
 
 async fn a_handler_that_runs_for_ten_leases_is_never_taken_over(fx: Fixture) {
     // A reservation leaves the pool's queue after a quarter of its timeout, and these must stay in it.
@@ -96,6 +99,23 @@ async fn a_stale_owner_cannot_commit_a_step(fx: Fixture) {
         assert!(successor.await.executed().notes[0].len() > size as usize);
     }
     assert_eq!(fx.db().effects().await, ["new 0", "new 10000"]);
+}
+
+async fn a_stale_owner_cannot_commit_a_step_that_has_no_result(fx: Fixture) {
+    let (node, call) = (fx.start().await, Call::to(STEPS).key("key"));
+    let attempt = |name| call.doing([gate(name), unit_step("it's a \\ step", [write(name)])]);
+    let stale = node.send(&attempt("old"));
+    fx.points.reached("old").await;
+    fx.db().execute("UPDATE onceward_records SET lease_until = 0").await;
+    let successor = node.send(&attempt("new"));
+    fx.points.reached("new").await;
+
+    fx.points.open("old");
+    stale.await.refused(Reason::LeaseLost);
+    fx.points.open("new");
+    successor.await.executed();
+    assert_eq!(fx.db().effects().await, ["new"]);
+    assert_eq!(fx.db().texts("SELECT name AS v FROM onceward_steps").await, ["it's a \\ step"]);
 }
 
 async fn an_owner_that_finds_its_key_gone_stops_its_handler(fx: Fixture) {

@@ -204,7 +204,8 @@ async fn sum(fx: &Fixture, column: &str, view: &str) -> i64 {
 async fn a_step_does_not_scan_a_table_that_was_once_tiny(fx: Fixture) {
     let node = fx.probe().pool_size(1).start().await;
     let steps = ["a", "b", "c", "d", "e", "f", "g", "h"].map(|name| step(name, [write(name)]));
-    let call = |key| Call::to(STEPS).key(key).doing(steps.clone());
+    // The later half have results that are too large for a script.
+    let call = |key| Call::to(STEPS).key(key).doing([&steps[..4], &[pad(10_000)], &steps[4..]].concat());
     node.send(&call("first")).await.executed();
     fx.db().analyze("onceward_records").await;
     node.send(&call("makes the plan")).await.executed();

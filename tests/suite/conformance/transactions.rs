@@ -10,6 +10,7 @@ on_every_driver!(
     an_abandoned_savepoint_commits_none_of_its_writes,
     an_error_recorded_over_an_abandoned_savepoint_commits_no_write,
     a_raw_rollback_fails_the_call,
+    a_step_whose_transaction_is_gone_is_not_recorded,
     a_raw_commit_never_lets_the_handler_run_again,
     a_dropped_statement_never_yields_ok_without_the_writes,
     a_handlers_own_transaction_nests_as_a_savepoint,
@@ -110,6 +111,20 @@ async fn a_raw_rollback_fails_the_call(fx: Fixture) {
     survive(&fx, fx.probe(), &script, refused(Reason::HandlerFailed)).await;
 }
 
+/// A step that gives `()` commits by other statements than one with a result.
+async fn a_step_whose_transaction_is_gone_is_not_recorded(fx: Fixture) {
+    let (node, call) = (fx.probe().pool_size(1).start().await, Call::to(STEPS).key("key"));
+    for step in [step, unit_step] {
+        for ending in ["ROLLBACK", "ROLLBACK; BEGIN"] {
+            let script = vec![write("a"), sql(ending)];
+            node.send(&call.doing([step("s", script)])).await.refused(Reason::HandlerFailed);
+        }
+    }
+    assert_eq!(fx.db().count("onceward_steps").await, 0);
+    node.send(&call.doing([unit_step("s", [write("a")])])).await.executed();
+    assert_eq!(fx.db().effects().await, ["a"]);
+}
+
 async fn writes_after_a_raw_rollback_do_not_commit_alone(fx: Fixture) {
     let later = [swallow([write("b")]), swallow([savepoint([write("c")])]), swallow([write("d")])];
     let script = [&[write("a"), sql("ROLLBACK")][..], &later].concat();
@@ -122,7 +137,9 @@ async fn writes_after_a_raw_rollback_do_not_commit_alone(fx: Fixture) {
 /// A step has no claim in its transaction, so nothing would tell a retry that those writes had committed.
 async fn a_raw_commit_in_a_step_commits_nothing(fx: Fixture) {
     let (node, call) = (fx.probe().pool_size(1).start().await, Call::to(STEPS).key("key"));
-    node.send(&call.doing([step("s", [write("a"), sql("COMMIT")])])).await.refused(Reason::HandlerFailed);
+    for step in [step, unit_step] {
+        node.send(&call.doing([step("s", [write("a"), sql("COMMIT")])])).await.refused(Reason::HandlerFailed);
+    }
     node.send(&call.doing([step("s", [write("a")])])).await.executed();
     assert_eq!(fx.db().effects().await, ["a"]);
 }

@@ -4,13 +4,12 @@
 //! statement came in, and the worker runs all of it. So our settings go in a message that holds nothing else, and switches propagation on
 //! for its last statement alone.
 
-use std::fmt::Write;
-
 use super::{Citus, TenantType};
 use crate::base::DbResult;
 use crate::db::dialect::postgres::add_settings;
+use crate::db::dialect::required_write::text_literal;
 use crate::db::schema::row_security::TRIAL_TENANT;
-use crate::db::{BatchOutput, Begin, CancelToken, Capabilities, Command, Database, Driver};
+use crate::db::{BatchOutput, Begin, CancelToken, Capabilities, Command, Database, Driver, Engine};
 
 const PROPAGATE_NOTHING: &str = "SET LOCAL citus.propagate_set_commands=none";
 
@@ -28,18 +27,11 @@ impl Citus {
         self.on_workers_too(&settings)
     }
 
-    /// `SET` takes no parameter, so every character that could end the literal is escaped.
+    /// `SET` takes no parameter, so the tenant is in its text.
     pub(in crate::db) fn set_tenant(&self, setting: &str, tenant: &str) -> String {
         let is_trial = tenant == TRIAL_TENANT && self.tenant_type == TenantType::Bigint;
-        let mut set = format!(";SET LOCAL \"{setting}\"=E'");
-        for c in if is_trial { self.tenant_type.nobody() } else { tenant }.chars() {
-            if c.is_ascii() && !c.is_ascii_alphanumeric() {
-                _ = write!(set, "\\x{:02x}", u32::from(c));
-            } else {
-                set.push(c);
-            }
-        }
-        set + "'"
+        let tenant = if is_trial { self.tenant_type.nobody() } else { tenant };
+        format!(";SET LOCAL \"{setting}\"={}", text_literal(Engine::Postgres, tenant))
     }
 
     /// Each of `settings` is a semicolon and a `SET LOCAL`.

@@ -8,6 +8,9 @@ pub(crate) fn of_sqlstate(state: &str, message: &str) -> Option<DbErrorKind> {
         // Data exceptions, integrity constraints, a value too large to index, RAISE and SIGNAL.
         [b'2', b'2' | b'3', ..] | [b'5', b'4', ..] | [b'P', b'0', ..] | [b'4', b'5', ..] => Data,
         b"25P01" | b"25P02" | b"3B001" => Broken,
+        // The cursor that marks a step's transaction is gone.
+        #[cfg(feature = "steps")]
+        b"34000" if message.contains("onceward") => Broken,
         [b'0', b'8', ..] | [b'5', b'3', ..] | [b'5', b'7', b'P', ..] | b"25P03" | b"25006" => Unavailable,
         b"42501" => Denied,
         // The code alone stands for any feature that is not supported.
@@ -24,6 +27,8 @@ pub(crate) const MESSAGES: &[(&str, DbErrorKind)] = &[
     // SQLite
     ("database is locked", Conflict),
     ("attempt to write a readonly database", Unavailable),
+    ("database or disk is full", Unavailable),
+    ("disk I/O error", Unavailable),
     ("no such savepoint", Broken),
     // Our commit hook has refused. The message of a table's constraint begins with its kind.
     ("constraint failed", Broken),
@@ -41,6 +46,8 @@ pub(crate) const MESSAGES: &[(&str, DbErrorKind)] = &[
     ("The MariaDB server is running with the", Unavailable),
     ("Running in read-only mode", Unavailable),
     ("Connection was killed", Unavailable),
+    // What follows is its name, and "is full".
+    ("The table '", Unavailable),
     ("Prepared statement contains too many placeholders", Data),
     ("Got a packet bigger than", Data),
     ("Parameter of prepared statement which is set through", Data),

@@ -93,7 +93,7 @@ pub(crate) fn failed(command: &Command, mut error: DbError, sqlstate: Option<&st
     {
         error.kind = DbErrorKind::Data;
     } else if matches!(command, Command::MustMatch(_)) && sqlstate == Some("25006") {
-        // The transaction could write when it began, so this is the fence.
+        // A handler's transaction could write when it began, so this is the fence.
         error.kind = DbErrorKind::Broken;
     }
     command.failed_with(error)

@@ -5,7 +5,7 @@
 //!
 //! A script has no parameters, and a server may log its text. So the write's payload, which is users' data, goes ahead
 //! as the parameter of a query that puts it in a variable. Its other values are ids and names. They are written in
-//! hexadecimal, so that nothing in them can be taken for SQL.
+//! hexadecimal or with escapes, so that nothing in them can be taken for SQL.
 
 use std::fmt::Write;
 
@@ -18,15 +18,15 @@ pub(in crate::db) const NO_ROW: &str = "onceward_matched_no_row";
 /// A write with more than this many bytes is sent with parameters, since hexadecimal would double it.
 const MAX_BYTES: usize = 8 * 1024;
 
-/// The two commands of a required write. Other scripts may go between them.
+/// The commands of a required write. Other scripts may go between them.
 pub(in crate::db) struct ScriptedWrite {
-    pub payload: Command,
+    pub payload: Option<Command>,
     pub script: Command,
 }
 
 /// `None` if the write is too large for a script, or the engine has no round trips to save.
 pub(in crate::db) fn script(database: &Database, write: &Query) -> Option<ScriptedWrite> {
-    // A worker does not see the variable, and a tenant in hexadecimal would not tell Citus the shard.
+    // A worker does not see the variable.
     #[cfg(feature = "citus")]
     if database.sql.is_distributed() {
         return None;
@@ -34,30 +34,30 @@ pub(in crate::db) fn script(database: &Database, write: &Query) -> Option<Script
     let engine = database.sql.engine;
     let room = MAX_BYTES.min(database.capabilities.packet_limit.map_or(usize::MAX, |limit| limit / 8));
     let (mut script, payload) = inline(engine, write);
-    if !engine.is_remote() || script.len() + payload.len() > room {
+    if !engine.is_remote() || script.len() + payload.map_or(0, <[u8]>::len) > room {
         return None;
     } else if engine == Engine::Mysql {
         // Only a stored program can raise an error on a condition. A setting that is given a bad value raises one too.
         script += "; SET SESSION lc_messages = IF(ROW_COUNT() > 0, 'en_US', 'onceward_matched_no_row')";
     }
-    let payload = Command::Payload(set_payload(&database.sql, payload).statement);
+    let payload = payload.map(|payload| Command::Payload(set_payload(&database.sql, payload).statement));
     Some(ScriptedWrite { payload, script: Command::Script(script.into()) })
 }
 
-/// The text of `write` with its values in it, and its one payload, which that text reads from a variable.
-pub(in crate::db) fn inline(engine: Engine, write: &Query) -> (String, &[u8]) {
-    let (mut script, mut payload) = (String::new(), &[][..]);
+/// The text of `write` with its values in it, and its one payload if it has any, which that text reads from a variable.
+pub(in crate::db) fn inline(engine: Engine, write: &Query) -> (String, Option<&[u8]>) {
+    let (mut script, mut payload) = (String::new(), None);
     for (sql, value) in write.statement.pieces() {
         script += sql;
         if let Some(Value::Blob(bytes)) = value {
-            payload = bytes;
+            payload = Some(&**bytes);
         }
         _ = match (value, engine) {
             (None, _) => Ok(()),
             (Some(Value::Null(_)), _) => write!(script, "NULL"),
             (Some(Value::Int(number)), _) => write!(script, "({number})"),
             (Some(Value::Text(text)), _) => write!(script, "{}", text_literal(engine, text)),
-            (Some(Value::Id(id)), Engine::Postgres) => write!(script, "decode('{}', 'hex')", Hex(id)),
+            (Some(Value::Id(id)), Engine::Postgres) => write!(script, r"E'\\x{}'", Hex(id)),
             (Some(Value::Id(id)), _) => write!(script, "x'{}'", Hex(id)),
             // The setting is empty if the script has overtaken its payload, or the handler has ended the transaction.
             (Some(Value::Blob(_)), Engine::Postgres) => write!(
@@ -78,12 +78,14 @@ pub(in crate::db) fn set_payload(sql: &Sql, payload: &[u8]) -> Query<i64> {
     }, echo = fastrand::i64(..), digits = Hex(payload).to_string() }
 }
 
-/// `text` as SQL.
+/// `text` as SQL, whatever the session's settings for quotes and backslashes.
 pub(in crate::db) fn text_literal(engine: Engine, text: &str) -> String {
-    let digits = Hex(text.as_bytes());
+    let escape = |c: char| {
+        if c.is_ascii() && !c.is_ascii_alphanumeric() { format!(r"\x{:02x}", u32::from(c)) } else { c.into() }
+    };
     match engine {
-        Engine::Postgres => format!("convert_from(decode('{digits}', 'hex'), 'UTF8')"),
-        Engine::Mysql | Engine::Sqlite => format!("_utf8mb4 x'{digits}'"),
+        Engine::Postgres => format!("E'{}'", text.chars().map(escape).collect::<String>()),
+        Engine::Mysql | Engine::Sqlite => format!("_utf8mb4 x'{}'", Hex(text.as_bytes())),
     }
 }
 
@@ -97,10 +99,7 @@ mod tests {
     fn values_stay_values_and_the_payload_stays_out_of_the_text() {
         let id = "5c".repeat(16);
         for (engine, values) in [
-            (
-                Engine::Postgres,
-                format!("a = convert_from(decode('27c3a9', 'hex'), 'UTF8'), b = decode('{id}', 'hex')"),
-            ),
+            (Engine::Postgres, format!(r"a = E'\x27é', b = E'\\x{id}'")),
             (Engine::Mysql, format!("a = _utf8mb4 x'27c3a9', b = x'{id}'")),
         ] {
             let sql = Sql::of(engine, "");
@@ -108,7 +107,7 @@ mod tests {
             text = "'é", id = [b'\\'; 16], number = -2_i64, payload = Bytes::from_static(b"\xab\xcd") };
             let (script, payload) = inline(engine, &write);
             assert!(script.contains(&format!("SET {values}, c = 1 -(-2), d = ")), "{script}");
-            assert!(payload == b"\xab\xcd" && !script.contains("abcd"), "{script}");
+            assert!(payload == Some(b"\xab\xcd") && !script.contains("abcd"), "{script}");
         }
     }
 }

@@ -11,8 +11,8 @@ use tokio::time::Instant;
 use super::{Batch, CRASHES_TO_SUSPECT, CallId, CallRow, DUE, End, LEASE, LeaseError, Leased, Lessee};
 use super::{OutboxTables, Scope, Selection, StoredCall, with_limits};
 use crate::base::DbResult;
-use crate::db::query::Columns;
 use crate::db::{Begin, Engine, Purpose, Query, Session, Shard, Sql, query};
+use crate::db::{query::Columns, shard::unless_all_failed};
 use crate::format::{Time, cipher::Cipher};
 
 /// A leased call as it was before, its payload, and the time.
@@ -116,28 +116,20 @@ impl Lease<'_> {
         leased.map_err(|error| LeaseError { error, was_sent: was_sent.load(Relaxed) })
     }
 
-    /// Takes each shard's calls in a transaction of their own, and says whether any of those has failed. It fails only if it then has no call.
+    /// Takes each shard's calls in a transaction of their own, and says whether any of those has failed.
     async fn take_each(&self, session: &mut Session, groups: &[Vec<Picked>]) -> DbResult<(Vec<Row>, bool)> {
-        let (mut rows, mut failure) = (Vec::new(), None);
+        let mut results = Vec::new();
         for picked in groups {
-            match self.take(session.begin(with_limits(Begin::own(Purpose::Relay, ""))), picked).await {
-                Ok(taken) => rows.extend(taken),
-                Err(error) => {
-                    failure = Some(error);
-                    if session.roll_back().await.is_err() {
-                        break;
-                    }
-                }
+            let taken = self.take(session.begin(with_limits(Begin::own(Purpose::Relay, ""))), picked).await;
+            let is_usable = taken.is_ok() || session.roll_back().await.is_ok();
+            results.push(taken);
+            if !is_usable {
+                break;
             }
         }
-        match failure {
-            Some(error) if rows.is_empty() => Err(error),
-            Some(error) => {
-                tracing::warn!(error = error.to_string(), "the relay could not take the calls of a shard");
-                Ok((rows, true))
-            }
-            None => Ok((rows, false)),
-        }
+        let taken = unless_all_failed(results)?;
+        let is_partial = taken.len() < groups.len();
+        Ok((taken.into_iter().flatten().collect(), is_partial))
     }
 
     /// It takes no lock, since InnoDB would lock each row that it reads past, and Citus can lock none across shards.

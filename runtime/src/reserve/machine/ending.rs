@@ -67,6 +67,10 @@ impl Ending {
 
 /// What one attempt is known to have done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "recovery",
+    expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")
+)]
 pub struct Effects {
     pub steps: StepsDone,
     /// Whether it has taken a key from `key_for` that no `remote` has used.
@@ -76,6 +80,9 @@ pub struct Effects {
     /// Whether it has stored the result of a step, a `remote` or a wait that had none.
     #[cfg(feature = "recovery")]
     pub has_new_result: bool,
+    /// Whether a step of its own has added a compensation, even one that then rolled back.
+    #[cfg(feature = "recovery")]
+    pub has_added_compensation: bool,
 }
 
 /// What has become of one attempt's own steps. The intent of a `remote` is one.

@@ -30,7 +30,7 @@ pub(crate) enum Compensations {
     /// Nowhere: the method has no `recovery`.
     Refused,
     /// To the outbox, dormant. Each takes the next number, by which they are later sent in reverse.
-    Stored { call: RecoveryId, last_order: AtomicI64 },
+    Stored { call: RecoveryId, base_order: i64, added: AtomicI64 },
     /// To this function, as their steps commit, since the call has no record.
     Reported(Arc<dyn Fn(Content) + Send + Sync>),
 }
@@ -38,13 +38,21 @@ pub(crate) enum Compensations {
 impl Compensations {
     /// Those of a later attempt are newer than all of an earlier one's.
     pub fn of(call: &Call) -> Self {
-        let last_order = (i64::from(call.attempts) << 31).into();
-        call.recovery.map_or(Self::Refused, |recovery| Self::Stored { call: recovery.id, last_order })
+        let base_order = i64::from(call.attempts) << 31;
+        call.recovery.map_or(Self::Refused, |recovery| Self::Stored {
+            call: recovery.id,
+            base_order,
+            added: 0.into(),
+        })
     }
 
     /// For a call with no record, which under recovery is a dry run.
     pub fn unstored(has_recovery: bool) -> Self {
         if has_recovery { Self::Reported(Arc::new(drop)) } else { Self::Refused }
+    }
+
+    pub fn has_added(&self) -> bool {
+        matches!(self, Self::Stored { added, .. } if added.load(SeqCst) > 0)
     }
 
     pub fn call(&self) -> Option<RecoveryId> {
@@ -78,8 +86,8 @@ impl<C: Connection> Reservation<C> {
         let tables = OutboxTables(self.steps.database()?.clone());
         let mut content = call.into_compensation(&tables)?;
         match &self.steps.compensations {
-            Compensations::Stored { call, last_order } if step_of() == Some(*call) => {
-                content.undo_order = last_order.fetch_add(1, SeqCst) + 1;
+            Compensations::Stored { call, base_order, added } if step_of() == Some(*call) => {
+                content.undo_order = base_order + added.fetch_add(1, SeqCst) + 1;
                 tables.insert(tx, &content, Delay::default()).await.map_err(Error::of_database)
             }
             Compensations::Reported(report) if is_in_transaction() => {

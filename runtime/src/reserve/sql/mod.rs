@@ -142,6 +142,8 @@ impl SqlLeases {
         }
         #[cfg(feature = "recovery")]
         let recovery_id = call.recovery_id();
+        #[cfg(feature = "recovery")]
+        let may_have_compensations = call.last_step.is_some() || end.effects.has_added_compensation;
         #[cfg(feature = "admin")]
         let before = call.clone();
         let verdict = call.apply(Event::End(end), Time(0));
@@ -161,7 +163,7 @@ impl SqlLeases {
         session.queue_all(history::of_ending(database, claim, &before, &call, verdict));
         #[cfg(feature = "recovery")]
         if let Some(id) = recovery_id {
-            return super::recovery::sql::complete(session, claim, id, write).await;
+            return super::recovery::sql::complete(session, claim, id, write, may_have_compensations).await;
         }
         let is_ours = session.queue(write).commit().await?.count == 1;
         Ok(if is_ours { Written::of(verdict, &call) } else { Written::NotOwner })

@@ -152,6 +152,8 @@ impl Steps {
             has_unresolved_remote: results.values().any(|result| *result == INTENT),
             #[cfg(feature = "recovery")]
             has_new_result: results.values().any(|result| *result != INTENT),
+            #[cfg(feature = "recovery")]
+            has_added_compensation: self.compensations.has_added(),
         }
     }
 }

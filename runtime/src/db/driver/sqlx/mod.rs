@@ -81,7 +81,7 @@ async fn run_script(
     first: &Command,
     last: &Command,
 ) -> sqlx::Result<()> {
-    // No user's text is in it but a quoted schema, and values in hexadecimal.
+    // No user's text is in it but a quoted schema, and values that are escaped.
     let sql = |script: String| AssertSqlSafe(script).into_sql_str();
     match (first, last, Manager::get_transaction_depth(connection)) {
         (Command::Begin(_), Command::Commit | Command::Rollback, _) => {

@@ -17,9 +17,9 @@ use bytes::Bytes;
 pub(crate) use self::locked::lock;
 pub(crate) use self::queue::{COMPENSATING, Due, Queue, Ready, find_ready, next_due, take_due, take_ready};
 use super::Wakeups;
-use crate::base::DbResult;
+use crate::base::{DbErrorKind, DbResult};
 use crate::db::migrations::RECOVERY;
-use crate::db::{Command, Database, Purpose, Query, Session, Shard, Sql, query};
+use crate::db::{Database, Purpose, Query, Session, Shard, Sql, query};
 use crate::db::{Permission, schema::row_security::hidden};
 use crate::dedup::Versions;
 use crate::dedup::sql::statements::{self as records, NewRecord};
@@ -181,20 +181,25 @@ pub(crate) async fn complete(
     claim: &Claim,
     call: RecoveryId,
     completion: Query,
+    may_have_compensations: bool,
 ) -> DbResult<Written> {
     let (database, key) = (session.database().clone(), claim.key());
-    // It waits for any step that is committing, whose compensation would otherwise be left behind.
-    let lock: Query<[u8; 32]> = query! { database.sql,
-        "SELECT id FROM {schema}onceward_records \
-         WHERE id = {id} AND tenant = {tenant} AND lease_owner = {owner} AND state IN ('reserved', 'completed') FOR UPDATE",
-        id = *key.id(), tenant = key.tenant(), owner = claim.owner(),
-    };
-    session
-        .queue(lock)
-        .queue(completion)
-        .queue_all(delete_disowned(&database.sql, key.id(), key.tenant(), call).map(Command::from));
-    let is_ours = !session.commit().await?.into_rows::<[u8; 32]>().is_empty();
-    Ok(if is_ours { Written::Stored(RecordState::Completed) } else { Written::NotOwner })
+    let [delete_dormant, delete_row] = delete_disowned(&database.sql, key.id(), key.tenant(), call);
+    if may_have_compensations {
+        // It waits for any step that is committing, whose compensation would otherwise be left behind.
+        let lock: Query<[u8; 32]> = query! { database.sql,
+            "SELECT id FROM {schema}onceward_records WHERE id = {id} AND tenant = {tenant} AND lease_owner = {owner} FOR UPDATE",
+            id = *key.id(), tenant = key.tenant(), owner = claim.owner(),
+        };
+        session.queue(lock).queue(completion.must_match()).queue(delete_dormant);
+    } else {
+        session.queue(completion.must_match());
+    }
+    match session.queue(delete_row).commit().await {
+        Ok(_) => Ok(Written::Stored(RecordState::Completed)),
+        Err(error) if error.kind == DbErrorKind::NoRow => Ok(Written::NotOwner),
+        Err(error) => Err(error),
+    }
 }
 
 /// Deletes a call's dormant compensations and its row, unless its record still says that recovery owns it. Except on Citus, a step may send as

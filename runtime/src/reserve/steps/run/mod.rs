@@ -23,6 +23,7 @@ use crate::base::{Commit, DbError, DbErrorKind, DbResult, Error, Result, SendFnO
 use crate::crash_points::crash_point;
 #[cfg(feature = "crash-test")]
 use crate::crash_points::{self, Event, Step};
+use crate::db::query::Payload;
 use crate::db::{Begin, Connection, Database, Purpose, Query, Transaction, row::FromRow};
 use crate::format::Storable;
 use crate::format::storable::{self, INTENT, TIMED_OUT, WAITING};
@@ -66,7 +67,8 @@ impl Steps {
             return decode(name, &result, &mut guard);
         }
         self.begin_new(name).await?;
-        let mut tx = Transaction::begin_step(database, self.begin.clone())
+        let has_data = size_of::<T>() > 0;
+        let mut tx = Transaction::begin_step(database, self.begin.clone(), has_data)
             .await
             .map_err(|error| self.failed(error))?;
         #[cfg(feature = "recovery")]
@@ -88,8 +90,8 @@ impl Steps {
         };
         // With no key, a second try could not find out whether this COMMIT took effect.
         guard.keep = self.claim.is_none();
-        if let Err(error) = self.record(name, result.clone(), self.commit(database, tx, name, &result)).await
-        {
+        let commit = self.commit(database, tx, name, Payload { bytes: result.clone(), has_data });
+        if let Err(error) = self.record(name, result, commit).await {
             guard.keep &= error.commit == Commit::Unknown;
             return Err(self.failed(error));
         }
@@ -223,14 +225,20 @@ impl Steps {
     }
 
     /// It fails with `NoRow` if the reservation is no longer ours. In a dry run it rolls back.
-    async fn commit(&self, database: &Database, tx: Transaction, name: &str, result: &Bytes) -> DbResult<()> {
+    async fn commit(
+        &self,
+        database: &Database,
+        tx: Transaction,
+        name: &str,
+        result: Payload,
+    ) -> DbResult<()> {
         if self.validate_only {
             tx.roll_back().await;
             return Ok(());
         }
         let committing = async {
             let Some(claim) = &self.claim else { return tx.commit().await };
-            let (row, insert) = self.insert(database, claim, name, result);
+            let (row, insert) = self.insert(database, claim, name, &result);
             tx.commit_with(statements::guard(&database.sql, claim), insert, claim.key().tenant()).await?;
             self.order.recorded(&row);
             Ok(())
@@ -238,7 +246,7 @@ impl Steps {
         crash_point!(CommitStep(Step { claim: self.claim.as_deref(), name }), committing).await
     }
 
-    fn insert(&self, database: &Database, claim: &Claim, name: &str, result: &Bytes) -> (StepRow, Query) {
+    fn insert(&self, database: &Database, claim: &Claim, name: &str, result: &Payload) -> (StepRow, Query) {
         let row = self.order.row(name, self.attempt());
         let order = self.last_order.fetch_add(1, SeqCst).saturating_add(1);
         let insert = statements::insert(database, claim, &row, order, result);

@@ -10,6 +10,7 @@ use crate::base::{DbError, DbErrorKind, DbResult, Error, Result, lock};
 #[cfg(feature = "crash-test")]
 use crate::crash_points::Step;
 use crate::crash_points::crash_point;
+use crate::db::query::Payload;
 use crate::db::{Begin, Command, Database, Purpose, Query, Session};
 use crate::format::{Storable, storable::INTENT};
 use crate::store::Claim;
@@ -65,7 +66,7 @@ impl Steps {
             .await
             .map_err(|error| self.failed(error))?;
         // Only once it has a connection. Otherwise each of many joined remotes would name all the others in its row.
-        let (row, insert) = self.insert(database, claim, name, &INTENT);
+        let (row, insert) = self.insert(database, claim, name, &Payload { bytes: INTENT, has_data: false });
         let writing =
             crash_point!(CommitIntent(Step { claim: Some(claim), name }), write(session, claim, insert));
         self.record(name, INTENT, writing).await.map_err(|error| self.failed(error))?;

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use crate::db::query::Payload;
 use crate::db::{Database, Engine, Query, Sql, query, row};
 use crate::store::Claim;
 
@@ -42,9 +43,10 @@ pub(super) fn insert(
     claim: &Claim,
     step: &StepRow,
     order: u32,
-    result: &Bytes,
+    result: &Payload,
 ) -> Query {
     let (sql, key) = (&database.sql, claim.key());
+    let result = Payload { bytes: stored_result(database, claim, &step.name, &result.bytes), ..*result };
     let insert: Query = query! { sql, {
         Postgres => "INSERT INTO {schema}onceward_steps (record_id, name, tenant, result, step_order, committed_at, attempt, also_begun) \
             VALUES ({id}, {name}, {tenant}, {result}, {order}, {now}, {attempt}, {also_begun})",
@@ -55,7 +57,7 @@ pub(super) fn insert(
             SELECT id, {name}, tenant, {result}, {order}, {now}, {attempt}, {also_begun} FROM onceward_records \
             WHERE id = {id} AND tenant = {tenant} AND lease_owner = {owner} AND state = 'reserved'",
     },
-        id = *key.id(), tenant = key.tenant(), owner = claim.owner(), order = order, result = stored_result(database, claim, &step.name, result),
+        id = *key.id(), tenant = key.tenant(), owner = claim.owner(), order = order, result = result,
         name = step.name, attempt = step.attempt, also_begun = step.also_begun,
     };
     if !database.capabilities.has_snapshot_isolation {

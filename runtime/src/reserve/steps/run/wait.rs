@@ -16,6 +16,7 @@ use crate::base::{
 #[cfg(feature = "crash-test")]
 use crate::crash_points::Waiting;
 use crate::crash_points::crash_point;
+use crate::db::query::Payload;
 use crate::db::{Begin, Purpose, retry_conflicts};
 use crate::dedup::sql::annotations::history::{Entry, EntryKind};
 use crate::format::storable::{self, TIMED_OUT, WAITING};
@@ -217,7 +218,8 @@ impl Steps {
         }
         let mut new_row = None;
         if is_new && !matches!(reached, Reached::Cancelled(_)) {
-            let (row, insert) = self.insert(database, claim, asked.step, result.as_ref().unwrap_or(&WAITING));
+            let stored = Payload { bytes: result.clone().unwrap_or(WAITING), has_data: result.is_some() };
+            let (row, insert) = self.insert(database, claim, asked.step, &stored);
             new_row = Some(row);
             // Before the record is saved, since the statement is fenced by the record's state.
             locked.session.queue(insert);

@@ -4,7 +4,11 @@ use std::collections::BTreeSet;
 
 use super::*;
 
-on_citus!(a_call_a_step_and_an_ordered_send_commit_on_one_worker, with_a_worker_down_the_other_tenants_go_on);
+on_citus!(
+    a_call_a_step_and_an_ordered_send_commit_on_one_worker,
+    with_a_worker_down_the_other_tenants_go_on,
+    with_a_worker_frozen_the_other_tenants_go_on
+);
 
 /// A tenant of each worker.
 async fn tenants_apart(fx: &Fixture) -> [String; 2] {
@@ -113,4 +117,20 @@ async fn with_a_worker_down_the_other_tenants_go_on(fx: Fixture) {
     retry_past(&[Reason::StoreUnavailable], &node, &wake).await.executed();
     assert_eq!(Subscriber::to(&node, "later").next().await.payload(), b"sent");
     reaches(&node, &asleep, CallState::Completed).await;
+}
+
+/// Its connections stay open, so nothing says that it is gone until a time limit does.
+async fn with_a_worker_frozen_the_other_tenants_go_on(fx: Fixture) {
+    distribute(&fx, "text", TENANT).await;
+    let tenants = tenants_apart(&fx).await;
+    let [unlucky, lucky] = tenants.each_ref().map(|tenant| Customer(tenant));
+    let node = recovering(&fx).await;
+    node.send(&unlucky.call(TRANSACT, "held", [publish("mail", "held")])).await.executed();
+
+    let hung = fx.db().worker_of(unlucky.0).await.hang();
+    let mut mail = Subscriber::to(&node, "mail");
+    node.send(&lucky.call(TRANSACT, "sent", [publish("mail", "sent")])).await.executed();
+    assert_eq!(mail.next().await.payload(), b"sent");
+    drop(hung);
+    assert_eq!(mail.next().await.payload(), b"held");
 }
