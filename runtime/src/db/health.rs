@@ -72,7 +72,7 @@ impl Health {
         if self.logging_workers.allows() {
             tracing::warn!(
                 error = error.to_string(),
-                "a worker is down, so background work goes on without its tenants"
+                "a read of all shards has failed, so background work goes on with the workers that answer"
             );
         }
     }

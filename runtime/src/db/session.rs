@@ -96,6 +96,7 @@ impl Session {
         self.is_fenced = self.database.capabilities.can_fence && begin.purpose.is_for_user();
         #[cfg(feature = "citus")]
         if let Some(citus) = &self.database.sql.citus {
+            let begin = Begin { timeout: citus.timeout_of(&begin), ..begin };
             let settings = citus.settings_of(&begin, &self.database);
             return self.queue(Command::Begin(begin)).queue(settings);
         }

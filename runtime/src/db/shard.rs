@@ -104,15 +104,11 @@ impl Database {
     where
         F: Future<Output = DbResult<T>>,
     {
-        match read(Shard::any()).await {
-            #[cfg(feature = "citus")]
-            Err(error) if super::citus::is_of_worker(&error) => {
-                self.health.worker_failed(&error);
-                let tenants = Box::pin(super::citus::shards::reachable_tenants(self, wanted)).await?;
-                Box::pin(read(Shard::of(&self.sql, tenants.iter().map(String::as_str)))).await
-            }
-            result => result,
+        #[cfg(feature = "citus")]
+        if let Some(citus) = &self.sql.citus {
+            return Box::pin(citus.read_what_answers(self, wanted, read)).await;
         }
+        read(Shard::any()).await
     }
 
     /// Where to look for up to `limit` rows, and for how many on each shard. `tenants` selects the tenant of each such row, and is

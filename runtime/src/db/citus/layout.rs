@@ -57,7 +57,8 @@ impl Database {
         let propagation = Query::<String>::plain("SELECT current_setting('citus.propagate_set_commands')");
         let propagation = session.fetch_and_commit(propagation).await?.concat();
         let tenant_type = records.and_then(|records| TenantType::parse(&records.column_type));
-        self.sql.citus = tenant_type.map(|tenant_type| Citus { tenant_type, propagation });
+        self.sql.citus =
+            tenant_type.map(|tenant_type| Citus { tenant_type, propagation, outage: None.into() });
         self.capabilities.is_distributed = self.sql.is_distributed();
         Ok(self)
     }

@@ -7,8 +7,10 @@
 mod distribute;
 pub(super) mod layout;
 pub(super) mod settings;
-pub(super) mod shards;
+mod shards;
 mod tenant_type;
+
+use std::sync::Mutex;
 
 pub(crate) use self::distribute::distribute;
 pub(crate) use self::tenant_type::TenantType;
@@ -33,6 +35,8 @@ pub(crate) struct Citus {
     pub tenant_type: TenantType,
     /// The pool's own `citus.propagate_set_commands`, which handlers get back.
     propagation: String,
+    /// Present from when a read of all shards has failed, until every worker answers.
+    outage: Mutex<Option<shards::Outage>>,
 }
 
 impl Sql {
@@ -59,7 +63,11 @@ mod tests {
 
     #[test]
     fn a_statement_gets_its_comments_and_its_cast_and_leaves_the_schema_alone() {
-        let citus = Citus { tenant_type: TenantType::Bigint, propagation: "none".to_owned() };
+        let citus = Citus {
+            tenant_type: TenantType::Bigint,
+            propagation: "none".to_owned(),
+            outage: Mutex::default(),
+        };
         let sql = Sql { citus: Some(citus), ..Sql::of(Engine::Postgres, "\"/*citus a*/\".") };
         let read: Query = query! { sql, "SELECT tenant/*citus ::text*/ FROM {schema}t WHERE tenant = {tenant}", tenant = "7" };
         assert_eq!(read.text(), "SELECT tenant::text FROM \"/*citus a*/\".t WHERE tenant = ?::bigint");

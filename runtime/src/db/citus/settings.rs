@@ -4,12 +4,15 @@
 //! statement came in, and the worker runs all of it. So our settings go in a message that holds nothing else, and switches propagation on
 //! for its last statement alone.
 
+use std::time::Duration;
+
 use super::{Citus, TenantType};
 use crate::base::DbResult;
 use crate::db::dialect::postgres::add_settings;
 use crate::db::dialect::required_write::text_literal;
 use crate::db::schema::row_security::TRIAL_TENANT;
-use crate::db::{BatchOutput, Begin, CancelToken, Capabilities, Command, Database, Driver, Engine};
+use crate::db::{BatchOutput, Begin, CancelToken, Capabilities, Command, Database, Driver, Engine, Purpose};
+use crate::exec::within;
 
 const PROPAGATE_NOTHING: &str = "SET LOCAL citus.propagate_set_commands=none";
 
@@ -64,6 +67,11 @@ pub(in crate::db) async fn run_batch(
         |command: &Command| matches!(command, Command::Script(sql) if sql.starts_with(PROPAGATE_NOTHING));
     let parts: Vec<_> =
         commands.chunk_by(|a, b| !goes_alone(a) && !goes_alone(b)).map(<[_]>::to_vec).collect();
+    // The coordinator does not report a statement's time-out until its workers have heard of it, which a silent one never does.
+    let limit = match commands.first() {
+        Some(Command::Begin(begin)) if begin.purpose == Purpose::Poll => begin.statement_limit(),
+        _ => None,
+    };
     let mut whole = BatchOutput::default();
     for part in parts {
         let has_query = |gives_rows: bool| {
@@ -72,7 +80,8 @@ pub(in crate::db) async fn run_batch(
             })
         };
         let (writes, reads) = (has_query(false), has_query(true));
-        let output = connection.run_batch(part, capabilities, token).await?;
+        let output =
+            within(limit.unwrap_or(Duration::MAX), connection.run_batch(part, capabilities, token)).await?;
         if writes {
             whole.count = output.count;
         }
