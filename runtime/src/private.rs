@@ -115,10 +115,22 @@ pub mod machine {
 pub mod parsers {
     pub use crate::base::header::parse_timeout;
     pub use crate::format::Outcome;
+    use crate::format::fingerprint::{Comparison, Fingerprint};
     pub use crate::format::fingerprint::{Fingerprinter, Rules, Schema, canonical, sorted};
+    #[cfg(feature = "longrunning")]
+    pub use crate::grpc::longrunning::parsers::{listing, operation_name};
 
     pub fn stored_result<T: crate::Storable>(stored: Vec<u8>) -> Option<T> {
         crate::format::storable::decode(&stored.into()).ok()
+    }
+
+    pub fn stored_fingerprint(payload: &[u8]) -> Vec<u8> {
+        Fingerprint::of(payload).to_stored(&[0; 32]).into()
+    }
+
+    /// Whether a record with the fingerprint `stored` would be replayed to a call with `payload`.
+    pub fn matches_fingerprint(payload: &[u8], stored: &[u8]) -> bool {
+        Fingerprint::of(payload).compare(&[0; 32], stored) == Comparison::Same
     }
 
     pub fn trace_context(parent: &str, state: &str) -> Option<(String, String)> {

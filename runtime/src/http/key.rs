@@ -37,8 +37,9 @@ impl IdempotencyKey {
     }
 
     fn parse(value: &HeaderValue) -> Result<Self, &'static str> {
-        let text =
-            value.to_str().map_err(|_| "the `Idempotency-Key` header must be printable ASCII")?.trim_ascii();
+        // `to_str` lets a tab through.
+        let text = value.to_str().ok().map(str::trim_ascii).filter(|text| !text.contains('\t'));
+        let text = text.ok_or("the `Idempotency-Key` header must be printable ASCII")?;
         let key = if text.starts_with('"') {
             let item = sfv::Parser::new(text).parse::<sfv::Item>().ok();
             let key = item.and_then(|item| Some(item.bare_item.as_string()?.as_str().to_owned()));
@@ -126,6 +127,7 @@ mod tests {
             &[r#""\n""#],
             &["a", "b"],
             &["é"],
+            &["a\tb"],
             &[&"k".repeat(256)],
         ] {
             assert_eq!(key(values), Err(Reason::KeyInvalid), "{values:?}");

@@ -35,3 +35,19 @@ pub use self::messages::{
 };
 #[cfg(feature = "longrunning")]
 pub use self::server::OperationsServer;
+
+/// For the fuzzers.
+#[cfg(feature = "longrunning")]
+pub(crate) mod parsers {
+    use super::{ListOperationsRequest, listing::Listing, view};
+
+    /// The name as the server would write it.
+    pub fn operation_name(name: &str) -> Option<String> {
+        view::parse_name(name).ok().map(view::name_of)
+    }
+
+    /// The request's filter on `done`, and the id that its page begins below.
+    pub fn listing(request: &ListOperationsRequest) -> Option<(Option<bool>, [u8; 16])> {
+        Listing::parse(request, [0; 32]).ok().map(|listing| (listing.done, listing.before))
+    }
+}
