@@ -6,7 +6,7 @@ const WIDTH: f64 = 760.0;
 const ROW: f64 = 28.0;
 /// Where the bars begin, and how far a ratio of 1 reaches.
 const LEFT: f64 = 380.0;
-const SCALE: f64 = 190.0;
+const SCALE: f64 = 160.0;
 
 pub struct Bar {
     pub label: &'static str,
