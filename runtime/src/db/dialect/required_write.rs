@@ -46,12 +46,9 @@ pub(in crate::db) fn script(database: &Database, write: &Query) -> Option<Script
 
 /// The text of `write` with its values in it, and its one payload if it has any, which that text reads from a variable.
 pub(in crate::db) fn inline(engine: Engine, write: &Query) -> (String, Option<&[u8]>) {
-    let (mut script, mut payload) = (String::new(), None);
+    let mut script = String::new();
     for (sql, value) in write.statement.pieces() {
         script += sql;
-        if let Some(Value::Blob(bytes)) = value {
-            payload = Some(&**bytes);
-        }
         _ = match (value, engine) {
             (None, _) => Ok(()),
             (Some(Value::Null(_)), _) => write!(script, "NULL"),
@@ -67,7 +64,8 @@ pub(in crate::db) fn inline(engine: Engine, write: &Query) -> (String, Option<&[
             (Some(Value::Blob(_)), _) => write!(script, "UNHEX(@onceward_payload)"),
         };
     }
-    (script, payload)
+    let values = &write.statement.values;
+    (script, values.iter().find_map(|it| if let Value::Blob(bytes) = it { Some(&**bytes) } else { None }))
 }
 
 /// Keeps `payload` in a variable until the transaction ends. It gives its first parameter back, as an echo.
@@ -80,9 +78,8 @@ pub(in crate::db) fn set_payload(sql: &Sql, payload: &[u8]) -> Query<i64> {
 
 /// `text` as SQL, whatever the session's settings for quotes and backslashes.
 pub(in crate::db) fn text_literal(engine: Engine, text: &str) -> String {
-    let escape = |c: char| {
-        if c.is_ascii() && !c.is_ascii_alphanumeric() { format!(r"\x{:02x}", u32::from(c)) } else { c.into() }
-    };
+    let is_special = |c: char| c.is_ascii() && !c.is_ascii_alphanumeric();
+    let escape = |c: char| if is_special(c) { format!(r"\x{:02x}", u32::from(c)) } else { c.into() };
     match engine {
         Engine::Postgres => format!("E'{}'", text.chars().map(escape).collect::<String>()),
         Engine::Mysql | Engine::Sqlite => format!("_utf8mb4 x'{}'", Hex(text.as_bytes())),
