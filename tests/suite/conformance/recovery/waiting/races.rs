@@ -75,7 +75,13 @@ async fn race(fx: Fixture, sender: Method) {
         };
         let (signal, cancel) =
             (at_some_time("signal", signal(&key, "")), at_some_time("cancel", cancel(id(&booking(&key)))));
-        tokio::join!(insist(booking(&key)), signal, cancel);
+        // On a slow machine every signal would come before its wait. So half of them count their delay from when the call waits.
+        if number.is_multiple_of(2) {
+            tokio::join!(insist(booking(&key)), signal, cancel);
+        } else {
+            insist(booking(&key)).await;
+            tokio::join!(signal, cancel);
+        }
         finished.send_modify(|finished| *finished += 1);
     };
     let mut kills = 0;
