@@ -22,6 +22,7 @@ use crate::{
     clients::CONCURRENCY,
     cluster::Cluster,
     history::{Action, Intervention, Key, Method},
+    partner::HANGING_TENANT,
     server::{deadpool, key_of, keyring},
     workload::Workload,
 };
@@ -72,7 +73,12 @@ impl Operator {
         loop {
             let recent = started.borrow().saturating_sub(fastrand::u64(..2 * CONCURRENCY as u64));
             // A failure is the database's, and the next round finds what this one left.
-            _ = tokio::join!(self.unpark(), self.tend_outbox(), self.meddle(workload, recent));
+            _ = tokio::join!(
+                self.unpark(),
+                self.tend_outbox(),
+                self.retry_suspects(),
+                self.meddle(workload, recent)
+            );
             sleep(PAUSE).await;
         }
     }
@@ -138,6 +144,21 @@ impl Operator {
         for call in calls {
             let remittance: Remittance = call.decode().expect("the clearing service is sent only these");
             self.retry_or_discard(call.id(), key_of(&remittance.credit.unwrap_or_default())).await;
+        }
+        Ok(())
+    }
+
+    /// Retries the partner's hanging calls that were taken for the cause of their process's deaths.
+    ///
+    /// Such a call is always running, so in a long run some are in five kills in a row by chance. No relay can tell that from a call
+    /// which does kill its process. Any other dead letter of the partner's is left for the checker to find.
+    async fn retry_suspects(&self) -> Result<(), AdminError> {
+        let dead = OutboxFilter::new().service("faults.v1.Partner").tenant(HANGING_TENANT).dead();
+        for call in self.bank.outbox_calls(&dead).await?.calls {
+            if call.last_error().is_some_and(|error| error.contains("kept dying")) {
+                self.bank.outbox_retry(call.id()).await?;
+                self.log.lock().unwrap().actions.push("retry of a hanging call");
+            }
         }
         Ok(())
     }

@@ -14,6 +14,9 @@ use crate::{cluster::Cluster, databases::Service, operator::Operator};
 const LIMIT: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_millis(250);
 
+/// The partner never answers this tenant until it is mended.
+pub const HANGING_TENANT: &str = "hanging";
+
 /// How many calls of each failing sort there are.
 const BACKLOG: u64 = 250;
 
@@ -46,7 +49,7 @@ impl Partner {
             (partner_calls::refund as fn(Bulletin) -> Outgoing, "healthy", Answer::Internal),
             (partner_calls::notify, "throttled", Answer::Throttled),
             (partner_calls::notify, "mixed", Answer::Internal),
-            (partner_calls::notify, "hanging", Answer::Never),
+            (partner_calls::notify, HANGING_TENANT, Answer::Never),
         ];
         for (method, tenant, answer) in sorts {
             let ids: Vec<_> = (0..BACKLOG).map(|_| fastrand::u64(..)).collect();
