@@ -198,7 +198,7 @@ groups:
           summary: "{{ $labels.job }} refuses {{ $value | humanizePercentage }} of calls with {{ $labels.outcome }}"
           description: >-
             These calls did nothing. Find the client that sends them, and have it mended or raise its limit.
-            docs/refusals.md explains the reason.
+            docs/callers.md explains the reason.
 
       - alert: OncewardStoreErrors
         expr: sum by (job) (rate(onceward_store_errors_total[5m])) > 0

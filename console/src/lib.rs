@@ -45,6 +45,9 @@ pub use self::local::Local;
 use self::views::descriptors::Decoder;
 
 /// A console that is yet to be served.
+///
+/// It serves four requests at a time, each with one connection of the pool. The overview's counts take two more, and read whole tables, so all who
+/// look share one count. A bulk action takes another, and runs in the process that was asked. If that stops, start the action again.
 #[must_use]
 pub struct Console {
     admin: Admin,

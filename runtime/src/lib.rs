@@ -1,8 +1,47 @@
-//! Makes tonic services safe to retry: a keyed call's database effect happens exactly once, and
+//! Idempotency keys for tonic services: a keyed call's database effect happens exactly once, and
 //! every retry gets the first reply, across crashes and replicas.
 //!
-//! The policy of each method is written in its proto and compiled by `onceward-build`. This crate
-//! applies it:
+//! # Example
+//!
+//! Mark a method in its proto, which `onceward-build` compiles:
+//!
+//! ```proto
+//! rpc Charge(ChargeRequest) returns (ChargeResponse) {
+//!   option (onceward.v1.method).idempotent = true;
+//! }
+//! ```
+//!
+//! Its handler then gets the transaction in which its reply is recorded. This is with the feature `sqlx-postgres`:
+//!
+//! ```ignore
+//! use my_service::payments::payment_service_server::{PaymentService, PaymentServiceServer};
+//! use my_service::payments::{ChargeRequest, ChargeResponse};
+//! use tonic::{Request, Response, transport::Server};
+//!
+//! struct Payments;
+//!
+//! #[onceward::service]
+//! impl PaymentService for Payments {
+//!     async fn charge(&self, request: Request<ChargeRequest>, tx: &mut sqlx::PgConnection)
+//!         -> onceward::Result<Response<ChargeResponse>>
+//!     {
+//!         let insert = sqlx::query_scalar("INSERT INTO charges (amount) VALUES ($1) RETURNING id");
+//!         let id: i64 = insert.bind(request.get_ref().amount).fetch_one(&mut *tx).await?;
+//!         Ok(Response::new(ChargeResponse { charge_id: id.to_string() }))
+//!     }
+//! }
+//!
+//! async fn serve(pool: sqlx::PgPool) -> Result<(), Box<dyn std::error::Error>> {
+//!     let builder = onceward::Runtime::builder().database(pool).migrate();
+//!     let runtime = builder.single_tenant().callers_share_keys().build().await?;
+//!     let server = Server::builder().add_service(PaymentServiceServer::new(runtime.wrap(Payments)));
+//!     Ok(server.serve("127.0.0.1:50051".parse()?).await?)
+//! }
+//! ```
+//!
+//! # Where to look
+//!
+//! The repository's `docs` folder is the manual. These pages have the finer points.
 //!
 //! - [`#[onceward::service]`](service) goes on the impl, and checks each handler against its rpc.
 //! - A [`Runtime`] holds the database and the tenant rule, and [wraps](Runtime::wrap) the impl.
@@ -18,7 +57,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `resilience` | rate limits, circuit breakers, retries and the retrying client. |
+//! | `resilience` | rate limits, circuit breakers, retries and the retrying client |
 //! | `steps` | a [`Reservation`]'s `step` and `remote` |
 //! | `sqlite`, `postgres`, `mysql`, `mariadb` | that engine's diesel-async connection as a [`Connection`] |
 //! | `sqlite-system` | the same as `sqlite`, on the system's SQLite in place of a bundled one |

@@ -1,5 +1,5 @@
 //! The fault test: real server processes on a real database, broken on purpose, and a checker that
-//! knows nothing of onceward's insides. `docs/guarantees.md` describes it.
+//! knows nothing of onceward's insides. The README beside this file describes it.
 
 mod activity;
 mod books;

@@ -41,6 +41,11 @@ fn main() -> Result<(), Box<dyn Error>> {
             protos.push(out.join(file));
         }
     }
+    // The runtime's own page has an example that needs generated code, so it cannot be a doctest there.
+    println!("cargo::rerun-if-changed=../../runtime/src/lib.rs");
+    let front_page = fs::read_to_string("../../runtime/src/lib.rs")?.replace("//!", "");
+    let example = between(&front_page, "```ignore\n", "```").ok_or("the runtime's page has no example")?;
+    writeln!(pages, "#[doc = {:?}] mod front_page {{}}", format!("```\n{example}\n```"))?;
     write("pages.rs", &pages)?;
     Ok(onceward_build::configure().plain_servers().outbox_calls().compile_protos(&protos, &roots)?)
 }

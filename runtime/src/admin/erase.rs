@@ -83,6 +83,9 @@ impl Admin {
     ///     Ok(erased.is_complete())
     /// }
     /// ```
+    ///
+    /// A call that had `failed` now ends with its last error's code. An outbox call or a signal is a label's if a call with that label sent it or has waited
+    /// for it. Erasure does not stop new calls, and does not touch your own tables or what has been delivered.
     pub async fn erase(&self, erasure: &Erasure) -> Result<Erased, AdminError> {
         self.go_through(erasure, Mode::Erase).await
     }

@@ -19,6 +19,9 @@ use crate::outbox::{Origin, sql::OutboxTables};
 /// }
 /// ```
 ///
+/// A label costs one `INSERT`, and operators are shown the first 255 bytes of its value. Records in Redis or in memory cannot have labels, so
+/// a request there that has one gets `STORE_UNAVAILABLE`.
+///
 /// # Errors
 ///
 /// If the database fails; if `tx` is a transaction of your own; or unless `name` is 1 to 64 ASCII letters, digits, `_`, `.` and `-`.

@@ -25,6 +25,12 @@ const EFFECT: &str = "effect";
 /// }
 /// # assert_eq!(come_back_in(&tonic::Status::unavailable("down")), None);
 /// ```
+///
+/// Its [`Effect`] is `Unknown` in more cases than its reason suggests: once a handler has begun outside our transaction, if gRPC's own retries have sent the
+/// call before, and under `recovery` for most refusals that meet the reservation.
+///
+/// A refusal is never stored, and never holds the database's words. When a handler passes on another service's refusal, that service's `ErrorInfo` and wait
+/// are removed, since "this attempt did nothing" need not be true of the handler.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{reason}: {message}")]
 pub struct Refusal {

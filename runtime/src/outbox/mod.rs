@@ -71,6 +71,48 @@ impl RunningRelay {
 ///     Ok(())
 /// }
 /// ```
+///
+/// # Delivery
+///
+/// Each destination has its own worker, so one that is down delays no other. A failed call is retried after its pushback, or with a backoff
+/// that doubles from 100 ms. A negative pushback makes it a dead letter. A process that freezes as it sends can still deliver late.
+///
+/// A long-running operation is asked for again until it is done, and is a dead letter if it has failed. `WAITING` counts as delivered,
+/// except for an ordered call, a compensation and a call that a recovering step sent, which must have finished.
+///
+/// A call from a transaction of your own is found by a poll. With very many topics, or behind very many failing calls, one whose transaction
+/// lasted over ten seconds can wait for up to half a minute.
+///
+/// # When some calls fail
+///
+/// A method whose calls keep failing, or keep others waiting, gets a *lane* of its own, and so does a tenant within a method or a topic.
+/// Other calls pass those lanes by, and are tried within two seconds behind any backlog.
+///
+/// | In one lane, with no success between | The lane |
+/// |---|---|
+/// | 8 failures that point to the receiver: no connection, no answer in time, a status that is retried, or `retry_after` | is cut off |
+/// | 1,024 failures that may be the call's own: a closure's plain error or panic, `IN_FLIGHT`, `PARKED`, `HANDLER_CHANGED` or `ENCRYPTION_KEY_MISSING` | is cut off |
+/// | One failure that points to the receiver and took over a second | shares an eighth of `concurrency` with the other lanes that hang |
+///
+/// A lane that is cut off makes about two attempts a second, and a destination's lanes together make under ten, for each replica. The lane
+/// widens by one attempt with each success, so its backlog drains with no storm.
+///
+/// A lane in trouble also tries its newest calls, so a healthy message gets past failing ones of its own tenant and method. But nothing tells
+/// it apart from them, and so it has to wait among them if it fails once, or if they keep coming faster than they are tried. **So give each
+/// endpoint that can fail by itself a tenant or a topic of its own.**
+///
+/// - Calls that begin to hang keep their slots until they time out. The last eighth of `concurrency` is kept for tenants and methods that have
+///   nothing running, so by default four more can begin to hang before a healthy one has to wait.
+/// - A destination has at most 128 lanes. With that many cut off, one that recovers alone is noticed in about two minutes.
+///
+/// **A call that keeps killing its process becomes a dead letter** after five deaths in a row, or more if each takes it over half a minute. Calls
+/// that were in flight beside it do not: after two deaths each is a suspect, and a process starts one suspect at a time. The exception is a
+/// long attempt that is cut short five times, as by one new killer after another. A death after `Runtime::shutdown` has begun does not count.
+///
+/// # The tables
+///
+/// On PostgreSQL their pages are left half empty, so that a lease writes no index entry. So a backlog takes twice the size of its rows. On MariaDB,
+/// the poll can read the whole index of a backlog that has grown faster than its statistics. `ANALYZE TABLE` ends that.
 pub struct Outbox<C> {
     running: RunningRelay,
     connection: PhantomData<fn() -> C>,

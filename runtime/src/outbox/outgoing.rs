@@ -72,6 +72,10 @@ impl Outgoing {
     /// destinations. A dead letter holds up those behind it.
     ///
     /// Sending locks the key until the transaction ends.
+    ///
+    /// - Two transactions that take two keys in opposite orders deadlock, and above READ COMMITTED two that take one key can conflict.
+    /// - Only a deduplicated receiver is sure never to see a call overtaken. Another can get a late copy of an earlier one.
+    /// - If a call is deleted with SQL, a relay logs that within a minute, and the rest of its order goes on.
     pub fn ordered_by(self, key: impl fmt::Display) -> Self {
         Self { order_key: Some(key.to_string()), ..self }
     }

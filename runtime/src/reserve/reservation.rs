@@ -15,6 +15,9 @@ use crate::format::hash_parts;
 ///
 /// The handler runs again after a crash or an error, so whatever it does remotely must be
 /// idempotent: make the call in `remote`, or give the remote system [`key_for`](Self::key_for).
+///
+/// The lease is renewed every third of its length. A reply over 32 KiB that the store is slow to take keeps its lease, and is offered for ten
+/// minutes, after which it is recorded as not stored. A call may have 10,000 steps, remotes and waits.
 pub struct Reservation<C = NoDatabase> {
     pub(crate) key: Option<Vec<u8>>,
     /// The record's id, or random bytes if there is no record.

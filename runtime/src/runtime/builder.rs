@@ -45,6 +45,35 @@ impl RuntimeBuilder {
     /// Keeps records in the application's database, and takes handlers' transactions from its pool.
     ///
     /// When the pool is busy, reserve methods open one more connection beside it, to renew leases.
+    ///
+    /// # Connections that fail
+    ///
+    /// The runtime mends the pool within a few seconds of a fault passing, and logs what it found. It returns each connection clean, or closes it.
+    ///
+    /// | What happens | What onceward does |
+    /// |---|---|
+    /// | A connection is cut, or has turned read-only after a failover | The call is refused. That connection is closed, and so are the pool's idle ones, at most once a second |
+    /// | One of onceward's statements fails for any other cause but a conflict or the call's values | The call is refused, and that connection is closed |
+    /// | A handler fails with such an error, or with `INTERNAL` or `UNKNOWN` | Its connection is closed, up to ten a second. SQLite's are kept |
+    /// | A handler's prepared statement is stale, as after `ALTER COLUMN .. TYPE` on PostgreSQL | The call gets `STORE_UNAVAILABLE`. That connection is closed, and so are the idle ones |
+    /// | A handler on PostgreSQL hides a failed statement in any other status | Its connection is closed, up to one a second |
+    /// | A ping has no answer in 2 s, on deadpool or sqlx | That connection and the idle ones are closed, and the call goes on with a new one |
+    /// | BEGIN has no answer in 5 s, as can happen in a pool that does not ping | The same, but the call is refused. Behind PgBouncer, where BEGIN can queue, only the call's deadline applies |
+    /// | A connection goes silent later in a call | It is closed when the call's time is up |
+    /// | Connecting is slow, on deadpool or sqlx | It goes on even if its caller leaves. One connect at a time may take 10 s; the others start over after 2 s. deadpool's own `create` timeout replaces the 10 s |
+    /// | A COMMIT waits for a synchronous standby | Its connection keeps its place in the pool until the wait ends |
+    ///
+    /// # Timeouts on PostgreSQL
+    ///
+    /// A frozen or cut-off process cannot keep its locks. Each transaction sets `statement_timeout` and `idle_in_transaction_session_timeout`
+    /// just above the time that its call has left, unless yours are shorter. It sets `tcp_user_timeout` too, for when the server is blocked
+    /// writing to that process. That needs a server on Linux, and has no effect on a Unix socket.
+    ///
+    /// At a timeout the connection is closed, which PostgreSQL 14 or later on Linux notices within 250 ms. On other servers the statement runs
+    /// until its `statement_timeout`, unless the driver can stop it:
+    ///
+    /// - diesel-async sends a cancel request, except under `sslmode=require` or with its statement cache off;
+    /// - synchronous diesel calls `pg_terminate_backend` on the spare connection, whose role must be allowed to signal the one that logged in.
     pub fn database<P: Pool>(self, pool: P) -> RuntimeBuilder<P::Connection> {
         RuntimeBuilder {
             #[cfg(feature = "_sql")]
@@ -88,6 +117,9 @@ impl<C: Connection> RuntimeBuilder<C> {
 impl<C: PostgresConnection> RuntimeBuilder<C> {
     /// Keeps onceward's tables in this schema, whatever the `search_path`. The name is taken as it
     /// is, with its case.
+    ///
+    /// Without this they are found through the `search_path` that a connection has at start-up, and [`build`](Self::build) fails if that finds
+    /// them in more than one schema.
     pub fn schema(mut self, name: impl Into<String>) -> Self {
         self.database.schema = Some(name.into());
         self
@@ -97,6 +129,12 @@ impl<C: PostgresConnection> RuntimeBuilder<C> {
     /// ours, handlers' and steps'. Row-level security policies read it with `current_setting`.
     ///
     /// A transactional or reserve call then needs a tenant even when it has no key.
+    ///
+    /// The sweep has no tenant, so it needs a policy that lets it through. To do without that, call [`no_sweep`](Self::no_sweep), and sweep from a
+    /// runtime whose role has `BYPASSRLS`. A sweeping runtime that is subject to the policies needs this setting too.
+    ///
+    /// A handler or a step may `SET LOCAL ROLE` to a role with no rights to onceward's tables. onceward takes the pool's role for its own writes,
+    /// and then gives the handler's back. If start-up saw no such role, the first call to need that gets `STORE_UNAVAILABLE`, and its retry commits.
     pub fn tenant_setting(mut self, name: impl Into<String>) -> Self {
         self.database.tenant_setting = Some(name.into());
         self
@@ -104,6 +142,9 @@ impl<C: PostgresConnection> RuntimeBuilder<C> {
 
     /// Has every replay commit a transaction that writes, and so wait as a commit does. By default a replay does that only
     /// while the database names a synchronous standby.
+    ///
+    /// Your own queries can still read a commit before it is replicated. And if someone cancels the wait, or clears `synchronous_standby_names`,
+    /// PostgreSQL reports success for a first call and a replay alike.
     pub fn synchronous_replays(mut self) -> Self {
         self.database.synchronous_replays = Some(true);
         self
@@ -124,6 +165,8 @@ impl<C: 'static> RuntimeBuilder<C> {
     /// `per_tenant`, are scoped to it.
     ///
     /// A name is 1 to 255 bytes with no NUL. Without one, a call that needs a tenant is refused.
+    ///
+    /// A call needs a tenant if it has a key, meets a `per_tenant` limit, or runs under a `tenant_setting`.
     pub fn tenant<N: Into<Arc<str>>>(
         mut self,
         name: impl Fn(&Call) -> Option<N> + Send + Sync + 'static,
@@ -227,6 +270,9 @@ impl<C: 'static> RuntimeBuilder<C> {
     ///
     /// Some are refused sooner, to keep room for others: past half of the bound, a duplicate that would
     /// have to wait; and in the last eighth, a call of a tenant that holds more than is left.
+    ///
+    /// A call that has queued too long for a connection is refused too, so that whoever gets one has time to finish. For refusals that
+    /// come sooner, set this near what the pool can serve in a second.
     pub fn max_in_flight(mut self, calls: usize) -> Self {
         self.config.max_in_flight.calls = calls;
         self
@@ -234,6 +280,9 @@ impl<C: 'static> RuntimeBuilder<C> {
 
     /// Bounds the encoded requests of the calls in flight, as [`max_in_flight`](Self::max_in_flight) bounds
     /// their number. The default is 256 MiB. A larger request is served only when it is alone.
+    ///
+    /// A call that waits holds only the bytes of its request. A running handler holds it decoded, and a request made of empty messages can
+    /// decode to fifty times its size. So if many handlers can run at once, as in reserve mode, lower this or tonic's limit on a message.
     pub fn max_in_flight_bytes(mut self, bytes: usize) -> Self {
         self.config.max_in_flight.bytes = bytes;
         self
@@ -263,6 +312,14 @@ impl<C: 'static> RuntimeBuilder<C> {
 
     /// The timeout of unary methods whose proto sets none. The default is 30 s, which idempotent
     /// methods keep under `None`.
+    ///
+    /// A caller is answered at the earlier of the method's timeout and its own `grpc-timeout`.
+    ///
+    /// - onceward answers `TIMEOUT` just before the caller's deadline, or tonic would answer `CANCELLED` first. That is 5% early, and at most 21 ms.
+    /// - tonic still does that if the deadline passes before the request has been read.
+    /// - A call that is committing gets up to 100 ms beyond the method's timeout.
+    /// - A stream's deadline is noticed when the caller next takes a message.
+    /// - A timeout cannot stop a handler that blocks its thread, but that handler's transaction will not commit.
     pub fn default_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
         self.config.settings.defaults.timeout = timeout.into().into();
         self

@@ -22,6 +22,12 @@ impl<C: 'static> RuntimeBuilder<C> {
     /// let builder = onceward::Runtime::builder().encrypt(onceward::Keyring::from_file("/run/secrets/keyring")?);
     /// # Ok::<_, onceward::InvalidSetting>(())
     /// ```
+    ///
+    /// Each value is encrypted with XChaCha20-Poly1305, names its key, grows by 57 bytes, and is bound to its row and column. A stored error's gRPC code
+    /// stays readable, and so does a plain SHA-256 of an operation's tenant and caller. A best-effort method's records stay in memory, in clear.
+    ///
+    /// A `Store` of your own cannot be rekeyed, so keep an old key until its records there have expired. Without a keyring, an operator's `--reason` and
+    /// `--message` are stored in clear until the next rekey. A database that logs parameters sees the text of an operator's `--search`.
     pub fn encrypt(mut self, keyring: Keyring) -> Self {
         self.database.cipher.keyring = Some(Arc::new(keyring));
         self

@@ -153,6 +153,10 @@ impl<C> Runtime<C> {
 
     /// Deletes expired records now, in batches, and returns how many. Where recovery runs, it deletes expired events too.
     ///
+    /// It deletes a thousand to a transaction, with pauses that leave four fifths of the time to calls. A sweep may take an hour, and the next goes on
+    /// with what is left. Replicas can sweep at once. Before it deletes an unfinished call it logs a warning with its method, tenant and key: what
+    /// that call did was never completed or undone.
+    ///
     /// # Errors
     ///
     /// If the database or the store fails, or row-level security hides records from the sweep.

@@ -142,12 +142,9 @@ impl Database {
 
     /// Makes onceward's tables if need be, and partitions the records with the manual's own script.
     pub async fn partition(&self) {
-        let manual = include_str!("../../../docs/databases.md");
-        let section = manual.split_once("### Partitioning").expect("the manual has the section").1;
-        let script = section.split("```").nth(1).and_then(|block| block.strip_prefix("sql"));
         if self.count("pg_class WHERE relname = 'onceward_records' AND relkind = 'p'").await == 0 {
             self.execute(&onceward::migrations::POSTGRES.concat()).await;
-            self.execute(script.expect("the section has a script")).await;
+            self.execute(include_str!("../../../docs/partition.sql")).await;
         }
     }
 

@@ -1,4 +1,4 @@
-//! Holds the runtime's imports to the diagram of layers in `docs/architecture.md`, and its logging to one rule.
+//! Holds the runtime's imports to the diagram of layers in `ARCHITECTURE.md`, and its logging to one rule.
 
 use std::{fs, path::Path};
 
@@ -17,8 +17,7 @@ const CONFINED: &[(&[&str], &[&str])] = &[
 
 /// The layers that `layer` points to, directly or not, in lines such as `db --> store & exec`.
 fn below(layer: &str) -> Vec<&'static str> {
-    let arrows =
-        include_str!("../../../docs/architecture.md").lines().filter_map(|line| line.split_once(" --> "));
+    let arrows = include_str!("../../../ARCHITECTURE.md").lines().filter_map(|line| line.split_once(" --> "));
     let mut found = Vec::new();
     // The diagram is written from the top down, so one pass finds them all.
     for (from, to) in arrows {

@@ -1,8 +1,8 @@
 //! Every Rust snippet under `docs/` is a doctest of this crate, which stands for the reader's own: its generated code, and the
 //! functions that a page leaves to them.
 //!
-//! A block that is no doctest has a comment above it. `from` quotes a file that is compiled elsewhere. `.ci/install` runs
-//! those marked `quick-start`, and `.ci/tutorial` those marked `tutorial`.
+//! A block that is no doctest has a comment above it. `from` quotes a file that is compiled elsewhere. `.ci/tutorial` runs
+//! those marked `tutorial`.
 
 #![allow(missing_docs, clippy::pedantic)]
 

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 const ROOT: &str = "../..";
 
 fn pages() -> impl Iterator<Item = (PathBuf, String)> {
-    let folders =
-        ["", "docs", "docs/recipes", "tests"].map(|folder| read_dir(Path::new(ROOT).join(folder)).unwrap());
+    let folders = ["", "cli", "docs", "docs/recipes", "examples", "tests", "tests/faults"];
+    let folders = folders.map(|folder| read_dir(Path::new(ROOT).join(folder)).unwrap());
     let paths = folders.into_iter().flatten().map(|entry| entry.unwrap().path());
     paths.filter(|path| path.extension().is_some_and(|it| it == "md")).map(|path| {
         let text = read_to_string(&path).unwrap();
@@ -15,12 +15,16 @@ fn pages() -> impl Iterator<Item = (PathBuf, String)> {
     })
 }
 
-/// Each Rust block: the line above it, its fence and its code.
-fn rust_blocks(page: &str) -> impl Iterator<Item = (&str, &str, &str)> {
-    page.match_indices("\n```rust").map(|(at, _)| {
+/// Each block: the line above it, its fence and its code.
+fn blocks(page: &str) -> impl Iterator<Item = (&str, &str, &str)> {
+    page.match_indices("\n```").step_by(2).map(|(at, _)| {
         let (fence, rest) = page[at + 1..].split_once('\n').unwrap();
         (page[..at].lines().last().unwrap(), fence, rest.split_once("```").unwrap().0)
     })
+}
+
+fn rust_blocks(page: &str) -> impl Iterator<Item = (&str, &str, &str)> {
+    blocks(page).filter(|(_, fence, _)| fence.starts_with("```rust"))
 }
 
 /// The name that GitHub gives a heading in links.
@@ -59,20 +63,17 @@ fn no_block_has_a_hidden_line() {
 #[test]
 fn a_block_that_is_no_doctest_is_compiled_elsewhere() {
     for (page, text) in pages().filter(|(page, _)| !page.ends_with("tests/README.md")) {
-        for (above, fence, code) in rust_blocks(&text) {
+        for (above, fence, code) in blocks(&text) {
             if let Some(file) = above.strip_prefix("<!-- from: ").and_then(|rest| rest.strip_suffix(" -->")) {
                 let source = read_to_string(Path::new(ROOT).join(file)).unwrap();
-                // The README's opening quotes its own quick start.
-                let source = source.split_once("## Quick start").map_or(&*source, |(_, rest)| rest);
                 let mut theirs = source.lines().map(str::trim);
                 for line in
                     code.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("//"))
                 {
                     assert!(theirs.any(|theirs| theirs == line), "{page:?} quotes what {file} lacks: {line}");
                 }
-            } else {
-                let is_installed =
-                    above.starts_with("<!-- quick-start: ") || above.starts_with("<!-- tutorial: ");
+            } else if fence.starts_with("```rust") {
+                let is_installed = above.starts_with("<!-- tutorial: ");
                 let is_doctest = !fence.contains("ignore") && !page.ends_with("README.md");
                 assert!(is_installed || is_doctest, "nothing compiles this, in {page:?}:\n{code}");
             }

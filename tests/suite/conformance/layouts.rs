@@ -31,8 +31,7 @@ async fn a_table_with_no_transactions_is_refused(fx: Fixture) {
 async fn partitioning_drops_no_record_that_a_policy_hides(fx: Fixture) {
     fx.start().await.send(&fx.call()).await.executed();
     fx.db().execute("ALTER TABLE onceward_records ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY").await;
-    let section = include_str!("../../../docs/databases.md").split_once("### Partitioning").unwrap().1;
-    let script = section.split_once("```sql").unwrap().1.split_once("```").unwrap().0;
+    let script = include_str!("../../../docs/partition.sql");
     let refusal = fx.db().connect().await.execute(script).await.unwrap_err().to_string();
     assert!(refusal.contains("row-level security"), "{refusal}");
 

@@ -19,7 +19,7 @@ async fn migrated() -> (Database, u16) {
 #[ignore = "needs PostgreSQL"]
 async fn the_url_that_the_manual_recommends() {
     let (database, _) = migrated().await;
-    let manual = include_str!("../../../../docs/blocking.md");
+    let manual = include_str!("../../../../docs/drivers.md");
     let query = manual.lines().find_map(|line| Some(line.strip_prefix("postgres://")?.split_once('?')?.1));
     Shell::new().both_connect(&format!("{}?{}", database.url(), query.unwrap())).await;
 }

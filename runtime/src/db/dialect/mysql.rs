@@ -10,6 +10,20 @@
 //! Concurrent claims of a key meet at a named lock too. If one waited for the other's row, and that row was then
 //! rolled back, InnoDB would give it a lock on the whole gap, which blocks other keys until its handler
 //! ends. The named lock guarantees nothing: the row's primary key still decides.
+//!
+//! These settings are changed while we have a connection, and then restored:
+//!
+//! | Setting | Why |
+//! |---|---|
+//! | `autocommit` off | so that writes after a swallowed deadlock cannot commit by themselves |
+//! | `wait_timeout` and `net_write_timeout` lower | so that a frozen process loses its locks |
+//! | `innodb_lock_wait_timeout` lower, in the relay and in a migration | so that one locked row or table holds up no other call |
+//! | `lc_messages` in English | the driver drops an error's number, and a lock timeout can be known only by its text |
+//! | `sql_safe_updates` off, in the sweep, the relay, recovery's workers, a migration and an operator's change | some of their writes are joins, or name no key |
+//! | MariaDB's `innodb_snapshot_isolation` off, to save a step alone | the lease may have been renewed since the step's snapshot |
+//!
+//! On a server with no `GET_LOCK`, no statement is killed and duplicates wait for the row. Commits that wait for a semi-synchronous replica keep
+//! their connections. On MySQL, noticing those needs 8.0.22 and the Performance Schema.
 
 use std::{borrow::Cow, fmt::Write};
 

@@ -1,4 +1,7 @@
 //! PostgreSQL's transactions, and what start-up asks of it.
+//!
+//! A driver that cannot pipeline could save a round trip by sending the claim in BEGIN's message. But neither sqlx nor diesel reports what such a
+//! message has inserted. A lost claim would have to raise an error, and every replay would be an error in the server's log.
 
 use std::{borrow::Cow, fmt::Write, time::Duration};
 

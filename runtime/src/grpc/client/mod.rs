@@ -38,6 +38,16 @@ use crate::policy::retry::Budget;
 /// let ledger = client.wrap(LedgerServiceClient::new(channel));
 /// let reply = ledger.transfer(request).await?;
 /// ```
+///
+/// # Waits and the deadline
+///
+/// A wait that the server gives replaces the backoff. A negative or malformed `grpc-retry-pushback-ms` ends the call, and so does a wait that
+/// would pass the deadline. A proxy's HTTP 429, 502, 503 or 504 counts as a broken connection.
+///
+/// The deadline is the request's own, or else the method's `timeout`. That timeout is extended once, to wait out a crashed server's lease: when
+/// a keyed call first meets `IN_FLIGHT` or a broken connection, its deadline moves to one lease and one `timeout` from then.
+///
+/// The client cannot see a key that an interceptor adds, so use [`with_key`].
 #[derive(Clone, Debug, Default)]
 pub struct Client(Arc<ClientState>);
 

@@ -12,6 +12,30 @@
 //! ```
 //!
 //! Generated code uses the messages here, unless your include paths have a `google/longrunning/operations.proto` of their own.
+//!
+//! # Starting
+//!
+//! - A first step that calls `forbid_cancel`, or any first step on SQLite, delays that answer until it ends.
+//! - A client fault before any step is the rpc's own error, and frees the key. If anyone has been shown the operation, it goes in `Operation.error`.
+//! - **After a step or a wait, turn the work down with `Error::compensate`.** A plain client fault parks the operation, since part of it has been done.
+//!   Any other error is resumed. A parked operation is not done.
+//! - **The method's `timeout` bounds each attempt,** and is 30 s by default. An attempt that has stored a new step does not count towards
+//!   `max_attempts`, but the next comes only after `recovery.after`, which is a minute. So raise the timeout for long work.
+//! - A finished operation is kept for the retention period, which is 30 days by default.
+//! - A dry run is done when it is answered, and has no name.
+//! - A relay asks again until the operation is done, and makes a dead letter of one that has failed.
+//!
+//! # The service `Operations`
+//!
+//! Its calls meet the tenant, caller and authorize hooks. For a tonic client of it, write `tonic::include_proto!("google.longrunning")`.
+//!
+//! | Method | |
+//! |---|---|
+//! | Get | The name is `operations/` and 32 digits. Until the call has ended, `onceward calls show` takes those digits |
+//! | Wait | answers when the operation is done, or after ten seconds at most |
+//! | List | newest first, 100 at most. The filter is `done = true` or `done = false`. A page may be short, so go on until the token is empty |
+//! | Cancel | cancels the call, at a wait, before a `remote`, or just after a step that has reported progress. It is `FAILED_PRECONDITION` if that is forbidden |
+//! | Delete | hides the operation. It does not cancel it, and the key stays spent |
 
 #[cfg(feature = "longrunning")]
 mod listing;

@@ -41,6 +41,15 @@ impl Schedule {
     /// assert!(Schedule::cron("never", "0 3 30 2 *", "UTC").is_err());
     /// ```
     ///
+    /// If both the day of the month and the day of the week are given, either is enough. Times are by the database's clock. Zones come from the system, or if it has none, from those that onceward bundles.
+    ///
+    /// | When daylight saving | A fixed time, such as `30 2 * * *` | An interval, such as `30 * * * *` |
+    /// |---|---|---|
+    /// | skips an hour | runs when the gap ends | has no occurrence in it |
+    /// | repeats an hour | runs the first time | runs in both |
+    ///
+    /// New times count from when a replica first declares them. During that deploy each replica applies its own, and no time is sent twice.
+    ///
     /// # Errors
     ///
     /// If the expression does not parse or names no day, the zone has no such IANA name, or `name` is not 1 to 255 bytes with no NUL.

@@ -15,6 +15,27 @@
 //! let breaker = Breaker::new("payments", CircuitBreaker::new().failure_rate(0.5))?;
 //! # Ok::<(), onceward::InvalidSetting>(())
 //! ```
+//!
+//! # What counts, for a method's breaker
+//!
+//! | How a call ends | Counts as |
+//! |---|---|
+//! | The handler returns OK | success |
+//! | The handler returns one of `codes` | failure |
+//! | A panic, or a database error not named below (`INTERNAL`) | failure |
+//! | The method's timeout (`DEADLINE_EXCEEDED`), if the handler had at least half of it | failure |
+//! | The method's timeout, after more than half of it was spent in a queue | nothing |
+//! | With a stream of requests: a timeout, or an `INTERNAL` or `UNKNOWN` status, which is how tonic reports a bad message | nothing |
+//! | The handler returns any other code | nothing |
+//! | diesel's `NotFound`, a constraint violation, a value that the database or its driver turns down, a statement with too many values or bytes, or `RAISE` in a trigger (but not SQLite's) | nothing |
+//! | The caller leaves, or its deadline passes, before nine tenths of the method's timeout | nothing |
+//! | A replay, or any refusal before the handler | nothing |
+//! | A call that recovery has resumed | nothing |
+//!
+//! - A probe that counts for nothing gives its place back.
+//! - If the probes have been out for 30 s, one more goes through.
+//! - The result of a call that began before the last change of state is ignored.
+//! - A change of state is logged, and counted.
 
 mod circuit;
 mod config;

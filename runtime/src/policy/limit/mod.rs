@@ -17,6 +17,15 @@
 //! let limiter = Limiter::new(smooth)?;
 //! # Ok::<(), onceward::InvalidSetting>(())
 //! ```
+//!
+//! # The finer points
+//!
+//! - A refused call is not counted. A stream counts once, when it opens.
+//! - A fixed window can admit twice its `requests` across a boundary. A sliding window may refuse for up to 1/63 of `per` longer than it must.
+//! - A caller that leaves a leaky bucket's queue does not give its turn back.
+//! - A process tells 50,000 busy tenants apart in each bucket. Further tenants share one allowance until there is room.
+//! - Methods share a bucket only while their settings are the same. An override that differs splits it, with a warning.
+//! - A limit in Redis starts afresh when its settings change. A call whose answer from Redis is lost may be counted twice.
 
 mod bucket;
 mod config;

@@ -52,6 +52,8 @@ impl<C: Connection> Reservation<C> {
     /// # Ok(()) }
     /// ```
     ///
+    /// That deadline is one TTL after the attempt began, less a margin: the method's timeout, but at least a tenth of the TTL and at most half.
+    ///
     /// # Errors
     ///
     /// An error from `call` is not stored, and leaves the `remote` unresolved. To go on after a definite refusal, return that
@@ -102,6 +104,8 @@ impl<C: Connection> Reservation<C> {
     /// }).await
     /// # }
     /// ```
+    ///
+    /// Use it too if a failure that the handler tolerates skips some steps. A later attempt may succeed there, and reach those steps before a stored one.
     ///
     /// # Errors
     ///

@@ -62,6 +62,12 @@ static IS_TOO_LARGE: LazyLock<Script> = LazyLock::new(|| {
 /// let builder = Runtime::builder().single_tenant().store(RedisStore::new("redis://127.0.0.1")?);
 /// # Ok::<_, onceward::InvalidSetting>(())
 /// ```
+///
+/// Each new key is checked against those settings, so a failover or a `CONFIG SET` is noticed at once. The check reads `INFO`. If your user cannot
+/// have `+info`, check the settings yourself and allow both.
+///
+/// A record is a hash at `<prefix>record:<id in hex>`, which Redis expires. Erasing and rekeying use `SCAN`, which can skip a record while a cluster
+/// moves slots, so do not run them during that.
 #[derive(Clone)]
 #[must_use]
 pub struct RedisStore {

@@ -50,7 +50,15 @@ use crate::reserve::recovery::Event;
 /// );
 /// ```
 ///
-/// It makes its own tokio runtimes, so use it in a plain `#[test]`. The manual's page on testing has a whole example.
+/// It makes its own tokio runtimes, so use it in a plain `#[test]`. The manual's tutorial has a whole example.
+///
+/// # Limits
+///
+/// - A crash shuts down the service's tokio runtime. Destructors run, and threads that you started yourself go on.
+/// - The crash at `key_for` unwinds the handler, so do not call `key_for` while holding a `std::sync::Mutex` of the fixture's.
+/// - Relays and recovery work only when the test has them do so, after the call returns.
+/// - Rate limits and breakers apply as usual, so they must allow one failure and a retry.
+/// - The test does not clean up its fixtures, so on a server use a throwaway database.
 #[must_use = "nothing is tested until `run` is called"]
 pub struct CrashTest<'a, Fixture, Service> {
     set_up: Box<dyn Fn(&Handle) -> Fixture + 'a>,

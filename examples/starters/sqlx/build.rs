@@ -1,0 +1,3 @@
+fn main() -> Result<(), onceward_build::Error> {
+    onceward_build::compile_protos(&["proto/wallet.proto"], &["proto"])
+}
