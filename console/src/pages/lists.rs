@@ -100,7 +100,7 @@ fn activity_row(activity: &Activity) -> Row {
         *cell = vec![match activity.subject {
             Some(Subject::Call(id)) => title().to(link("call", &[("id", &id.to_string())])),
             Some(Subject::Outgoing(id)) => title().to(link("outgoing", &[("id", &id.to_string())])),
-            None => title(),
+            _ => title(),
         }];
     }
     row

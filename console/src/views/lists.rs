@@ -54,7 +54,7 @@ pub fn activity(Activity { entry, subject, title, tenant, .. }: &Activity) -> Fi
             match *subject {
                 Some(Subject::Call(id)) => Field::Call(id),
                 Some(Subject::Outgoing(id)) => Field::Outgoing(id),
-                None => Field::NONE,
+                _ => Field::NONE,
             },
         ),
     ]

@@ -62,6 +62,7 @@ pub struct Activity {
 
 /// What an operator acted on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Subject {
     /// A call that the service received.
     Call(CallId),
@@ -84,6 +85,9 @@ impl Admin {
     ///
     /// The history is kept for the retention period, so a call that was forgotten or has expired may still have a timeline. So one
     /// may also begin with an earlier call that had the same key.
+    ///
+    /// A call that succeeds at its first attempt writes no history, and nor does one that leaves no record. Only a runtime with the feature `admin`
+    /// writes attempts to the history, or sweeps it.
     pub async fn timeline(&self, id: CallId) -> Result<Timeline, AdminError> {
         self.with_tables(async move |tables| {
             let call = match id.find(&tables).await {
