@@ -50,22 +50,15 @@ impl Release {
         db
     }
 
-    /// Moves every time by the same amount. A lease of zero is a mark, and not a time.
+    /// Makes the database look as if the release had left it [`AGE`] ago.
     pub async fn make_recent(self, db: &Database) {
-        let then = (SystemTime::UNIX_EPOCH.elapsed().unwrap().saturating_sub(AGE)).as_millis();
-        let written = db.number("SELECT max(created_at) AS v FROM onceward_records").await;
-        let by = i64::try_from(then).unwrap() - written;
         let mut times = vec![("records", "created_at lease_until expires_at sweep_at")];
         if self == Self::V0_1_1 {
             times.push(("recovery", "created_at changed_at due_at park_at"));
             times.push(("outbox", "created_at due_at eligible_at first_effect_at"));
             times.extend(db.engine().is_postgres().then_some(("outbox", "lease_until")));
         }
-        for (table, columns) in times {
-            let shift = |time| format!("{time} = CASE WHEN {time} = 0 THEN 0 ELSE {time} + {by} END");
-            let moves: Vec<_> = columns.split(' ').map(shift).collect();
-            db.execute(&format!("UPDATE onceward_{table} SET {}", moves.join(", "))).await;
-        }
+        make_times_recent(db, times).await;
         if self == Self::V0_1_1 {
             // The longer ago a compensation began, the less often it is looked at.
             db.execute(
@@ -73,6 +66,18 @@ impl Release {
             )
             .await;
         }
+    }
+}
+
+/// Moves the `times`, which are columns of each table, so that the latest call is [`AGE`] old. A time of zero is a mark, and stays.
+pub async fn make_times_recent(db: &Database, times: impl IntoIterator<Item = (&str, &str)>) {
+    let then = (SystemTime::UNIX_EPOCH.elapsed().unwrap().saturating_sub(AGE)).as_millis();
+    let written = db.number("SELECT max(created_at) AS v FROM onceward_records").await;
+    let by = i64::try_from(then).unwrap() - written;
+    for (table, columns) in times {
+        let shift = |time| format!("{time} = CASE WHEN {time} = 0 THEN 0 ELSE {time} + {by} END");
+        let moves: Vec<_> = columns.split(' ').map(shift).collect();
+        db.execute(&format!("UPDATE onceward_{table} SET {}", moves.join(", "))).await;
     }
 }
 

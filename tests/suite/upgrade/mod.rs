@@ -1,7 +1,7 @@
 //! Upgrading a database from format 1, of releases 0.1.0 and 0.1.1.
 //!
 //! The tests start from [`dumps`] of what those releases wrote, with [`calls`] in every state. Only those in [`slow`] need a
-//! released server.
+//! released server. [`format_2`] pins what release 0.2.0 stores in the same way.
 
 /// Makes a `#[test]` on each engine, or on those that are named, from each function of an [`Engine`].
 macro_rules! on_each_engine {
@@ -24,6 +24,7 @@ macro_rules! on_each_engine {
 
 mod calls;
 mod dumps;
+mod format_2;
 mod interrupted;
 mod partitioned;
 mod slow;

@@ -5,9 +5,18 @@
 use std::{fs, path::Path};
 
 use crate::support::prelude::*;
+use crate::upgrade::format_2::{self, Payloads};
 use crate::upgrade::{Release, calls, dumps, tables, upgrade};
 
 on_each_engine!([sqlite_released postgres mariadb mysql] writes_the_records, writes_every_table);
+on_each_engine!([sqlite_released postgres mariadb mysql] writes_format_2);
+
+async fn writes_format_2(engine: Engine) {
+    for payloads in [Payloads::Clear, Payloads::Encrypted] {
+        format_2::write_dump(engine, payloads, env!("CARGO_TARGET_TMPDIR")).await;
+        format_2::finish(engine, payloads, env!("CARGO_TARGET_TMPDIR")).await;
+    }
+}
 
 async fn writes_the_records(engine: Engine) {
     let db = tables::empty(engine).await;
