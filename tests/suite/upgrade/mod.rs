@@ -42,6 +42,7 @@ on_each_engine!(
     migrate_alone_refuses_and_changes_nothing,
     a_second_run_of_the_scripts_changes_nothing,
 );
+on_each_engine!([postgres] calls_get_by_while_the_upgrade_waits_for_a_backup);
 
 /// Upgrades the tables, and starts nothing that would change their rows.
 async fn upgrade(db: &Database) {
@@ -95,4 +96,24 @@ async fn a_second_run_of_the_scripts_changes_nothing(engine: Engine) {
         assert_eq!(db.connect().await.execute(&script).await.is_ok(), engine != Engine::Sqlite);
     }
     assert_eq!(tables::snapshot(&db).await, before);
+}
+
+async fn calls_get_by_while_the_upgrade_waits_for_a_backup(engine: Engine) {
+    let db = Release::V0_1_1.load(engine).await;
+    let (mut backup, mut caller) = (db.connect().await, db.connect().await);
+    backup.execute("BEGIN; SELECT count(*) FROM onceward_records").await.unwrap();
+    caller.execute("SET lock_timeout = '3500ms'").await.unwrap();
+    let calls = async {
+        // Long enough for the upgrade's wait to have reached four seconds, if it only ever doubled.
+        for _ in 0..100 {
+            caller.execute("SELECT pg_sleep(0.1)").await.unwrap();
+            caller
+                .execute("SELECT count(*) FROM onceward_records")
+                .await
+                .expect("it does not queue for long");
+        }
+        backup.execute("COMMIT").await.unwrap();
+    };
+    tokio::join!(upgrade(&db), calls);
+    assert_eq!(db.count("onceward_schema WHERE version = 2").await, 3);
 }

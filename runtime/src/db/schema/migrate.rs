@@ -18,8 +18,9 @@ use crate::store::{StoreError, StoreErrorKind};
 const BRIEF_LOCK_WAIT: Duration = Duration::from_millis(250);
 const BRIEF_TRIES: u32 = 12;
 
-/// After those, the wait doubles with each try.
-const MAX_TRIES: u32 = 21;
+/// After those, the wait doubles up to two seconds, and calls get as long again between tries. A longer wait would get past longer
+/// transactions, but behind a backup it would stop the service. These tries take about four minutes.
+const MAX_TRIES: u32 = 72;
 
 /// Which of our tables a database has, and at which versions.
 pub(crate) struct Installed {
@@ -137,12 +138,12 @@ async fn migrate(
     let mut tries = 0;
     loop {
         tries += 1;
-        let lock_limit = Some(BRIEF_LOCK_WAIT * (1 << u32::saturating_sub(tries, BRIEF_TRIES)));
-        match try_migrate(database, set, permission, Begin { lock_limit, ..Begin::own(Purpose::Migrate, "") })
-            .await
-        {
+        let lock_wait = BRIEF_LOCK_WAIT * (1 << u32::saturating_sub(tries, BRIEF_TRIES).min(3));
+        let begin = Begin { lock_limit: Some(lock_wait), ..Begin::own(Purpose::Migrate, "") };
+        match try_migrate(database, set, permission, begin).await {
             Err(error) if error.kind == DbErrorKind::Conflict && tries < MAX_TRIES => {
-                tokio::time::sleep(BRIEF_LOCK_WAIT).await;
+                tracing::warn!(tries, "the migration is waiting for another transaction to end");
+                tokio::time::sleep(lock_wait).await;
             }
             result => return result?,
         }
