@@ -40,13 +40,15 @@ pub enum Command {
     Activity(activity::Args),
     /// Serve the web console on this machine, and print its address
     Console(console::Args),
-    /// Erase a tenant's data, or that of the calls with a label, and keep their keys spent
+    /// Erase a tenant's data, or that of the calls with a label, and keep their keys used
     Erase(erase::Args),
     /// Move every payload to the key that the keyring writes with
     Rekey(stores::Options),
     /// Copy a service's log from standard input, with the errors in it decrypted
     DecryptLog,
     /// Create or upgrade onceward's tables, or print their SQL
+    ///
+    /// Upgrading the tables of release 0.1 stops every replica of that release, and cannot be undone.
     Migrate(migrate::Args),
 }
 

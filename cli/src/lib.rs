@@ -1,7 +1,7 @@
 //! The `onceward` program, with which operators inspect, resume and compensate a service's calls.
 //!
 //! It is a command line over [`onceward::admin`], and goes straight to the database. Install it with
-//! `cargo install onceward-cli`, or call [`run`] from a program of your own.
+//! `cargo install --path cli` in a clone, or call [`run`] from a program of your own.
 
 #[cfg(not(any(feature = "sqlite", feature = "postgres", feature = "mysql")))]
 compile_error!("onceward-cli needs at least one of the features `sqlite`, `postgres` and `mysql`");

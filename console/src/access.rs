@@ -39,7 +39,7 @@ impl Access {
     }
 
     /// Limits them to one tenant, as [`Admin::for_tenant`](onceward::admin::Admin::for_tenant) does.
-    pub fn tenant(self, name: impl Into<String>) -> Self {
+    pub fn for_tenant(self, name: impl Into<String>) -> Self {
         Self { tenant: Some(name.into()), ..self }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use onceward::admin::{AdminError, Bulk, Progress, Seen};
+use onceward::admin::{AdminError, Bulk, BulkProgress, Seen};
 use tokio::sync::Notify;
 use uuid::Uuid;
 
@@ -27,7 +27,7 @@ pub(crate) struct Job {
 
 #[derive(Clone, Default)]
 pub(crate) struct Status {
-    pub progress: Progress,
+    pub progress: BulkProgress,
     pub end: Option<End>,
 }
 

@@ -4,7 +4,7 @@ use std::io::{IsTerminal, stderr};
 use std::num::NonZeroU32;
 
 use anyhow::{Context, Result, ensure};
-use onceward::admin::{Admin, AdminError, Bulk, Progress};
+use onceward::admin::{Admin, AdminError, Bulk, BulkProgress};
 use onceward_console::views::change::{Change, Done, Plan, Wording, preview_counts, progress_counts};
 use onceward_console::views::fields::{Field, Fields};
 use serde_json::{Map, Value, json};
@@ -52,12 +52,12 @@ pub async fn all(bulk: Bulk, wording: Wording, options: &BulkOptions, global: &G
         return global.output.either(&table, &json!({ "preview": counted }));
     }
     terminal::note(table.lines());
-    let mut progress = Progress::default();
+    let mut progress = BulkProgress::default();
     if preview.safe + preview.risky > 0 {
         announce(&wording.plan_all(&preview));
         terminal::confirm(global.yes)?;
         let (bulk, mut handled) = (bulk.rate(options.rate), 0_u64);
-        let report = |latest: Progress| {
+        let report = |latest: BulkProgress| {
             (progress, handled) = (latest, handled + 1);
             terminal::note(
                 (handled % 500 == 0 && stderr().is_terminal())

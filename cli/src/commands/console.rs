@@ -33,7 +33,7 @@ pub async fn run(args: Args, global: &Global) -> Result<()> {
         .may_change(args.allow_changes)
         .may_see_payloads(args.show_payloads)
         .may_see_redacted(args.descriptors.show_redacted);
-    let access = args.tenant.into_iter().fold(access, Access::tenant);
+    let access = args.tenant.into_iter().fold(access, Access::for_tenant);
     let console = Console::new(admin).decoder(decoder).listen_locally(args.port.unwrap_or(0), access).await;
     let console = console.context("cannot listen on that port")?;
     let rights = if args.allow_changes {

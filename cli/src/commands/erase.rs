@@ -1,4 +1,4 @@
-//! `onceward erase`: blanking a tenant's data or a customer's, while their keys stay spent.
+//! `onceward erase`: blanking a tenant's data or a customer's, while their keys stay used.
 
 use anyhow::Result;
 use clap::ArgGroup;
@@ -33,7 +33,7 @@ pub async fn run(
     global: &Global,
 ) -> Result<Exit> {
     let label = label.map(|(name, value)| Erasure::of_label(name, value));
-    let label = if all_tenants { label.map(Erasure::in_every_tenant) } else { label };
+    let label = if all_tenants { label.map(Erasure::in_all_tenants) } else { label };
     let stores = stores.open(global).await?;
     let erase = |is_dry_run| stores.erase(tenant.as_deref(), label.as_ref(), is_dry_run);
     terminal::note([stores.reach()]);
@@ -45,7 +45,7 @@ pub async fn run(
         }
         terminal::note(table.lines().chain([
             "This will blank those calls' replies, fingerprints, step results, errors and history texts, and delete their labels.",
-            "That cannot be undone. Their keys stay spent, so a retry of a success will get RESPONSE_NOT_STORED.",
+            "That cannot be undone. Their keys stay used, so a retry of a success will get RESPONSE_NOT_STORED.",
         ]));
     }
     terminal::confirm(global.yes)?;

@@ -38,7 +38,8 @@ pub async fn run(Args { tables, distribute_with, print, engine }: Args, global: 
     let engine = global.database.engine()?;
     let schema = global.database.schema(engine)?.map(|name| format!(", in the schema {name}"));
     let plan = format!("This will create or upgrade {what}{}.", schema.unwrap_or_default());
-    let warning = "If they are still those of release 0.1, every replica of that release will stop serving. That cannot be undone.";
+    let warning = "Any tables of release 0.1 are all upgraded, and every replica of that release will stop serving. That cannot be undone. \
+                   The upgrade waits for transactions that are using those tables, such as a backup's.";
     terminal::note([&plan, warning]);
     if let Some(table) = &distribute_with {
         ensure!(engine == Engine::Postgres, "--distribute-with is only for PostgreSQL with Citus");
@@ -50,7 +51,7 @@ pub async fn run(Args { tables, distribute_with, print, engine }: Args, global: 
     }
     terminal::confirm(global.yes)?;
     global.database.migrate(tables, distribute_with.as_deref()).await?;
-    global.output.either("The tables are up to date.", &json!({ "result": "migrated" }))
+    global.output.either("The tables are now up to date.", &json!({ "result": "migrated" }))
 }
 
 fn script(engine: Engine, tables: Tables, schema: Option<&str>) -> String {

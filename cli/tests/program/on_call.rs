@@ -77,7 +77,7 @@ async fn many_calls_are_resumed_after_a_preview() {
     program.run("calls resume-all --state parked").await.fails("This will resume 2 calls");
     assert_eq!(program.column("calls list --state parked", "key").await.len(), 3);
 
-    let result = json!({ "done": 2, "moved_on": 0, "refused": 1, "failed": 0 });
+    let result = json!({ "done": 2, "moved_on": 0, "skipped": 1, "failed": 0 });
     assert_eq!(
         program.json("calls resume-all --state parked --yes --rate 1000").await,
         json!({ "preview": preview, "result": result })

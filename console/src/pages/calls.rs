@@ -53,7 +53,7 @@ pub(super) fn bulk_buttons(visit: &Visit, page: &'static str, verbs: &[&str]) ->
 
 pub(super) fn filter(parameters: &Parameters) -> Result<CallFilter, Failure> {
     let mut filter = CallFilter::new();
-    filter = parameters.trimmed("q").into_iter().fold(filter, CallFilter::key_or_label);
+    filter = parameters.trimmed("q").into_iter().fold(filter, CallFilter::search);
     filter = parameters.read("state")?.into_iter().fold(filter, CallFilter::state);
     filter = parameters.read_with("method", calls::method_name)?.into_iter().fold(filter, CallFilter::method);
     filter = parameters.get("tenant").into_iter().fold(filter, CallFilter::tenant);

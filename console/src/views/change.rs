@@ -1,7 +1,7 @@
 //! A change that an operator has asked for: checking it, saying what it will do, and making it.
 
 use onceward::admin::{
-    Admin, AdminError, CallAction, CallId, CallSummary, OutboxAction, Preview, Progress, Seen,
+    Admin, AdminError, BulkProgress, CallAction, CallId, CallSummary, OutboxAction, Preview, Seen,
 };
 use onceward::{OutgoingId, Signalled};
 use tonic::Code;
@@ -139,7 +139,7 @@ impl Wording {
 }
 
 /// The message that a compensated call's retries get, unless the operator gives another.
-pub const DEFAULT_MESSAGE: &str = "an operator has cancelled the call";
+pub const DEFAULT_MESSAGE: &str = "an operator has given the call up";
 
 /// Each count of a preview: its name, its number, and what it means.
 pub fn preview_counts(preview: &Preview) -> [(&'static str, u64, &'static str); 4] {
@@ -156,11 +156,11 @@ pub fn preview_counts(preview: &Preview) -> [(&'static str, u64, &'static str); 
 }
 
 /// The same for what a run has done.
-pub fn progress_counts(progress: &Progress) -> [(&'static str, u64, &'static str); 4] {
+pub fn progress_counts(progress: &BulkProgress) -> [(&'static str, u64, &'static str); 4] {
     [
         ("done", progress.done, "acted on"),
         ("moved_on", progress.moved_on, "had changed since the preview, so left alone"),
-        ("refused", progress.refused, "held back or not applicable, so left alone"),
+        ("skipped", progress.skipped, "held back or not applicable, so left alone"),
         ("failed", progress.failed, "the database failed, so check them"),
     ]
 }

@@ -20,7 +20,7 @@ SET @onceward_sql = IF(EXISTS (
         ADD COLUMN has_sent_key    BIGINT NOT NULL DEFAULT 0,
         ADD COLUMN recovery_id     BINARY(16),
         ADD COLUMN last_error      TEXT,
-        ADD COLUMN last_code       VARCHAR(32)
+        ADD COLUMN error_code      VARCHAR(32)
 ', 'DO 0');
 PREPARE onceward_step FROM @onceward_sql;
 EXECUTE onceward_step;
@@ -68,19 +68,19 @@ CREATE TABLE IF NOT EXISTS onceward_labels (
 ) ENGINE = InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin;
 
 CREATE TABLE IF NOT EXISTS onceward_history (
-    subject_id   BINARY(32) NOT NULL,
-    id           BINARY(16) NOT NULL,
-    subject_kind VARCHAR(16) NOT NULL,
-    tenant       VARCHAR(255) NOT NULL,
-    happened_at  BIGINT NOT NULL,
-    sweep_at     BIGINT NOT NULL,
-    kind         VARCHAR(32) NOT NULL,
-    attempt      BIGINT NOT NULL,
-    detail       TEXT NOT NULL,
-    is_action    BIGINT NOT NULL,
-    actor        TEXT NOT NULL,
-    reason       TEXT NOT NULL,
-    title        TEXT NOT NULL,
+    subject_id    BINARY(32) NOT NULL,
+    id            BINARY(16) NOT NULL,
+    subject_kind  VARCHAR(16) NOT NULL,
+    tenant        VARCHAR(255) NOT NULL,
+    happened_at   BIGINT NOT NULL,
+    sweep_at      BIGINT NOT NULL,
+    kind          VARCHAR(32) NOT NULL,
+    attempt       BIGINT NOT NULL,
+    detail        TEXT NOT NULL,
+    is_action     BIGINT NOT NULL,
+    operator_name TEXT NOT NULL,
+    reason        TEXT NOT NULL,
+    title         TEXT NOT NULL,
     PRIMARY KEY (subject_id, id),
     INDEX onceward_history_sweep_at (sweep_at),
     INDEX onceward_history_actions (is_action, happened_at)

@@ -2,6 +2,18 @@
 --
 -- The two columns are renamed so that every statement of release 0.1 fails from here on. A replica of that release reads the
 -- version only at start-up, and would otherwise run calls that recovery owns.
+--
+-- A record's id is a SHA-256 of its tenant, method and key. In idempotency_key, a quote, a backslash and any byte outside printable ASCII
+-- are escaped. lease_owner is the attempt that may write, and lease_until is when its lease ends or the call was completed. Its state is:
+--
+--   reserved      an attempt is running, or died
+--   failed        the last attempt failed before it could have an effect
+--   unfinished    the last attempt failed, and the call may have done part of its work
+--   waiting       the call sleeps or waits for an event
+--   parked        the call waits for an operator
+--   compensating  outcome holds an error, and the steps are being undone; then compensated
+--   completed     outcome holds the reply or the recorded error
+--   spent         the effect committed without its outcome
 
 DO $$
 DECLARE
@@ -43,7 +55,7 @@ BEGIN
             ADD COLUMN recovery_id     BYTEA,
             -- Why the last attempt failed, if the call has not succeeded, and the gRPC code or the refusal's reason in that.
             ADD COLUMN last_error      TEXT,
-            ADD COLUMN last_code       TEXT;
+            ADD COLUMN error_code      TEXT;
 
         -- What operators find a call by. Neither this table nor the next has a foreign key, since their rows may outlive the record.
         CREATE TABLE IF NOT EXISTS onceward_labels (
@@ -67,21 +79,21 @@ BEGIN
         -- What has happened to each call that did not simply succeed, and all that operators have done.
         CREATE TABLE IF NOT EXISTS onceward_history (
             -- For a 'call' its record's id; for an 'outgoing' call its id in the outbox and 16 zeros; for any 'other' a SHA-256.
-            subject_id   BYTEA NOT NULL,
-            id           BYTEA NOT NULL,
-            subject_kind TEXT NOT NULL,
-            tenant       TEXT NOT NULL,
-            happened_at  BIGINT NOT NULL,
+            subject_id    BYTEA NOT NULL,
+            id            BYTEA NOT NULL,
+            subject_kind  TEXT NOT NULL,
+            tenant        TEXT NOT NULL,
+            happened_at   BIGINT NOT NULL,
             -- It is deleted from then on, once its call has no record.
-            sweep_at     BIGINT NOT NULL,
-            kind         TEXT NOT NULL,
-            attempt      BIGINT NOT NULL,
-            detail       TEXT NOT NULL,
+            sweep_at      BIGINT NOT NULL,
+            kind          TEXT NOT NULL,
+            attempt       BIGINT NOT NULL,
+            detail        TEXT NOT NULL,
             -- 1 for what an operator did to the subject: who that was, why, and the subject in words.
-            is_action    BIGINT NOT NULL,
-            actor        TEXT NOT NULL,
-            reason       TEXT NOT NULL,
-            title        TEXT NOT NULL,
+            is_action     BIGINT NOT NULL,
+            operator_name TEXT NOT NULL,
+            reason        TEXT NOT NULL,
+            title         TEXT NOT NULL,
             PRIMARY KEY (subject_id, id)
         );
         CREATE INDEX IF NOT EXISTS onceward_history_sweep_at ON onceward_history (sweep_at);

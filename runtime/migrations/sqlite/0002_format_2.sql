@@ -12,7 +12,7 @@ ALTER TABLE onceward_records ADD COLUMN retry_until BIGINT;
 ALTER TABLE onceward_records ADD COLUMN has_sent_key BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE onceward_records ADD COLUMN recovery_id BLOB;
 ALTER TABLE onceward_records ADD COLUMN last_error TEXT;
-ALTER TABLE onceward_records ADD COLUMN last_code TEXT;
+ALTER TABLE onceward_records ADD COLUMN error_code TEXT;
 
 -- The other engines have a foreign key for this, which here would hold only on connections that have switched those on.
 CREATE TRIGGER onceward_records_keep_for_recovery BEFORE DELETE ON onceward_records WHEN OLD.recovery_id IS NOT NULL
@@ -41,19 +41,19 @@ CREATE INDEX IF NOT EXISTS onceward_labels_value ON onceward_labels (value_hash)
 CREATE INDEX IF NOT EXISTS onceward_labels_sweep_at ON onceward_labels (sweep_at);
 
 CREATE TABLE IF NOT EXISTS onceward_history (
-    subject_id   BLOB NOT NULL,
-    id           BLOB NOT NULL,
-    subject_kind TEXT NOT NULL,
-    tenant       TEXT NOT NULL,
-    happened_at  BIGINT NOT NULL,
-    sweep_at     BIGINT NOT NULL,
-    kind         TEXT NOT NULL,
-    attempt      BIGINT NOT NULL,
-    detail       TEXT NOT NULL,
-    is_action    BIGINT NOT NULL,
-    actor        TEXT NOT NULL,
-    reason       TEXT NOT NULL,
-    title        TEXT NOT NULL,
+    subject_id    BLOB NOT NULL,
+    id            BLOB NOT NULL,
+    subject_kind  TEXT NOT NULL,
+    tenant        TEXT NOT NULL,
+    happened_at   BIGINT NOT NULL,
+    sweep_at      BIGINT NOT NULL,
+    kind          TEXT NOT NULL,
+    attempt       BIGINT NOT NULL,
+    detail        TEXT NOT NULL,
+    is_action     BIGINT NOT NULL,
+    operator_name TEXT NOT NULL,
+    reason        TEXT NOT NULL,
+    title         TEXT NOT NULL,
     PRIMARY KEY (subject_id, id)
 );
 

@@ -56,13 +56,13 @@ pub struct Preview {
 /// What a [`Bulk`] has done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Progress {
+pub struct BulkProgress {
     /// The calls that it has acted on.
     pub done: u64,
     /// Those that it found had changed since the preview. One that had already stopped matching is not counted at all.
     pub moved_on: u64,
     /// Those that were held back or refused. One that has ended is not counted at all.
-    pub refused: u64,
+    pub skipped: u64,
     /// Those for which the database failed. The action may have been done to them.
     pub failed: u64,
 }
@@ -155,12 +155,16 @@ impl Bulk {
     /// after each. Dropping the future stops it between two calls, or leaves one either done or not.
     ///
     /// A call that fails holds up no other. It is an error only if the database keeps failing.
-    pub async fn run(&self, seen: Seen, report: impl FnMut(Progress) + Send) -> Result<Progress, AdminError> {
+    pub async fn run(
+        &self,
+        seen: Seen,
+        report: impl FnMut(BulkProgress) + Send,
+    ) -> Result<BulkProgress, AdminError> {
         let mut ticks =
             interval((Duration::from_secs(1) / self.per_second.get()).max(Duration::from_nanos(1)));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut run, since) = (
-            Run { ticks, report, progress: Progress::default(), failures_in_a_row: 0, has_turn: false },
+            Run { ticks, report, progress: BulkProgress::default(), failures_in_a_row: 0, has_turn: false },
             seen.at,
         );
         match &*self.work {
@@ -206,13 +210,13 @@ opaque_debug!(Bulk);
 struct Run<R> {
     ticks: Interval,
     report: R,
-    progress: Progress,
+    progress: BulkProgress,
     failures_in_a_row: u32,
     /// Whether the last call was left alone, and so did not use its turn.
     has_turn: bool,
 }
 
-impl<R: FnMut(Progress)> Run<R> {
+impl<R: FnMut(BulkProgress)> Run<R> {
     async fn take_turn(
         &mut self,
         act: impl Future<Output = Result<(), AdminError>>,
@@ -226,7 +230,7 @@ impl<R: FnMut(Progress)> Run<R> {
             Ok(()) => &mut self.progress.done,
             Err(AdminError::MovedOn | AdminError::NotFound | AdminError::Busy) => &mut self.progress.moved_on,
             Err(AdminError::Database(_)) => &mut self.progress.failed,
-            Err(_) => &mut self.progress.refused,
+            Err(_) => &mut self.progress.skipped,
         } += 1;
         (self.report)(self.progress);
         let Err(AdminError::Database(error)) = &result else {

@@ -143,7 +143,7 @@ impl CallSummary {
                 .then_some(call.attempts),
             version: call.handler_version,
             last_error: non_empty(&call.last_error),
-            error_code: non_empty(&call.last_code),
+            error_code: non_empty(&call.error_code),
             labels,
         }
     }

@@ -1,4 +1,4 @@
-//! Erasing what is stored for a tenant or under a label, while its keys stay spent.
+//! Erasing what is stored for a tenant or under a label, while its keys stay used.
 
 use std::fmt;
 
@@ -38,14 +38,14 @@ impl Erasure {
     /// That of the calls which have this label, such as a customer's id.
     ///
     /// Two tenants may each have a customer 42. So it is refused if several have the label, unless the `Admin` is
-    /// [limited to one](Admin::for_tenant) or it is [`in_every_tenant`](Self::in_every_tenant).
+    /// [limited to one](Admin::for_tenant) or it is [`in_all_tenants`](Self::in_all_tenants).
     pub fn of_label(name: impl Into<String>, value: impl fmt::Display) -> Self {
         let search = LabelSearch { name: Some(name.into()), value: value.to_string() };
         Self { whose: Whose::Label(search), may_span_tenants: false }
     }
 
     /// Says that the label means the same person in every tenant, as an email address does.
-    pub fn in_every_tenant(self) -> Self {
+    pub fn in_all_tenants(self) -> Self {
         Self { may_span_tenants: true, ..self }
     }
 
@@ -70,7 +70,7 @@ impl Admin {
     /// Blanks the replies, fingerprints, step results, progress, errors' texts and history texts of the calls that have ended or
     /// expired, and deletes their labels. **That cannot be undone.**
     ///
-    /// Their keys stay spent until they expire: a retry of a success gets `RESPONSE_NOT_STORED`, and a retry of an error gets its
+    /// Their keys stay used until they expire: a retry of a success gets `RESPONSE_NOT_STORED`, and a retry of an error gets its
     /// code. What has not ended is left whole, and counted in the result.
     ///
     /// It works in batches that each commit, so it can be dropped or killed, and run again. An erasure of a tenant needs no keyring.

@@ -53,7 +53,7 @@ impl CallFilter {
     }
 
     /// Whose key is `text`, or that have it as the value of any label. This is for a ticket that gives an id and does not say of what.
-    pub fn key_or_label(self, text: impl Into<String>) -> Self {
+    pub fn search(self, text: impl Into<String>) -> Self {
         Self(Search { text: Some(text.into()), ..self.0 })
     }
 

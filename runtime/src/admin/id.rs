@@ -87,6 +87,9 @@ impl QueuedCall {
     }
 
     /// The call whose step it undoes, if it is a compensation.
+    ///
+    /// It names that call by another id than the call's own, so the two are not equal. Give it to [`Admin::call`](super::Admin::call), and compare
+    /// the id in the summary.
     pub fn undoes(&self) -> Option<CallId> {
         self.0.content.step_of.filter(|_| self.is_compensation()).map(|id| CallId(Kind::Recovery(id)))
     }

@@ -40,7 +40,7 @@ mod waiting;
 use std::sync::{Arc, OnceLock};
 
 pub use self::backlog::{AGE_LIMITS, Backlog, Breakdown, Group, OutcomeCount, Tally};
-pub use self::bulk::{Bulk, Preview, Progress};
+pub use self::bulk::{Bulk, BulkProgress, Preview};
 pub use self::call::{CallDetails, CallOutcome, CallState, CallSummary, CallWait, Page};
 pub use self::erase::Erasure;
 pub use self::filter::{CallFilter, OutboxFilter};
@@ -75,7 +75,7 @@ pub struct Admin {
     lists_payloads: bool,
     tenant: Option<Arc<str>>,
     /// Who acts, and why.
-    actor: Arc<str>,
+    operator_name: Arc<str>,
     reason: Arc<str>,
     guard: Option<Arc<Guard>>,
 }
@@ -130,7 +130,7 @@ impl From<TimedOut> for AdminError {
 
 impl Admin {
     pub(crate) fn new(records: Arc<Records>) -> Self {
-        let (actor, reason) = Default::default();
+        let (operator_name, reason) = Default::default();
         Self {
             records,
             #[cfg(feature = "redis")]
@@ -138,7 +138,7 @@ impl Admin {
             checked: Arc::default(),
             lists_payloads: true,
             tenant: None,
-            actor,
+            operator_name,
             reason,
             guard: None,
         }
@@ -157,7 +157,7 @@ impl Admin {
     /// Names who acts, for the history.
     #[must_use]
     pub fn by(self, operator: &str) -> Self {
-        Self { actor: operator.into(), ..self }
+        Self { operator_name: operator.into(), ..self }
     }
 
     /// Gives the reason for its actions, for the history. That keeps 1,000 characters.
@@ -218,8 +218,14 @@ impl Admin {
 
     /// The history's entry for an action of this operator's on the subject that `title` names.
     fn entry(&self, kind: EntryKind, detail: &str, title: String) -> history::Entry {
-        let (actor, reason) = (self.actor.to_string(), self.reason.to_string());
-        history::Entry { is_action: true, actor, reason, title, ..history::Entry::new(kind, 0, detail) }
+        let (operator_name, reason) = (self.operator_name.to_string(), self.reason.to_string());
+        history::Entry {
+            is_action: true,
+            operator_name,
+            reason,
+            title,
+            ..history::Entry::new(kind, 0, detail)
+        }
     }
 
     /// Checks the tables, and then runs `work`, which may be dropped at any moment.

@@ -86,7 +86,7 @@ impl CallAction {
             Self::Cancel => return Ok(None),
             Self::Compensate { status, force } => {
                 let status =
-                    status.clone().unwrap_or_else(|| Status::aborted("an operator has cancelled the call"));
+                    status.clone().unwrap_or_else(|| Status::aborted("an operator has given the call up"));
                 if status.code() == Code::Ok {
                     return Err(AdminError::Refused("a call cannot be compensated with the code OK".into()));
                 }

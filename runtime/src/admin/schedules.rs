@@ -41,7 +41,7 @@ impl ScheduleSummary {
             expression: row.expression,
             time_zone: row.time_zone,
             stopped_for,
-            last_sent: row.fired_at.map(|at| now.since(at)),
+            last_sent: row.last_sent_at.map(|at| now.since(at)),
             due_in: row.next_at.filter(|_| stopped_for.is_none()).map(|at| at.since(now)),
             sent: row.sent.unsigned_abs(),
             missed: row.missed.unsigned_abs(),

@@ -61,7 +61,7 @@ pub struct Activity {
 }
 
 /// What an operator acted on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Subject {
     /// A call that the service received.
@@ -196,7 +196,7 @@ impl Entry {
     fn of_row(row: &EntryRow) -> Option<Self> {
         let non_empty = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
         let entry = Self::new(row.happened_at, EntryKind::parse(&row.kind)?, row.attempt, &row.detail);
-        Some(Self { operator: non_empty(&row.actor), reason: non_empty(&row.reason), ..entry })
+        Some(Self { operator: non_empty(&row.operator_name), reason: non_empty(&row.reason), ..entry })
     }
 
     /// Entries come from several tables, and on SQLite a whole attempt can fit in a millisecond. It begins, does its work, and ends.

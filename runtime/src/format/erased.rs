@@ -1,4 +1,4 @@
-//! What an erasure leaves of a call, which is just enough to keep its key spent.
+//! What an erasure leaves of a call, which is just enough to keep its key used.
 
 use bytes::Bytes;
 use tonic::{Code, Status};

@@ -65,7 +65,7 @@ impl<'a, C: Connection> Once<'a, C> {
     }
 
     /// Who asks for the work, if the key comes from one of several users. The same key from another caller is then refused with
-    /// `KEY_REUSED`, and an empty name with `CALLER_REQUIRED`.
+    /// `KEY_REUSED`, and an empty name with `CALLER_REQUIRED`. The runtime's caller hook does not apply to `once`.
     pub fn caller(self, name: impl Into<Arc<str>>) -> Self {
         Self { caller: Some(name.into()), ..self }
     }

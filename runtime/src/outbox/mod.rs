@@ -98,8 +98,7 @@ impl RunningRelay {
 /// widens by one attempt with each success, so its backlog drains with no storm.
 ///
 /// A lane in trouble also tries its newest calls, so a healthy message gets past failing ones of its own tenant and method. But nothing tells
-/// it apart from them, and so it has to wait among them if it fails once, or if they keep coming faster than they are tried. **So give each
-/// endpoint that can fail by itself a tenant or a topic of its own.**
+/// it apart from them, and so it has to wait among them if it fails once, or if they keep coming faster than they are tried.
 ///
 /// - Calls that begin to hang keep their slots until they time out. The last eighth of `concurrency` is kept for tenants and methods that have
 ///   nothing running, so by default four more can begin to hang before a healthy one has to wait.

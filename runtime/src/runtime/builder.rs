@@ -100,6 +100,8 @@ impl<C: Connection> RuntimeBuilder<C> {
     ///
     /// **That cannot be undone.** From then on a replica of 0.1 refuses calls as it does when the database is down, and does
     /// not start again. All that it has stored is kept.
+    ///
+    /// It permits only the upgrade from 0.1, so it is safe to leave in. A later one that stops older replicas will have its own switch.
     pub fn upgrade_tables(mut self) -> Self {
         self.database.permission = Permission::Upgrade;
         self

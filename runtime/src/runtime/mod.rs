@@ -183,9 +183,9 @@ impl<C: Connection> Runtime<C> {
     ///
     /// ```
     /// # async fn credit<C>(_: &mut C, _: &[u8]) -> onceward::Result<i64> { Ok(7) }
-    /// # async fn webhook<C: onceward::Connection>(runtime: onceward::Runtime<C>, event_id: &str, body: &[u8])
+    /// # async fn consume<C: onceward::Connection>(runtime: onceward::Runtime<C>, message_id: &str, body: &[u8])
     /// # -> Result<(), onceward::OnceError> {
-    /// let done = runtime.once("payments.webhook", event_id).payload(body).run(async |tx| credit(tx, body).await).await?;
+    /// let done = runtime.once("payments.credit", message_id).payload(body).run(async |tx| credit(tx, body).await).await?;
     /// let balance: i64 = done.into_inner();
     /// # Ok(()) }
     /// ```

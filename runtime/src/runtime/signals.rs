@@ -28,6 +28,7 @@ impl<C: Connection> Runtime<C> {
     /// # -> Result<(), onceward::OnceError> {
     /// runtime.once("payments.webhook", event_id).run(async |tx| {
     ///     match runtime.signal(tx, SETTLED.of(charge_id), true).await? {
+    ///         // Only if the call has no compensation that refunds the charge.
     ///         Signalled::TooLate => refund(tx, charge_id).await,
     ///         Signalled::Delivered | Signalled::Kept | Signalled::Duplicate => Ok(()),
     ///     }

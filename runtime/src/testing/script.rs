@@ -5,18 +5,24 @@ use crate::format::{Storable, storable};
 use crate::reserve::recovery::{Event, EventKey};
 
 /// The events that a line of a [`TestReservation`]'s script is for: all of an [`Event`], or the one with an [`EventKey`].
-pub trait ScriptedEvent<T> {
-    #[doc(hidden)]
-    fn name_and_key(self) -> (&'static str, Option<String>);
+pub trait ScriptedEvent<T>: sealed::Named {}
+
+impl<T> ScriptedEvent<T> for Event<T> {}
+impl<T> ScriptedEvent<T> for EventKey<T> {}
+
+mod sealed {
+    pub trait Named {
+        fn name_and_key(self) -> (&'static str, Option<String>);
+    }
 }
 
-impl<T> ScriptedEvent<T> for Event<T> {
+impl<T> sealed::Named for Event<T> {
     fn name_and_key(self) -> (&'static str, Option<String>) {
         (self.name(), None)
     }
 }
 
-impl<T> ScriptedEvent<T> for EventKey<T> {
+impl<T> sealed::Named for EventKey<T> {
     fn name_and_key(self) -> (&'static str, Option<String>) {
         (self.name(), Some(self.key().to_owned()))
     }
@@ -32,7 +38,7 @@ impl TestReservation {
     ///
     /// const APPROVED: Event<bool> = Event::new("approved");
     ///
-    /// let reservation = TestReservation::new().event(APPROVED, true).timeout(APPROVED.of("carol")).build();
+    /// let reservation = TestReservation::new().event(APPROVED, true).time_out(APPROVED.of("carol")).build();
     /// assert_eq!(reservation.wait_for(APPROVED.of("bob"), Duration::from_secs(3600)).await?, Some(true));
     /// assert_eq!(reservation.wait_for(APPROVED.of("carol"), Duration::from_secs(3600)).await?, None);
     /// # Ok(()) }
@@ -49,7 +55,7 @@ impl TestReservation {
     }
 
     /// Has a wait for `event` time out at once.
-    pub fn timeout<T>(mut self, event: impl ScriptedEvent<T>) -> Self {
+    pub fn time_out<T>(mut self, event: impl ScriptedEvent<T>) -> Self {
         self.script.insert(event.name_and_key(), None);
         self
     }

@@ -63,7 +63,7 @@ fn state_parser() -> impl TypedValueParser<Value = CallState> {
 
 impl Filter {
     pub fn build(self) -> CallFilter {
-        let mut filter = self.search.into_iter().fold(CallFilter::new(), CallFilter::key_or_label);
+        let mut filter = self.search.into_iter().fold(CallFilter::new(), CallFilter::search);
         filter = Key::either(self.key, self.escaped_key).into_iter().fold(filter, CallFilter::key);
         filter = self.label.into_iter().fold(filter, |filter, (name, value)| filter.label(&name, value));
         filter = self.error_code.as_deref().into_iter().fold(filter, CallFilter::error_code);

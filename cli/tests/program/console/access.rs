@@ -121,7 +121,7 @@ async fn a_service_mounts_it_behind_its_own_login_for_each_tenant() {
     park(&node, "their-key").await;
     let ours = Call::to(STEPS)
         .key("our-key")
-        .tenant("ours")
+        .for_tenant("ours")
         .doing([step("a", []), on_attempt(1, [fail_with(Code::NotFound)])]);
     node.send(&ours).await.unwrap_err();
     node.send(&Call::to(TRANSACT).doing([publish("their-topic", "")])).await.unwrap();
@@ -131,7 +131,7 @@ async fn a_service_mounts_it_behind_its_own_login_for_each_tenant() {
     let login = async |request: Parts| {
         let path = request.extensions.get::<axum::extract::OriginalUri>()?.path().to_owned();
         let tenant = path.split('/').nth(1).filter(|tenant| *tenant != "stranger")?;
-        Some(Access::read_only(tenant).may_change(true).tenant(tenant))
+        Some(Access::read_only(tenant).may_change(true).for_tenant(tenant))
     };
     let routes =
         Router::new().nest_service("/{tenant}/ops", Console::new(node.admin().clone()).router(login));
@@ -186,6 +186,9 @@ async fn a_service_mounts_it_behind_its_own_login_for_each_tenant() {
 
     let job = site.change("do=resume&all=calls&state=parked").await;
     eventually("it has ended", async || site.read(&job).await.contains("Finished.")).await;
-    assert_eq!(database.texts("SELECT actor AS v FROM onceward_history WHERE is_action = 1").await, ["ours"]);
+    assert_eq!(
+        database.texts("SELECT operator_name AS v FROM onceward_history WHERE is_action = 1").await,
+        ["ours"]
+    );
     server.abort();
 }

@@ -6,12 +6,12 @@ const HOSTILE: &str = "\"'><img src=x onerror=alert(1)>&lt;\u{202e}\x1b";
 
 /// Each text column that a caller, a handler, a receiver or an operator has a say in.
 const COLUMNS: [(&str, &[&str]); 7] = [
-    ("records", &["tenant", "method", "idempotency_key", "last_error", "last_code"]),
+    ("records", &["tenant", "method", "idempotency_key", "last_error", "error_code"]),
     ("steps", &["tenant", "name"]),
     ("recovery", &["tenant", "traceparent"]),
-    ("outbox", &["tenant", "destination", "method", "order_key", "last_error", "last_code"]),
+    ("outbox", &["tenant", "destination", "method", "order_key", "last_error", "error_code"]),
     ("labels", &["tenant", "name"]),
-    ("history", &["tenant", "detail", "actor", "reason", "title"]),
+    ("history", &["tenant", "detail", "operator_name", "reason", "title"]),
     ("events", &["tenant", "name", "event_key"]),
 ];
 

@@ -12,7 +12,7 @@ SET @onceward_sql = IF(EXISTS (
         ADD COLUMN lease_until BIGINT,
         ADD COLUMN encoding    BIGINT NOT NULL DEFAULT 0,
         ADD COLUMN crashes     BIGINT NOT NULL DEFAULT 0,
-        ADD COLUMN last_code   VARCHAR(32),
+        ADD COLUMN error_code  VARCHAR(32),
         ADD COLUMN sent_by     BINARY(32),
         ADD COLUMN changed_at  BIGINT NOT NULL DEFAULT 0,
         ADD INDEX onceward_outbox_recent (due_at)
@@ -31,7 +31,7 @@ CREATE TABLE IF NOT EXISTS onceward_schedules (
     expression    TEXT NOT NULL,
     time_zone     TEXT NOT NULL,
     next_at       BIGINT,
-    fired_at      BIGINT,
+    last_sent_at  BIGINT,
     last_call     BINARY(16),
     sent          BIGINT NOT NULL DEFAULT 0,
     missed        BIGINT NOT NULL DEFAULT 0,

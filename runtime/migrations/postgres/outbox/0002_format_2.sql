@@ -17,7 +17,7 @@ CREATE TABLE IF NOT EXISTS onceward_schedules (
     time_zone     TEXT NOT NULL,
     next_at       BIGINT,
     -- The last occurrence that was sent, and the id of its call in onceward_outbox.
-    fired_at      BIGINT,
+    last_sent_at  BIGINT,
     last_call     BYTEA,
     -- How many occurrences have been sent; passed over for a later one; and held back by an undelivered predecessor.
     sent          BIGINT NOT NULL DEFAULT 0,
@@ -42,7 +42,7 @@ BEGIN
         -- How many of its leases in a row have ended with no result, as when a process dies. Each is counted in advance.
         ALTER TABLE onceward_outbox ADD COLUMN crashes BIGINT NOT NULL DEFAULT 0;
         -- The gRPC code or the refusal's reason in last_error.
-        ALTER TABLE onceward_outbox ADD COLUMN last_code TEXT;
+        ALTER TABLE onceward_outbox ADD COLUMN error_code TEXT;
         -- The id of the record of the keyed call that sent it. That call's labels are its labels too.
         ALTER TABLE onceward_outbox ADD COLUMN sent_by BYTEA;
         -- When it last died, failed in a new way or was released as a compensation. Zero if it never has.

@@ -4,7 +4,7 @@ ALTER TABLE onceward_outbox RENAME COLUMN owner TO lease_owner;
 ALTER TABLE onceward_outbox ADD COLUMN lease_until BIGINT;
 ALTER TABLE onceward_outbox ADD COLUMN encoding BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE onceward_outbox ADD COLUMN crashes BIGINT NOT NULL DEFAULT 0;
-ALTER TABLE onceward_outbox ADD COLUMN last_code TEXT;
+ALTER TABLE onceward_outbox ADD COLUMN error_code TEXT;
 ALTER TABLE onceward_outbox ADD COLUMN sent_by BLOB;
 ALTER TABLE onceward_outbox ADD COLUMN changed_at BIGINT NOT NULL DEFAULT 0;
 
@@ -23,7 +23,7 @@ CREATE TABLE onceward_schedules (
     expression    TEXT NOT NULL,
     time_zone     TEXT NOT NULL,
     next_at       BIGINT,
-    fired_at      BIGINT,
+    last_sent_at  BIGINT,
     last_call     BLOB,
     sent          BIGINT NOT NULL DEFAULT 0,
     missed        BIGINT NOT NULL DEFAULT 0,

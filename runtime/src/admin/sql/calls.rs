@@ -52,7 +52,7 @@ row! {
         attempts: u32,
         handler_version: u32,
         last_error: String,
-        last_code: String,
+        error_code: String,
         created_at: Time,
         keep_until: Time,
         /// When it was completed, if it has been, unless release 0.1 did that.
@@ -124,7 +124,7 @@ impl InstalledTables {
             has_text("r.method", &search.method),
             has_text("r.tenant", &search.tenant),
             has_text("r.idempotency_key", &search.key),
-            has_text("r.last_code", &search.error_code),
+            has_text("r.error_code", &search.error_code),
             search.text.as_deref().map(|text| self.has_key_or_label(text)),
             search.as_of.map(|as_of| query! { sql, "r.created_at <= {as_of} AND (r.state <> 'completed' OR r.lease_until <= {as_of})", as_of = as_of }),
             search
@@ -207,7 +207,7 @@ impl InstalledTables {
         let finds = all_of(self.sql(), [Some(self.finds(search, at).await?), is_next]);
         let page = query! { self.sql(),
             "SELECT r.id, r.tenant/*citus ::text*/, r.method, r.idempotency_key, {state}, r.recovery_id, r.attempts, r.handler_version, r.last_error, \
-             r.last_code, r.created_at, r.keep_until, r.lease_until, r.retry_until, v.due_at, v.is_orphan, {at} \
+             r.error_code, r.created_at, r.keep_until, r.lease_until, r.retry_until, v.due_at, v.is_orphan, {at} \
              FROM (SELECT r.id FROM {schema}onceward_records r WHERE {finds} \
                 ORDER BY r.created_at DESC, r.id DESC LIMIT {limit}) AS page \
              JOIN {schema}onceward_records r ON r.id = page.id LEFT JOIN {recovery} v ON v.id = r.recovery_id /*citus AND v.tenant = r.tenant*/ \

@@ -20,13 +20,13 @@ impl InstalledTables {
     pub async fn count_backlog(&self, at: Time) -> DbResult<Vec<(Kind, i64, Time)>> {
         let sql = self.sql();
         let calls = query! { sql,
-            "SELECT {state} AS backlog_state, r.method AS name, '' AS short_method, r.last_code AS code, r.created_at AS since \
+            "SELECT {state} AS backlog_state, r.method AS name, '' AS short_method, r.error_code AS code, r.created_at AS since \
              FROM {schema}onceward_records r WHERE r.state <> 'completed' AND {is_visible}",
             state = self.state(at), is_visible = self.is_visible(at),
         };
         let outgoing = query! { sql,
             "SELECT CASE state WHEN 'dead' THEN 'dead' WHEN 'dormant' THEN 'stranded' ELSE 'undelivered' END AS backlog_state, \
-             destination AS name, method AS short_method, last_code AS code, created_at AS since FROM {schema}onceward_outbox \
+             destination AS name, method AS short_method, error_code AS code, created_at AS since FROM {schema}onceward_outbox \
              WHERE ({is_dead} OR {is_stranded} OR {is_undelivered}) AND {is_in_scope}",
             is_dead = Query::<()>::plain(IS_DEAD), is_stranded = Query::<()>::plain(IS_STRANDED),
             is_undelivered = is_undelivered(sql, &query! { sql, "{at}", at = at }), is_in_scope = self.is_in_scope("tenant"),

@@ -17,7 +17,7 @@ row! {
         kind: String,
         attempt: u32,
         detail: String,
-        actor: String,
+        operator_name: String,
         reason: String,
         title: String,
     }

@@ -75,7 +75,7 @@ impl InstalledTables {
             has_text("destination", &listing.destination),
             has_text("method", &listing.method),
             has_text("tenant", &listing.tenant),
-            has_text("last_code", &listing.error_code),
+            has_text("error_code", &listing.error_code),
             listing.as_of.map(
                 |as_of| query! { sql, "created_at <= {as_of} AND changed_at <= {as_of}", as_of = as_of },
             ),

@@ -106,7 +106,7 @@ pub(super) fn lock_shared(sql: &Sql, key: &RecordKey, owner: Owner) -> Query<boo
 pub(crate) fn complete(database: &Database, claim: &Claim, was: RecordState, outcome: &Bytes) -> Query {
     query! { database.sql,
         "UPDATE {schema}onceward_records SET state = 'completed', outcome = {outcome}, lease_until = {now}, keep_until = {now} + {ttl}, \
-         recovery_id = NULL, last_error = NULL, last_code = NULL \
+         recovery_id = NULL, last_error = NULL, error_code = NULL \
          WHERE id = {id} AND tenant = {tenant} AND lease_owner = {owner} AND state IN ({was}, 'completed')",
         id = *claim.key().id(), tenant = claim.key().tenant(), owner = claim.owner(), was = was, ttl = claim.ttl(),
         outcome = stored_outcome(database, claim.key().id(), outcome),

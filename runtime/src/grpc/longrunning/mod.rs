@@ -35,7 +35,9 @@
 //! | Wait | answers when the operation is done, or after ten seconds at most |
 //! | List | newest first, 100 at most. The filter is `done = true` or `done = false`. A page may be short, so go on until the token is empty |
 //! | Cancel | cancels the call, at a wait, before a `remote`, or just after a step that has reported progress. It is `FAILED_PRECONDITION` if that is forbidden |
-//! | Delete | hides the operation. It does not cancel it, and the key stays spent |
+//! | Delete | hides the operation. It does not cancel it, and the key stays used |
+//!
+//! If Google adds a field to one of these messages, a later release may too. So build them with `..Default::default()`.
 
 #[cfg(feature = "longrunning")]
 mod listing;

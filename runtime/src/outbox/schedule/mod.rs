@@ -181,7 +181,8 @@ impl Declared {
                         session.set_tenant(&call.tenant).queue_all(
                             send::inserts(&self.relay.tables.0, &call, delay).into_iter().map(Command::from),
                         );
-                        (row.fired_at, row.last_call, row.sent) = (Some(latest), Some(call.id), row.sent + 1);
+                        (row.last_sent_at, row.last_call, row.sent) =
+                            (Some(latest), Some(call.id), row.sent + 1);
                         advanced.sent = Some((call.destination, delay.length));
                     }
                 }

@@ -24,7 +24,7 @@ row! {
         expression: String,
         time_zone: String,
         next_at: Option<Time>,
-        fired_at: Option<Time>,
+        last_sent_at: Option<Time>,
         last_call: Option<CallId>,
         sent: i64,
         missed: i64,
@@ -63,10 +63,10 @@ pub(crate) fn read(sql: &Sql, name: &str) -> Query<(ScheduleRow, bool, Time)> {
 pub(crate) fn save(sql: &Sql, row: &ScheduleRow) -> Query {
     query! { sql,
         "UPDATE {schema}onceward_schedules SET handled_until = {handled_until}, seen_at = {seen_at}, confirmed_at = {confirmed_at}, \
-         expression = {expression}, time_zone = {time_zone}, next_at = {next_at}, fired_at = {fired_at}, last_call = {last_call}, \
+         expression = {expression}, time_zone = {time_zone}, next_at = {next_at}, last_sent_at = {last_sent_at}, last_call = {last_call}, \
          sent = {sent}, missed = {missed}, skipped = {skipped} WHERE id = {id}",
         id = id(&row.name), handled_until = row.handled_until, seen_at = row.seen_at, confirmed_at = row.confirmed_at,
-        expression = row.expression, time_zone = row.time_zone, next_at = row.next_at, fired_at = row.fired_at, last_call = row.last_call,
+        expression = row.expression, time_zone = row.time_zone, next_at = row.next_at, last_sent_at = row.last_sent_at, last_call = row.last_call,
         sent = row.sent, missed = row.missed, skipped = row.skipped,
     }
 }

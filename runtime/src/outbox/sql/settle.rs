@@ -160,8 +160,8 @@ fn end_lease(database: &Database, ids: &[CallId], owner: Owner, fate: &Fate, sha
         Fate::Delivered { .. } => return None,
         // `changed_at` comes first, since on MySQL each assignment sees those before it.
         Fate::Postponed(call) => query! { database.sql,
-            "changed_at = changed_at + ({now} - changed_at) * CASE WHEN last_code = {code} AND {is_retried} = 1 THEN 0 ELSE 1 END, \
-             state = {state}, due_at = {now} + {wait}, last_error = {error}, last_code = {code}, attempts = {attempts}, crashes = 0, ttl_ms = {ttl}, \
+            "changed_at = changed_at + ({now} - changed_at) * CASE WHEN error_code = {code} AND {is_retried} = 1 THEN 0 ELSE 1 END, \
+             state = {state}, due_at = {now} + {wait}, last_error = {error}, error_code = {code}, attempts = {attempts}, crashes = 0, ttl_ms = {ttl}, \
              first_effect_at = CASE WHEN {may_have_run} = 1 THEN first_effect_at END * (1 - {restarts}) + {now} * {restarts}, \
              eligible_at = eligible_at * (1 - {restarts}) + {now} * {restarts}",
             is_retried = call.wait.is_some(), restarts = call.restarts_clocks, state = if call.wait.is_some() { "pending" } else { "dead" }, wait = call.wait, attempts = call.attempts, ttl = call.ttl,

@@ -77,6 +77,8 @@ pub enum EventState {
 /// What has become of a [signal](crate::Runtime::signal), if its transaction commits.
 ///
 /// `Delivered` and `Kept` mean that it is stored, not that it has been handled. The call may yet be cancelled, or fail.
+///
+/// No release will add an answer, so match on all of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use = "a signal that is too late is not stored, and you may have to undo what it reports"]
 pub enum Signalled {
@@ -91,6 +93,8 @@ pub enum Signalled {
 }
 
 /// The answer to [a request to cancel a call](crate::Runtime::cancel), if its transaction commits.
+///
+/// No release will add an answer, so match on all of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use = "the call may not be cancelled"]
 pub enum Cancellation {

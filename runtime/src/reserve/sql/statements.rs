@@ -34,7 +34,7 @@ pub(super) fn save(
     query! { database.sql,
         "UPDATE {schema}onceward_records SET state = {state}, lease_owner = {owner}, attempts = {attempts}, ttl_ms = {ttl}, \
          outcome = {outcome}, recovery_id = {recovery_id}, \
-         last_error = CASE WHEN {keeps_error} = 1 THEN last_error ELSE {error} END, last_code = CASE WHEN {keeps_error} = 1 THEN last_code ELSE {code} END, \
+         last_error = CASE WHEN {keeps_error} = 1 THEN last_error ELSE {error} END, error_code = CASE WHEN {keeps_error} = 1 THEN error_code ELSE {code} END, \
          lease_until = {lease_until} + {now} * {is_relative}, keep_until = {keep_until} + {now} * {is_relative}, \
          sweep_at = {sweep_at} + {now} * {is_relative}, has_sent_key = {has_sent_key}, \
          retry_until = CASE WHEN {keeps_deadline} = 1 THEN retry_until ELSE {retry_until} END \

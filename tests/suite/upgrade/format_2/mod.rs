@@ -20,7 +20,7 @@ const TABLES: [(&str, &str); 10] = [
     ("history", "happened_at sweep_at"),
     ("outbox", "created_at changed_at due_at eligible_at first_effect_at lease_until"),
     ("outbox_orders", ""),
-    ("schedules", "handled_until seen_at confirmed_at next_at fired_at"),
+    ("schedules", "handled_until seen_at confirmed_at next_at last_sent_at"),
     ("recovery", "created_at changed_at due_at wait_until cancel_at"),
     ("events", "changed_at keep_until"),
     ("operations", ""),

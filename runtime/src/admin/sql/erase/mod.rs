@@ -36,7 +36,7 @@ row! {
         lease_until: Time,
         keep_until: Time,
         recovery_id: Option<RecoveryId>,
-        last_code: String,
+        error_code: String,
         fingerprint_head: Bytes,
         outcome_head: Option<Bytes>,
     }
@@ -61,7 +61,7 @@ impl Found {
         let is_over = self.keep_until <= now || matches!(state, Completed | Compensated | Failed | Spent);
         (is_over && self.recovery_id.is_none()).then(|| match &self.outcome_head {
             Some(head) => Remains::Outcome(code_of_outcome(head)),
-            None if state == Failed => Remains::LastError(code_named(&self.last_code)),
+            None if state == Failed => Remains::LastError(code_named(&self.error_code)),
             None => Remains::Nothing,
         })
     }
@@ -118,7 +118,7 @@ impl InstalledTables {
         mode: Mode,
     ) -> DbResult<(HashMap<Id, Found>, Option<Session>)> {
         let read: Query<Found> = query! { self.sql(),
-            "SELECT id, state, created_at, lease_until, keep_until, recovery_id, last_code, substr(fingerprint, 1, 2), \
+            "SELECT id, state, created_at, lease_until, keep_until, recovery_id, error_code, substr(fingerprint, 1, 2), \
              substr(outcome, 1, {header}) FROM {records} WHERE id IN ({ids}) AND tenant = {tenant} ORDER BY id",
             records = self.by_index("onceward_records", "PRIMARY"),
             header = Literal(HEADER_BYTES), ids = ids, tenant = tenant,

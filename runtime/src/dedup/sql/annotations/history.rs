@@ -129,21 +129,21 @@ pub(crate) struct Entry {
     pub attempt: u32,
     pub detail: String,
     pub is_action: bool,
-    pub actor: String,
+    pub operator_name: String,
     pub reason: String,
     pub title: String,
 }
 
 impl Entry {
     pub fn new(kind: EntryKind, attempt: u32, detail: &str) -> Self {
-        let (actor, reason, title) = Default::default();
+        let (operator_name, reason, title) = Default::default();
         Self {
             id: Uuid::now_v7().into_bytes(),
             kind,
             attempt,
             detail: detail.to_owned(),
             is_action: false,
-            actor,
+            operator_name,
             reason,
             title,
         }
@@ -180,10 +180,10 @@ impl Entry {
             text(&self.detail)
         };
         query! { database.sql,
-            "{subject_id}, {subject_kind}, {id}, {whose}, {now}, {now} + {retention}, {kind}, {attempt}, {detail}, {is_action}, {actor}, {reason}, {title}",
+            "{subject_id}, {subject_kind}, {id}, {whose}, {now}, {now} + {retention}, {kind}, {attempt}, {detail}, {is_action}, {operator_name}, {reason}, {title}",
             subject_id = subject.id(), subject_kind = subject.kind(), id = self.id, whose = *tenant,
             retention = database.options.retention, kind = self.kind.as_str(), attempt = self.attempt, detail = detail,
-            is_action = self.is_action, actor = text(&self.actor), reason = private("history.reason", &self.reason), title = text(&self.title),
+            is_action = self.is_action, operator_name = text(&self.operator_name), reason = private("history.reason", &self.reason), title = text(&self.title),
         }
     }
 }
@@ -191,7 +191,7 @@ impl Entry {
 fn insert(sql: &Sql, row: &Query) -> Query {
     query! { sql,
         "INSERT INTO {schema}onceward_history (subject_id, subject_kind, id, tenant, happened_at, sweep_at, kind, attempt, detail, \
-         is_action, actor, reason, title) {row}",
+         is_action, operator_name, reason, title) {row}",
         row = *row,
     }
 }

@@ -75,7 +75,7 @@ impl Steps {
 fn refusal(reason: Reason, Conflict { new, stored }: Conflict) -> Refusal {
     let why = format!(
         "the step {new:?} is new, and the handler has not asked for the step {stored:?}, which an earlier attempt stored. \
-         To change a handler's steps, use the option `version`. If their order varies, use `in_any_order`"
+         To change a handler's steps, raise the option `version` and branch on `reservation.version()`. If their order varies, use `in_any_order`"
     );
     tracing::error!(why, "the handler's steps have changed");
     #[cfg(feature = "crash-test")]

@@ -66,7 +66,7 @@ async fn a_preview_tells_the_safe_from_the_risky_and_the_run_keeps_to_it(fx: Fix
     let (started, mut reports) = (Instant::now(), 0);
     let progress = bulk.run(preview.seen, |_| reports += 1).await.unwrap();
     assert_eq!(
-        [progress.done, progress.refused, progress.moved_on, progress.failed, reports],
+        [progress.done, progress.skipped, progress.moved_on, progress.failed, reports],
         [3, 1, 0, 0, 4]
     );
     assert!(started.elapsed() >= Duration::from_millis(100));

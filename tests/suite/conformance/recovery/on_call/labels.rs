@@ -82,7 +82,7 @@ async fn any_text_is_a_value_and_is_found_only_by_itself(fx: Fixture) {
     }
     for (key, value) in values.iter().enumerate() {
         assert_eq!(found(&node, labelled("booking", value)).await, [key.to_string()]);
-        assert_eq!(found(&node, CallFilter::new().key_or_label(*value)).await, [key.to_string()]);
+        assert_eq!(found(&node, CallFilter::new().search(*value)).await, [key.to_string()]);
     }
     assert_eq!(found(&node, labelled("booking\0", "a")).await, [""; 0]);
     let shown = show(&node, &Call::to(TRANSACT).key("7")).await.summary.labels.remove(0).1;

@@ -139,7 +139,7 @@ async fn what_has_not_ended_is_left_whole_until_it_has(fx: Fixture) {
     reaches(&node, &parked, CallState::Completed).await;
     let reader = ALICE.call(STEPS, "reader", [wait_for("early alice", DAY, [])]);
     assert_eq!(node.send(&reader).await.executed().notes, [CARD]);
-    assert_eq!(counts(node.admin().erase(&of(&ALICE).in_every_tenant()).await), [3, 0, 0, 0]);
+    assert_eq!(counts(node.admin().erase(&of(&ALICE).in_all_tenants()).await), [3, 0, 0, 0]);
     assert_eq!(fx.db().columns_with(&[CARD]).await, [""; 0]);
 }
 

@@ -65,7 +65,7 @@ async fn work_is_left_to_a_replica_that_has_the_key(fx: Fixture) {
     get.refused(Reason::EncryptionKeyMissing);
     let mut undelivered = Subscriber::to(&old, "news");
     eventually("the relay has failed", async || {
-        fx.db().count("onceward_outbox WHERE last_code = 'ENCRYPTION_KEY_MISSING'").await == 1
+        fx.db().count("onceward_outbox WHERE error_code = 'ENCRYPTION_KEY_MISSING'").await == 1
     })
     .await;
     let its_row = "onceward_recovery WHERE id = (SELECT recovery_id FROM onceward_records WHERE idempotency_key = 'saved')";
