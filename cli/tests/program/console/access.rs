@@ -121,7 +121,7 @@ async fn a_service_mounts_it_behind_its_own_login_for_each_tenant() {
     park(&node, "their-key").await;
     let ours = Call::to(STEPS)
         .key("our-key")
-        .for_tenant("ours")
+        .tenant("ours")
         .doing([step("a", []), on_attempt(1, [fail_with(Code::NotFound)])]);
     node.send(&ours).await.unwrap_err();
     node.send(&Call::to(TRANSACT).doing([publish("their-topic", "")])).await.unwrap();
