@@ -47,5 +47,5 @@ fn holds_as_deadlines_pass() {
 #[test]
 #[ignore = "takes minutes"]
 fn holds_with_everything_at_once() {
-    check(Scenario { outbox: true, deadlines: true, replaces_record: true, ..MIXED_REPLICAS });
+    check(Scenario { outbox: true, deadlines: true, ..REPLACED_RECORD });
 }
