@@ -26,13 +26,12 @@ use bytes::Bytes;
 
 #[cfg(feature = "encryption")]
 pub use self::keyring::Keyring;
-#[cfg(feature = "outbox")]
+#[cfg(all(feature = "encryption", any(feature = "admin", feature = "redis")))]
+pub(crate) use self::keyring::name_of;
+#[cfg(feature = "admin")]
 pub(crate) use self::raw::{CLEAR_ENCODING, ENCRYPTED_ENCODING};
-#[cfg(feature = "encryption")]
-pub(crate) use self::{
-    keyring::name_of,
-    text::{TEXT_HEADER_CHARS, key_of_text},
-};
+#[cfg(all(feature = "encryption", feature = "admin"))]
+pub(crate) use self::text::{TEXT_HEADER_CHARS, key_of_text};
 
 /// The first byte of an encrypted value. No format of ours has this version.
 pub(crate) const ENCRYPTED: u8 = 0x10;
