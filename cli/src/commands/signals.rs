@@ -42,6 +42,9 @@ pub struct Send {
     /// The encoded `FileDescriptorSet` that has the message
     #[arg(long, value_name = "FILE")]
     descriptor_set: Option<PathBuf>,
+    /// Even if no call waits for it yet, so that its key and its type cannot be checked
+    #[arg(long)]
+    force: bool,
 }
 
 pub async fn run(command: Command, global: &Global) -> Result<()> {
@@ -58,10 +61,13 @@ async fn list_unclaimed(after: Option<Cursor>, global: &Global) -> Result<()> {
 }
 
 async fn send(
-    Send { event, key, tenant, type_name, value, descriptor_set }: Send,
+    Send { event, key, tenant, type_name, value, descriptor_set, force }: Send,
     global: &Global,
 ) -> Result<()> {
     let value = signal::parse(&type_name, value.as_deref(), &descriptors::read(descriptor_set.as_deref())?)?;
-    change::one(Change::Signal(Signal { tenant: tenant.unwrap_or_default(), event, key, value }), global)
-        .await
+    change::one(
+        Change::Signal(Signal { tenant: tenant.unwrap_or_default(), event, key, value, force }),
+        global,
+    )
+    .await
 }

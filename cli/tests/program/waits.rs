@@ -26,7 +26,8 @@ async fn a_waiting_call_is_shown_signalled_and_cancelled() {
         format!("signals send --yes --event event --tenant {TENANT} --key {key} {value}")
     };
     program.run(&send("cancellable", "--type string --value v")).await.fails("timed out or been cancelled");
-    program.run(&send("firm", "--type i64 --value -7")).await.fails("another type");
+    program.run(&send("firm", "--type i64 --value -7")).await.fails("of the type string");
+    program.run(&send("mistyped", "--type string --value v")).await.fails("pass --force");
     assert_eq!(program.json(&send("firm", "--type String --value v")).await["result"], "delivered");
     program.run(&send("firm", "--type string --value w")).await.fails("signalled before");
 
@@ -40,7 +41,7 @@ async fn a_waiting_call_is_shown_signalled_and_cancelled() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_signals_value_is_stored_as_the_services_own_would_be() {
     let ((database, node, program), set) = (sqlite().await, descriptor_set());
-    let send = |key: &str, value: &str| format!("signals send --yes --event e --key {key} {value}");
+    let send = |key: &str, value: &str| format!("signals send --yes --force --event e --key {key} {value}");
     let message = format!(
         r#"--type probe.v1.Command --descriptor-set {} --value {{"amount":"7"}}"#,
         set.path().display()

@@ -115,6 +115,7 @@ fn read_signal(Visit { parameters, access, shared, .. }: &Visit) -> Result<Signa
         tenant: parameters.get("tenant").or(access.tenant.as_deref()).unwrap_or_default().to_owned(),
         event: parameters.text("event").to_owned(),
         key: parameters.text("key").to_owned(),
+        force: parameters.get("override").is_some(),
         value: value.map_err(|error| {
             Failure::new(StatusCode::BAD_REQUEST, format!("The signal cannot be read: {error:#}."))
         })?,

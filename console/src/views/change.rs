@@ -69,7 +69,7 @@ impl Wording {
                     code::name(status.as_ref().map_or(Code::Aborted, tonic::Status::code)),
                     status.as_ref().map_or(DEFAULT_MESSAGE, tonic::Status::message),
                 ),
-                risk: force.then_some("By force, this may undo a call that has succeeded. A call without `recovery` has nothing to send."),
+                risk: force.then_some("By force, this may undo a call that has succeeded, or only part of one that is past its point of no return. A call without `recovery` has nothing to send."),
                 undo_risk: None,
                 result: "compensating",
                 afterwards: "has ended, and a relay will send any compensations",
@@ -195,8 +195,8 @@ impl Change {
                 Wording { undo_risk: wording.undo_risk.filter(|_| call.undoes().is_some()), ..wording }
                     .plan(summary, seen)
             }
-            Self::Signal(signal @ Signal { tenant, event, key, value }) => Plan {
-                effects: vec![signalled(value.check(admin, signal).await?)?.sentence],
+            Self::Signal(signal @ Signal { tenant, event, key, .. }) => Plan {
+                effects: vec![signalled(signal.check(admin).await?)?.sentence],
                 summary: format!(
                     "This will signal the event \"{event}\" with key \"{key}\"{}.",
                     of_tenant(tenant)
@@ -222,7 +222,7 @@ impl Change {
             Self::Outgoing(id, action) => {
                 admin.outbox_act(*id, *action).await.map(|()| Wording::of_outgoing(*action).done(id))
             }
-            Self::Signal(signal) => signalled(signal.value.send(admin, signal).await?),
+            Self::Signal(signal) => signalled(signal.send(admin).await?),
             Self::RemoveSchedule(name) => admin
                 .remove_schedule(name)
                 .await
@@ -238,7 +238,7 @@ fn signalled(answer: Signalled) -> Result<Done, AdminError> {
         Signalled::Delivered => done("delivered", "A call is waiting for the event, and will go on."),
         Signalled::Kept => done(
             "kept",
-            "No call is waiting for the event, so the signal is kept. If one should be, check the key and the tenant.",
+            "No call is waiting for the event, so the signal is kept. If its type is wrong, the call that comes for it cannot finish.",
         ),
         Signalled::Duplicate => refused("the event has been signalled before, and that first value stands"),
         Signalled::TooLate => {

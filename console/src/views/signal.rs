@@ -22,6 +22,26 @@ pub struct Signal {
     pub event: String,
     pub key: String,
     pub value: Box<dyn Value>,
+    /// Whether to send it though no call waits for it.
+    pub force: bool,
+}
+
+impl Signal {
+    /// What sending it would give. Only a call that waits shows that the key and the type are right, and the first signal stands, so a
+    /// mistake in an early one could not be mended.
+    pub async fn check(&self, admin: &Admin) -> Result<Signalled, AdminError> {
+        match self.value.check(admin, self).await? {
+            Signalled::Kept if !self.force => Err(AdminError::NeedsForce(
+                "no call waits for this event, so its name, key or tenant may be wrong, and its type cannot be checked".into(),
+            )),
+            answer => Ok(answer),
+        }
+    }
+
+    pub async fn send(&self, admin: &Admin) -> Result<Signalled, AdminError> {
+        _ = self.check(admin).await?;
+        self.value.send(admin, self).await
+    }
 }
 
 type Signalling<'a> = BoxFuture<'a, Result<Signalled, AdminError>>;

@@ -41,6 +41,7 @@ fn an_order_is_placed_and_paid_for_once_or_else_undone() {
         .event(SETTLED, async |fixture, shop, _charge_id| fixture.confirm_payment(shop).await)
         .check_timed_out(check_undone)
         .check_cancelled(check_undone)
+        .check_compensated(check_undone)
         .run(place_order, async |fixture, answer| {
             let PlaceOrderResponse { order_id, charge_id } = answer.unwrap();
             assert_eq!(

@@ -33,9 +33,10 @@ impl Admin {
         self.act(id, &CallAction::Compensate { status, force: false }).await
     }
 
-    /// The same as [`compensate`](Self::compensate) for two kinds of call that it refuses. Check your books first.
+    /// The same as [`compensate`](Self::compensate) for three kinds of call that it refuses. Check your books first.
     ///
     /// - A call without `recovery` has no compensations. This ends it, and records that **you have undone it by hand**.
+    /// - A call that has passed its `forbid_cancel` has done something that **its compensations may not undo**.
     /// - A parked call whose record release 0.1 had lost **may have succeeded**, or may run again under its key.
     pub async fn force_compensate(&self, id: CallId) -> Result<(), AdminError> {
         self.act(id, &CallAction::Compensate { status: None, force: true }).await

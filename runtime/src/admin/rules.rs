@@ -139,7 +139,12 @@ fn specimen(facts: &Facts) -> Call {
     #[cfg(feature = "recovery")]
     {
         call.adopt(&rules);
-        call.recovery.iter_mut().for_each(|recovery| recovery.is_orphan = facts.is_orphan);
+        if let Some(recovery) = &mut call.recovery {
+            recovery.is_orphan = facts.is_orphan;
+            if facts.is_past_no_return {
+                recovery.cancel = crate::reserve::machine::CancelState::Passed;
+            }
+        }
     }
     Call {
         state: RecordState::parse(&facts.state, Time(0)),
@@ -156,7 +161,7 @@ pub(super) fn needs_recovery() -> AdminError {
 }
 
 pub(super) fn not_cancellable() -> AdminError {
-    let why = "the call's method is not `cancellable`, or the call has passed its point of no return. Compensating undoes it all the same";
+    let why = "the call's method is not `cancellable`, or the call has passed its point of no return";
     AdminError::Refused(why.into())
 }
 
@@ -213,6 +218,9 @@ impl From<Objection> for AdminError {
             Objection::MayHaveSucceeded => {
                 Self::NeedsForce("the call's outcome is lost, so it may have succeeded, or may yet".into())
             }
+            Objection::PastPointOfNoReturn => Self::NeedsForce(
+                "the call has passed its point of no return, so its compensations may not undo all that it has done".into(),
+            ),
             Objection::HasRequest => Self::NeedsForce(
                 "the call has no outcome, and its request is stored so that it can be finished".into(),
             ),

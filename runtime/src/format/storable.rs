@@ -109,7 +109,7 @@ impl Kind {
 pub(crate) enum Unreadable {
     #[error("it is corrupt, or in a newer format")]
     Corrupt,
-    #[error("it is not a `{0}`: its type has changed since it committed")]
+    #[error("it is not a `{0}`: its type has changed since it committed, or it was signalled as another")]
     OtherType(&'static str),
     #[cfg(feature = "steps")]
     #[error("it is encrypted with a key that is not in this replica's keyring")]

@@ -67,7 +67,7 @@ pub struct Compensate {
     /// The message that the call's retries will get
     #[arg(long, default_value = DEFAULT_MESSAGE)]
     message: String,
-    /// Even for a call without `recovery`, which you have undone by hand, or one whose record release 0.1 lost
+    /// Even for a call without `recovery`, which you have undone by hand; one past its point of no return; or one whose record release 0.1 lost
     #[arg(long, conflicts_with_all = ["code", "message"])]
     force: bool,
 }

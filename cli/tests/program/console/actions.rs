@@ -55,6 +55,8 @@ async fn each_action_is_offered_confirmed_and_put_in_the_history() {
 
     assert!(site.read(&format!("call?id={}", waiting("signalled"))).await.contains("signals?event=event"));
     let signal = format!("do=signal&event=event&key=signalled&tenant={TENANT}&type=string&value=paid");
+    let mistyped = signal.replace("key=signalled", "key=mistyped");
+    assert_eq!(site.post("change", &mistyped).await.status, 409, "no call waits for it");
     site.change(&signal).await;
     assert_eq!(site.post("confirm", &signal).await.status, 409);
     eventually("it goes on", async || {

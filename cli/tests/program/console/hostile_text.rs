@@ -64,7 +64,7 @@ async fn hostile_text_in_every_stored_field_stays_text() {
         format!("confirm?do=discard&id={dead}"),
         format!("confirm?do=compensate&all=calls&{}", typed(&["q", "message"])),
         format!("confirm?do=remove&{}", encode(&[("name", &format!("tick{HOSTILE}"))])),
-        format!("confirm?do=signal&type=string&{}", typed(&["event", "key", "tenant", "value"])),
+        format!("confirm?do=signal&override=yes&type=string&{}", typed(&["event", "key", "tenant", "value"])),
         format!("confirm?do=signal&{}", typed(&["type"])),
         format!("calls?{}", typed(&["q", "tenant", "error"])),
         format!("signals?{}", typed(&["event", "key", "tenant"])),

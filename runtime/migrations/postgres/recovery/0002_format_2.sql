@@ -59,7 +59,7 @@ BEGIN
         ADD COLUMN wait_until BIGINT,
         -- 1 once the call has been suspended at any wait.
         ADD COLUMN has_waited BIGINT NOT NULL DEFAULT 0,
-        -- 'forbidden', 'allowed' or 'requested'; and when the call is cancelled by itself, if that is allowed.
+        -- 'forbidden', 'allowed', 'requested' or 'passed' its point of no return; and when the call is cancelled by itself, if that is allowed.
         ADD COLUMN cancel     TEXT NOT NULL DEFAULT 'forbidden',
         ADD COLUMN cancel_at  BIGINT,
         -- 1 once the call was parked, and has been resumed so that it could be cancelled.

@@ -74,6 +74,7 @@ row! {
         is_recovering: bool,
         is_orphan: bool,
         is_cancellable: bool,
+        is_past_no_return: bool,
         has_compensations: bool,
     }
 }
@@ -245,7 +246,8 @@ impl InstalledTables {
         let count = query! { self.sql(),
             "SELECT {columns}, count(*) FROM (SELECT r.state, CASE WHEN r.outcome IS NOT NULL THEN {yes} END AS has_outcome, \
                 CASE WHEN r.retry_until <= {at} THEN {yes} END AS is_past_ttl, CASE WHEN r.recovery_id IS NOT NULL THEN {yes} END AS is_recovering, \
-                v.is_orphan, CASE WHEN v.cancel <> 'forbidden' THEN {yes} END AS is_cancellable, \
+                v.is_orphan, CASE WHEN v.cancel IN ('allowed', 'requested') THEN {yes} END AS is_cancellable, \
+                CASE WHEN v.cancel = 'passed' THEN {yes} END AS is_past_no_return, \
                 CASE WHEN {compensations} THEN {yes} END AS has_compensations \
                 FROM {schema}onceward_records r LEFT JOIN {recovery} v ON v.id = r.recovery_id /*citus AND v.tenant = r.tenant*/ WHERE {finds}) AS facts GROUP BY {columns}",
             columns = Facts::COLUMNS, yes = true, at = at, compensations = compensations, recovery = self.recovery(), finds = finds,

@@ -27,6 +27,7 @@ pub enum Objection {
     Compensating,
     PastTtl,
     MayHaveSucceeded,
+    PastPointOfNoReturn,
     HasRequest,
     HasCompensations,
 }
@@ -105,6 +106,8 @@ impl Call {
                 self.outcome.as_deref().and_then(code_of_outcome).is_some_and(|code| code != tonic::Code::Ok);
             if recovery.is_orphan && !has_failed && !force {
                 return Err(Objection::MayHaveSucceeded);
+            } else if recovery.cancel == super::CancelState::Passed && !force {
+                return Err(Objection::PastPointOfNoReturn);
             }
             self.owner = owner;
             self.compensate(outcome, error, now);

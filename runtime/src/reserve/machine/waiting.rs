@@ -110,10 +110,19 @@ pub enum Cancellation {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum CancelState {
+    /// The call's method is not `cancellable`.
     #[default]
     Forbidden,
     Allowed,
     Requested,
+    /// A step has committed `forbid_cancel`, the point of no return.
+    Passed,
+}
+
+impl CancelState {
+    pub fn is_cancellable(self) -> bool {
+        matches!(self, Self::Allowed | Self::Requested)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -150,13 +159,13 @@ impl Recovery {
         match self.cancel {
             CancelState::Requested => Some(CancelCause::Requested),
             CancelState::Allowed if self.cancel_at.is_some_and(|at| at <= now) => Some(CancelCause::Deadline),
-            CancelState::Allowed | CancelState::Forbidden => None,
+            CancelState::Allowed | CancelState::Forbidden | CancelState::Passed => None,
         }
     }
 
     /// For a call that has not ended.
     pub fn request_cancel(&mut self, now: Time) -> Cancellation {
-        if self.cancel == CancelState::Forbidden {
+        if !self.cancel.is_cancellable() {
             return Cancellation::Forbidden;
         }
         self.cancel = CancelState::Requested;
@@ -179,7 +188,7 @@ impl Recovery {
     /// Why it is.
     pub fn forbid_cancel(&mut self, now: Time) -> Result<(), CancelCause> {
         self.cancel_cause(now).map_or(Ok(()), Err)?;
-        self.cancel = CancelState::Forbidden;
+        self.cancel = CancelState::Passed;
         Ok(())
     }
 
@@ -192,7 +201,7 @@ impl Recovery {
         match self.cancel {
             CancelState::Requested => Some(now),
             CancelState::Allowed => self.cancel_at,
-            CancelState::Forbidden => None,
+            CancelState::Forbidden | CancelState::Passed => None,
         }
     }
 }

@@ -99,8 +99,10 @@ impl Signals {
         let signalled = event.signal(name.id(), recovery.as_mut(), now);
         if signalled == Signalled::Delivered && stored.kind != value.kind {
             let why = format!(
-                "a call waits for the event {:?} with another type of value than this signal's",
-                name.name
+                "a call waits for the event {:?} with a value of the type {}, and this signal's is of the type {}",
+                name.name,
+                kind_name(stored.kind),
+                kind_name(value.kind),
             );
             return Err(DbError::new(DbErrorKind::Data, why));
         } else if event == before {
@@ -212,4 +214,11 @@ fn hidden(what: &str) -> DbError {
         DbErrorKind::Other,
         format!("row-level security hides the {what} from this transaction: set its tenant to the event's"),
     )
+}
+
+/// What an operator calls the [kind](storable::Kind) with this number.
+fn kind_name(number: u32) -> &'static str {
+    let names =
+        ["message", "unit", "bool", "i32", "i64", "u32", "u64", "f32", "f64", "string", "bytes", "json"];
+    (1..).zip(names).find(|(kind, _)| *kind == number).map_or("unknown", |(_, name)| name)
 }

@@ -17,7 +17,7 @@ use crate::db::Connection;
 use crate::exec::handler::OnEnd;
 use crate::format::{RecoveryId, Storable};
 use crate::reserve::Reservation;
-use crate::reserve::machine::{Call, CancelState};
+use crate::reserve::machine::Call;
 use crate::reserve::recovery::EventKey;
 
 #[derive(Default)]
@@ -56,7 +56,7 @@ impl Waits {
     pub fn of(call: &Call) -> Self {
         let source = call
             .recovery
-            .map(|it| Source::Database { call: it.id, is_cancellable: it.cancel != CancelState::Forbidden });
+            .map(|it| Source::Database { call: it.id, is_cancellable: it.cancel.is_cancellable() });
         Self { source: source.unwrap_or_default(), ..Self::default() }
     }
 
@@ -153,10 +153,10 @@ impl<C> Reservation<C> {
         self.steps.sleep(name, time.duration_since(SystemTime::now()).unwrap_or_default(), Some(time)).await
     }
 
-    /// Marks the point of no return: once this step commits, the call can no longer be [cancelled](crate::Runtime::cancel).
+    /// Marks the point of no return: once this step commits, the call can no longer be [cancelled](crate::Runtime::cancel), and an
+    /// operator can compensate it only by force. The handler's own [`Error::compensate`](crate::Error::compensate) still works.
     ///
-    /// If a request to cancel it has committed first, the step rolls back and the call is cancelled here instead. In a method that is not
-    /// `cancellable` it does nothing.
+    /// If a request to cancel it has committed first, the step rolls back and the call is cancelled here instead.
     ///
     /// ```
     /// # async fn confirm<C: onceward::Connection>(reservation: &onceward::Reservation<C>) -> onceward::Result<()> {

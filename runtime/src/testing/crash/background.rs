@@ -74,12 +74,16 @@ impl State {
         Ok(pending)
     }
 
-    pub async fn compensate_pending_calls(&self) -> Result<(), String> {
+    /// Gives `false` if a call has passed its point of no return, where an operator would be refused too.
+    pub async fn compensate_pending_calls(&self) -> Result<bool, String> {
         for (key, recovery) in self.pending_calls().await? {
             let id = CallId::new(key.tenant(), key.method(), key.key());
-            admin(&recovery.records).compensate(id, None).await.map_err(failed)?;
+            match admin(&recovery.records).compensate(id, None).await {
+                Err(crate::admin::AdminError::NeedsForce(_)) => return Ok(false),
+                result => result.map_err(failed)?,
+            }
         }
-        Ok(())
+        Ok(true)
     }
 
     /// The call that is suspended at a wait, the wait, and whether the call can be cancelled there. Of several it is the newest,

@@ -123,6 +123,8 @@ impl<'a, Fixture, Service> CrashTest<'a, Fixture, Service> {
 
     /// Adds a run for each fault that leaves the call to recovery. In it an operator compensates the call, and `check` must
     /// find all of it undone. This finds a compensation that is missing, or is added too late.
+    ///
+    /// A call that has passed its `forbid_cancel` is finished instead, and gets the usual check.
     pub fn check_compensated(self, check: impl AsyncFn(&Fixture) + 'a) -> Self {
         Self { check_compensated: Some(hook(check)), ..self }
     }

@@ -107,11 +107,11 @@ impl<'a, Fixture, Service> Trial<'a, Fixture, Service> {
         }
 
         let follow_up = if let Plan::Fault(_, follow_up) = self.plan { follow_up } else { FollowUp::Retry };
-        let (left, answer) = finish(&process, async |service, state| {
+        let (left, answer, follow_up) = finish(&process, async |service, state| {
             let running = &Running { fixture, service, state };
             let is_pending = !state.pending_calls().await?.is_empty();
             self.send_event_if(running, &[TwistKind::Early]).await?;
-            self.follow_up(follow_up, running).await?;
+            let follow_up = self.follow_up(follow_up, running).await?;
             let was_waiting = state.first_wait().await?.is_some();
             let mut answer = self.call("the caller tries again", service, call).await;
             if self.finish_call(running).await? || was_waiting {
@@ -120,7 +120,7 @@ impl<'a, Fixture, Service> Trial<'a, Fixture, Service> {
             self.send_event_if(running, &[TwistKind::Late, TwistKind::CancelThenEvent]).await?;
             self.finish_call(running).await?;
             state.check_that_no_call_is_stuck().await?;
-            Ok((Left { to_recovery: is_pending, delayed: state.delayed_calls().await? }, answer))
+            Ok((Left { to_recovery: is_pending, delayed: state.delayed_calls().await? }, answer, follow_up))
         })?;
         drop(process);
 
@@ -206,20 +206,24 @@ impl<'a, Fixture, Service> Trial<'a, Fixture, Service> {
         }
     }
 
+    /// Gives what did follow, which is recovery if the call can no longer be compensated.
     async fn follow_up(
         &self,
-        follow_up: FollowUp,
+        mut follow_up: FollowUp,
         running: &Running<'_, Fixture, Service>,
-    ) -> Result<(), String> {
+    ) -> Result<FollowUp, String> {
         match follow_up {
-            FollowUp::Retry => return Ok(()),
+            FollowUp::Retry => return Ok(follow_up),
             FollowUp::Recover => self.log("recovery resumes the call"),
             FollowUp::Compensate => {
                 self.log("an operator compensates the call");
-                running.state.compensate_pending_calls().await?;
+                if !running.state.compensate_pending_calls().await? {
+                    self.log("the call is past its point of no return, so recovery resumes it");
+                    follow_up = FollowUp::Recover;
+                }
             }
         }
-        self.finish_call(running).await.map(drop)
+        self.finish_call(running).await.map(|_| follow_up)
     }
 
     async fn call<Answer: Debug>(

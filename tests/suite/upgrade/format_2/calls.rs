@@ -1,7 +1,7 @@
 //! A call in every state of format 2. [`store`] makes them, and [`finish`] checks that each still means what it did.
 
 use onceward::Method;
-use onceward::admin::{CallFilter, CallId, CallState, EntryKind, Erasure, OutboxFilter};
+use onceward::admin::{AdminError, CallFilter, CallId, CallState, EntryKind, Erasure, OutboxFilter};
 use onceward::longrunning::{Operation, operation};
 use onceward_test_protos::probe::jobs_methods::START_PATIENTLY;
 
@@ -63,7 +63,10 @@ fn call(key: &str) -> Call {
         "pending" => (STEPS_STRICT, vec![undoable("a"), at_first(Code::Unavailable)]),
         "parked" => (STEPS_STRICT, vec![undoable("a"), at_first(Code::NotFound)]),
         "compensating" => (STEPS_STRICT, vec![undoable("a"), undoable("b"), compensate(Code::Aborted)]),
-        "waiting" => (STEPS_STRICT, vec![first(), wait_for(key, DAY, []), wait_for("early", DAY, [])]),
+        "waiting" => {
+            let ship = step("ship", [write(key), forbid_cancel()]);
+            (STEPS_STRICT, vec![ship, wait_for(key, DAY, []), wait_for("early", DAY, [])])
+        }
         "signalled" | "cancelled" => (STEPS_STRICT, vec![undoable("a"), wait_for(key, DAY, [])]),
         // It is over by the time that a dump is loaded.
         "asleep" => (STEPS_STRICT, vec![first(), nap("nap", Duration::from_secs(100))]),
@@ -249,6 +252,7 @@ async fn finish_with_recovery(node: &Node) {
     let before = poll().await;
     assert!(!before.done && before.metadata.is_some_and(|progress| progress.value.ends_with(b"half")));
     node.send(&call("waiting")).await.refused(Reason::Waiting);
+    assert!(matches!(admin.compensate(id("waiting"), None).await, Err(AdminError::NeedsForce(_))));
     let script = [signal("waiting", "late"), signal("operation", "done"), signal("early", "again")];
     assert_eq!(told(node, "more signals", script).await, ["Delivered", "Delivered", "Duplicate"]);
 

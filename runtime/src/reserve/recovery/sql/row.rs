@@ -31,7 +31,7 @@ row! {
 
 impl RecoveryRow {
     pub fn recovery(&self) -> Recovery {
-        let states = [CancelState::Allowed, CancelState::Requested];
+        let states = [CancelState::Allowed, CancelState::Requested, CancelState::Passed];
         Recovery {
             id: self.id,
             due_at: self.due_at,
@@ -59,6 +59,7 @@ pub(super) fn cancel_name(state: CancelState) -> &'static str {
         CancelState::Forbidden => "forbidden",
         CancelState::Allowed => "allowed",
         CancelState::Requested => "requested",
+        CancelState::Passed => "passed",
     }
 }
 

@@ -64,8 +64,7 @@ impl Steps {
 
     pub async fn forbid_cancel(&self, tx: &mut impl Connection) -> Result<()> {
         self.check_is_in_step("forbid_cancel", tx)?;
-        let (Source::Database { is_cancellable: true, .. }, Some(call), Some(claim)) =
-            (&self.waits.source, step_of(), &self.claim)
+        let (Source::Database { .. }, Some(call), Some(claim)) = (&self.waits.source, step_of(), &self.claim)
         else {
             return Ok(());
         };

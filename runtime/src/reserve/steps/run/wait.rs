@@ -84,7 +84,7 @@ impl Steps {
             (Source::Database { .. }, Some(claim)) => self.reach_in_database(claim, asked, is_new).await?,
             (Source::Script(script), _) => asked.event.map_or(Ok(None), |(name, key, _)| {
                 let found = script.get(&(name, Some(key.to_owned()))).or_else(|| script.get(&(name, None)));
-                let fix = || format!("the test has no script for the event {name:?} with the key {key:?}: add `.event(..)` or `.timeout(..)`");
+                let fix = || format!("the test has no script for the event {name:?} with the key {key:?}: add `.event(..)` or `.time_out(..)`");
                 found.cloned().ok_or_else(|| Error::internal(fix()))
             })?.unwrap_or_else(|| asked.timed_out.clone()),
             _ => return Err(Error::internal("a wait needs a method with the option `recovery`, which is what wakes the call")),

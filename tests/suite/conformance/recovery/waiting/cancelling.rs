@@ -1,10 +1,13 @@
 //! Where a call is cancelled, and where it is not.
 
+use onceward::admin::CallAction;
+
 use super::*;
 
 on_every_driver!(a_waiting_call_is_cancelled_and_undone, past_the_point_of_no_return_a_cancel_is_forbidden);
 on_every_engine!(
     a_cancel_says_why_it_does_nothing,
+    past_the_point_of_no_return_an_operator_compensates_only_by_force,
     a_running_call_is_cancelled_before_a_new_remote_or_at_its_point_of_no_return,
     a_parked_call_is_resumed_once_and_cancelled_only_when_its_remote_has_answered,
     a_call_cancels_itself_when_its_time_is_up,
@@ -33,6 +36,36 @@ async fn past_the_point_of_no_return_a_cancel_is_forbidden(fx: Fixture) {
     skip(&fx, DAY * 31).await;
     assert_eq!(told(&node, signal("k", "value")).await, "Delivered");
     assert_eq!(notes(&node, &call).await, ["value"]);
+}
+
+async fn past_the_point_of_no_return_an_operator_compensates_only_by_force(fx: Fixture) {
+    let node = recovering(&fx).await;
+    let admin = node.admin();
+    let compensate = CallAction::Compensate { status: None, force: false };
+    let parked = CallFilter::new().state(CallState::Parked);
+    // Only the second method can be cancelled.
+    for method in [STEPS, STEPS_BRIEF] {
+        let ship = unit_step("ship", [forbid_cancel()]);
+        let shipped = call(method, [undoable("a"), ship, fail_with(Code::NotFound)]);
+        let early = call(method, [undoable("a"), fail_with(Code::NotFound)]).key("early");
+        for call in [&shipped, &early] {
+            node.send(call).await.refused(Reason::Parked);
+        }
+        let refusal = admin.compensate(id(&shipped), None).await;
+        assert!(
+            matches!(&refusal, Err(AdminError::NeedsForce(why)) if why.contains("no return")),
+            "{refusal:?}"
+        );
+
+        let bulk = admin.bulk(&parked, compensate.clone());
+        let preview = bulk.preview().await.unwrap();
+        assert_eq!((preview.safe, preview.held_back), (1, 1));
+        assert_eq!(bulk.run(preview.seen, |_| {}).await.unwrap().done, 1);
+        assert_eq!(listed(&node, CallState::Parked).await, [id(&shipped)]);
+
+        admin.force_compensate(id(&shipped)).await.unwrap();
+        node.send(&shipped).await.replayed_error(Code::Aborted);
+    }
 }
 
 async fn a_cancel_says_why_it_does_nothing(fx: Fixture) {

@@ -63,7 +63,10 @@ async fn a_signal_of_another_type_than_its_waits_is_refused(fx: Fixture) {
     let (node, call) = (recovering(&fx).await, call(STEPS, [wait("k")]));
     suspend(&node, &call).await;
     let refused = node.admin().signal(TENANT, EVENT.name(), "k", 7_i64).await;
-    assert!(matches!(&refused, Err(AdminError::Refused(why)) if why.contains("another type")), "{refused:?}");
+    assert!(
+        matches!(&refused, Err(AdminError::Refused(why)) if why.contains("of the type string")),
+        "{refused:?}"
+    );
     assert_eq!(told(&node, signal("k", "value")).await, "Delivered");
     assert_eq!(notes(&node, &call).await, ["value"]);
 }
