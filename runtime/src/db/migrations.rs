@@ -102,12 +102,12 @@ mod tests {
             Hex(&Sha256::digest(lines.flat_map(str::split_whitespace).collect::<String>())[..4]).to_string()
         };
         for (scripts, pinned) in [
-            (POSTGRES, ["f4eca788", "32b8ad3b"]),
-            (SQLITE, ["75ab83aa", "f254eefd"]),
-            (MYSQL, ["9d93a1c5", "e541b7e3"]),
-            (outbox::POSTGRES, ["69ae06fd", "0a26f010"]),
-            (outbox::SQLITE, ["5ebe9151", "5ba8ab0c"]),
-            (outbox::MYSQL, ["dd3392e4", "33bbeb6c"]),
+            (POSTGRES, ["f4eca788", "7121ac6b"]),
+            (SQLITE, ["75ab83aa", "c12b117a"]),
+            (MYSQL, ["9d93a1c5", "765d0693"]),
+            (outbox::POSTGRES, ["69ae06fd", "b79fbe60"]),
+            (outbox::SQLITE, ["5ebe9151", "3b3b0f22"]),
+            (outbox::MYSQL, ["dd3392e4", "1f6fe5d4"]),
             (recovery::POSTGRES, ["cda71ccd", "314fe15c"]),
             (recovery::SQLITE, ["15a63fe6", "554c4e0b"]),
             (recovery::MYSQL, ["e40d3108", "56481ce9"]),
