@@ -32,7 +32,7 @@ pub const SETTLED: Event<bool> = Event::new("payment settled");
 /// How long the stock is held for a payment that is pending. A real shop would give it minutes.
 const HOLD: Duration = Duration::from_secs(4);
 
-const HOUR: Duration = Duration::from_hours(1);
+const HOUR: Duration = Duration::from_secs(60 * 60);
 
 pub struct Checkout {
     pub outbox: Outbox<Connection>,
