@@ -87,3 +87,27 @@ fn an_event_that_is_not_sent_fails_the_test_and_does_not_hang_it() {
     let wrong_key = async |database: &Database, node: &Node, _: &str| webhook(database, node, "other").await;
     assert_fails(test().event(EVENT, wrong_key).try_run(call(), is_paid), "no fault", "must signal it");
 }
+
+#[test]
+fn no_call_is_compensated_while_another_is_past_its_point_of_no_return() {
+    let shipping = Call::to(STEPS)
+        .doing([unit_step("ship", [forbid_cancel()]), unit_step("tell", [signal("k", "paid")])]);
+    let script = [unit_step("order", [write("held"), send(&shipping)]), wait_for("k", DAY, [])];
+    let is_undone = async |database: &Database| {
+        assert_eq!(
+            database
+                .count("onceward_records WHERE idempotency_key = 'key' AND state LIKE 'compensat%'")
+                .await,
+            1
+        );
+    };
+    test().check_compensated(is_undone).run(calling(STEPS, script), is_paid);
+}
+
+#[test]
+fn a_check_that_no_run_needs_fails_the_test() {
+    let call = || calling(STEPS, [note("paid"), held()]);
+    let (timed_out, cancelled) = (test().check_timed_out(is_released), test().check_cancelled(is_released));
+    assert_fails(timed_out.try_run(call(), is_paid), "no fault", "`check_timed_out` never ran");
+    assert_fails(cancelled.try_run(call(), is_paid), "no fault", "`check_cancelled` never ran");
+}

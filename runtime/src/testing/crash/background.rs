@@ -3,7 +3,7 @@
 use std::{fmt::Display, sync::Arc, time::Duration};
 
 use super::{fault::short_name, process::State};
-use crate::admin::{Admin, CallId, CallState, CallWait};
+use crate::admin::{Admin, AdminError, CallAction, CallId, CallState, CallWait};
 use crate::base::{DbResult, lock};
 use crate::db::{Begin, Purpose, query};
 use crate::dedup::{Mode, Records, Versions};
@@ -74,14 +74,18 @@ impl State {
         Ok(pending)
     }
 
-    /// Gives `false` if a call has passed its point of no return, where an operator would be refused too.
+    /// Gives `false`, and compensates none, if one has passed its point of no return, where an operator would be refused too.
     pub async fn compensate_pending_calls(&self) -> Result<bool, String> {
-        for (key, recovery) in self.pending_calls().await? {
-            let id = CallId::new(key.tenant(), key.method(), key.key());
-            match admin(&recovery.records).compensate(id, None).await {
-                Err(crate::admin::AdminError::NeedsForce(_)) => return Ok(false),
-                result => result.map_err(failed)?,
+        let (pending, compensate) =
+            (self.pending_calls().await?, CallAction::Compensate { status: None, force: false });
+        for (key, recovery) in &pending {
+            match admin(&recovery.records).check(id_of(key), &compensate).await {
+                Err(AdminError::NeedsForce(_)) => return Ok(false),
+                result => _ = result.map_err(failed)?,
             }
+        }
+        for (key, recovery) in &pending {
+            admin(&recovery.records).act(id_of(key), &compensate).await.map_err(failed)?;
         }
         Ok(true)
     }
@@ -90,7 +94,7 @@ impl State {
     /// since a call may be waiting for one that it has sent.
     pub async fn first_wait(&self) -> Result<Option<(CallId, CallWait, bool)>, String> {
         for (key, recovery) in self.pending_calls().await?.into_iter().rev() {
-            let id = CallId::new(key.tenant(), key.method(), key.key());
+            let id = id_of(&key);
             let call = admin(&recovery.records).call(id).await.map_err(failed)?;
             if let Some(wait) = call.wait.filter(|_| call.summary.state == CallState::Waiting) {
                 return Ok(Some((id, wait, call.is_cancellable)));
@@ -129,7 +133,7 @@ impl State {
     }
 
     async fn pending_call(&self, id: CallId) -> Result<(RecordKey, Arc<Recovery>), String> {
-        let is_it = |(key, _): &(RecordKey, _)| CallId::new(key.tenant(), key.method(), key.key()) == id;
+        let is_it = |(key, _): &(RecordKey, _)| id_of(key) == id;
         self.pending_calls()
             .await?
             .into_iter()
@@ -190,7 +194,7 @@ impl State {
                 let Some(record) = records.get(&key).await.map_err(failed)? else { continue };
                 let method = short_name(key.method());
                 if record.is_parked {
-                    let id = CallId::new(key.tenant(), key.method(), key.key());
+                    let id = id_of(&key);
                     let why = admin(&records).call(id).await.map_err(failed)?.summary.last_error;
                     return Err(format!(
                         "the call of {method} is parked for an operator: {}",
@@ -258,6 +262,10 @@ async fn hasten(recovery: &Recovery, key: &RecordKey) -> DbResult<()> {
         database.execute(Begin::own(Purpose::Write, key.tenant()), write).await?;
     }
     compensation::advance(recovery, key.id(), key.tenant()).await
+}
+
+fn id_of(key: &RecordKey) -> CallId {
+    CallId::new(key.tenant(), key.method(), key.key())
 }
 
 fn admin(records: &Arc<Records>) -> Admin {

@@ -23,7 +23,7 @@ use self::fault::{FollowUp, Plan};
 pub use self::remote::{ReplyLost, remote_call};
 pub use self::report::{CrashFailure, CrashReport};
 use self::trial::Trial;
-use self::waits::{SendEvent, Twist};
+use self::waits::{SendEvent, Twist, TwistKind};
 use crate::reserve::recovery::Event;
 
 /// Crashes one call at every point where that could matter, and checks your books after each.
@@ -131,6 +131,9 @@ impl<'a, Fixture, Service> CrashTest<'a, Fixture, Service> {
 
     /// Says how an event that the call waits for comes about. `send` gets the event's key, and does what happens in production, such as
     /// calling your webhook. It is also run when the event is early, has come before, or is too late.
+    ///
+    /// An event that the service signals itself, as from a call that the handler has sent, needs none. It comes when it comes, so no
+    /// run times that wait out or cancels the call there.
     pub fn event<T>(mut self, event: Event<T>, send: impl AsyncFn(&Fixture, &Service, &str) + 'a) -> Self {
         self.events.insert(event.name(), Box::new(send));
         self
@@ -199,7 +202,8 @@ impl<'a, Fixture, Service> CrashTest<'a, Fixture, Service> {
             run(Plan::DryRun(operation), &None)?;
         }
         let mut faults: Vec<_> = found.faults.into_iter().map(|fault| (fault, None)).collect();
-        for twist in Twist::all_of(&found.waits) {
+        let twists = Twist::all_of(&found.waits);
+        for twist in twists.iter().cloned() {
             let (has_own_path, twist) = (twist.has_own_path(), Some(twist));
             let later_faults = run(Plan::NoFault, &twist)?.faults;
             faults.extend(
@@ -216,9 +220,31 @@ impl<'a, Fixture, Service> CrashTest<'a, Fixture, Service> {
                 }
             }
         }
-        if self.check_compensated.is_some() && !has_compensated {
-            let problem = "`check_compensated` never ran: it needs a method with the option `recovery`";
-            return Err(CrashFailure::new(Plan::NoFault.to_string(), problem.to_owned(), Vec::new()));
+        let has_twist = |kind| twists.iter().any(|twist| twist.kind == kind);
+        for (name, check, has_run, needs) in [
+            (
+                "check_compensated",
+                &self.check_compensated,
+                has_compensated,
+                "a method with the option `recovery`",
+            ),
+            (
+                "check_timed_out",
+                &self.check_timed_out,
+                has_twist(TwistKind::Never),
+                "a wait for an event that the test sends",
+            ),
+            (
+                "check_cancelled",
+                &self.check_cancelled,
+                has_twist(TwistKind::Cancel),
+                "a wait at which the test can cancel the call",
+            ),
+        ] {
+            if check.is_some() && !has_run {
+                let problem = format!("`{name}` never ran: it needs {needs}");
+                return Err(CrashFailure::new(Plan::NoFault.to_string(), problem, Vec::new()));
+            }
         }
         Ok(report)
     }

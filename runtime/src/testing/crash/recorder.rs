@@ -86,6 +86,7 @@ impl Recorder {
             place: place_of_wait(wait),
             event,
             is_cancellable: false,
+            is_ended_by_test: false,
         });
         let is_early = self.twist.as_ref().is_some_and(|twist| twist.kind == TwistKind::Early);
         is_early && self.twist_at(self.waits.len() - 1).is_some()
@@ -99,6 +100,7 @@ impl Recorder {
             _ => false,
         })?;
         self.waits[number].is_cancellable = is_cancellable;
+        self.waits[number].is_ended_by_test = true;
         self.twist_at(number)
     }
 

@@ -21,6 +21,8 @@ pub(super) struct SeenWait {
     /// Its name and key, unless this is a sleep.
     pub event: Option<(&'static str, String)>,
     pub is_cancellable: bool,
+    /// Whether the test had to end it. If the service signals the event itself, the test cannot choose when that comes.
+    pub is_ended_by_test: bool,
 }
 
 /// How one of the call's waits differs from the rest, whose events come on time.
@@ -48,7 +50,8 @@ impl Twist {
         use TwistKind::{Cancel, CancelThenEvent, Early, Late, Never, Twice};
 
         let mut twists = Vec::new();
-        for (wait, SeenWait { place, event, is_cancellable, .. }) in waits.iter().enumerate() {
+        let ours = waits.iter().enumerate().filter(|(_, seen)| seen.is_ended_by_test);
+        for (wait, SeenWait { place, event, is_cancellable, .. }) in ours {
             let kinds: &[_] = match (event.is_some(), is_cancellable) {
                 (true, true) => &[Early, Twice, Never, Late, Cancel, CancelThenEvent],
                 (true, false) => &[Early, Twice, Never, Late],
@@ -107,11 +110,14 @@ pub(super) struct Running<'a, Fixture, Service> {
 impl<Fixture, Service> Trial<'_, Fixture, Service> {
     /// Does the background work, and ends each wait that the call comes to. Returns whether there was any.
     pub async fn finish_call(&self, running: &Running<'_, Fixture, Service>) -> Result<bool, String> {
+        running.state.wait_until_idle().await;
+        // Background work alone can end a wait, such as one for a call that the handler has sent.
+        let was_waiting = running.state.first_wait().await?.is_some();
         let mut ended = Vec::new();
         while ended.len() < MAX_WAITS {
             running.state.finish_background_work().await?;
             let Some((id, wait, is_cancellable)) = running.state.first_wait().await? else {
-                return Ok(!ended.is_empty());
+                return Ok(was_waiting || !ended.is_empty());
             };
             let this = (id, wait.name.clone(), wait.event_key.clone());
             if ended.contains(&this) {
