@@ -122,6 +122,15 @@ async fn a_risky_change_names_the_flag_that_allows_it() {
     program.run(&format!("calls forget {stored} --yes")).await.fails("pass --force");
     program.run(&format!("calls forget {stored} --yes --force")).await.succeeds();
     assert_eq!(program.column("calls list", "key").await, ["late"]);
+
+    let shipped = Call::to(STEPS).key("shipped");
+    let shipped = shipped.doing([unit_step("ship", [forbid_cancel()]), fail_with(Code::NotFound)]);
+    node.send(&shipped).await.unwrap_err();
+    let compensate = format!("calls compensate --method {STEPS} --tenant {TENANT} --key shipped --yes");
+    program.run(&compensate).await.fails("pass --force");
+    program.run(&format!("{compensate} --force --code DATA_LOSS --message lost")).await.succeeds();
+    let status = node.send(&shipped).await.unwrap_err();
+    assert_eq!((status.code(), status.message()), (Code::DataLoss, "lost"));
 }
 
 #[tokio::test(flavor = "multi_thread")]

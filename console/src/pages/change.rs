@@ -13,7 +13,7 @@ use super::calls::{self, FILTER};
 use super::{Answer, Failure, Frame, Parameters, Visit, outbox, render};
 use crate::html::{Span, heading, link};
 use crate::jobs::Job;
-use crate::views::change::{Change, DEFAULT_MESSAGE, Plan, Wording, preview_counts};
+use crate::views::change::{Change, Plan, Wording, preview_counts};
 use crate::views::signal::{self, Signal};
 use crate::views::{code, text};
 
@@ -62,7 +62,7 @@ fn action(parameters: &Parameters) -> Result<Action, Failure> {
                 .read_with("code", |text| code::parse_error(text).ok_or("it is no error's code"))?;
             let status = Status::new(
                 code.unwrap_or(Code::Aborted),
-                parameters.get("message").unwrap_or(DEFAULT_MESSAGE),
+                parameters.get("message").unwrap_or(CallAction::DEFAULT_MESSAGE),
             );
             Action::Call(CallAction::Compensate { status: Some(status), force: overrides })
         }

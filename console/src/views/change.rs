@@ -67,7 +67,7 @@ impl Wording {
                 effect: format!(
                     "It will end with {} ({}), unless it has an error already, and its compensations will be sent.",
                     code::name(status.as_ref().map_or(Code::Aborted, tonic::Status::code)),
-                    status.as_ref().map_or(DEFAULT_MESSAGE, tonic::Status::message),
+                    status.as_ref().map_or(CallAction::DEFAULT_MESSAGE, tonic::Status::message),
                 ),
                 risk: force.then_some("By force, this may undo a call that has succeeded, or only part of one that is past its point of no return. A call without `recovery` has nothing to send."),
                 undo_risk: None,
@@ -137,9 +137,6 @@ impl Wording {
         self.plan(summary, preview.seen)
     }
 }
-
-/// The message that a compensated call's retries get, unless the operator gives another.
-pub const DEFAULT_MESSAGE: &str = "an operator has given the call up";
 
 /// Each count of a preview: its name, its number, and what it means.
 pub fn preview_counts(preview: &Preview) -> [(&'static str, u64, &'static str); 4] {

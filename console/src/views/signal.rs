@@ -39,7 +39,9 @@ impl Signal {
     }
 
     pub async fn send(&self, admin: &Admin) -> Result<Signalled, AdminError> {
-        _ = self.check(admin).await?;
+        if !self.force {
+            _ = self.check(admin).await?;
+        }
         self.value.send(admin, self).await
     }
 }

@@ -51,6 +51,9 @@ pub(super) enum Safety {
 }
 
 impl CallAction {
+    /// The message that a compensated call's retries get, unless the operator gives another.
+    pub const DEFAULT_MESSAGE: &str = "an operator has given the call up";
+
     /// What the history calls it, and the name of its override if that is given.
     pub(super) fn for_history(&self) -> (EntryKind, &'static str) {
         match *self {
@@ -85,8 +88,7 @@ impl CallAction {
             #[cfg(feature = "recovery")]
             Self::Cancel => return Ok(None),
             Self::Compensate { status, force } => {
-                let status =
-                    status.clone().unwrap_or_else(|| Status::aborted("an operator has given the call up"));
+                let status = status.clone().unwrap_or_else(|| Status::aborted(Self::DEFAULT_MESSAGE));
                 if status.code() == Code::Ok {
                     return Err(AdminError::Refused("a call cannot be compensated with the code OK".into()));
                 }

@@ -79,7 +79,7 @@ pub enum Kind {
     String = 10,
     Bytes = 11,
     /// Its text, in field 1.
-    #[cfg(feature = "serde")]
+    #[cfg(any(feature = "serde", feature = "recovery"))]
     Json = 12,
 }
 
@@ -103,6 +103,26 @@ impl Kind {
         ];
         kinds.into_iter().find_map(|(matches, kind)| matches.then_some(kind)).unwrap_or(Self::Message)
     }
+}
+
+/// What an operator calls the kind with this number.
+#[cfg(feature = "recovery")]
+pub(crate) fn kind_name(number: u32) -> &'static str {
+    let names = [
+        (Kind::Message, "message"),
+        (Kind::Unit, "unit"),
+        (Kind::Bool, "bool"),
+        (Kind::I32, "i32"),
+        (Kind::I64, "i64"),
+        (Kind::U32, "u32"),
+        (Kind::U64, "u64"),
+        (Kind::F32, "f32"),
+        (Kind::F64, "f64"),
+        (Kind::String, "string"),
+        (Kind::Bytes, "bytes"),
+        (Kind::Json, "json"),
+    ];
+    names.into_iter().find(|(kind, _)| *kind as u32 == number).map_or("unknown", |(_, name)| name)
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -51,6 +51,7 @@ impl Settings {
         }
     }
 
+    /// How long the record of an unfinished call is kept.
     pub fn retention(&self) -> Duration {
         self.retention.unwrap_or(Duration::from_secs(30 * 24 * 60 * 60))
     }
@@ -138,7 +139,6 @@ impl Plans {
         self.settings.defaults.timeout.value().unwrap_or(defaults::TIMEOUT)
     }
 
-    /// How long the record of an unfinished call is kept.
     pub fn of(&self, method: Method) -> &Plan {
         let mut next = &self.services;
         loop {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use onceward::admin::CallAction;
-use onceward_console::views::change::{Change, DEFAULT_MESSAGE, Wording};
+use onceward_console::views::change::{Change, Wording};
 use onceward_console::views::code;
 use tonic::{Code, Status};
 
@@ -65,10 +65,10 @@ pub struct Compensate {
     #[arg(long, default_value = "ABORTED", ignore_case = true, value_parser = error_code())]
     code: Code,
     /// The message that the call's retries will get
-    #[arg(long, default_value = DEFAULT_MESSAGE)]
+    #[arg(long, default_value = CallAction::DEFAULT_MESSAGE)]
     message: String,
     /// Even for a call without `recovery`, which you have undone by hand; one past its point of no return; or one whose record release 0.1 lost
-    #[arg(long, conflicts_with_all = ["code", "message"])]
+    #[arg(long)]
     force: bool,
 }
 

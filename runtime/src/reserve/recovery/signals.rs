@@ -101,8 +101,8 @@ impl Signals {
             let why = format!(
                 "a call waits for the event {:?} with a value of the type {}, and this signal's is of the type {}",
                 name.name,
-                kind_name(stored.kind),
-                kind_name(value.kind),
+                storable::kind_name(stored.kind),
+                storable::kind_name(value.kind),
             );
             return Err(DbError::new(DbErrorKind::Data, why));
         } else if event == before {
@@ -214,11 +214,4 @@ fn hidden(what: &str) -> DbError {
         DbErrorKind::Other,
         format!("row-level security hides the {what} from this transaction: set its tenant to the event's"),
     )
-}
-
-/// What an operator calls the [kind](storable::Kind) with this number.
-fn kind_name(number: u32) -> &'static str {
-    let names =
-        ["message", "unit", "bool", "i32", "i64", "u32", "u64", "f32", "f64", "string", "bytes", "json"];
-    (1..).zip(names).find(|(kind, _)| *kind == number).map_or("unknown", |(_, name)| name)
 }
