@@ -80,8 +80,17 @@ impl Service<'_> {
             }
             if rekeys {
                 self.allowed.fetch_add(12, SeqCst);
-                eventually("every payload has moved", async || self.rekey(keys, write).await == [write])
-                    .await;
+                // A rekey skips the rows that calls have locked, so it may take a few. They are bounded by count, since
+                // one alone can outlast `MAX_WAIT` where other tests fill the processor.
+                for run in 1.. {
+                    let started = Instant::now();
+                    let in_use = self.rekey(keys, write).await;
+                    println!("rekey {run} took {:?}, and left {in_use:?}", started.elapsed());
+                    if in_use == [write] {
+                        break;
+                    }
+                    assert!(run < 100, "payloads are still under {in_use:?}");
+                }
             }
         }
         self.serve_a_while().await;
