@@ -30,8 +30,10 @@ impl Database {
             Engine::Sqlite => {
                 "SELECT t.name || '.' || c.name AS v FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.type = 'table'"
             }
+            // A partition's rows are read through its parent.
             Engine::Postgres | Engine::PgBouncer => {
-                "SELECT table_name || '.' || column_name AS v FROM information_schema.columns WHERE table_schema = 'public'"
+                "SELECT table_name || '.' || column_name AS v FROM information_schema.columns WHERE table_schema = 'public' \
+                 AND table_name NOT IN (SELECT relname FROM pg_class WHERE relispartition)"
             }
             Engine::Mariadb | Engine::Mysql => {
                 "SELECT CONCAT(table_name, '.', column_name) AS v FROM information_schema.columns WHERE table_schema = DATABASE()"
