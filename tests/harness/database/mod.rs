@@ -259,7 +259,7 @@ impl Database {
         match self.engine() {
             Engine::Sqlite => format!("randomblob({count})"),
             Engine::Postgres | Engine::PgBouncer => {
-                format!("substr(sha256(uuid_send(gen_random_uuid())), 1, {count})")
+                format!("substr(sha256(float8send(random()) || float8send(random())), 1, {count})")
             }
             Engine::Mariadb | Engine::Mysql => format!("RANDOM_BYTES({count})"),
         }

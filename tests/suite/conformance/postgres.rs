@@ -190,7 +190,11 @@ async fn entries_read_by_sweep(fx: &Fixture, rows: i64) -> i64 {
 async fn await_counts(fx: &Fixture, column: &str, wanted: i64) {
     let others =
         "pg_stat_activity WHERE datname = current_database() AND usename = 'app' AND pid <> pg_backend_pid()";
-    fx.db().execute(&format!("SELECT pg_terminate_backend(pid, 10000) FROM {others}")).await;
+    for pid in fx.db().texts(&format!("SELECT pid::text AS v FROM {others}")).await {
+        let backend = format!("pg_stat_activity WHERE pid = {pid}");
+        fx.db().execute(&format!("SELECT pg_terminate_backend(pid) FROM {backend}")).await;
+        eventually("the backend has ended", async || fx.db().count(&backend).await == 0).await;
+    }
     eventually("the counts are in", async || sum(fx, column, "pg_stat_user_tables").await == wanted).await;
 }
 

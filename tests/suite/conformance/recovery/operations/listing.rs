@@ -78,11 +78,7 @@ async fn a_page_is_quick_however_many_operations_there_are(fx: Fixture) {
     let (wanted, node) = (size("ONCEWARD_RECORDS", 4000), serving(&fx).await);
     let (busy, rare) = (call(START_PATIENTLY, []), call(START_PATIENTLY, []).tenant("rare"));
     start(&node, &busy).await.executed();
-    let random = match fx.engine() {
-        Engine::Sqlite => "randomblob(32)",
-        Engine::Postgres | Engine::PgBouncer => "sha256(uuid_send(gen_random_uuid()))",
-        Engine::Mariadb | Engine::Mysql => "RANDOM_BYTES(32)",
-    };
+    let random = fx.db().random_bytes(32);
     let same = "tenant, method, idempotency_key, state, fingerprint, lease_owner, outcome, created_at, lease_until, keep_until, sweep_at";
     let mut count = 1;
     while count < wanted {
