@@ -2,7 +2,7 @@
 //!
 //! Citus passes a `SET LOCAL` on only while `citus.propagate_set_commands` is `local`. It then sends the whole message that the
 //! statement came in, and the worker runs all of it. So our settings go in a message that holds nothing else, and switches propagation on
-//! for its last statement alone.
+//! for its last statement alone. That message may never arrive, so the coordinator also gets the limits with BEGIN.
 
 use std::time::Duration;
 
@@ -48,9 +48,12 @@ impl Citus {
     }
 }
 
-/// Keeps the script of a BEGIN from the workers. The `RESET` of its fence would send it there, if the pool has propagation on.
-pub(in crate::db) fn keep_on_coordinator(begin: &str) -> String {
-    begin.replace(";RESET", &format!(";{PROPAGATE_NOTHING};RESET"))
+/// Keeps the script of a BEGIN from the workers. The `RESET` of its fence or a `SET LOCAL` would send it there, if the pool has
+/// propagation on.
+pub(in crate::db) fn keep_on_coordinator(begin: &mut String) {
+    if let Some(first) = begin.find(";RESET").or_else(|| begin.find(";SET LOCAL")) {
+        begin.insert_str(first, &format!(";{PROPAGATE_NOTHING}"));
+    }
 }
 
 /// The same as [`Driver::run_batch`], but that settings for the workers share their message with no other command.

@@ -139,11 +139,12 @@ fn begin_script(begin: &Begin, capabilities: &Capabilities) -> String {
     if capabilities.can_fence && begin.purpose.is_for_user() {
         script += FENCE;
     }
+    script = add_settings(script, begin, capabilities);
     #[cfg(feature = "citus")]
     if capabilities.is_distributed {
-        return crate::db::citus::settings::keep_on_coordinator(&script);
+        crate::db::citus::settings::keep_on_coordinator(&mut script);
     }
-    add_settings(script, begin, capabilities)
+    script
 }
 
 /// Adds a `SET LOCAL` to `script` for each limit and setting of the transaction.

@@ -4,6 +4,7 @@
 mod busy_pool;
 mod distributing;
 mod layouts;
+mod silence;
 mod statements;
 mod workers;
 
