@@ -5,6 +5,7 @@ use super::*;
 run_on!([all_postgres] every_feature_works_with_text_tenants, every_feature_works_with_uuid_tenants, every_feature_works_with_bigint_tenants, policies_still_hold);
 run_on!([postgres] work_in_flight_is_finished_afterwards, tables_that_cannot_be_distributed_are_left_as_they_are);
 on_citus!(
+    every_feature_works_in_a_pool_that_propagates_settings,
     every_feature_works_with_text_tenants,
     every_feature_works_with_uuid_tenants,
     every_feature_works_with_bigint_tenants,
@@ -23,6 +24,11 @@ async fn every_feature_works_with_uuid_tenants(fx: Fixture) {
 
 async fn every_feature_works_with_bigint_tenants(fx: Fixture) {
     every_feature_works(fx, TENANTS[2], &["acme", "007", "9223372036854775808"]).await;
+}
+
+async fn every_feature_works_in_a_pool_that_propagates_settings(fx: Fixture) {
+    fx.db().execute_as_admin("ALTER ROLE app SET citus.propagate_set_commands = local").await;
+    every_feature_works_with_text_tenants(fx).await;
 }
 
 async fn every_feature_works(fx: Fixture, (tenant_type, tenants): (&str, [&str; 2]), misfits: &[&str]) {
