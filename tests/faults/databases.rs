@@ -37,6 +37,10 @@ impl Databases {
         } else {
             Database::private(engine, fsync).await
         };
+        if engine == Engine::Postgres {
+            // A crash waits this long for a connection that was made during recovery and then went silent, and the test waits with it.
+            configure(bank.server(), &["authentication_timeout = '5s'"]).await;
+        }
         let clearing = bank.sibling().await;
         books::create(&bank, &clearing).await;
         if on_citus {
