@@ -118,6 +118,11 @@ async fn the_url_comes_before_the_service_file_and_that_before_the_variables() {
         shell.both_connect("service=shop").await;
         shell.both_connect(&format!("dbname='{name}'")).await;
     }
+
+    let saved_on_windows = format!("\u{feff}[shop]\r\ndbname={name}\r\n");
+    shell().with_file(".pg_service.conf", &saved_on_windows).status("service=shop").await.succeeds();
+    let mistyped = shell().with_file(".pg_service.conf", "[shop]\n\npasword=hunter2\n");
+    mistyped.status("service=shop").await.fails("line 3 must be `name=value`");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -168,6 +173,8 @@ async fn passwords_come_from_the_url_then_the_variable_then_the_file() {
         format!("other:*:*:*:wrong\n*:*:*:other:wrong\ndb.shop.test:{}:*:app:hunter\\:2\n", server.port());
     let with_file = || Shell::new().with_file(".pgpass", &lines);
     with_file().both_connect(&url).await;
+    let saved_on_windows = "\u{feff}*:*:*:app:hunter\\:2\r\n*:*:*:*:wrong\r\n";
+    Shell::new().with_file(".pgpass", saved_on_windows).status(&url).await.succeeds();
     Shell::new().both_fail(&url, "in PGPASSWORD or in ~/.pgpass").await;
     Shell::new().with("PGPASSWORD", "hunter:2").both_connect(&url).await;
     let mistaken = with_file().with("PGPASSWORD", "wrong");

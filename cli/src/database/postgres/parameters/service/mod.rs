@@ -1,5 +1,7 @@
 //! Service files, in which a name stands for a set of parameters.
 
+mod text;
+
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -29,25 +31,7 @@ pub fn find(name: &str) -> Result<Vec<(String, String)>> {
 fn read(file: &Path, service: &str) -> Result<Option<Vec<(String, String)>>> {
     let name = redact::path(file);
     let bytes = fs::read(file).with_context(|| format!("cannot read the service file {name}"))?;
-    let text = String::from_utf8_lossy(&bytes);
-    let lines = (1..).zip(text.lines().map(str::trim));
-    let mut lines = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
-    let header = format!("[{service}]");
-    if !lines.any(|(_, line)| line.starts_with(&header)) {
-        return Ok(None);
-    }
-    let section = lines.take_while(|(_, line)| !line.starts_with('['));
-    // The line may hold a password, so an error gives only its number.
-    let parameters = section.map(|(number, line)| match line.split_once('=') {
-        _ if line.starts_with("ldap") => {
-            bail!("line {number} of {name} needs LDAP, which this program lacks: write the parameters out")
-        }
-        Some((key, value)) if key != "service" && super::keyword(key).is_some() => {
-            Ok((key.to_owned(), value.to_owned()))
-        }
-        _ => bail!(
-            "line {number} of {name} must be `name=value`, for a parameter of libpq other than `service`"
-        ),
-    });
-    parameters.collect::<Result<_>>().map(Some)
+    let is_parameter = |key: &str| super::keyword(key).is_some();
+    text::find(&String::from_utf8_lossy(&bytes), service, is_parameter)
+        .with_context(|| format!("cannot use the service file {name}"))
 }

@@ -1,4 +1,6 @@
-//! The password file, `~/.pgpass`, whose lines are `host:port:database:user:password`.
+//! The password file, `~/.pgpass`.
+
+mod text;
 
 use std::{fs, path::PathBuf};
 
@@ -27,27 +29,6 @@ impl Passfile {
 
     /// The password of the first line that matches this host, port, database and user.
     pub fn find(&self, wanted: [&str; 4]) -> Option<String> {
-        self.0.lines().filter(|line| !line.starts_with('#')).find_map(|mut line| {
-            for wanted in wanted {
-                line = line.strip_prefix("*:").or_else(|| {
-                    let (field, rest) = first_field(line);
-                    rest.filter(|_| field == wanted)
-                })?;
-            }
-            Some(first_field(line).0)
-        })
+        text::find(&self.0, wanted)
     }
-}
-
-/// The text up to the first colon that no backslash escapes, and what follows that colon if there is one.
-fn first_field(line: &str) -> (String, Option<&str>) {
-    let (mut chars, mut field) = (line.chars(), String::new());
-    while let Some(c) = chars.next() {
-        match c {
-            ':' => return (field, Some(chars.as_str())),
-            '\\' => field.push(chars.next().unwrap_or('\\')),
-            c => field.push(c),
-        }
-    }
-    (field, None)
 }
