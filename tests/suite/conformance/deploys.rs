@@ -92,10 +92,13 @@ async fn a_method_that_starts_reserving_honours_its_transactions(fx: Fixture) {
 }
 
 async fn a_method_that_becomes_transactional_never_repeats_a_step(fx: Fixture) {
-    let (old, new) = releases(&fx).await;
-    let (call, debit) = (Call::to(STEPS).key("key"), || step("debit", [write("debit")]));
-    old.send(&call.doing([debit(), fail(Status::unavailable(""))])).await.failed(Code::Unavailable);
-    new.send(&call.doing([write("debit")])).await.refused(Reason::OutcomeLost);
-    old.send(&call.doing([debit()])).await.executed();
-    assert_eq!(fx.db().effects().await, ["debit"]);
+    let encrypting = || fx.probe().encrypt("a", "a");
+    let encrypted = (encrypting().start().await, encrypting().next_release().start().await);
+    for (key, (old, new)) in [("clear", releases(&fx).await), ("encrypted", encrypted)] {
+        let (call, debit) = (Call::to(STEPS).key(key), || step("debit", [write(key)]));
+        old.send(&call.doing([debit(), fail(Status::unavailable(""))])).await.failed(Code::Unavailable);
+        new.send(&call.doing([write(key)])).await.refused(Reason::OutcomeLost);
+        old.send(&call.doing([debit()])).await.executed();
+    }
+    assert_eq!(fx.db().effects().await, ["clear", "encrypted"]);
 }

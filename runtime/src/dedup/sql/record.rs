@@ -60,7 +60,8 @@ impl RecordRow {
         matches!(self.state(), RecordState::Reserved | RecordState::Unfinished | RecordState::Parked)
     }
 
-    pub fn into_record(self, now: Time) -> Record {
+    /// The record with this `id`, decrypted.
+    pub fn into_record(self, now: Time, cipher: &Cipher, id: &[u8; 32]) -> Record {
         let (stored, owner, is_recovering) = (self.state(), self.owner(), self.recovery_id.is_some());
         let state = match (stored, self.outcome) {
             (RecordState::Spent, _) | (RecordState::Compensating | RecordState::Compensated, None) => {
@@ -78,7 +79,7 @@ impl RecordRow {
             #[cfg(feature = "recovery")]
             has_waited_for: (stored == RecordState::Waiting).then(|| now.since(self.lease_until)),
             version: self.handler_version,
-            ..record
+            ..record.decrypt(cipher, id)
         }
     }
 }
@@ -97,7 +98,7 @@ impl Found {
             Some((row, now, _)) if row.has_expired(now) => {
                 Self::Expired { is_unfinished: row.is_unfinished() }
             }
-            Some((row, now, _)) => Self::Live(row.into_record(now).decrypt(cipher, id)),
+            Some((row, now, _)) => Self::Live(row.into_record(now, cipher, id)),
         }
     }
 }

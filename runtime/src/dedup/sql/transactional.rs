@@ -68,11 +68,12 @@ impl Records {
     /// It is a transaction of its own. Above READ COMMITTED, the handler's would take its snapshot
     /// before waiting for a step that is committing, and then would not see that step.
     async fn evict(&self, claim: &Claim, owner: Owner, begin: &Begin) -> DbResult<Claimed<bool>> {
-        let lock = || statements::lock(&self.database.sql, claim.key().id(), claim.key().tenant());
+        let (id, cipher) = (claim.key().id(), &self.database.options.cipher);
+        let lock = || statements::lock(&self.database.sql, id, claim.key().tenant());
         let mut session = self.database.session(begin.clone()).await?;
         let locked =
             session.queue(lock()).fetch(lock()).await?.pop().filter(|(row, now, ..)| !row.has_expired(*now));
-        let found = locked.map(|(row, now, last_step, _)| (row.into_record(now), last_step));
+        let found = locked.map(|(row, now, last_step, _)| (row.into_record(now, cipher, id), last_step));
         match found
             .filter(|(record, _)| record.owner == owner && record.state.is_vacant() && !record.is_recovering)
         {

@@ -118,7 +118,7 @@ impl Operations<'_> {
         )| {
             let may_vanish = !is_announced && record.state() == RecordState::Reserved && record.attempts == 1;
             let progress = progress.map(|stored| cipher.decrypt(("operations.progress", &[&id]), stored));
-            let record = record.into_record(now).decrypt(cipher, &record_id);
+            let record = record.into_record(now, cipher, &record_id);
             StoredOperation { id, owner, progress, record, may_vanish }
         };
         Ok(rows.into_iter().map(stored).collect())
