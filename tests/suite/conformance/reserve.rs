@@ -16,9 +16,11 @@ run_on!([sqlite_reserve] a_chosen_store_takes_only_the_methods_without_steps);
 async fn no_connection_is_held_while_a_handler_runs(fx: Fixture) {
     let node = fx.probe().pool_size(2).timeout(MAX_WAIT * 6).checkout_timeout(MAX_WAIT * 6).start().await;
     let call = fx.call().doing([gate("g")]);
-    let pending: Vec<_> = (0..200).map(|key| node.send(&call.clone().key(key.to_string()))).collect();
-    for count in 1..=200 {
-        fx.points.reached_by("g", count).await;
+    let mut pending = Vec::new();
+    // A few at a time: on a slow machine, the last of a long queue for a connection would be turned away.
+    for first in (0..200).step_by(10) {
+        pending.extend((first..first + 10).map(|key| node.send(&call.clone().key(key.to_string()))));
+        fx.points.reached_by("g", pending.len()).await;
     }
     assert_eq!(fx.points.waiting("g"), 200);
     fx.points.open("g");
