@@ -15,17 +15,20 @@ run_on!([sqlite_reserve] a_chosen_store_takes_only_the_methods_without_steps);
 
 async fn no_connection_is_held_while_a_handler_runs(fx: Fixture) {
     let node = fx.probe().pool_size(2).timeout(MAX_WAIT * 6).checkout_timeout(MAX_WAIT * 6).start().await;
-    let call = fx.call().doing([gate("g")]);
-    let mut pending = Vec::new();
-    // A few at a time: on a slow machine, the last of a long queue for a connection would be turned away.
-    for first in (0..200).step_by(10) {
-        pending.extend((first..first + 10).map(|key| node.send(&call.clone().key(key.to_string()))));
-        fx.points.reached_by("g", pending.len()).await;
+    // They start and end ten at a time: on a slow machine, the last of a long queue for a connection would run out of time.
+    let mut batches = Vec::new();
+    for name in (0..20).map(|batch| format!("batch {batch}")) {
+        let call = fx.call().doing([gate(&name)]);
+        let answers: Vec<_> = (0..10).map(|n| node.send(&call.clone().key(format!("{name}, {n}")))).collect();
+        fx.points.reached_by(&name, 10).await;
+        batches.push((name, answers));
     }
-    assert_eq!(fx.points.waiting("g"), 200);
-    fx.points.open("g");
-    for answer in pending {
-        answer.await.executed();
+    assert_eq!(batches.iter().map(|(name, _)| fx.points.waiting(name)).sum::<usize>(), 200);
+    for (name, answers) in batches {
+        fx.points.open(&name);
+        for answer in answers {
+            answer.await.executed();
+        }
     }
 }
 

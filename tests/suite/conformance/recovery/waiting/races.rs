@@ -105,7 +105,8 @@ async fn race(fx: Fixture, sender: Method) {
     // A call whose attempts were all killed is parked, and is an operator's to resume.
     while let left @ 1.. = fx.db().count("onceward_recovery").await {
         eventually("more calls end", async || {
-            for id in listed(&receiver, CallState::Parked).await {
+            // One at a time: on a slow machine, resuming them all takes longer than a wait may.
+            if let Some(&id) = listed(&receiver, CallState::Parked).await.first() {
                 _ = receiver.admin().resume(id).await;
             }
             fx.db().count("onceward_recovery").await < left
