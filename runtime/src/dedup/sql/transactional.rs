@@ -74,9 +74,8 @@ impl Records {
         let locked =
             session.queue(lock()).fetch(lock()).await?.pop().filter(|(row, now, ..)| !row.has_expired(*now));
         let found = locked.map(|(row, now, last_step, _)| (row.into_record(now, cipher, id), last_step));
-        match found
-            .filter(|(record, _)| record.owner == owner && record.state.is_vacant() && !record.is_recovering)
-        {
+        let is_unchanged = |it: &Record| it.owner == owner && it.state.is_vacant() && !it.is_recovering;
+        match found.filter(|(record, _)| is_unchanged(record)) {
             None => Ok(Claimed::Won(false)),
             // Part of the effect has committed in steps, and this handler would do all of it again.
             Some((record, Some(_))) => Ok(Claimed::Lost(Record { state: State::Spent, ..record })),
