@@ -33,10 +33,15 @@ async fn a_wait_beside_other_work_is_refused(fx: Fixture) {
     let runtime = sqlite_runtime(&fx, onceward::RuntimeBuilder::single_tenant).await;
     let new = || TestReservation::new().key("k").event(EVENT, "value".into()).build_on(&runtime);
     let (first, second, third) = (new(), new(), new());
+    // A step that ended within its first poll would be before the wait, and not beside it.
+    let running = third.step("b", async |_| {
+        tokio::task::yield_now().await;
+        Ok(())
+    });
     let errors = [
         try_join(first.sleep("a", DAY), first.wait_for(EVENT.of("k"), DAY)).await.unwrap_err(),
         try_join(second.sleep("a", DAY), second.step("b", async |_| Ok(()))).await.unwrap_err(),
-        try_join(third.step("b", async |_| Ok(())), third.sleep("a", DAY)).await.unwrap_err(),
+        try_join(running, third.sleep("a", DAY)).await.unwrap_err(),
     ];
     for error in errors {
         assert!(error.to_string().contains("make one after the other"), "{error}");
